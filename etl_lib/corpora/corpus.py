@@ -1,5 +1,6 @@
 """What every layout gives: one row an utterance, with no audio read."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -33,4 +34,4 @@ class Corpus:
     layout: str
     root: str  # the source's folder
     language: str | None  # the locale of most rows, if they state one
-    rows: pa.Table  # of schema ROWS, in the corpus's order
+    rows: Iterator[pa.Table]  # pieces of schema ROWS, sorted by id; they can be read once

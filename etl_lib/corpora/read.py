@@ -14,6 +14,7 @@ from etl_lib.corpora.rows import make_rows
 from etl_lib.corpora.tree import Tree, list_source
 from etl_lib.errors import DataError
 from etl_lib.settings.source import LAYOUTS, SourceSettings
+from etl_lib.spill import sort_tables
 
 
 class Layout(Protocol):
@@ -39,7 +40,7 @@ def read_tree(tree: Tree) -> Corpus | None:
     name, found = _choose_layout(tree)
     rows, language = make_rows(tree, _layout(name).read(tree, found))
     pa.default_memory_pool().release_unused()  # else the scratch columns stay with the process
-    return Corpus(name, tree.store.root, language, rows)
+    return Corpus(name, tree.store.root, language, sort_tables([rows], ["id"]))
 
 
 def _layout(name: str) -> Layout:

@@ -23,7 +23,7 @@ def removals(found: Survey) -> list[Finding]:
     for name, listing in found.listings.items():
         if found.request.confirm_removal or not (known := found.base.partitions.get(name)):
             continue
-        old, ids = before["id"].filter(equals(before["partition"], name)), listing.corpus.rows["id"]
+        old, ids = before["id"].filter(equals(before["partition"], name)), listing.rows["id"]
         gone = old.filter(~among(old, ids))
         lost = len(gone) if len(old) else known.listed - len(ids)  # with the index lost, only the counts are known
         if len(ids) and lost / known.listed <= limit:

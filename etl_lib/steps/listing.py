@@ -1,7 +1,7 @@
 """One partition as its source holds it now, and how to tell cheaply that it is as it was."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,7 +22,8 @@ class Listing:
     source: str
     dated: bool
     settings: SourceSettings
-    corpus: Corpus  # its rows are sorted by id
+    corpus: Corpus
+    rows: pa.Table  # sorted by id
     digest: str  # of the rows
     receipt: str | None  # the path of an empty file that, once written, says that these files give these rows
 
@@ -33,14 +34,14 @@ def list_files(dataset: Store, source: str, settings: SourceSettings) -> Tree:
 
 
 def read_listing(tree: Tree, source: str, dated: bool) -> Listing:
-    corpus = read_tree(tree) or Corpus("none", source, None, ROWS.empty_table())
-    rows = corpus.rows.sort_by("id")
+    corpus = read_tree(tree) or Corpus("none", source, None, iter(()))
+    rows = pa.concat_tables(list(corpus.rows) or [ROWS.empty_table()]).combine_chunks()
     # Without the origins, so that saving a table again with its rows in another order is no change.
     rows_digest = digest(rows.drop_columns("origin"))
     receipt = _receipt(tree, rows_digest)
     if receipt and not _holds_its_audio(tree, rows):
         receipt = None
-    return Listing(source, dated, tree.settings, replace(corpus, rows=rows), rows_digest, receipt)
+    return Listing(source, dated, tree.settings, corpus, rows, rows_digest, receipt)
 
 
 def is_known_listing(dataset: Store, tree: Tree, rows_digest: str) -> bool:

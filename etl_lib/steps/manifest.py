@@ -54,7 +54,7 @@ def _plan_extraction(workspace: Workspace, found: Survey, commit: str) -> tuple[
     rows = extraction_units(index, found.settings)
     listing = found.listings.get(request.partition)
     if listing:
-        listed = f"{len(listing.corpus.rows):,}"
+        listed = f"{len(listing.rows):,}"
         log.info("Listed %s utterances (%s); %s need decoding.", listed, listing.corpus.layout, f"{len(rows):,}")
     workspace.write_plan("listed", Plan(request=request, draft=draft, damaged=found.damaged), index)
     return workspace.write_tasks("extract", rows, request.units_per_task)
@@ -66,7 +66,7 @@ def _draft(store: Store, found: Survey, index: pa.Table, commit: str) -> Version
         if partition.manifest.path in found.damaged:
             rows = index.filter(equals(index["partition"], name))
             partitions[name] = partition.model_copy(update={"manifest": _write_csv(store, rows)})
-    partitions |= {name: _describe(store, each) for name, each in found.listings.items() if len(each.corpus.rows)}
+    partitions |= {name: _describe(store, each) for name, each in found.listings.items() if len(each.rows)}
     return found.base.next(
         found.latest + 1,
         commit,
@@ -86,11 +86,11 @@ def _describe(store: Store, listing: Listing) -> Partition:
         layout=corpus.layout,
         language=corpus.language,
         dated=listing.dated,
-        own_splits=not equals(corpus.rows["own_split"], "").any(),
+        own_splits=not equals(listing.rows["own_split"], "").any(),
         settings=listing.settings,
-        manifest=_write_csv(store, corpus.rows),
+        manifest=_write_csv(store, listing.rows),
         digest=listing.digest,
-        listed=len(corpus.rows),
+        listed=len(listing.rows),
         rejected=0,
     )
 

@@ -50,16 +50,16 @@ def _listing_changes(found: Survey) -> dict[str, int]:
     name = found.request.partition
     if name not in found.listings:
         return {}
-    corpus, known = found.listings[name].corpus, found.base.partitions.get(name)
+    listing, known = found.listings[name], found.base.partitions.get(name)
     old = found.before.filter(equals(found.before["partition"], name))
-    earlier, same_audio, same_text = match_listing(corpus, old, known.root if known else corpus.root)
-    was_usable, is_usable = flags(pc.is_valid(earlier["id"])), equals(corpus.rows["source_reason"], "")
+    earlier, same_audio, same_text = match_listing(listing, old, known.root if known else listing.corpus.root)
+    was_usable, is_usable = flags(pc.is_valid(earlier["id"])), equals(listing.rows["source_reason"], "")
     usable_before = old["id"].filter(equals(old["source_reason"], ""))
     return {
         "added": int((is_usable & ~was_usable).sum()),
         "changed_audio": int((is_usable & was_usable & ~same_audio).sum()),
         "changed_text": int((is_usable & was_usable & ~same_text).sum()),
-        "removed": int((~among(usable_before, corpus.rows["id"].filter(is_usable))).sum()),
+        "removed": int((~among(usable_before, listing.rows["id"].filter(is_usable))).sum()),
     }
 
 

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 from etl_lib.catalog.columns import among, blank, cleared, equals, flags, same, values_of, with_columns, with_rows
 from etl_lib.catalog.index import AUDIO, INDEX, WORDS
 from etl_lib.catalog.version import SplitRule
-from etl_lib.corpora.corpus import TEXT, Corpus
+from etl_lib.corpora.corpus import TEXT
 from etl_lib.settings import DatasetSettings
+from etl_lib.steps.listing import Listing
 from etl_lib.steps.splitting import assign_splits, hash_names
 
 FINGERPRINT = ("audio", "size", "stamp", "start", "end", "channel")
@@ -21,14 +22,14 @@ UNIT_BYTES = 48 * 2**20
 UNIT_ROWS = 1024
 
 
-def match_listing(corpus: Corpus, old: pa.Table, old_root: str) -> tuple[pa.Table, np.ndarray, np.ndarray]:
+def match_listing(listing: Listing, old: pa.Table, old_root: str) -> tuple[pa.Table, np.ndarray, np.ndarray]:
     """For each listed row, the old row of its id (or nulls), and whether its audio and its text are the same."""
     old = old.filter(equals(old["source_reason"], ""))
-    rows = corpus.rows
+    rows = listing.rows
     earlier, usable = old.take(pc.index_in(rows["id"], old["id"])), equals(rows["source_reason"], "")
     same_path = same(rows, earlier, "audio")
-    if old_root != corpus.root:  # a corpus that was moved is the same corpus
-        same_path |= equals(_below(rows["audio"], corpus.root), _below(earlier["audio"], old_root))
+    if old_root != listing.corpus.root:  # a corpus that was moved is the same corpus
+        same_path |= equals(_below(rows["audio"], listing.corpus.root), _below(earlier["audio"], old_root))
     same_audio = same_path & same(rows, earlier, *(name for name in FINGERPRINT if name != "audio"))
     return earlier, usable & same_audio, usable & same(rows, earlier, "raw_text", "language")
 
@@ -37,10 +38,10 @@ def _below(uris: pa.ChunkedArray, root: str) -> pa.ChunkedArray:
     return pc.if_else(pc.starts_with(uris, f"{root}/"), pc.utf8_slice_codeunits(uris, len(root) + 1), uris)
 
 
-def carry_over(name: str, corpus: Corpus, old: pa.Table, old_root: str, rule: SplitRule) -> pa.Table:
+def carry_over(name: str, listing: Listing, old: pa.Table, old_root: str, rule: SplitRule) -> pa.Table:
     """A partition's index rows as listed now, with what is still known of their audio and text."""
-    earlier, same_audio, same_text = match_listing(corpus, old, old_root)
-    rows = with_columns(blank(INDEX, len(corpus.rows)), corpus.rows)
+    earlier, same_audio, same_text = match_listing(listing, old, old_root)
+    rows = with_columns(blank(INDEX, len(listing.rows)), listing.rows)
     for schema, holds in ((AUDIO, same_audio), (WORDS, same_text)):
         rows = with_rows(rows, holds.nonzero()[0], earlier.select(schema.names).filter(holds))
     id_hash = np.asarray(pc.fill_null(earlier["id_hash"], 0)).copy()

@@ -53,7 +53,7 @@ def survey(store: Store, request: Request) -> Survey:
     if standing and is_known_listing(store, tree, standing):
         return replace(found, idle="unchanged")
     listing = read_listing(tree, request.source, request.dated)
-    if known or len(listing.corpus.rows):
+    if known or len(listing.rows):
         found = replace(found, listings={request.partition: listing})
     elif not request.dated:
         raise UsageError(f"{request.source} does not exist or holds no utterances. Check the path.")
@@ -123,7 +123,7 @@ def base_index(store: Store, base: Version, damaged: Collection[str]) -> pa.Tabl
 def split_rules(found: Survey) -> dict[str, SplitRule]:
     """A partition's first version fixes its rule."""
     return found.base.split_rules | {
-        name: choose_rule(listing.corpus.rows, found.settings.split, listing.dated)
+        name: choose_rule(listing.rows, found.settings.split, listing.dated)
         for name, listing in found.listings.items()
         if name not in found.base.split_rules
     }
@@ -136,7 +136,7 @@ def refreshed_index(found: Survey) -> pa.Table:
     for name, listing in found.listings.items():
         known, corpus = found.base.partitions.get(name), listing.corpus
         old = before.filter(equals(before["partition"], name))
-        parts.append(carry_over(name, corpus, old, known.root if known else corpus.root, rules[name]))
+        parts.append(carry_over(name, listing, old, known.root if known else corpus.root, rules[name]))
     index = pa.concat_tables(parts)
     if len(found.base.partitions.keys() | found.listings.keys()) > 1:
         index = index.sort_by("partition")  # stable, so each partition stays sorted by id

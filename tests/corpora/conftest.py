@@ -1,3 +1,7 @@
+import re
+from dataclasses import replace
+
+import pyarrow as pa
 import pytest
 
 from etl_lib.corpora.corpus import ROWS
@@ -17,15 +21,19 @@ class Source:
             self.store.write(path, content.encode() if isinstance(content, str) else content)
         return self
 
-    def corpus(self, below="", **settings):
-        corpus = read_corpus(self.store.uri(below), SourceSettings(**settings))
-        assert corpus.rows.schema == ROWS
-        assert not any(column.null_count for column in corpus.rows.columns)
-        return corpus
+    def corpus(self, below="", ignore=None, **settings):
+        """The corpus, with its rows as one table."""
+        corpus = read_corpus(self.store.uri(below), SourceSettings(**settings), ignore)
+        rows = pa.concat_tables(list(corpus.rows) or [ROWS.empty_table()])
+        assert rows.schema == ROWS
+        assert rows["id"].to_pylist() == sorted(rows["id"].to_pylist())
+        assert not any(column.null_count for column in rows.columns)
+        return replace(corpus, rows=rows)
 
     def cells(self, names, below="", **settings):
-        """A tuple for each row, with audio paths relative to the root; of a single column, its cells."""
+        """A tuple for each row, by file and line, with audio paths relative to the root; of one column, its cells."""
         rows = self.corpus(below, **settings).rows.to_pylist()
+        rows.sort(key=lambda row: re.sub(r"\d+$", lambda line: line[0].zfill(9), row["origin"]))
         for row in rows:
             row |= {"audio": row["audio"].removeprefix(f"{self.root}/"), "text": row["raw_text"]}
             row |= {"split": row["own_split"], "reason": row["source_reason"], "detail": row["source_detail"]}

@@ -65,11 +65,11 @@ def test_librispeech_accounts_for_lines_and_files_alike(source):
         {"drop/1/2/1-2.trans.txt": "1-2-0 A\n\n1-2-1 B\n1-2-0 C\n1-2-3"}, *(f"drop/1/2/1-2-{n}.wav" for n in (0, 2, 3))
     )
     assert source.cells("text split reason origin") == [
+        ("", "", "missing_transcript", "drop/1/2/1-2-2.wav"),
         ("A", "", "", "drop/1/2/1-2.trans.txt line 1"),
         ("B", "", "missing_audio", "drop/1/2/1-2.trans.txt line 3"),
         ("C", "", "duplicate_id", "drop/1/2/1-2.trans.txt line 4"),
         ("", "", "", "drop/1/2/1-2.trans.txt line 5"),
-        ("", "", "missing_transcript", "drop/1/2/1-2-2.wav"),
     ]
 
 
@@ -155,7 +155,7 @@ def test_kaldi_joins_its_files_and_accounts_for_every_id(source):
     source.write(
         {f"data/{part}/{name}": text for name, text in files.items() for part in ("train_sp", "train_sp/split2/1")}
     )
-    rows = source.write({}, "audio/long one.wav").cells("id text speaker start end channel split reason")
+    spare, *rows = source.write({}, "audio/long one.wav").cells("id text speaker start end channel split reason")
     assert rows[:2] == [("a", "你好 世界", "s1", 0, 1.5, -1, "train", ""), ("b", "", "s2", 1.5, -1, 1, "train", "")]
     assert [(row[0], row[-1]) for row in rows[2:]] == [
         ("c", "missing_audio"),
@@ -164,8 +164,8 @@ def test_kaldi_joins_its_files_and_accounts_for_every_id(source):
         ("f", "bad_segment"),
         ("g", "missing_audio"),
         ("a", "duplicate_id"),
-        ("spare", "missing_transcript"),
     ]
+    assert (spare[0], spare[-1]) == ("spare", "missing_transcript")
 
 
 @pytest.mark.parametrize("below", ["", "wav.scp"])

@@ -34,7 +34,7 @@ def test_a_source_with_nothing_in_it_is_none(source_at, place):
 
 def test_junk_and_the_dataset_are_not_the_corpus(source):
     source.write({"a.txt": "x", "._a.txt": b"\xff", "out/m.csv": table("a.wav")}, "a.wav", "._a.wav", "__MACOSX/b.wav")
-    assert read_corpus(source.root, SourceSettings(), ignore=f"{source.root}/out").rows["id"].to_pylist() == ["a"]
+    assert source.cells("id", ignore=f"{source.root}/out") == ["a"]
 
 
 @pytest.mark.parametrize("marker", ["_SUCCESS", "._SUCCESS.crc", "x/READY", "drop.done", "_committed_17", "done.txt"])
@@ -43,13 +43,13 @@ def test_a_marker_alone_is_no_data(source, marker):
     assert source.write({"done.txt": "x"}, "done.wav").cells("id text") == [("done", "x")]
 
 
-def test_another_dataset_is_no_part_of_a_corpus(tmp_path):
+def test_another_dataset_is_no_part_of_a_corpus(source_at, tmp_path):
     corpus = Corpus(str(tmp_path / "raw"), clips=4, split="train")
     corpus.build(f"{corpus.uri}/published")
     with pytest.raises(DataError, match="too_long"):
         corpus.build(f"{corpus.uri}/old/stopped", {"checks.max_seconds": 0.1})
     (tmp_path / "raw/metadata.csv").rename(tmp_path / "raw/list.csv")
-    assert read_corpus(corpus.uri, SourceSettings()).rows["id"].to_pylist() == list(corpus.rows)
+    assert source_at(corpus.uri).cells("id") == list(corpus.rows)
     for dataset in ("published", "old/stopped"):
         with pytest.raises(UsageError, match="is a speech-etl dataset, not a corpus"):
             etl_lib.build(f"{corpus.uri}/{dataset}", str(tmp_path / "out"))

@@ -214,8 +214,8 @@ def test_the_products_own_manifest_reads_back(source):
     rows = source.corpus("t.parquet", channel=1).rows
     source.write({"out/m.csv": bytes(to_csv(rows.rename_columns({"raw_text": "text", "own_split": "split"})))})
     columns = "id audio text start end channel reason"
-    assert source.cells(columns, "out/m.csv") == source.cells(columns, "t.parquet", channel=1)
-    assert source.cells("text", "out/m.csv") == texts
+    assert sorted(source.cells(columns, "out/m.csv")) == sorted(source.cells(columns, "t.parquet", channel=1))
+    assert sorted(source.cells("text", "out/m.csv")) == sorted(texts)
 
 
 def test_a_transcript_past_the_limit_is_a_reject(source):
