@@ -1,9 +1,9 @@
 """An epoch's batches as a sequence that reads ahead."""
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Generic, TypeVar
+
+from etl_lib.threads import map_ahead
 
 Item = TypeVar("Item")
 
@@ -24,7 +24,7 @@ class Stream(Generic[Item]):
         return self._load(self._steps[place])
 
     def __iter__(self) -> Iterator[Item]:
-        return _read_ahead(self._load, self._steps, self._threads)
+        return map_ahead(self._load, self._steps, self._threads, self._threads + BATCHES_AHEAD, wait=False)
 
     def __next__(self) -> Item:
         # Put back only after a success, so that a call after a failure tries the same step again.
@@ -32,18 +32,3 @@ class Stream(Generic[Item]):
         batch = next(front)
         self._front, self._steps = front, self._steps[1:]
         return batch
-
-
-def _read_ahead(load: Callable[[int], Item], steps: range, threads: int) -> Iterator[Item]:
-    """Unlike `ordered_map`, this works in the background with one thread too, and never waits when it is dropped."""
-    pool = ThreadPoolExecutor(threads, "speech-etl-loader")
-    pending: deque[Future[Item]] = deque()
-    try:
-        for step in steps:
-            pending.append(pool.submit(load, step))
-            if len(pending) >= threads + BATCHES_AHEAD:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
