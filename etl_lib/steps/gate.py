@@ -15,13 +15,23 @@ from etl_lib.steps.survey import Survey
 from etl_lib.storage import Store
 
 _WORST = 5
+_CONFIRM = (
+    "If the removal is real, build with --confirm-removal, or trigger the DAG with confirm_removal. "
+    "If this is another corpus, give it a partition of its own."
+)
+_CONFIRM_APART = (
+    "This run needs that partition's audio, and a confirmation covers only the partition that is named. "
+    "Put its source back. If the removal is real, first build that source with --partition {name} --confirm-removal "
+    "and no change of settings."
+)
 
 
 def removals(found: Survey) -> list[Finding]:
     """A source that has vanished, or lost more than `checks.max_removed`. Known before any audio is read."""
     failures, before, limit = [], found.before, found.settings.checks.max_removed
     for name, listing in found.listings.items():
-        if found.request.confirm_removal or not (known := found.base.partitions.get(name)):
+        named = name == found.request.partition
+        if (named and found.request.confirm_removal) or not (known := found.base.partitions.get(name)):
             continue
         old, ids = before["id"].filter(equals(before["partition"], name)), listing.rows["id"]
         gone = old.filter(~among(old, ids))
@@ -31,8 +41,7 @@ def removals(found: Survey) -> list[Finding]:
         message = (
             f"{listing.source} {'has lost' if len(ids) else 'has vanished or is empty, with'} {lost:,} of the "
             f"{known.listed:,} utterances of partition {name} ({lost / known.listed:.0%}; checks.max_removed is "
-            f"{limit:g}). If the removal is real, build with --confirm-removal, or trigger the DAG with "
-            "confirm_removal. If this is another corpus, give it a partition of its own."
+            f"{limit:g}). {_CONFIRM if named else _CONFIRM_APART.format(name=name)}"
         )
         worst = tuple(f"{each}: no longer listed" for each in gone[:_WORST].to_pylist())
         failures.append(Finding(check="max_removed", severity="failure", message=message, worst=worst))

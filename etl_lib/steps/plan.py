@@ -21,7 +21,11 @@ from etl_lib.text.tokenizers import tokenizer_key
 
 SPOT_CHECKS = 32
 
-_SHARD_COLUMNS = [*packs.COLUMNS, *FINGERPRINT, "split", "text", "tokens", "samples_hash", "id_hash", "unit"]
+_SHARD_COLUMNS = [
+    *packs.COLUMNS,
+    *FINGERPRINT,
+    *("partition", "split", "text", "tokens", "samples_hash", "id_hash", "unit"),
+]
 
 
 def plan(run: Run) -> Run:

@@ -25,7 +25,8 @@ def shard(run: Run, task: int, workers: int) -> None:
         recipe = (*record_recipe(draft), draft.tokenizer_state)
 
         def write_once(unit: pa.Table) -> Finished:
-            inputs = digest(unit.select(["id", "split", "samples_hash", "text", "pack_crc32c"]), *recipe)
+            # With the partition, or two partitions of one corpus would both claim the same shard.
+            inputs = digest(unit.select(["partition", "id", "split", "samples_hash", "text", "pack_crc32c"]), *recipe)
             finished = once(store, inputs, lambda: _write_shard(store, unit, draft))
             advance(len(unit))
             return Finished(finished.files, with_columns(finished.rows, unit.select(["row", "split"])))

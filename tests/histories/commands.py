@@ -1,0 +1,72 @@
+"""A dataset as its user sees it: through the command line, in this process, and through the stored files."""
+
+import csv
+import io
+import json
+import logging
+from dataclasses import dataclass
+
+from typer.testing import CliRunner
+
+from etl_lib.cli import app
+from etl_lib.errors import SpeechEtlError
+from etl_lib.records import speech
+from etl_lib.records.framing import read_records
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    said: str  # the output, the log and the error together
+
+
+def run(*arguments):
+    """Run `speech-etl`. An exception that the user would see as a traceback is raised."""
+    log, logged = logging.getLogger("etl_lib"), io.StringIO()
+    log.addHandler(handler := logging.StreamHandler(logged))
+    try:
+        result = CliRunner().invoke(app, [str(each) for each in arguments])
+    finally:
+        log.removeHandler(handler)
+    said = result.output + logged.getvalue()
+    if isinstance(error := result.exception, SpeechEtlError):
+        return Result(error.exit_status, result.stdout, f"{said}{error}")
+    if error and not isinstance(error, SystemExit):
+        raise error
+    return Result(result.exit_code, result.stdout, said)
+
+
+def succeed(*arguments):
+    result = run(*arguments)
+    assert result.status == 0, result.said
+    return result.out
+
+
+def ask(*arguments):
+    return json.loads(succeed(*arguments, "--json"))
+
+
+def table(*arguments):
+    return list(csv.DictReader(io.StringIO(succeed(*arguments))))
+
+
+def shown(dataset, version=None):
+    return ask("show", dataset, *(["--version", version] if version else []))
+
+
+def stored(dataset, version=None):
+    """What a version's shards hold, sorted: split, id, the tokens' text, and the features' shape and bytes."""
+    return records_of(shown(dataset, version))
+
+
+def records_of(summary):
+    vocabulary, found = summary["vocabulary"], []
+    for name, split in summary["splits"].items():
+        assert len(set(split["shards"])) == len(split["shards"]), f"{name} names a shard twice"
+        records = [speech.decode(each) for shard in split["shards"] for each in read_records(shard)]
+        assert len(records) == split["records"], f"{name} claims {split['records']} records, and stores {len(records)}"
+        for record in records:
+            text = "".join(vocabulary[token] for token in record.token)
+            found.append((name, record.id, text, record.feat.shape, record.feat.tobytes()))
+    return sorted(found)
