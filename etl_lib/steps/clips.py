@@ -3,7 +3,7 @@
 import io
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache
 from typing import BinaryIO
 
@@ -32,29 +32,35 @@ def open_audio(uri: str) -> Iterator[BinaryIO]:
 
 
 def read_clips(rows: pa.Table, settings: DatasetSettings) -> Iterator[tuple[int, Clip | AudioFault]]:
-    """Each row's place in `rows` and its clip, in any order. A file is read once, however many rows it serves."""
-    files: dict[tuple[str, int], dict[int, Segment]] = defaultdict(dict)
-    columns = (rows[name].to_pylist() for name in ("audio", "size", "start", "end", "channel"))
-    for place, (uri, size, *segment) in enumerate(zip(*columns, strict=True)):
-        files[uri, size][place] = Segment(*segment)
+    """Each row's place in `rows` and its clip, in any order. A file is read once, however many rows it serves.
 
-    threads = max((_locate(uri)[0].parallel_requests for uri, _ in files), default=1)
+    A file that changed while it was streamed shows that only at its end. Its rows then come again, with a fault.
+    """
+    files: dict[tuple[str, int, int], dict[int, Segment]] = defaultdict(dict)
+    columns = (rows[name].to_pylist() for name in ("audio", "size", "stamp", "start", "end", "channel"))
+    for place, (uri, size, stamp, *segment) in enumerate(zip(*columns, strict=True)):
+        files[uri, size, stamp][place] = Segment(*segment)
+
+    threads = max((_locate(uri)[0].parallel_requests for uri, *_ in files), default=1)
     limits = settings.features.sample_rate, settings.checks.max_seconds
-    for ((uri, _), segments), content in zip(files.items(), ordered_map(_fetch, files, threads), strict=True):
+    for (listed, segments), content in zip(files.items(), ordered_map(_fetch, files, threads), strict=True):
         places = list(segments)
         try:
-            with io.BytesIO(content) if content is not None else open_audio(uri) as file:
+            with io.BytesIO(content) if content is not None else _open_listed(*listed) as file:
                 for position, clip in decode(file, list(segments.values()), *limits):
                     yield places[position], clip
         except FileNotFoundError:
-            fault = AudioFault("missing_audio", "the file was listed, but is gone. Restore it or remove the row.")
-            yield from ((place, fault) for place in places)
+            detail = "the file was listed, but has since been changed or removed. Build again, or remove the row."
+            yield from ((place, AudioFault("missing_audio", detail)) for place in places)
 
 
-def _fetch(file: tuple[str, int]) -> bytes | None:
-    uri, size = file
-    if size <= _WHOLE_FILE_BYTES:
-        with suppress(FileNotFoundError):  # opening it says so again, in its turn
-            store, name = _locate(uri)
-            return store.read(name)
+def _open_listed(uri: str, size: int, stamp: int) -> AbstractContextManager[BinaryIO]:
+    store, name = _locate(uri)
+    return store.open_listed(name, size, stamp, whole=size <= _WHOLE_FILE_BYTES)
+
+
+def _fetch(listed: tuple[str, int, int]) -> bytes | None:
+    if listed[1] <= _WHOLE_FILE_BYTES:
+        with suppress(FileNotFoundError), _open_listed(*listed) as file:  # opening it says so again, in its turn
+            return file.read()
     return None

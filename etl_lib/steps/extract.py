@@ -61,6 +61,7 @@ def _extract_unit(store: Store, unit: pa.Table, settings: DatasetSettings) -> Fi
     for row, clip in read_clips(unit, settings):
         if isinstance(clip, AudioFault):
             results[row] = nothing | {"fault": clip.reason, "fault_detail": clip.detail}
+            waiting.pop(row, None)  # features of a file that then turned out to have changed
             continue
         waiting[row] = static = static_features(clip.samples, analysis)
         results[row] = nothing | _describe(clip, static, analysis)

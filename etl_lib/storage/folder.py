@@ -5,7 +5,7 @@ import os
 import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from etl_lib.storage.store import Bytes, Entry, Store
@@ -26,6 +26,17 @@ class FolderStore(Store):
             return open(self.uri(path), "rb")
         except NotADirectoryError:
             raise FileNotFoundError(self.uri(path)) from None
+
+    @contextmanager
+    def _open_listed(self, path: str, size: int, stamp: int, whole: bool) -> Iterator[BinaryIO]:
+        with self._open(path) as file:
+            before = os.fstat(file.fileno())
+            if (before.st_size, before.st_mtime_ns) != (size, stamp):
+                raise FileNotFoundError(self.uri(path))
+            yield file
+            # Any write moves the ctime, even one whose mtime is then put back.
+            if os.fstat(file.fileno()).st_ctime_ns != before.st_ctime_ns:
+                raise FileNotFoundError(self.uri(path))
 
     def _write(self, path: str, chunks: tuple[Bytes, ...], replace: bool) -> None:
         target = self.uri(path)

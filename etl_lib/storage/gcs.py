@@ -1,10 +1,12 @@
 """Google Cloud Storage, through gcsfs, which retries a timeout, a 429 or a 5xx six times with growing pauses."""
 
+import io
 import json
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, BinaryIO
 
 from etl_lib.errors import UsageError
 from etl_lib.storage.key import KEY_VARIABLE
@@ -60,6 +62,13 @@ class GcsStore(RemoteStore):
             if getattr(error, "code", None) == 416:  # the range starts past the end
                 return b""
             raise
+
+    @contextmanager
+    def _open_listed(self, path: str, size: int, stamp: int, whole: bool) -> Iterator[BinaryIO]:
+        # Each request names the generation, so GCS gives that content or a 404.
+        uri, pin = self.uri(path), {"generation": str(stamp)}
+        with io.BytesIO(self.fs.cat_file(uri, **pin)) if whole else self.fs.open(uri, "rb", **pin) as file:
+            yield file
 
     def _size(self, path: str) -> int | None:
         # gcsfs's `info` also lists the path, in case it is a folder: two requests.

@@ -1,7 +1,8 @@
 """Any fsspec file system. Writes are as atomic as that system makes them."""
 
+import io
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 import fsspec
@@ -28,6 +29,16 @@ class RemoteStore(Store):
     def _open(self, path: str) -> BinaryIO:
         return self.fs.open(self.uri(path), "rb")
 
+    @contextmanager
+    def _open_listed(self, path: str, size: int, stamp: int, whole: bool) -> Iterator[BinaryIO]:
+        with io.BytesIO(self._read(path, 0, None)) if whole else self._open(path) as file:
+            yield file
+        if self._stamp(self.uri(path)) != stamp:
+            raise FileNotFoundError(self.uri(path))
+
+    def _stamp(self, uri: str) -> int:
+        return int(self.fs.modified(uri).timestamp() * 1e9)
+
     def _write(self, path: str, chunks: tuple[Bytes, ...], replace: bool) -> None:
         # In one call: an exception inside `with fs.open(path, "wb")` would commit the part written so far.
         content = chunks[0] if len(chunks) == 1 else b"".join(chunks)
@@ -48,4 +59,4 @@ class RemoteStore(Store):
         folder = self.fs._strip_protocol(self.uri(prefix)).rstrip("/") + "/"
         for name, info in self.fs.find(folder, maxdepth=None if recursive else 1, detail=True).items():
             if name.startswith(folder):
-                yield prefix + name.removeprefix(folder), info["size"], int(self.fs.modified(name).timestamp() * 1e9)
+                yield prefix + name.removeprefix(folder), info["size"], self._stamp(name)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 from typing import BinaryIO
 
@@ -43,6 +43,15 @@ class Store(ABC):
         with self.faults("read", path, FileNotFoundError):
             file = self._open(path)
         with file:
+            yield file
+
+    @contextmanager
+    def open_listed(self, path: str, size: int, stamp: int, whole: bool = False) -> Iterator[BinaryIO]:
+        """The file as a listing saw it. If it has changed, FileNotFoundError is raised, at the latest on leaving.
+
+        With `whole`, all of it is fetched at once.
+        """
+        with self.faults("read", path, FileNotFoundError), self._open_listed(path, size, stamp, whole) as file:
             yield file
 
     def write(self, path: str, *chunks: Bytes) -> None:
@@ -96,6 +105,9 @@ class Store(ABC):
 
     @abstractmethod
     def _open(self, path: str) -> BinaryIO: ...
+
+    @abstractmethod
+    def _open_listed(self, path: str, size: int, stamp: int, whole: bool) -> AbstractContextManager[BinaryIO]: ...
 
     @abstractmethod
     def _write(self, path: str, chunks: tuple[Bytes, ...], replace: bool) -> None: ...
