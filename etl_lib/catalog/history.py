@@ -1,12 +1,17 @@
 """The series of a dataset's versions: finding, reading and adding to it."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from etl_lib.catalog.version import Version
 from etl_lib.errors import DataError, StorageError, UsageError
 from etl_lib.storage import Store
+from etl_lib.threads import ordered_map
+
+log = logging.getLogger(__name__)
 
 
 def version_path(number: int) -> str:
@@ -18,12 +23,13 @@ def _copy_path(number: int) -> str:
     return f"copies/{number:06d}.json"
 
 
-def _numbers(store: Store, folder: str) -> list[int]:
-    return sorted(int(match[1]) for path in store.paths(folder) if (match := re.fullmatch(r"\w+/(\d+)\.json", path)))
+def _numbers(store: Store, folder: str) -> set[int]:
+    return {int(match[1]) for path in store.paths(folder) if (match := re.fullmatch(r"\w+/(\d+)(\.json)?", path))}
 
 
 def version_numbers(store: Store) -> list[int]:
-    return _numbers(store, "versions")
+    """Of the versions that have their own file or its copy."""
+    return sorted(_numbers(store, "versions") | _numbers(store, "copies"))
 
 
 def latest_number(store: Store) -> int:
@@ -31,24 +37,49 @@ def latest_number(store: Store) -> int:
     return max(version_numbers(store), default=0)
 
 
+class Traces(NamedTuple):
+    """The numbers in each folder that shows a version to have been published. Reports are written before that."""
+
+    versions: set[int]
+    copies: set[int]
+    published: set[int]
+    expired: set[int]
+
+    @property
+    def last(self) -> int:
+        """The highest number ever used, even by a version that is lost. An expired version had a successor."""
+        return max(0, *self.versions, *self.copies, *self.published, max(self.expired, default=-1) + 1)
+
+
+def find_traces(store: Store) -> Traces:
+    return Traces(*ordered_map(lambda folder: _numbers(store, folder), Traces._fields, store.parallel_requests))
+
+
 def expired_numbers(store: Store) -> set[int]:
-    return set(_numbers(store, "expired"))
+    return _numbers(store, "expired")
 
 
 def mark_expired(store: Store, number: int) -> None:
     store.write(f"expired/{number:06d}.json", b"{}")
 
 
+def _read(store: Store, path: str) -> Version:
+    return Version.from_bytes(store.read(path), store.uri(path))
+
+
 def read_version(store: Store, number: int | None = None) -> Version:
     """Version `number`, or the current one. Its data may have expired: `open_version` refuses those."""
     if number is None:
         number = latest_number(store)
-    try:
-        return Version.from_bytes(store.read(version_path(number)), store.uri(version_path(number)))
-    except FileNotFoundError:
-        if latest := latest_number(store):
-            raise UsageError(f"{store.root} has no version {number}. Its versions are 1 to {latest}.") from None
-        raise UsageError(f"There is no dataset at {store.root}. `speech-etl build` makes one.") from None
+    for path in (version_path(number), _copy_path(number)):
+        with suppress(FileNotFoundError):
+            return _read(store, path)
+    if not (last := find_traces(store).last):
+        raise UsageError(f"There is no dataset at {store.root}. `speech-etl build` makes one.")
+    if number > last:
+        raise UsageError(f"{store.root} has no version {number}. Its versions are 1 to {last}.")
+    remedy = "Build with --repair to publish a sound version." if number in (0, last) else "Name another version."
+    raise DataError(f"{store.uri(version_path(number or last))} is missing, and so is its copy. {remedy}")
 
 
 def read_base(store: Store, number: int) -> Version:
@@ -57,13 +88,41 @@ def read_base(store: Store, number: int) -> Version:
         return read_version(store, number) if number else Version(number=0, commit="")
     except DataError as damage:
         try:
-            return Version.from_bytes(store.read(_copy_path(number)), store.uri(_copy_path(number)))
+            return _read(store, _copy_path(number))
         except FileNotFoundError:
             raise damage from None
 
 
+def newest_sound(store: Store, number: int) -> Version:
+    """As `read_base`, but passing over the versions of which nothing can be read."""
+    while True:
+        try:
+            return read_base(store, number)
+        except DataError:
+            log.warning("Version %d and its copy are both lost, and so are its partitions and new token ids.", number)
+            number -= 1
+
+
+def mend(store: Store, traces: Traces, thorough: bool = False) -> None:
+    """Put back each missing version file or copy from its twin. With `thorough`, each damaged one too."""
+    for number in sorted(traces.versions | traces.copies if thorough else traces.versions ^ traces.copies):
+        paths = version_path(number), _copy_path(number)
+        sound = {path: content for path in paths if (content := _sound_content(store, path))}
+        for path in paths:
+            if sound and path not in sound:
+                store.write(path, *sound.values())
+                log.info("Restored %s from %s.", store.uri(path), *sound)
+
+
+def _sound_content(store: Store, path: str) -> bytes | None:
+    with suppress(FileNotFoundError, DataError):
+        Version.from_bytes(content := store.read(path), store.uri(path))
+        return content
+    return None
+
+
 def readable(store: Store, numbers: Iterable[int]) -> Iterator[Version]:
-    """Those of the versions whose own file is not damaged."""
+    """Those of the versions that are neither damaged nor lost."""
     for number in numbers:
         with suppress(DataError):
             yield read_version(store, number)
@@ -88,6 +147,7 @@ def commit(store: Store, version: Version) -> bool:
             raise StorageError(f"Version {version.number} was not published. {error}") from error
         if read_version(store, version.number).commit != version.commit:
             return False
-    with suppress(StorageError):  # the version is published, with or without it
+    with suppress(StorageError):  # the version is published, with or without these
         store.write(_copy_path(version.number), content)
+        store.write(f"published/{version.number:06d}")  # keeps the number taken, should both files be lost
     return True

@@ -73,8 +73,10 @@ def rollback(
     from etl_lib.steps import rollback as step
     from etl_lib.storage import open_store
 
-    published = step.rollback(open_store(dataset), version)
+    published = step.rollback(store := open_store(dataset), version)
     say(f"Published version {published.number}, with the {plural(published.accepted, 'record')} of version {version}.")
+    for key, names in step.no_longer_excluded(store, published).items():
+        say(f"It no longer excludes these {key}: {', '.join(names)}. To keep them out, build with exclude.{key} again.")
     say("The next build follows the source again: correct the source first, or pause the schedule.")
 
 

@@ -27,6 +27,7 @@ def manifest(request: Request, commit: str) -> Run:
     store = open_store(request.dataset)
     while True:
         found = survey(store, request)
+        history.mend(store, found.traces, thorough=request.repair)
         names = {"id": f"{commit}-{unique_name()[:8]}", "commit": commit, "partition": request.partition}
         run = Run(dataset=store.root, base=found.base.number, idle=found.idle, **names)
         for receipt in filter(None, (listing.receipt for listing in found.listings.values())):
@@ -39,7 +40,7 @@ def manifest(request: Request, commit: str) -> Run:
             return run
         with working(run) as workspace:
             # The lease protects the base's files only if it was still current when the lease began.
-            if history.latest_number(store) == found.latest:
+            if history.latest_number(store) <= found.traces.last:
                 return run.model_copy(update={"tasks": _plan_extraction(workspace, found, commit)})
         workspace.lease.release()
 
@@ -68,7 +69,7 @@ def _draft(store: Store, found: Survey, index: pa.Table, commit: str) -> Version
             partitions[name] = partition.model_copy(update={"manifest": _write_csv(store, rows)})
     partitions |= {name: _describe(store, each) for name, each in found.listings.items() if len(each.rows)}
     return found.base.next(
-        found.latest + 1,
+        found.traces.last + 1,
         commit,
         f"{'repair' if found.damaged else 'build'} {found.request.partition}",
         settings=found.settings,

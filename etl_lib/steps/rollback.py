@@ -22,15 +22,23 @@ def rollback(store: Store, number: int) -> Version:
             raise DataError("\n".join([*damage.values(), f"Version {number} is not whole, so nothing was published."]))
         index = read_index(store, target)
         while True:
-            current = history.read_version(store)
-            if current.number == number:
+            history.mend(store, traces := history.find_traces(store))
+            last = traces.last
+            current = history.newest_sound(store, last)
+            if last == number:
                 raise UsageError(f"Version {number} is the current one. Name an earlier one.")
             try:
                 changes = compare(read_index(store, current, COLUMNS), index).changes
             except DataError:  # a damaged index is a reason to roll back, and must not prevent it
                 changes = Changes()
             newest = {"tokenizers": current.tokenizers, "split_rules": current.split_rules, "changes": changes}
-            version = target.next(current.number + 1, unique_name(), f"rollback to {number}", **newest)
+            version = target.next(last + 1, unique_name(), f"rollback to {number}", **newest)
             version = version.model_copy(update={"report": write_report(store, version, index)})
             if commit_checked(lease, version, current.files):
                 return version
+
+
+def no_longer_excluded(store: Store, published: Version) -> dict[str, list[str]]:
+    """The names that the version before excluded and this one does not, by the key in `exclude` that held them."""
+    before, after = history.newest_sound(store, published.number - 1).settings.exclude, published.settings.exclude
+    return {key: sorted(back) for key, names in before if (back := set(names) - set(getattr(after, key)))}

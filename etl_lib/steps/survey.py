@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Survey:
     request: Request
-    latest: int  # the base's number, unless a repair has passed over lost versions
+    traces: history.Traces  # the last of them is the base's, unless a repair has passed over lost versions
     base: Version
     settings: DatasetSettings
     damaged: frozenset[str]
@@ -36,9 +36,23 @@ class Survey:
 
 
 def survey(store: Store, request: Request) -> Survey:
+    """It holds no lease, so it starts again if its base was superseded and expired meanwhile."""
     if "://" not in store.root and store.size("") is not None:
         raise UsageError(f"{store.root} is a file. A dataset is a folder.")
-    latest = history.latest_number(store)
+    while True:
+        traces = history.find_traces(store)
+        try:
+            found = _survey(store, request, traces)
+        except DataError:
+            if history.latest_number(store) <= traces.last:
+                raise
+        else:
+            if traces.last not in history.expired_numbers(store):
+                return found
+
+
+def _survey(store: Store, request: Request, traces: history.Traces) -> Survey:
+    latest = traces.last
     if request.repair:
         base, damaged = _sound_base(store, latest)
     else:
@@ -46,7 +60,7 @@ def survey(store: Store, request: Request) -> Survey:
     settings = resolve(request.overrides, base.settings, _stored_source_settings(base, request))
     if not is_ready(request.source, settings.source.ready):
         raise DataError(f"{request.source} is not ready: it has no {settings.source.ready}, which source.ready names.")
-    found = Survey(request, latest, base, settings.stored, damaged)
+    found = Survey(request, traces, base, settings.stored, damaged)
 
     known, standing = base.partitions.get(request.partition), _standing_digest(found, settings.source)
     tree = list_files(store, request.source, settings.source)
@@ -84,15 +98,8 @@ def _standing_digest(found: Survey, source: SourceSettings) -> str | None:
 
 def _sound_base(store: Store, latest: int) -> tuple[Version, frozenset[str]]:
     """The newest version that can still be read, and the paths that need replacing."""
-    lost = []
-    for number in range(latest, -1, -1):
-        if number and not any(history.readable(store, [number])):
-            lost.append(history.version_path(number))
-        try:
-            base = history.read_base(store, number)
-            break
-        except DataError:
-            log.warning("Version %d and its copy are both lost, and so are its partitions and new token ids.", number)
+    base = history.newest_sound(store, latest)
+    lost = [history.version_path(latest)] if latest and not any(history.readable(store, [latest])) else []
     damage = find_damage(store, base)
     for problem in damage.values():
         log.info("To repair: %s", problem)
