@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.catalog.columns import among, equals, flags
@@ -38,7 +39,7 @@ def read_listing(tree: Tree, source: str, dated: bool) -> Listing:
     # Without the origins, so that saving a table again with its rows in another order is no change.
     rows_digest = digest(rows.drop_columns("origin"))
     receipt = _receipt(tree, rows_digest)
-    if receipt and not _holds_its_audio(tree, corpus):
+    if receipt and not _holds_its_audio(tree, corpus.layout, rows):
         receipt = None
     return Listing(source, dated, tree.settings, corpus, rows, rows_digest, receipt)
 
@@ -56,12 +57,11 @@ def _receipt(tree: Tree, rows_digest: str) -> str | None:
     return f"receipts/{digest(tree.files.sort_by('path'), tree.prefix, tree.settings, rows_digest)}.listing"
 
 
-def _holds_its_audio(tree: Tree, corpus: Corpus) -> bool:
+def _holds_its_audio(tree: Tree, layout: str, rows: pa.Table) -> bool:
     """Whether the rows depend on no file but those that the receipt names."""
-    rows = corpus.rows
     inside = pc.utf8_slice_codeunits(rows["audio"], len(tree.prefix))
     below = flags(pc.starts_with(rows["audio"], tree.prefix)) & ~among(inside, tree.junk["path"])
-    if corpus.layout not in ("librispeech", "sidecar"):
+    if layout not in ("librispeech", "sidecar"):
         # Audio that a manifest names and that is absent may yet turn up in a hidden folder, or above the source.
         below &= flags(pc.greater_equal(rows["size"], 0))
     return bool((below | equals(rows["audio"], "")).all())
