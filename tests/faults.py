@@ -9,6 +9,8 @@ from unittest import mock
 
 from etl_lib.storage import Store
 
+_PASSED_ON = ("X-Goog-", "Content-Range", "Content-Encoding")
+
 
 class Killed(BaseException):
     """The process is dead: no handler of ours catches this, and no later write happens."""
@@ -50,7 +52,10 @@ def killed_at(fatal):
 
 
 class Proxy(ThreadingHTTPServer):
-    """Stands in front of the emulator. `fault(method, path)` gives None, a status, "timeout" or "lost answer"."""
+    """Stands in front of the emulator. `fault(method, path)` gives None, a status, "timeout" or "lost answer".
+
+    It may also give "cut", for half of the answer's body passed off as all, or "unpacked", to have gzip unpacked.
+    """
 
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -71,16 +76,23 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.command, self.path))
         fault = self.server.fault(self.command, self.path)
         status, content = fault if isinstance(fault, int) else 503, b'{"error": {"message": "Try again"}}'
+        headers = []
         if fault == "timeout":
             time.sleep(5)
-        elif fault in (None, "lost answer"):
+        elif fault in (None, "lost answer", "cut", "unpacked"):
             connection = http.client.HTTPConnection(self.server.upstream)
+            if fault == "unpacked":
+                del self.headers["Accept-Encoding"]
             connection.request(self.command, self.path, body, dict(self.headers))
             response = connection.getresponse()
-            if fault is None:
+            if fault != "lost answer":
                 status, content = response.status, response.read()
+                content = content[: len(content) // 2] if fault == "cut" else content
+                headers = [each for each in response.getheaders() if each[0].startswith(_PASSED_ON)]
             connection.close()
         self.send_response(status)
+        for header in headers:
+            self.send_header(*header)
         self.send_header("Content-Length", str(len(content)))
         self.end_headers()
         self.wfile.write(content)

@@ -1,10 +1,14 @@
 """Servers that tests start, each on loopback."""
 
+import gzip
+import os
 import socket
 import subprocess
 import time
 from contextlib import contextmanager
 from importlib.resources import files
+
+import requests
 
 # To be set before gcsfs is imported, here or in a child process: otherwise it probes the cloud's metadata address.
 OFFLINE_GCS = {"GCSFS_NO_TELEMETRY": "1", "NO_GCE_CHECK": "true", "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"}
@@ -55,3 +59,11 @@ def gcs():
     with running([program, *options, "-log-level", "error"]):
         wait_for(lambda: is_listening(port), "the GCS emulator")
         yield url
+
+
+def upload_encoded(uri, content, encoding="gzip", pack=gzip.compress):
+    """Store an object on the emulator as `gsutil cp -Z` does."""
+    bucket, _, name = uri.removeprefix("gs://").partition("/")
+    query = {"uploadType": "media", "name": name, "contentEncoding": encoding}
+    url = f"{os.environ['STORAGE_EMULATOR_HOST']}/upload/storage/v1/b/{bucket}/o"
+    requests.post(url, pack(content), params=query, timeout=30).raise_for_status()

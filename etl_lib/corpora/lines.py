@@ -1,16 +1,16 @@
 """Text files as numbered lines, in bounded memory."""
 
 import codecs
-import gzip
 import io
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
-from typing import Any
 
 from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
+from etl_lib.storage.packed import GZIP_MAGIC, unpack
 
 MAX_LINE = 4_000_000  # characters; a Lhotse cut with word alignments takes some tens of thousands
 HEAD_LINES = 20  # a header is looked for among this many lines that are not blank
@@ -33,8 +33,8 @@ def split_lines(parts: Iterable[Line]) -> Iterator[Line]:
 def blocks(tree: Tree, path: str) -> Iterator[Line]:
     """About a megabyte of whole lines at a time, without the last line ending, and the number of the first."""
     number, rest = 1, ""
-    with _open(tree, path) as file:
-        for block in _decoded(file, tree, path):
+    with _open(tree, path) as parts:
+        for block in _decoded(parts, tree, path):
             whole, ending, rest = (rest + block).rpartition("\n")
             if len(rest) > MAX_LINE or (len(whole) > MAX_LINE and "\n" not in whole[: MAX_LINE + 1]):
                 raise DataError(
@@ -51,14 +51,14 @@ def blocks(tree: Tree, path: str) -> Iterator[Line]:
 def small_text(tree: Tree, path: str, max_bytes: int) -> str | None:
     """A small file's text, in one request, with "\\n" for every line ending. None if it is over `max_bytes`."""
     content = _read(tree, path, max_bytes + 1)
-    return None if len(content) > max_bytes else "".join(_decoded(io.BytesIO(content), tree, path))
+    return None if len(content) > max_bytes else "".join(_decoded([content], tree, path))
 
 
 def head(tree: Tree, path: str) -> list[str]:
     """The first lines that are not blank, for telling layouts apart. The last may be cut, and nothing is refused."""
     if path not in tree.heads:
         content = _read(tree, path, _HEAD_BYTES)
-        if path.lower().endswith(".gz"):
+        if _is_gzip(path, content):
             try:
                 content = zlib.decompressobj(31).decompress(content, _HEAD_BYTES)
             except zlib.error:
@@ -86,20 +86,27 @@ def _read(tree: Tree, path: str, max_bytes: int) -> bytes:
 
 
 @contextmanager
-def _open(tree: Tree, path: str) -> Iterator[Any]:
-    with tree.store.faults("read", path), tree.store.open(path) as file:
-        try:
-            yield gzip.GzipFile(fileobj=file) if path.lower().endswith(".gz") else file
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise DataError(f"{tree.store.uri(path)}: not a whole gzip file ({error}). Copy it again.") from None
+def _open(tree: Tree, path: str) -> Iterator[Iterator[bytes]]:
+    store = tree.store
+    with store.faults("read", path), store.open(path) as file:
+        start = file.read(len(GZIP_MAGIC))
+        file.seek(0)
+        if _is_gzip(path, start):
+            yield unpack(file, store.uri(path), store.packed_size(path))
+        else:
+            yield iter(partial(file.read, _BLOCK), b"")
 
 
-def _decoded(file: Any, tree: Tree, path: str) -> Iterator[str]:
+def _is_gzip(path: str, start: bytes) -> bool:
+    """The name alone does not tell: storage unpacks a `.gz` file that is marked with `Content-Encoding: gzip`."""
+    return path.lower().endswith(".gz") and start.startswith(GZIP_MAGIC)
+
+
+def _decoded(parts: Iterable[bytes], tree: Tree, path: str) -> Iterator[str]:
     encoding = tree.settings.encoding
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
     number = 1
-    while True:
-        content = file.read(_BLOCK)
+    for content in chain(parts, [b""]):
         try:
             block = decoder.decode(content, final=not content)
         except UnicodeError as error:
@@ -111,8 +118,6 @@ def _decoded(file: Any, tree: Tree, path: str) -> Iterator[str]:
             raise _not_text(tree, path, number + block.count("\n", 0, block.index("\0")), " (it holds a NUL)")
         number += block.count("\n")
         yield block.replace("\ufeff", "")  # files joined with `cat` have a byte order mark in the middle too
-        if not content:
-            return
 
 
 def _not_text(tree: Tree, path: str, number: int, sign: str = "") -> DataError:

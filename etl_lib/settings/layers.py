@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args
@@ -18,6 +19,8 @@ from etl_lib.settings.source import SourceSettings
 from etl_lib.settings.train import TrainSettings
 
 MAX_FILE_BYTES = 16 * 2**20
+MAX_ALIASED = 2_000_000  # characters that a file's aliases may stand for, in all
+MAX_DEPTH = 50
 
 
 class Settings(DatasetSettings):
@@ -128,7 +131,40 @@ def _read_file(path: Path) -> Mapping[str, Any]:
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Leaves every value as text, and refuses a repeated key, of which YAML would silently keep the last."""
+    """Leaves every value as text, and refuses a repeated key, of which YAML would silently keep the last.
+
+    It also bounds what aliases stand for: ten lines of aliases of aliases can make a billion values.
+    """
+
+    def __init__(self, content: str | bytes) -> None:
+        super().__init__(content)
+        self._extents: dict[yaml.Node, tuple[int, int]] = {}  # each node's characters and depth, were it written out
+        self._aliased = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
+        event: Any = self.peek_event()
+        node = super().compose_node(parent, index)
+        if not isinstance(event, yaml.AliasEvent):
+            self._measure(node)
+        elif node not in self._extents:
+            raise yaml.MarkedYAMLError(problem=f"*{event.anchor} is used inside itself", problem_mark=event.start_mark)
+        else:
+            self._aliased += self._extents[node][0]
+            if self._aliased > MAX_ALIASED:
+                problem = f"its aliases may stand for at most {MAX_ALIASED:,} characters. Use fewer, and nest none"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+        return node
+
+    def _measure(self, node: Any) -> None:
+        if isinstance(node, yaml.ScalarNode):
+            self._extents[node] = len(node.value) + 2, 0
+            return
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        extents = [self._extents[child] for child in children]
+        depth = 1 + max((depth for _, depth in extents), default=0)
+        if depth > MAX_DEPTH:
+            raise yaml.MarkedYAMLError(problem="it is nested too deeply", problem_mark=node.start_mark)
+        self._extents[node] = 2 + sum(size for size, _ in extents), depth
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

@@ -8,14 +8,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
+from etl_lib.errors import DataError, StorageError
 from etl_lib.storage.store import Bytes, Entry, Store
 
 log = logging.getLogger(__name__)
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
+# Links may lead to a folder by several paths, and each lists it again. Where such folders hold more links, the paths
+# multiply without end. So a listing may repeat this many names, and this many times those that it has met only once.
+MAX_REPEATED_NAMES, MAX_REPEATS = 50_000, 10
+
 
 class FolderStore(Store):
+    @contextmanager
+    def open(self, path: str) -> Iterator[BinaryIO]:
+        with super().open(path) as file:
+            size = os.fstat(file.fileno()).st_size
+            yield file
+            if os.fstat(file.fileno()).st_size < size:
+                raise StorageError(f"{self.uri(path)} was cut short while it was being read. Try again.")
+
     def _read(self, path: str, start: int, end: int | None) -> bytes:
         with self._open(path) as file:
             file.seek(start)
@@ -74,6 +87,8 @@ class FolderStore(Store):
     def _walk(self, prefix: str, recursive: bool) -> Iterator[Entry]:
         # Links are followed, since corpora are often assembled from them; `above` stops a link to a parent.
         pending: list[tuple[str, frozenset[tuple[int, int]]]] = [(prefix, frozenset())]
+        seen: set[tuple[int, int]] = set()
+        allowance = MAX_REPEATED_NAMES
         while pending:
             prefix, above = pending.pop()
             try:
@@ -83,6 +98,14 @@ class FolderStore(Store):
             identity = (status.st_dev, status.st_ino)
             if identity in above:
                 continue
+            allowance += -len(entries) if identity in seen else MAX_REPEATS * len(entries)
+            seen.add(identity)
+            if allowance < 0:
+                raise DataError(
+                    f"{self.root}: its symbolic links lead to the same folders again and again, such as to "
+                    f"{os.path.realpath(self.uri(prefix))}. Links may repeat {MAX_REPEATED_NAMES:,} names, and "
+                    f"{MAX_REPEATS} more for each real one. Remove those links, or give a folder without them."
+                )
             for entry in entries:
                 if not entry.name.isascii() and not _is_text(entry.name):
                     log.warning("Skipped %r: its name is not UTF-8.", entry.path)

@@ -4,11 +4,12 @@ import io
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, BinaryIO
 
 from etl_lib.errors import UsageError
+from etl_lib.storage.gcs_object import GcsObject
 from etl_lib.storage.key import KEY_VARIABLE
 from etl_lib.storage.remote import RemoteStore
 from etl_lib.storage.store import Entry
@@ -29,6 +30,8 @@ def _connect(process: int, emulator: str | None, timeout: float, key: str | None
         token=_credentials(key) if key else "anon" if emulator else None,
         use_listings_cache=False,  # it returns stale sizes, and so short reads
         skip_instance_cache=True,
+        # aiohttp would unpack gzip without a limit, and take a part of it for the whole. `GcsObject` does it instead.
+        session_kwargs={"auto_decompress": False, "headers": {"Accept-Encoding": "identity"}},
         # A limit on silence, not on the whole request: a large shard on a slow link must not time out.
         requests_timeout=aiohttp.ClientTimeout(sock_connect=timeout, sock_read=timeout),
     )
@@ -52,31 +55,35 @@ class GcsStore(RemoteStore):
         key = self.key or os.environ.get(KEY_VARIABLE)
         return _connect(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"), timeout, key)
 
+    def packed_size(self, path: str) -> int | None:
+        with self.faults("read", path, FileNotFoundError):
+            return self._object(path).packed_size()
+
+    def _object(self, path: str, generation: str | None = None) -> GcsObject:
+        return GcsObject(self.fs, self.uri(path), generation)
+
     def _cause(self, error: Exception) -> str:
-        return "there is no such bucket" if isinstance(error, FileNotFoundError) else super()._cause(error)
+        unexplained = isinstance(error, FileNotFoundError) and not error.strerror
+        return "there is no such bucket" if unexplained else super()._cause(error)
 
     def _read(self, path: str, start: int, end: int | None) -> bytes:
-        try:
-            return super()._read(path, start, end)
-        except Exception as error:
-            if getattr(error, "code", None) == 416:  # the range starts past the end
-                return b""
-            raise
+        return self._object(path).read(start, end)
+
+    def _open(self, path: str) -> BinaryIO:
+        return self._object(path).open()
 
     @contextmanager
     def _open_listed(self, path: str, size: int, stamp: int, whole: bool) -> Iterator[BinaryIO]:
         # Each request names the generation, so GCS gives that content or a 404.
-        uri, pin = self.uri(path), {"generation": str(stamp)}
-        with io.BytesIO(self.fs.cat_file(uri, **pin)) if whole else self.fs.open(uri, "rb", **pin) as file:
+        listed = self._object(path, str(stamp))
+        with io.BytesIO(listed.read(0, None)) if whole else listed.open() as file:
             yield file
 
     def _size(self, path: str) -> int | None:
-        # gcsfs's `info` also lists the path, in case it is a folder: two requests.
-        bucket, _, name = self.uri(path).removeprefix("gs://").partition("/")
-        try:
-            return int(self.fs.call("GET", "b/{}/o/{}", bucket, name, json_out=True).get("size", 0)) if name else None
-        except FileNotFoundError:
-            return None
+        if self.uri(path).removeprefix("gs://").partition("/")[2]:  # a bucket is no file
+            with suppress(FileNotFoundError):
+                return self._object(path).size()
+        return None
 
     def _walk(self, prefix: str, recursive: bool) -> Iterator[Entry]:
         # Page by page and three fields an object: gcsfs's `find` holds all of every object's metadata at once.

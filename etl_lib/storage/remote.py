@@ -3,12 +3,14 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import BinaryIO
 
 import fsspec
 
 from etl_lib.errors import UsageError
 from etl_lib.storage.store import Bytes, Entry, Store
+from etl_lib.storage.streamed import open_streamed
 
 
 class RemoteStore(Store):
@@ -27,7 +29,7 @@ class RemoteStore(Store):
         return self.fs.cat_file(self.uri(path), start=start or None, end=end)
 
     def _open(self, path: str) -> BinaryIO:
-        return self.fs.open(self.uri(path), "rb")
+        return open_streamed(partial(self._read, path), self.fs.size(self.uri(path)))
 
     @contextmanager
     def _open_listed(self, path: str, size: int, stamp: int, whole: bool) -> Iterator[BinaryIO]:

@@ -21,7 +21,8 @@ class Store(ABC):
     """The files below one root, named by relative paths with forward slashes.
 
     A write is atomic: a reader sees all of a file or none of it. Reading an absent file raises FileNotFoundError,
-    creating a present one FileExistsError, and every other fault StorageError.
+    creating a present one FileExistsError, and every other fault StorageError. A read never ends early without an
+    error. A file that storage keeps compressed is read and sized as its content, and is a DataError if it won't unpack.
     """
 
     parallel_requests = 1  # how many small reads are worth having in flight
@@ -72,6 +73,10 @@ class Store(ABC):
         """A file's size, or None if there is no such file."""
         with self.faults("read", path):
             return self._size(path)
+
+    def packed_size(self, path: str) -> int | None:
+        """The size in storage and in listings of a file that is kept compressed, of which any read fetches all."""
+        return None
 
     def listing(self, folder: str = "", recursive: bool = True) -> pa.Table:
         """The files below `folder`, in no set order, with paths relative to the root. An absent folder is empty."""

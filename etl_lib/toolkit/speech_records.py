@@ -80,7 +80,7 @@ class _Files:
 
     def _payloads(self, uri: str) -> Iterator[memoryview]:
         store, name = locate(uri)
-        if not is_gzip(store.read(name, 0, HEADER.size)):
+        if store.packed_size(name) is None and not is_gzip(store.read(name, 0, HEADER.size)):
             yield from read_records(uri)
             return
         descriptor, self._unpacked[uri] = tempfile.mkstemp(".tfrecord", "speech-etl-")
