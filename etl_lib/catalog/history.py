@@ -60,7 +60,7 @@ def expired_numbers(store: Store) -> set[int]:
 
 
 def mark_expired(store: Store, number: int) -> None:
-    store.write(f"expired/{number:06d}.json", b"{}")
+    store.write(f"expired/{number:06d}.json")  # empty, so that it needs no block of a full disk
 
 
 def _read(store: Store, path: str) -> Version:

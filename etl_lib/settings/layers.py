@@ -142,17 +142,18 @@ class _TextLoader(yaml.BaseLoader):
         self._aliased = 0
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
-        event: Any = self.peek_event()
+        event = self.peek_event()
+        mark: Any = event.start_mark
         node = super().compose_node(parent, index)
         if not isinstance(event, yaml.AliasEvent):
             self._measure(node)
         elif node not in self._extents:
-            raise yaml.MarkedYAMLError(problem=f"*{event.anchor} is used inside itself", problem_mark=event.start_mark)
+            raise yaml.MarkedYAMLError(problem=f"*{event.anchor} is used inside itself", problem_mark=mark)
         else:
             self._aliased += self._extents[node][0]
             if self._aliased > MAX_ALIASED:
                 problem = f"its aliases may stand for at most {MAX_ALIASED:,} characters. Use fewer, and nest none"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
         return node
 
     def _measure(self, node: Any) -> None:

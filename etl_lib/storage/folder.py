@@ -1,5 +1,6 @@
 """A local or mounted folder. fsspec's own local writes are not atomic, so this goes to the operating system."""
 
+import errno
 import logging
 import os
 import stat
@@ -29,6 +30,22 @@ class FolderStore(Store):
             if os.fstat(file.fileno()).st_size < size:
                 raise StorageError(f"{self.uri(path)} was cut short while it was being read. Try again.")
 
+    @contextmanager
+    def deleting(self, path: str) -> Iterator[None]:
+        """Hide a file at once, and delete it on leaving. An exception puts it back. This needs no room on the disk."""
+        target = self.uri(path)
+        hidden = os.path.join(os.path.dirname(target), _draft_name())
+        with self.faults("delete", path), suppress(*_ABSENT):
+            os.rename(target, hidden)
+        try:
+            yield
+        except BaseException:
+            with self.faults("restore", path), suppress(*_ABSENT):
+                os.rename(hidden, target)
+            raise
+        with self.faults("delete", path), suppress(*_ABSENT):
+            os.unlink(hidden)
+
     def _read(self, path: str, start: int, end: int | None) -> bytes:
         with self._open(path) as file:
             file.seek(start)
@@ -56,7 +73,7 @@ class FolderStore(Store):
         folder = os.path.dirname(target)
         with suppress(FileExistsError):  # a file in the folder's place: opening the draft says so
             os.makedirs(folder, exist_ok=True)
-        draft = os.path.join(folder, f".{uuid.uuid4().hex}.tmp")
+        draft = os.path.join(folder, _draft_name())
         try:
             with open(draft, "wb") as file:
                 file.writelines(chunks)
@@ -119,6 +136,15 @@ class FolderStore(Store):
                     yield prefix + entry.name, status.st_size, status.st_mtime_ns
                 elif recursive and entry.is_dir() and entry.name != "lost+found":
                     pending.append((f"{prefix}{entry.name}/", above | {identity}))
+
+
+def is_full(error: StorageError) -> bool:
+    """Whether the cause was a lack of room: on the disk, in a quota, or under a limit on the size of files."""
+    return getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _draft_name() -> str:
+    return f".{uuid.uuid4().hex}.tmp"
 
 
 def _is_text(name: str) -> bool:
