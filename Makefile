@@ -6,7 +6,7 @@ UV := $(BIN)/uv
 # Many container images set this. Each Airflow task and each test's child process would then compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench help install run ui test test-long lint format lock
+.PHONY: bench help install run ui test test-quick lint format lock
 
 help:  ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -32,11 +32,11 @@ ui: install  ## Start Airflow with its UI on the sample corpus; PORT=8080
 	$(BIN)/python scripts/ui.py --port $(or $(PORT),8080)
 
 # Two workers keep two cores busy, so a library's own threads would only spin.
-test: $(VENV)/installed-dev  ## Run the tests; set SPEECH_ETL_TEST_DATA to include those on real speech
-	OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup -ra -m "not long" $(ARGS)
+test: $(VENV)/installed-dev  ## Run every test; set SPEECH_ETL_TEST_DATA to include those on real speech
+	OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup -ra $(ARGS)
 
-test-long:  ## Run the slowest tests, which `make test` leaves out
-	$(MAKE) test ARGS='-m long $(ARGS)'
+test-quick:  ## Run the tests of the core that are not slow, for use between commits
+	$(MAKE) test ARGS='-m "not slow" $(ARGS)'
 
 lint: $(VENV)/installed-dev  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

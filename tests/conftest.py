@@ -18,6 +18,20 @@ os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # the tests' few steps take 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
+SLOW_FOLDERS = {"dags", "docker", "histories", "training"}
+SLOW_FIXTURES = {"browser", "data"}
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    """Mark the kinds of test that are always slow. docs/development.md has the rule."""
+    for item in items:
+        folders = set(item.path.relative_to(Path(__file__).parent).parts)
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        on_gcs = "emulator" in item.fixturenames or any(type(each) is str and each == "gcs" for each in parameters)
+        if folders & SLOW_FOLDERS or SLOW_FIXTURES & set(item.fixturenames) or (on_gcs and "storage" not in folders):
+            item.add_marker("slow")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():

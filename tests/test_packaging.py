@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -37,7 +39,6 @@ def test_init_writes_files_from_which_airflow_makes_a_dag(site):
     assert (site.parent / "mine/calls.yaml").read_text() == "edited"
 
 
-@pytest.mark.long
 def test_the_demo_runs_from_the_wheel(site):
     assert sum(path.stat().st_size for path in site.glob("etl_lib/sample/**/*")) <= 3_000_000
     assert (

@@ -18,6 +18,8 @@ from etl_lib.storage.packed import FREE_BYTES
 from tests.corpus import Corpus, wav
 from tests.servers import upload_encoded
 
+pytestmark = pytest.mark.slow
+
 # The time is the processor's, which other work on the machine does not use up.
 CAPPED = """
 import resource, runpy

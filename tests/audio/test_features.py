@@ -140,6 +140,7 @@ from etl_lib.audio.kernel import _fft
 """
 
 
+@pytest.mark.slow
 def test_with_nowhere_to_cache_it_compiles_anew_and_is_vectorised_on_the_plainest_target():
     """AVX2 on an x86 machine, NEON on an Arm one. Pointing Numba at no usable cache is what a read-only image does."""
     target, packed_multiply = {}, r"fml[as]\s+v\d+\.4s"

@@ -163,6 +163,7 @@ def imports(*arguments):
     }
 
 
+@pytest.mark.slow
 def test_commands_import_only_what_they_need(corpus, dataset):
     heavy = {"tensorflow", "keras", "airflow", "numba"}
     assert not imports("--help") & {*heavy, "numpy"}

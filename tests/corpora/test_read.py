@@ -117,6 +117,7 @@ def test_a_misspelt_layout_or_encoding_gets_a_hint():
             resolve(read_overrides(assignments=[f"source.encoding={encoding}"]))
 
 
+@pytest.mark.slow
 def test_every_encoding_that_is_accepted_gives_rows_or_a_clear_error(source):
     source.write({"m.csv": b"path,text\na.wav,+2AA- \\ud800 xn--\n", "n.csv": b"path,text\na.wav,\xff\x1b\x8e"})
     outcomes = Counter()
@@ -180,6 +181,7 @@ PIECES = [
         max_size=4,
     ),
 )
+@pytest.mark.slow
 def test_any_damage_gives_rows_or_a_clear_error(source_at, tmp_path, seed, edits):
     files = dict(seed)
     for which, place, length, piece in edits:

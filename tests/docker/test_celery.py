@@ -22,7 +22,7 @@ from tests.docker.cluster import Cluster, kill, program
 from tests.faults import Proxy
 from tests.servers import is_listening, wait_for
 
-pytestmark = [pytest.mark.xdist_group("docker"), pytest.mark.long]
+pytestmark = pytest.mark.xdist_group("docker")
 
 SOURCE, DATASET = "gs://cluster/drops/{date:%Y-%m-%d}", "gs://cluster/dataset"
 DAYS = ["2024-03-01", "2024-03-02", "2024-03-03"]

@@ -64,7 +64,6 @@ def test_images_are_pinned_and_unprivileged(name):
 
 
 @pytest.mark.usefixtures("compose")  # whoever has none builds no images, and is spared the wait
-@pytest.mark.long
 def test_the_training_images_commands_install_it_and_train(tmp_path):
     (tmp_path / "opt").mkdir()
     image = images.build("train", tmp_path / "opt")

@@ -13,6 +13,8 @@ from etl_lib.records import speech
 from etl_lib.storage import open_store
 from tests.loader.made import write_dataset
 
+pytestmark = pytest.mark.slow
+
 # `streams` holds each kind of reader twice, as itself and as an iterator, each with one batch taken.
 START = """
 import os, pickle, sys, warnings

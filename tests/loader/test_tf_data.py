@@ -7,6 +7,8 @@ import pytest
 from etl_lib import UsageError, open_dataset
 from tests.loader.made import write_dataset
 
+pytestmark = pytest.mark.slow
+
 tf = pytest.importorskip("tensorflow")
 
 OPTIONS = {"seed": 4, "rank": 1, "world_size": 2, "batch_frames": 1000}

@@ -114,7 +114,7 @@ def test_wrong_requests(source, partition, message):
         make_request(source, "/d", partition=partition, day=date(2026, 3, 9))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_year_of_small_drops_has_at_most_twice_the_shards_of_a_fresh_build(tmp_path, pattern, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)  # 20,000 of them
     settings = {"shards.size_mb": 0.1, "split.by": "utterance"}

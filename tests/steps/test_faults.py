@@ -22,9 +22,7 @@ from tests.corpus import Corpus, records, wav
 from tests.faults import intercepted, killed_at
 from tests.servers import wait_for
 
-on_both_backends = pytest.mark.parametrize(
-    "place", ["folder", pytest.param("gcs", marks=pytest.mark.long)], indirect=True
-)
+pytestmark = pytest.mark.slow
 
 
 @dataclass
@@ -77,7 +75,6 @@ def scene(tmp_path_factory):
         yield Scene(corpus, files, records(folder / "old"), records(folder / "new"))
 
 
-@on_both_backends
 def test_killed_at_every_write(scene, place):
     for fatal in itertools.count():
         dataset = scene.copy_to(f"{place}/{fatal}")
@@ -124,7 +121,6 @@ def test_every_write_fails_once_and_the_build_goes_on(scene, bucket, proxy, monk
 
 
 @pytest.mark.parametrize("fault", [503, "lost answer"])
-@pytest.mark.long
 def test_storage_fails_for_good_at_every_write(scene, bucket, proxy, fault):
     for bad in itertools.count():
         dataset, writes, hits = scene.copy_to(f"{bucket}/{bad}"), itertools.count(), []
@@ -174,7 +170,6 @@ def test_storage_failing_under_the_audio_is_never_a_reject(bucket, proxy, datase
     assert corpus.build(dataset)["accepted"] == 3
 
 
-@on_both_backends
 def test_a_rival_publishes_at_every_write(scene, place, tmp_path, monkeypatch):
     monkeypatch.setattr(build.random, "random", lambda: 0)
     rival = Corpus(tmp_path / "rival")

@@ -5,6 +5,7 @@ import tempfile
 from datetime import timedelta
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
@@ -16,6 +17,8 @@ from etl_lib.steps.rollback import rollback
 from etl_lib.storage import open_store
 from tests.corpus import Corpus, index_rows, records, wav
 from tests.faults import killed_at
+
+pytestmark = pytest.mark.slow
 
 PARTITIONS = st.sampled_from("ab")
 IDS = st.sampled_from([f"u{number:03d}" for number in range(8)])

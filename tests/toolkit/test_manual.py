@@ -9,6 +9,8 @@ import pytest
 from tests.corpus import Corpus
 from tests.toolkit.test_export import run
 
+pytestmark = pytest.mark.slow
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 

@@ -157,7 +157,6 @@ def test_a_damaged_or_foreign_model_is_refused_and_never_run(trained, tmp_path):
         Transcriber(str(tmp_path / "nothing"))
 
 
-@pytest.mark.long
 def test_a_killed_job_resumes_at_its_last_checkpoint(corpus, bucket, tmp_path):
     corpus.build(dataset := f"{bucket}/dataset")
     settings = TrainSettings(epochs=20, batch_frames=150, checkpoint_steps=7)

@@ -87,7 +87,6 @@ def test_padding_and_neighbours_never_change_an_output(preset, stride):
 
 
 @pytest.mark.parametrize("backend", ["tensorflow", "jax"])
-@pytest.mark.long
 def test_two_devices_give_one_devices_loss_and_gradients(backend, dataset, tmp_path):
     pytest.importorskip(backend, reason=f"{backend} is not installed")
     command = [sys.executable, "-m", "tests.training.two_devices", dataset, tmp_path]

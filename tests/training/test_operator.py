@@ -145,7 +145,6 @@ def test_loading_the_operator_imports_nothing_heavy(sdk):
     assert not {"keras", "tensorflow", "numba", "kubernetes", "airflow.providers.google.common"} & set(loaded)
 
 
-@pytest.mark.long
 def test_under_a_scheduler_a_remote_job_is_deferred_and_clearing_cancels(sdk, cluster, dataset, own_trainer, tmp_path):
     pytest.importorskip("airflow.providers.cncf.kubernetes", reason="Airflow's Kubernetes provider is not installed")
     home, port = tmp_path / "ui", free_port()
