@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from etl_lib.errors import StorageError
 from etl_lib.threads import usable_cores
@@ -18,10 +19,14 @@ if TYPE_CHECKING:
 
 PIECE_ROWS = 2**15
 _SPOOL_MEMORY_BYTES = 2**23
-_ARROW_SORT_ROWS = 100_000
-_ARROW_SORT_BYTES = 2**26
+_RUN_BYTES = 2**25  # sorted in memory at a time
+_BLOCK_BYTES = 2**18  # a merge holds about one block of every run
+_MERGE_BLOCKS = 32  # read at a time, at least
+_PLACE = "place in the input"
 _DATABASE_MEMORY = "256MB"
 _DATABASE_THREADS = 4
+
+Order = list[tuple[str, str]]
 
 
 class Spool:
@@ -32,13 +37,17 @@ class Spool:
         self._spans: list[tuple[int, int]] = []
         self._lock = threading.Lock()
 
-    def append(self, table: pa.Table) -> None:
+    def append(self, table: pa.Table) -> int:
+        """Add a table, and return its place."""
+        content = pa.BufferOutputStream()
+        with pa.ipc.new_stream(content, table.schema) as writer:
+            writer.write_table(table)
         with self._lock, _temporary_faults(OSError):
             start = self._file.seek(self._spans[-1][1] if self._spans else 0)
-            with pa.ipc.new_stream(pa.PythonFile(self._file, "w"), table.schema) as writer:
-                writer.write_table(table)
+            self._file.write(content.getvalue())
             self._file.flush()
             self._spans.append((start, self._file.tell()))
+            return len(self._spans) - 1
 
     def __len__(self) -> int:
         return len(self._spans)
@@ -67,17 +76,13 @@ class Spool:
 
 
 def sort_tables(tables: Iterable[pa.Table], keys: Sequence[str]) -> Iterator[pa.Table]:
-    """The rows of tables of one schema, in ascending order and in pieces. Rows with equal keys keep their order."""
-    with Spool() as spool:
-        rows = size = 0
-        for table in filter(len, tables):
-            spool.append(table)
-            rows, size = rows + len(table), size + table.nbytes
-        if rows > _ARROW_SORT_ROWS or size > _ARROW_SORT_BYTES:
-            yield from _sort_on_disk(spool, keys)
-        elif rows:
-            whole = pa.concat_tables(spool).sort_by([(key, "ascending") for key in keys])
-            yield from (whole.slice(start, PIECE_ROWS) for start in range(0, rows, PIECE_ROWS))
+    """The rows of tables of one schema, in ascending order and in pieces. Rows with equal keys keep their order.
+
+    All of the input is read before the first piece is given. This is a merge of runs that Arrow has sorted: DuckDB's
+    sort needs more memory, and runs out of it on rows with long texts.
+    """
+    for table in _sorted(tables, [(key, "ascending") for key in keys]):
+        yield from (table.slice(start, PIECE_ROWS) for start in range(0, len(table), PIECE_ROWS))
 
 
 @contextmanager
@@ -104,25 +109,67 @@ def database() -> Iterator[tuple["DuckDBPyConnection", Path]]:
             raise _no_room("it is nearly full") from error
 
 
-def _sort_on_disk(spool: Spool, keys: Sequence[str]) -> Iterator[pa.Table]:
-    # Columns go by number, since DuckDB ignores the case of names. The last is the row's place, which settles ties.
-    schema = spool[0].schema
-    names = [f"c{place}" for place in range(len(schema))]
-    numbered = pa.schema([*zip(names, schema.types, strict=True), ("place", pa.int64())])
+def _sorted(tables: Iterable[pa.Table], order: Order) -> Iterator[pa.Table]:
+    total_order = [*order, (_PLACE, "ascending")]
+    with Spool() as blocks:
+        first_rows, rows = [], 0
+        for run, is_last in _runs(tables):
+            if is_last and not rows:
+                yield run.sort_by(order)
+                return
+            first_rows.append(_write_run(run, order, rows, blocks).select([key for key, _ in total_order]))
+            rows += len(run)
+            del run  # before the next one is gathered
+        if rows:
+            yield from _merged(blocks, pa.concat_tables(first_rows), total_order, max(_MERGE_BLOCKS, len(first_rows)))
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        start = 0
-        for table in spool:
-            places = pa.array(np.arange(start, start := start + len(table)))
-            yield from pa.table([*table.columns, places], schema=numbered).to_batches()
 
-    order = ", ".join(names[schema.names.index(key)] for key in keys)
-    with database() as (connection, _), _temporary_faults(OSError):
-        # As a bare stream: given the reader itself, DuckDB scans it with Arrow, which reads far ahead.
-        connection.register("unsorted", pa.RecordBatchReader.from_batches(numbered, batches()).__arrow_c_stream__())
-        result = connection.sql(f"SELECT * EXCLUDE (place) FROM unsorted ORDER BY {order}, place")
-        for batch in filter(len, result.to_arrow_reader(PIECE_ROWS)):
-            yield pa.table(batch.columns, names=schema.names).cast(schema)
+def _runs(tables: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, bool]]:
+    """As many rows at a time as may be sorted in memory, and whether they are the last."""
+    gathered: list[pa.Table] = []
+    size = 0
+    for table in filter(len, tables):
+        if size >= _RUN_BYTES:
+            yield _drained(gathered), False
+            size = 0
+        gathered.append(table)
+        size += table.nbytes
+    if gathered:
+        yield _drained(gathered), True
+
+
+def _drained(tables: list[pa.Table]) -> pa.Table:
+    """The tables as one. The list is emptied, so that their memory is freed."""
+    whole = pa.concat_tables(tables).combine_chunks()
+    tables.clear()
+    return whole
+
+
+def _write_run(run: pa.Table, order: Order, first_place: int, blocks: Spool) -> pa.Table:
+    """Append the run's rows to `blocks`, sorted and with their places in the input. Returns each block's first row."""
+    places = np.array(pc.sort_indices(run, order), np.int64)
+    run = run.append_column(_PLACE, pa.array(np.arange(len(run)) + first_place))
+    step = max(1, len(run) * _BLOCK_BYTES // run.nbytes)
+    for start in range(0, len(run), step):
+        blocks.append(run.take(places[start : start + step]))
+    return run.take(places[::step])
+
+
+def _merged(blocks: Spool, first_rows: pa.Table, order: Order, step: int) -> Iterator[pa.Table]:
+    """Read the blocks in the order of their first rows, `step` at a time.
+
+    No block that is still unread has a row before the first row of the block that was read last. So the rows before
+    that one are final, and the others wait for the next step.
+    """
+    turns, waiting = pc.sort_indices(first_rows, order).to_pylist(), []
+    for start in range(0, len(turns), step):
+        taken = turns[start : start + step]
+        waiting += [blocks[turn] for turn in taken]
+        rows = _drained(waiting).sort_by(order)
+        final = pc.index(rows[_PLACE], first_rows[_PLACE][taken[-1]]).as_py()
+        waiting.append(rows.slice(final))
+        yield rows.slice(0, final).drop_columns(_PLACE)
+    yield waiting[0].drop_columns(_PLACE)
 
 
 @contextmanager

@@ -17,7 +17,9 @@ def either_way(request, monkeypatch):
     monkeypatch.setattr(spill, "PIECE_ROWS", 64)
     if request.param == "on disk":
         monkeypatch.setattr(spill, "_SPOOL_MEMORY_BYTES", 1)
-        monkeypatch.setattr(spill, "_ARROW_SORT_ROWS", 0)
+        monkeypatch.setattr(spill, "_RUN_BYTES", 10_000)
+        monkeypatch.setattr(spill, "_BLOCK_BYTES", 1000)
+        monkeypatch.setattr(spill, "_MERGE_BLOCKS", 1)
 
 
 def mixed(rows):
@@ -67,7 +69,7 @@ def test_an_error_of_the_input_passes_through(either_way, error):
     assert caught.value is error
 
 
-def test_a_small_sort_does_not_import_duckdb():
+def test_sorting_does_not_import_duckdb():
     script = "import sys, etl_lib.spill as s; list(s.sort_tables([s.pa.table({'a': [1]})], 'a')); print(*sys.modules)"
     assert "duckdb" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()
 

@@ -1,1 +1,1 @@
-"""Reading a corpus as it lies: one listing and its transcripts, and no audio."""
+"""Reading a corpus as it lies: the tree of its files and its transcripts, and no audio."""

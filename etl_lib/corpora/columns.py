@@ -1,12 +1,13 @@
 """Shorthand for column work on text."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib import spill
 from etl_lib.corpora.corpus import TEXT
 
 Column = Any  # a pyarrow Array or ChunkedArray
@@ -27,6 +28,11 @@ def first_word(lines: Column) -> tuple[Column, Column]:
     """The first word of each trimmed line, and the rest."""
     pairs = pc.utf8_split_whitespace(join(lines, " "), max_splits=1)
     return pc.list_element(pairs, 0), pc.utf8_rtrim(pc.list_element(pairs, 1), " ")
+
+
+def pieces_of(rows: Any) -> Iterator[Any]:
+    """A table, a column or a NumPy array, a bounded number of rows at a time."""
+    return (rows[start : start + spill.PIECE_ROWS] for start in range(0, len(rows), spill.PIECE_ROWS))
 
 
 def replaced(column: Column, chosen: Column, values: Column) -> Column:

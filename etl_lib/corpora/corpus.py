@@ -12,7 +12,7 @@ ROWS = pa.schema(
     [
         ("id", TEXT),
         ("audio", TEXT),  # an absolute path or URI
-        ("size", pa.int64()),  # of the audio file, from the listing; -1 if it is absent
+        ("size", pa.int64()),  # of the audio file, from the tree; -1 if it is absent
         ("stamp", pa.int64()),  # its mtime in nanoseconds or GCS generation; 0 if it is absent
         ("start", pa.float64()),  # of the segment, in seconds
         ("end", pa.float64()),  # -1 is the file's end
@@ -23,7 +23,7 @@ ROWS = pa.schema(
         ("language", TEXT),  # the row's own locale, such as tr; empty if the corpus states none
         ("own_split", TEXT),  # the corpus's own split; empty leaves it to the split rule
         ("origin", TEXT),  # where the row stands, for messages: "train.tsv line 412"
-        ("source_reason", TEXT),  # why the row cannot be used, where the listing alone shows it
+        ("source_reason", TEXT),  # why the row cannot be used, where that shows with no audio read
         ("source_detail", TEXT),  # the cause and the remedy, without the origin
     ]
 )

@@ -17,7 +17,7 @@ from etl_lib.corpora import headers
 from etl_lib.corpora.columns import put, texts
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.corpora.lines import HEAD_LINES, Line, blocks, split_lines
-from etl_lib.corpora.listed import Entry, collect, from_manifest, malformed, with_origins
+from etl_lib.corpora.listed import Entry, collect, malformed, with_origins
 from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree
 from etl_lib.settings import SourceSettings
 
@@ -44,29 +44,39 @@ def find_header(first: Sequence[str], settings: SourceSettings) -> tuple[int, st
     return max(tried, key=likeness, default=(0, ",", []))
 
 
-def read_delimited(tree: Tree, path: str, quoted: bool = True) -> tuple[list[str], pa.Table]:
-    """A table's column names and entries. Unless `quoted`, a quote is an ordinary character in plain TSV."""
+def read_delimited(tree: Tree, path: str, quoted: bool = True) -> tuple[list[str], Iterator[pa.Table]]:
+    """A table's column names and pieces. Unless `quoted`, a quote is an ordinary character in plain TSV."""
     remaining = dropwhile(lambda block: not block[1].strip(), blocks(tree, path))
     number, text = next(remaining, (1, ""))
     first = text.split("\n")
     filled = list(islice((place for place, line in enumerate(first) if line.strip()), HEAD_LINES))
     if not filled:
-        return [], from_manifest(path, ())
+        return [], iter(())
     choice, delimiter, names = find_header([first[place] for place in filled], tree.settings)
     quoted = quoted or delimiter != "\t" or '"' in first[filled[choice]]  # a spreadsheet has saved it again
     number, first = number + filled[choice], first[filled[choice] + 1 :]
     places = headers.require(names, tree.settings, f"{tree.store.uri(path)} line {number}")
-    body, tables = chain([(number + 1, "\n".join(first))], remaining), []
+    body = chain([(number + 1, "\n".join(first))], remaining)
+    pieces = (with_origins(path, piece) for piece in _pieces(body, names, places, delimiter, quoted))
+    return names, pieces if delimiter == "," else map(_with_decimal_points, pieces)
+
+
+def _pieces(
+    body: Iterator[Line], names: list[str], places: dict[str, int], delimiter: str, quoted: bool
+) -> Iterator[pa.Table]:
     for block in body:
-        if (table := _regular(block, names, places, delimiter, quoted)) is None:
-            rest = split_lines(chain([block], body))
-            unquoted = ((number, line.split(delimiter)) for number, line in rest)
-            rows = _rows(rest, delimiter, _least(places)) if quoted else unquoted
-            table = collect(_entries(rows, names, places, delimiter))
-        tables.append(table)
-    table = with_origins(path, pa.concat_tables(tables, promote_options="default"))
-    times = {"start", "end", "duration"}.intersection(table.column_names if delimiter != "," else ())
-    return names, put(table, **{name: pc.replace_substring(table[name], ",", ".") for name in times})
+        if (piece := _regular(block, names, places, delimiter, quoted)) is not None:
+            yield piece
+            continue
+        rest = split_lines(chain([block], body))
+        unquoted = ((number, line.split(delimiter)) for number, line in rest)
+        rows = _rows(rest, delimiter, _least(places)) if quoted else unquoted
+        yield from collect(_entries(rows, names, places, delimiter))
+
+
+def _with_decimal_points(piece: pa.Table) -> pa.Table:
+    times = {"start", "end", "duration"}.intersection(piece.column_names)
+    return put(piece, **{name: pc.replace_substring(piece[name], ",", ".") for name in times})
 
 
 def _regular(block: Line, names: list[str], places: dict[str, int], delimiter: str, quoted: bool) -> pa.Table | None:

@@ -1,6 +1,6 @@
 """What a layout hands over: utterances as its files state them, before their audio is looked for."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ MAX_TRANSCRIPT = 100_000  # characters; an hour of speech has about 55,000
 MAX_NAME = 1024  # characters of an id, a path, a speaker or a split
 _ALWAYS = ["line", "audio"]
 _BATCH_ROWS = 2**14
-_BATCH_CHARACTERS = 2**24
+_BATCH_CHARACTERS = 2**22
 
 
 class Entry(NamedTuple):
@@ -41,37 +41,45 @@ ENTRIES = pa.schema([("line", pa.int64()), *((name, TEXT) for name in Entry._fie
 
 @dataclass(frozen=True)
 class Listed:
-    entries: pa.Table  # `origin`, `audio` and any other cells of Entry
-    # The file that lists them. A relative audio path is tried against its folder, then that folder's parents.
-    # None if the paths come from the source's own listing.
-    manifest: str | None = None
+    """One list of utterances."""
+
+    pieces: Iterable[pa.Table]  # of bounded size, read once; `origin`, `audio` and any other cells of Entry
+    # A relative audio path is tried against the list file's folder, then that folder's parents.
+    # None if the paths come from the tree.
+    list_file: str | None = None
     audio_folders: Sequence[str] = ("",)  # where the audio may lie, below that base
-    name: str = ""  # what the corpus calls this part, if the manifest's own name does not say
+    name: str = ""  # what the corpus calls this part, if the list file's own name does not say
 
 
 def malformed(line: int, detail: str, id: str = "") -> Entry:
     return Entry(line, id=id, reason="malformed_row", detail=detail)
 
 
-def collect(entries: Iterable[Entry]) -> pa.Table:
-    """The entries as columns. Only a batch of them is ever held as Python objects."""
-    tables, batch, characters = [], [], 0
+def collect(entries: Iterable[Entry]) -> Iterator[pa.Table]:
+    """The entries as columns, in pieces. A piece lacks the columns that none of its entries uses."""
+    batch, characters = [], 0
     for entry in entries:
         if len(entry.text) > MAX_TRANSCRIPT:
             entry = entry._replace(text=entry.text[: MAX_TRANSCRIPT + 1])
         batch.append(entry)
         characters += len(entry.text) + len(entry.audio) + len(entry.id) + len(entry.speaker)
         if len(batch) == _BATCH_ROWS or characters > _BATCH_CHARACTERS:
-            tables.append(_as_table(batch))
+            yield _as_table(batch)
             batch, characters = [], 0
-    return pa.concat_tables([*tables, _as_table(batch)], promote_options="default")
+    if batch:
+        yield _as_table(batch)
 
 
-def from_manifest(path: str, entries: Iterable[Entry], always: Sequence[str] = ()) -> pa.Table:
-    """A text file's entries as columns, with their origins. Columns that no entry uses are left out, `always` aside."""
-    table = collect(entries)
-    cells = {name: pc.fill_null(table[name], "") if name in table.column_names else "" for name in always}
-    return put(with_origins(path, table), **cells)
+def from_list(path: str, entries: Iterable[Entry]) -> Iterator[pa.Table]:
+    """A text file's entries as pieces, with their origins."""
+    return (with_origins(path, piece) for piece in collect(entries))
+
+
+def completed(piece: pa.Table, names: Sequence[str]) -> pa.Table:
+    """These columns of the piece, with an empty cell for whatever it lacks."""
+    blank = pa.repeat(pa.scalar("", TEXT), len(piece))
+    cells = {name: piece[name] if name in piece.column_names else blank for name in names}
+    return pa.table({name: pc.fill_null(column, "") if column.null_count else column for name, column in cells.items()})
 
 
 def with_origins(path: str, table: pa.Table) -> pa.Table:
@@ -79,8 +87,6 @@ def with_origins(path: str, table: pa.Table) -> pa.Table:
 
 
 def _as_table(batch: Sequence[Entry]) -> pa.Table:
-    if not batch:
-        return ENTRIES.empty_table().select(_ALWAYS)
     columns = zip(ENTRIES, zip(*batch, strict=True), strict=True)
     try:
         used = {

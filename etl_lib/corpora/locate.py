@@ -1,24 +1,27 @@
-"""Finding each entry's audio file, from listings alone."""
+"""Finding each entry's audio file, from the names of files alone."""
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain, product
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.corpora.columns import Column, folders_of, join, put, replaced, texts
+from etl_lib.corpora.columns import Column, folders_of, join, pieces_of, put, replaced, texts
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.corpora.listed import Listed
-from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree
+from etl_lib.corpora.lookup import Lookup
+from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree, compacted
 from etl_lib.errors import StorageError
+from etl_lib.spill import Spool
 from etl_lib.storage import absolute, open_store
 from etl_lib.threads import ordered_map
 
-_SAMPLE = 16  # paths of a manifest that vote on its base
-_MAX_REMOTE_LISTINGS = 256  # past this many folders, their parents are listed instead
+_SAMPLE = 16  # paths of a list that vote on its base
+_MAX_REMOTE_FOLDERS = 256  # past this many folders, their parents are listed instead
 _ABSOLUTE = r"^(/|~/|[A-Za-z][A-Za-z0-9+]+://)"
 _UNTIDY = r"/\.\.?(/|$)|[^:]//|^(//|~/|file://|gcs://)"
 
@@ -28,47 +31,61 @@ class Finder:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._listed = {"", tree.prefix}
-        files = pa.concat_tables([tree.files, tree.junk])
-        self._listings = [_Listing(put(files, path=join(tree.prefix, files["path"])))]
+        self._folders = {"", tree.prefix}
+        self._known = [_Files([tree.prefix], [len(tree.everything)], tree.everything)]
 
-    def find(self, uris: Column, guessing: bool = False) -> pa.Table:
-        """Path, size and stamp of the file that each URI means. An absent one has size -1 and stamp 0."""
-        self._list_folders(uris, guessing)
-        found = pa.table({"path": uris, "size": np.full(len(uris), -1), "stamp": np.zeros(len(uris), np.int64)})
-        for search in (_Listing.exactly, _Listing.loosely):
-            for listing in self._listings:
-                absent = pc.less(found["size"], 0)
-                if count := pc.sum(absent).as_py():
-                    hits = search(listing, uris if count == len(uris) else uris.filter(absent))
-                    found = pa.table({name: _filled(found[name], absent, hits, name) for name in found.column_names})
-        return found
+    def find(self, pieces: Spool | Sequence[pa.Table], guessing: bool = False) -> Iterator[pa.Table]:
+        """For each piece's `uri`, path, size and stamp of the file that it means. An absent one has -1 and 0."""
+        self._list_folders(pieces, guessing)
+        known = list(self._known)
+        # Files are numbered through all of `known`, and each row gets its file's number, or -1.
+        firsts = np.cumsum([0, *map(len, known)])
+        numbers = [np.full(len(piece), -1) for piece in pieces]
 
-    def _list_folders(self, uris: Column, guessing: bool) -> None:
+        def absent() -> Iterator[tuple[np.ndarray, Column]]:
+            for place, found in enumerate(numbers):
+                if (found < 0).any():
+                    yield found, pieces[place]["uri"].filter(found < 0)
+
+        for is_loose, (first, files) in product((False, True), zip(firsts, known, strict=False)):
+            by_stem = is_loose and any(_lack_extensions(_loosened(uris)) for _, uris in absent())
+            for found, uris in absent():
+                places = files.loosely(_loosened(uris), by_stem) if is_loose else files.exactly(uris)
+                found[found < 0] = np.array(pc.fill_null(pc.add(places, first), -1))
+        if not guessing:
+            for files in known:
+                files.drop_lookups()
+        return (_described(piece["uri"], found, known) for piece, found in zip(pieces, numbers, strict=True))
+
+    def _list_folders(self, pieces: Iterable[pa.Table], guessing: bool) -> None:
         tree = self._tree
-        outside = uris if tree.manifest else uris.filter(pc.invert(pc.starts_with(uris, tree.prefix)))
-        wanted = pc.unique(folders_of(pc.replace_substring(outside, "\\", "/"))).to_pylist()
-        folders = sorted(folder for folder in wanted if folder not in self._listed and self._may_list(folder))
-        self._listed.update(folders)
-        remote = [folder for folder in folders if "://" in folder]
-        widely = len(remote) > _MAX_REMOTE_LISTINGS
+        wanted: set[str] = set()
+        for uris in (piece["uri"] for piece in pieces):
+            outside = uris if tree.list_file else uris.filter(pc.invert(pc.starts_with(uris, tree.prefix)))
+            wanted.update(pc.unique(folders_of(pc.replace_substring(outside, "\\", "/"))).to_pylist())
+        folders = sorted(folder for folder in wanted - self._folders if self._may_list(folder))
+        self._folders.update(folders)
+        local, remote = [each for each in folders if "://" not in each], [each for each in folders if "://" in each]
+        widely = len(remote) > _MAX_REMOTE_FOLDERS
 
-        def listing(folder: str) -> pa.Table:
+        def files_in(folder: str) -> list[pa.RecordBatch]:
             try:
-                files = open_store(folder).listing(recursive=widely and "://" in folder)
+                return open_store(folder).listing(recursive=widely and "://" in folder).to_batches()
             except StorageError as error:
                 if not (guessing and isinstance(error.__cause__, PermissionError)):
                     raise
-                self._listed.discard(folder)
-                return tree.files.slice(0, 0)
-            return put(files, path=join(folder, files["path"]))
+                self._folders.discard(folder)
+                return []
 
-        local = [listing(folder) for folder in folders if "://" not in folder]
-        if tables := [*local, *ordered_map(listing, _fewer(remote), 32 if len(remote) > 1 else 1)]:
-            self._listings.append(_Listing(pa.concat_tables(tables).combine_chunks()))
+        parts, counts, fewer = [], [], _fewer(remote)
+        for batches in chain(map(files_in, local), ordered_map(files_in, fewer, 32 if len(remote) > 1 else 1)):
+            counts.append(sum(map(len, batches)))
+            parts += batches
+        if parts:
+            self._known.append(_Files(local + fewer, counts, compacted(parts)))
 
     def _may_list(self, folder: str) -> bool:
-        """A manifest may lead to a disk, to GCS or to the source's own kind of storage, but not to any server."""
+        """A list may lead to a disk, to GCS or to the source's own kind of storage, but not to any server."""
         protocol, separator, rest = folder.partition("://")
         if separator and (protocol not in ("gs", self._tree.prefix.partition("://")[0]) or not rest):
             return False
@@ -76,35 +93,67 @@ class Finder:
         return b"\0" not in names and len(names) < 4000 and max(map(len, names.split(b"/"))) < 256
 
 
-class _Listing:
-    def __init__(self, files: pa.Table) -> None:
-        self._files = files
+class _Files:
+    """The files of some folders. Each path is kept below its folder, and made absolute a piece at a time."""
 
-    def exactly(self, uris: Column) -> pa.Table:
-        return self._files.select(["size", "stamp"]).take(_places(uris, self._files["path"]))
+    def __init__(self, folders: Sequence[str], counts: Sequence[int], files: pa.Table) -> None:
+        self._folders, self._ends, self._files = texts(folders), np.cumsum(counts), files
 
-    def loosely(self, uris: Column) -> pa.Table:
-        """As typed on Windows, with accents composed otherwise than on the disk, or without an extension."""
-        keys = _tidied(_decomposed(pc.replace_substring(uris, "\\", "/")))
-        places = _places(keys, self._decomposed)
-        if not pc.all(pc.match_substring_regex(keys, f"{AUDIO_EXTENSION}$|^$")).as_py():
-            order, stems = self._stems
-            places = pc.coalesce(places, order.take(_places(keys, stems)))
-        return self._files.take(places)
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def take(self, places: np.ndarray) -> pa.Table:
+        files = self._files.take(places)
+        return put(files, path=join(self._folders.take(np.searchsorted(self._ends, places, "right")), files["path"]))
+
+    def exactly(self, uris: Column) -> Column:
+        return self._exact.places(uris)
+
+    def loosely(self, keys: Column, by_stem: bool) -> Column:
+        """With accents composed otherwise than on the disk or, if `by_stem`, without an extension."""
+        places = self._decomposed.places(keys)
+        if not by_stem:
+            return places
+        order, stems = self._stems
+        return pc.coalesce(places, order.take(stems.places(keys)))
+
+    def drop_lookups(self) -> None:
+        for name in ("_exact", "_decomposed", "_stems"):
+            vars(self).pop(name, None)
+
+    def _paths(self, places: np.ndarray | range) -> Iterator[Column]:
+        return (self.take(np.asarray(piece))["path"] for piece in pieces_of(places))
 
     @cached_property
-    def _decomposed(self) -> Column:
-        return _decomposed(self._files["path"])
+    def _exact(self) -> Lookup:
+        return Lookup(self._paths(range(len(self))))
 
     @cached_property
-    def _stems(self) -> tuple[Column, Column]:
-        order = pc.sort_indices(self._decomposed).cast(pa.int64())  # of a.flac and a.wav, always the same one
-        return order, pc.replace_substring_regex(self._decomposed.take(order), f"{AUDIO_EXTENSION}$", "")
+    def _decomposed(self) -> Lookup:
+        if _is_ascii(self._folders) and _is_ascii(self._files["path"]):
+            return self._exact
+        return Lookup(map(_decomposed, self._paths(range(len(self)))))
+
+    @cached_property
+    def _stems(self) -> tuple[Column, Lookup]:
+        # Sorted, so that of a.flac and a.wav it is always the same one.
+        order = pc.sort_indices(_decomposed(self._files["path"])).cast(pa.int64())
+        paths = map(_decomposed, self._paths(np.asarray(order)))
+        return order, Lookup(pc.replace_substring_regex(piece, f"{AUDIO_EXTENSION}$", "") for piece in paths)
 
 
-def choose_bases(tree: Tree, finder: Finder, parts: Sequence[Listed]) -> list[str]:
-    """For each part, the nearest folder that holds most of a sample of its audio, or else the one that holds most."""
-    samples = [_sample(part) for part in parts]
+def _described(uris: Column, numbers: np.ndarray, known: Sequence[_Files]) -> pa.Table:
+    size, stamp = np.full(len(uris), -1), np.zeros(len(uris), np.int64)
+    for files in known:
+        if (here := (numbers >= 0) & (numbers < len(files))).any():
+            found = files.take(numbers[here])
+            uris, size[here], stamp[here] = replaced(uris, pa.array(here), found["path"]), found["size"], found["stamp"]
+        numbers = numbers - len(files)
+    return pa.table({"path": uris, "size": size, "stamp": stamp})
+
+
+def choose_bases(tree: Tree, finder: Finder, parts: Sequence[Listed], samples: Sequence[Column]) -> list[str]:
+    """For each part, the nearest folder that holds most of its sample of audio, or else the one that holds most."""
     candidates = [list(_bases(tree, part)) for part in parts]
     best = [(0, bases[0]) for bases in candidates]
     for step in range(max(map(len, candidates), default=0)):
@@ -112,7 +161,8 @@ def choose_bases(tree: Tree, finder: Finder, parts: Sequence[Listed]) -> list[st
         if not unsure:
             break
         tried = [resolve(samples[n], candidates[n][step]) for n in unsure]
-        found = np.array(finder.find(pa.chunked_array(tried, TEXT), guessing=True)["size"]) >= 0
+        [files] = finder.find([pa.table({"uri": pa.chunked_array(tried, TEXT)})], guessing=True)
+        found = np.array(files["size"]) >= 0
         for n, hits in zip(unsure, np.split(found, np.cumsum([len(each) for each in tried])), strict=False):
             if hits.sum() > best[n][0]:
                 best[n] = (hits.sum(), candidates[n][step])
@@ -126,23 +176,30 @@ def resolve(paths: Column, base: str) -> Column:
     return _tidied(uris)
 
 
-def _sample(part: Listed) -> pa.Array:
-    paths = part.entries["audio"] if part.manifest else texts([])
-    relative = np.flatnonzero(~np.array(pc.match_substring_regex(paths, f"{_ABSOLUTE}|^$"), bool))
-    spread = np.linspace(0, len(relative) - 1, min(_SAMPLE, len(relative)), dtype=int)
-    return texts([paths[place].as_py() for place in relative[spread].tolist()])
+def relative(paths: Column) -> Column:
+    """The paths that need a base."""
+    return paths.filter(pc.invert(pc.match_substring_regex(paths, f"{_ABSOLUTE}|^$")))
+
+
+def sample(counts: Sequence[int], paths_of: Callable[[int], Column]) -> pa.Array:
+    """Relative paths from all over a list, given how many each of its pieces has, and a way to read a piece's."""
+    total, firsts = sum(counts), np.cumsum([0, *counts])
+    spread = np.linspace(0, total - 1, min(_SAMPLE, total), dtype=int)
+    pieces = np.searchsorted(firsts, spread, "right") - 1
+    chosen = (relative(paths_of(n)).take(spread[pieces == n] - firsts[n]) for n in np.unique(pieces).tolist())
+    return texts([path for paths in chosen for path in paths.to_pylist()])
 
 
 def _bases(tree: Tree, part: Listed) -> Iterator[str]:
     chosen = tree.settings.audio_root
-    if part.manifest is None:
+    if part.list_file is None:
         folders = [tree.store.root]
     elif chosen and re.match(_ABSOLUTE, chosen):
         folders = [absolute(chosen)]
     elif chosen:
         folders = [_tidy(f"{folder}/{chosen}") for folder in _upwards(tree.store.root)]
     else:
-        folders = list(_upwards(tree.store.uri(part.manifest).rpartition("/")[0]))
+        folders = list(_upwards(tree.store.uri(part.list_file).rpartition("/")[0]))
     below = ("", *part.audio_folders) if chosen else part.audio_folders
     yield from dict.fromkeys(f"{folder.removesuffix('/')}/{inner}" for folder in folders for inner in below)
 
@@ -157,7 +214,7 @@ def _upwards(folder: str) -> Iterator[str]:
 
 def _fewer(folders: list[str]) -> list[str]:
     """Remote folders, or as many levels up as makes them few. A folder an utterance must not mean a request each."""
-    while len(folders) > _MAX_REMOTE_LISTINGS and (depth := max(folder.count("/") for folder in folders)) > 3:
+    while len(folders) > _MAX_REMOTE_FOLDERS and (depth := max(folder.count("/") for folder in folders)) > 3:
         folders = sorted({"/".join(folder.split("/")[:-1][: depth - 1]) + "/" for folder in folders})
     return folders
 
@@ -177,19 +234,18 @@ def _tidy(uri: str) -> str:
     return f"{protocol}://{bucket}{posixpath.normpath('/' + name.lstrip('/'))}"
 
 
+def _loosened(uris: Column) -> Column:
+    """The same for a path as typed on Windows, and however its accents are composed."""
+    return _tidied(_decomposed(pc.replace_substring(uris, "\\", "/")))
+
+
+def _lack_extensions(uris: Column) -> bool:
+    return not pc.all(pc.match_substring_regex(uris, f"{AUDIO_EXTENSION}$|^$")).as_py()
+
+
 def _decomposed(paths: Column) -> Column:
-    return paths if pc.all(pc.string_is_ascii(paths)).as_py() else pc.utf8_normalize(paths, "NFD")
+    return paths if _is_ascii(paths) else pc.utf8_normalize(paths, "NFD")
 
 
-def _places(wanted: Column, among: Column) -> Column:
-    """`index_in`, which hashes its second argument: so a long one is first cut down to what is wanted."""
-    if 10 * len(wanted) > len(among):
-        return pc.index_in(wanted, among).cast(pa.int64())
-    kept = pc.is_in(among, wanted)
-    return pa.array(np.flatnonzero(np.array(kept))).take(pc.index_in(wanted, among.filter(kept)))
-
-
-def _filled(column: Column, absent: Column, hits: pa.Table, name: str) -> Column:
-    if name not in hits.column_names or hits[name].null_count == len(hits):
-        return column
-    return replaced(column, absent, pc.coalesce(hits[name], column.filter(absent)))
+def _is_ascii(paths: Column) -> bool:
+    return bool(pc.all(pc.string_is_ascii(paths)).as_py())

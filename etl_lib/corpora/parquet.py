@@ -1,5 +1,6 @@
 """A Parquet table of audio paths and transcripts."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,8 +14,11 @@ from etl_lib.corpora.columns import Column, join
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
+from etl_lib.storage import Store
 
 _MAX_FOOTER_BYTES = 2**26
+_BUFFER_BYTES = 2**22
+_BATCH_ROWS = 2**13
 
 
 def schema_of(tree: Tree, path: str) -> pa.Schema:
@@ -27,7 +31,7 @@ def schema_of(tree: Tree, path: str) -> pa.Schema:
         return pq.ParquetFile(pa.BufferReader(b"PAR1" + footer)).schema_arrow
 
 
-def read_parquet(tree: Tree, path: str) -> pa.Table:
+def read_parquet(tree: Tree, path: str) -> Iterator[pa.Table]:
     schema, uri = schema_of(tree, path), tree.store.uri(path)
     names = {cell: schema.names[place] for cell, place in headers.require(schema.names, tree.settings, uri).items()}
     kind = schema.field(names["audio"]).type
@@ -37,17 +41,44 @@ def read_parquet(tree: Tree, path: str) -> pa.Table:
         )
     if pa.types.is_struct(kind) and "path" in kind.names:
         names["audio"] += ".path"
-    with tree.store.faults("read", path):
-        content = tree.store.read(path)
+    first = 1
+    for table in _tables(tree, path, sorted(set(names.values()))):
+        cells = {cell: _as_text(table[name], f"{uri}: the column {name}") for cell, name in names.items()}
+        yield pa.table(cells | {"origin": join(f"{path} row ", pa.array(np.arange(len(table)) + first))})
+        first += len(table)
+
+
+def _tables(tree: Tree, path: str, columns: list[str]) -> Iterator[pa.Table]:
+    # With a buffer, Arrow reads a column's pages as it needs them. Without one it reads a whole row group.
     with _parsing(tree, path):
-        table = pq.ParquetFile(pa.BufferReader(content)).read(sorted(set(names.values()))).flatten()
-        table.validate(full=True)
-    cells = {cell: _as_text(table[name], f"{uri}: the column {name}") for cell, name in names.items()}
-    return pa.table(cells | {"origin": join(f"{path} row ", pa.array(np.arange(1, len(table) + 1)))})
+        file = pq.ParquetFile(_StoredFile(tree.store, path), buffer_size=_BUFFER_BYTES, pre_buffer=False)
+        for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+            batch.validate(full=True)
+            yield pa.table(batch).flatten()
+
+
+class _StoredFile(io.RawIOBase):
+    """Reads through the store, so that a fault of storage is a StorageError and is not taken for a damaged file."""
+
+    def __init__(self, store: Store, path: str) -> None:
+        self._store, self._path, self._size, self._place = store, path, store.size(path) or 0, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._place = offset + (0, self._place, self._size)[whence]
+        return self._place
+
+    def read(self, size: int = -1) -> bytes:
+        with self._store.faults("read", self._path):
+            content = self._store.read(self._path, self._place, self._place + size if size >= 0 else None)
+        self._place += len(content)
+        return content
 
 
 def _has_files(tree: Tree) -> bool:
-    return bool(tree.settings.audio_root or len(tree.audio()))
+    return bool(tree.settings.audio_root or tree.audio_count)
 
 
 def _as_text(column: Column, where: str) -> Column:

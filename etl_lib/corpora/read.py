@@ -14,7 +14,6 @@ from etl_lib.corpora.rows import make_rows
 from etl_lib.corpora.tree import Tree, list_source
 from etl_lib.errors import DataError
 from etl_lib.settings.source import LAYOUTS, SourceSettings
-from etl_lib.spill import sort_tables
 
 
 class Layout(Protocol):
@@ -26,21 +25,22 @@ class Layout(Protocol):
         """The files that show the source to have this layout, sorted."""
 
     def read(self, tree: Tree, found: Sequence[str]) -> Iterable[Listed]:
-        """The utterances that those files list."""
+        """The utterances that those files list, one list after the other."""
 
 
 def read_corpus(source: str, settings: SourceSettings, ignore: str | None = None) -> Corpus | None:
-    """The utterances of a folder or a manifest, or None if nothing is there. The files below `ignore` are left out."""
+    """The utterances of a folder or a list, or None if nothing is there. The files below `ignore` are left out."""
     return read_tree(list_source(source, settings, ignore))
 
 
 def read_tree(tree: Tree) -> Corpus | None:
+    """All of the source is read, and any error in it raised, before this returns. The rows do not need the tree."""
     if not tree.has_data():
         return None
     name, found = _choose_layout(tree)
     rows, language = make_rows(tree, _layout(name).read(tree, found))
     pa.default_memory_pool().release_unused()  # else the scratch columns stay with the process
-    return Corpus(name, tree.store.root, language, sort_tables([rows], ["id"]))
+    return Corpus(name, tree.store.root, language, rows)
 
 
 def _layout(name: str) -> Layout:
@@ -56,7 +56,7 @@ def _choose_layout(tree: Tree) -> tuple[str, list[str]]:
             fits[name] = found
     if len(fits) == 1:
         return fits.popitem()
-    source = tree.store.uri(tree.manifest or "")
+    source = tree.store.uri(tree.list_file or "")
     if fits:
         seen = " and ".join(f"{name} ({found[0]})" for name, found in fits.items())
         raise DataError(
@@ -71,7 +71,7 @@ def _choose_layout(tree: Tree) -> tuple[str, list[str]]:
 
 
 def _contents(tree: Tree) -> str:
-    if tree.manifest:
+    if tree.list_file:
         return ""
     endings = pc.value_counts(pc.replace_substring_regex(tree.files["path"], r"(?s)^.*?(\.[^./]{1,8})?$", r"\1"))
     counts = Counter({each["values"] or "other": each["counts"] for each in endings.to_pylist()})

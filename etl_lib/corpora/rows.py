@@ -1,8 +1,10 @@
-"""From what layouts list to the rows of a corpus: ids, segments, splits, and the faults that a listing shows."""
+"""From what layouts list to the rows of a corpus: ids, segments, splits, and the faults that need no audio."""
 
 import posixpath
-from collections.abc import Iterable
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,69 +12,88 @@ import pyarrow.compute as pc
 
 from etl_lib.corpora.columns import Column, either, folders_of, join, map_distinct, numbers, put, without_extension
 from etl_lib.corpora.corpus import ROWS
-from etl_lib.corpora.listed import MAX_NAME, MAX_TRANSCRIPT, Entry, Listed, from_manifest, reject
-from etl_lib.corpora.locate import Finder, choose_bases, resolve
+from etl_lib.corpora.listed import MAX_NAME, MAX_TRANSCRIPT, Entry, Listed, completed, reject
+from etl_lib.corpora.locate import Finder, choose_bases, relative, resolve, sample
 from etl_lib.corpora.splits import MAY_NAME_A_PART, part_in_folders, part_of_list, plain_part, split_name, usual_part
 from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
+from etl_lib.spill import Spool, sort_tables
 
 MAX_SPLITS = 200
-_CELLS = Entry._fields[1:]
+_CELLS = ("origin", *Entry._fields[1:])
 
 
-def make_rows(tree: Tree, listed: Iterable[Listed]) -> tuple[pa.Table, str | None]:
-    """The rows, of schema ROWS, and the language that most of them have, if they state it."""
-    table = _with_ids(tree, _with_segments(_located(tree, listed), tree.settings.channel))
-    table = reject(table, pc.less(table["size"], 0), "missing_audio", _absent)
-    table = _without_duplicates(table)
-    own_split = _own_splits(tree, table["split"])
-    table = put(table, own_split=own_split, raw_text=table["text"])
-    table = put(table, source_reason=table["reason"], source_detail=table["detail"])
-    return table.select(ROWS.names).cast(ROWS), _commonest(table["language"]) or None
+def make_rows(tree: Tree, lists: Iterable[Listed]) -> tuple[Iterator[pa.Table], str | None]:
+    """The rows in pieces of schema ROWS, sorted by id, and the language that most of them have, if they state it."""
+    languages: Counter[str] = Counter()
+    splits: set[str] = set()
+
+    def rows_of(piece: pa.Table) -> pa.Table:
+        piece = _with_ids(tree, _with_segments(piece, tree.settings.channel))
+        piece = reject(piece, pc.less(piece["size"], 0), "missing_audio", _absent)
+        languages.update({each["values"]: each["counts"] for each in pc.value_counts(piece["language"]).to_pylist()})
+        piece = put(piece, own_split=_own_splits(tree, piece["split"], splits), raw_text=piece["text"])
+        return put(piece, source_reason=piece["reason"], source_detail=piece["detail"]).select(ROWS.names).cast(ROWS)
+
+    rows = _without_duplicates(sort_tables((rows_of(piece) for piece in _located(tree, lists)), ["id"]))
+    rows = chain(list(islice(rows, 1)), rows)  # asking for one piece makes the sort read all of the source
+    return rows, min(languages, key=lambda name: (-languages[name], name), default="") or None
 
 
-def _commonest(cells: Column) -> str:
-    counted = pa.Table.from_struct_array(pc.value_counts(cells))
-    return "".join(counted.sort_by([("counts", "descending"), ("values", "ascending")])["values"][:1].to_pylist())
+def _located(tree: Tree, lists: Iterable[Listed]) -> Iterator[pa.Table]:
+    """Every list's pieces, with their audio files.
+
+    The pieces wait in a spool, because a list's base is chosen from paths all over it, and because the folders
+    outside the tree are listed all at once.
+    """
+    with Spool() as entries, Spool() as uris:
+        finder = Finder(tree)
+        spooled = list(tree.each(lambda part: _spooled(part, entries), lists))
+        bases = choose_bases(tree, finder, [each.part for each in spooled], [each.sample for each in spooled])
+        for (part, places, _), base in zip(spooled, bases, strict=True):
+            for paths in (entries[place]["audio"] for place in places):
+                uris.append(pa.table({"uri": resolve(paths, base) if part.list_file else join(base, paths)}))
+        in_order = [(part, place) for part, places, _ in spooled for place in places]
+        for (part, place), files in zip(in_order, finder.find(uris), strict=True):
+            piece = _with_splits(tree, part, completed(entries[place], _CELLS))
+            yield put(piece, typed=piece["audio"], audio=files["path"], size=files["size"], stamp=files["stamp"])
 
 
-def _located(tree: Tree, listed: Iterable[Listed]) -> pa.Table:
-    parts = [replace(part, entries=_within_limits(_complete(part))) for part in listed]
-    parts = parts or [Listed(_complete(Listed(from_manifest("", ()))))]
-    finder = Finder(tree)
-    table = pa.concat_tables(
-        _placed(tree, *each) for each in zip(parts, choose_bases(tree, finder, parts), strict=True)
-    )
-    files = finder.find(table["audio"])
-    return put(table, audio=files["path"], size=files["size"], stamp=files["stamp"])
+class _Spooled(NamedTuple):
+    part: Listed
+    places: list[int]  # of its pieces, in the spool
+    sample: Column  # of its relative paths
 
 
-def _own_splits(tree: Tree, stated: Column) -> Column | str:
+def _spooled(part: Listed, spool: Spool) -> _Spooled:
+    places, counts = [], []
+    for piece in filter(len, part.pieces):
+        piece = _within_limits(completed(piece, _CELLS))
+        used = [name for name in _CELLS if name == "audio" or _longest(piece[name])]  # most columns are blank
+        places.append(spool.append(piece.select(used)))
+        counts.append(len(relative(piece["audio"])) if part.list_file else 0)
+    return _Spooled(part, places, sample(counts, lambda number: spool[places[number]]["audio"]))
+
+
+def _own_splits(tree: Tree, stated: Column, seen: set[str]) -> Column | str:
     if tree.settings.splits == "ignore":
         return ""
-    if (count := pc.count_distinct(stated).as_py()) > MAX_SPLITS:
+    seen.update(pc.unique(stated).to_pylist())
+    if len(seen) > MAX_SPLITS:
         raise DataError(
-            f"{tree.store.uri(tree.manifest or '')} names {count:,} splits, and the limit is {MAX_SPLITS}. "
-            "Name the right column with source.split_column, or set source.splits to ignore."
+            f"{tree.store.uri(tree.list_file or '')} names at least {len(seen):,} splits, and the limit is "
+            f"{MAX_SPLITS}. Name the right column with source.split_column, or set source.splits to ignore."
         )
     return map_distinct(stated, split_name)
 
 
-def _complete(part: Listed) -> pa.Table:
-    table = part.entries
-    blank = put(table.select(["origin"]), blank="")["blank"]  # one column serves for all that the layout left out
-    cells = {name: table[name] if name in table.column_names else blank for name in _CELLS}
-    cells |= {name: pc.fill_null(column, "") for name, column in cells.items() if column.null_count}
-    return pa.table({"origin": table["origin"], **cells})
-
-
 def _within_limits(table: pa.Table) -> pa.Table:
-    long = pc.greater(pc.utf8_length(table["text"]), MAX_TRANSCRIPT)
+    long = _longer(table["text"], MAX_TRANSCRIPT)
     if pc.any(long).as_py():
         detail = f"A transcript may hold at most {MAX_TRANSCRIPT:,} characters. Cut the recording into segments."
         table = put(reject(table, long, "text_too_long", detail), text=pc.if_else(long, "", table["text"]))
     for name in ("id", "audio", "speaker", "split", "subset", "language"):
-        bad = pc.greater(pc.utf8_length(table[name]), MAX_NAME)
+        bad = _longer(table[name], MAX_NAME)
         if name == "audio":  # no file system takes these
             bad = pc.or_(bad, pc.match_substring(table[name], "\0"))
         if pc.any(bad).as_py():
@@ -81,17 +102,24 @@ def _within_limits(table: pa.Table) -> pa.Table:
     return reject(table, pc.equal(table["audio"], ""), "missing_audio", "The row names no audio file. Add its path.")
 
 
-def _placed(tree: Tree, part: Listed, base: str) -> pa.Table:
-    """The part's entries with absolute audio paths, and with the split that their surroundings name."""
-    table = part.entries
-    uris = resolve(table["audio"], base) if part.manifest else join(base, table["audio"])
-    manifest = part.manifest or ""
-    named = part_of_list(part.name or posixpath.basename(manifest)) or part_in_folders(manifest)
+def _longer(cells: Column, characters: int) -> Column:
+    """Counting characters is slow, and needless where no cell has that many bytes."""
+    return pc.greater((pc.utf8_length if _longest(cells) > characters else pc.binary_length)(cells), characters)
+
+
+def _longest(cells: Column) -> int:
+    return pc.max(pc.binary_length(cells)).as_py()
+
+
+def _with_splits(tree: Tree, part: Listed, table: pa.Table) -> pa.Table:
+    """A piece of the list, with the split that its surroundings name."""
+    list_file = part.list_file or ""
+    named = part_of_list(part.name or posixpath.basename(list_file)) or part_in_folders(list_file)
     split = either(either(table["split"], map_distinct(table["subset"], usual_part)), named)
     if pc.any(pc.equal(split, "")).as_py():
         split = either(split, _parts_of_audio(tree, table["audio"]))
         split = either(split, plain_part(posixpath.basename(tree.store.root)))
-    return put(table, typed=table["audio"], audio=uris, split=split, subset=either(table["subset"], split))
+    return put(table, split=split, subset=either(table["subset"], split))
 
 
 def _parts_of_audio(tree: Tree, paths: Column) -> Column | str:
@@ -163,15 +191,21 @@ def _with_ids(tree: Tree, table: pa.Table) -> pa.Table:
     return put(table, id=either(table["id"], pc.if_else(nameless, table["origin"], names)))
 
 
-def _without_duplicates(table: pa.Table) -> pa.Table:
-    first = np.array(pc.index_in(table["id"], table["id"]), np.int64)
-    again = first != np.arange(len(table))
-    if not again.any():
-        return table
-    detail = join("The id stands first at ", table["origin"].take(first), ". Give each utterance an id of its own.")
-    # Whatever else is wrong with it: a key must lead to one row that is not a duplicate.
-    return put(
-        table,
-        reason=pc.if_else(again, "duplicate_id", table["reason"]),
-        detail=pc.if_else(again, detail, table["detail"]),
-    )
+def _without_duplicates(pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Reject every row but the first of each id, in pieces that are sorted by id."""
+    before = ROWS.empty_table().select(["id", "origin"])  # the first row of the previous piece's last id
+    for piece in pieces:
+        keys = pa.concat_tables([before, piece.select(["id", "origin"])])
+        is_first = np.append(True, np.array(pc.not_equal(keys["id"][1:], keys["id"][:-1]), bool))
+        first = np.maximum.accumulate(np.arange(len(keys)) * is_first)[len(before) :]
+        again, before = ~is_first[len(before) :], keys.take(first[-1:])
+        if again.any():
+            origins = keys["origin"].take(first)
+            detail = join("The id stands first at ", origins, ". Give each utterance an id of its own.")
+            # Whatever else is wrong with it: a key must lead to one row that is not a duplicate.
+            piece = put(
+                piece,
+                source_reason=pc.if_else(again, "duplicate_id", piece["source_reason"]),
+                source_detail=pc.if_else(again, detail, piece["source_detail"]),
+            )
+        yield piece

@@ -1,6 +1,7 @@
 """A corpus's own splits, from what it calls its parts. A name is judged alone, never by the names beside it."""
 
 import re
+from functools import lru_cache
 
 import regex
 
@@ -40,6 +41,7 @@ def plain_part(name: str) -> str:
     return _part(words) if is_plain else ""
 
 
+@lru_cache(maxsize=2**16)  # every piece of a list may name the same folders
 def part_in_folders(path: str) -> str:
     """The part that the nearest folder of a path names. A corpus's name may be joined to it, as in an4_test."""
     for folder in reversed(path.split("/")[:-1]):
@@ -49,7 +51,7 @@ def part_in_folders(path: str) -> str:
 
 
 def part_of_list(name: str) -> str:
-    """The part that a manifest's name states, as in an4_val.json. In a name with no spaces, any words may follow."""
+    """The part that a list file's name states, as in an4_val.json. In a name with no spaces, any words may follow."""
     name = re.sub(r"(\.[A-Za-z]+)+$", "", name)
     return plain_part(name) if " " in name else _part(_telling(_from_mark(name)))
 

@@ -1,4 +1,4 @@
-"""The files of a source, from one listing."""
+"""The tree of a source: its files, as storage names them in one pass."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.corpora.columns import Column, put
+from etl_lib.corpora.columns import Column, pieces_of, put
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.errors import UsageError
 from etl_lib.settings import SourceSettings
 from etl_lib.storage import Store, absolute, locate, open_store
+from etl_lib.storage.store import LISTING
 from etl_lib.threads import ordered_map
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Codecs that libsndfile lacks are here too: such a file is an utterance, and gets its reject.
@@ -34,12 +37,22 @@ _OF_A_DATASET = (
 
 @dataclass(frozen=True)
 class Tree:
-    store: Store  # the source's folder
+    store: Store  # the root: the source's folder
     settings: SourceSettings
-    files: pa.Table  # path, size and stamp, in no set order
-    junk: pa.Table  # what operating systems and tools leave behind, and hidden folders; only a manifest leads there
-    manifest: str | None  # the file that the source names, if it names one; `files` is then only its neighbours
+    everything: pa.Table  # `files` and then `junk`, in one chunk, from which rows can be taken cheaply
+    junk_start: int
+    list_file: str | None  # the file that the source names, if it names one; `files` is then only its neighbours
     heads: dict[str, list[str]] = field(default_factory=dict)  # first lines, read once for all layouts
+
+    @property
+    def files(self) -> pa.Table:
+        """Path, size and stamp, in no set order."""
+        return self.everything[: self.junk_start]
+
+    @property
+    def junk(self) -> pa.Table:
+        """What operating systems and tools leave behind, and hidden folders. Only a list leads there."""
+        return self.everything[self.junk_start :]
 
     @property
     def prefix(self) -> str:
@@ -55,27 +68,40 @@ class Tree:
 
     def has_data(self) -> bool:
         """Whether it holds anything but markers."""
-        if len(self._others) < len(self.files) or self.manifest:
+        if len(self._others) < len(self.files) or self.list_file:
             return len(self.files) > 0
         return len(self.matching(_MARKER)) < len(self.files)
 
-    def audio(self) -> Column:
-        """The paths with an audio extension, in no set order."""
-        return self.files["path"].filter(self._is_audio)
+    @property
+    def audio_count(self) -> int:
+        return len(self.files) - len(self._others)
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.array(pc.sort_indices(self.files["path"]), np.uint32)
+
+    def places(self, pattern: str | None = None) -> np.ndarray:
+        """Where in `files` the paths that match stand, in the paths' order. By default, those of audio."""
+        chosen = pc.match_substring_regex(self.files["path"], pattern) if pattern else self._is_audio
+        return self._order[np.array(chosen, bool)[self._order]]
+
+    def paths(self, places: np.ndarray) -> Iterator[Column]:
+        """The paths at these places, in pieces."""
+        return map(self.files["path"].take, pieces_of(places))
 
     def matching(self, pattern: str) -> Column:
         """The other paths in which the regular expression finds a match, in no set order."""
         return self._others.filter(pc.match_substring_regex(self._others, pattern))
 
-    def manifests(self, pattern: str) -> list[str]:
+    def lists(self, pattern: str) -> list[str]:
         """The sorted paths that match; of a source that is one file, that file at most."""
-        if self.manifest:
-            return [self.manifest] if re.search(pattern, self.manifest) else []
+        if self.list_file:
+            return [self.list_file] if re.search(pattern, self.list_file) else []
         return sorted(self.matching(pattern).to_pylist())
 
-    def each(self, work: Callable[[str], Result], paths: Iterable[str]) -> Iterator[Result]:
-        """`work` on each path, in order, with as many requests in flight as the storage likes."""
-        return ordered_map(work, paths, self.store.parallel_requests)
+    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """`work` on each item, in order, with as many requests in flight as the storage likes."""
+        return ordered_map(work, items, self.store.parallel_requests)
 
 
 def list_source(source: str, settings: SourceSettings, ignore: str | None) -> Tree:
@@ -83,15 +109,36 @@ def list_source(source: str, settings: SourceSettings, ignore: str | None) -> Tr
     source = absolute(source)
     store, name = locate(source)
     is_bucket = store.root.endswith("://")
-    manifest = name if name and not is_bucket and store.size(name) is not None else None
-    if not manifest:
+    list_file = name if name and not is_bucket and store.size(name) is not None else None
+    if not list_file:
         store = open_store(source)
-    files = store.listing(recursive=not manifest)
-    files = put(files, path=(paths := files["path"].cast(TEXT)))
+    files = store.listing(recursive=not list_file)
+    unwanted = _unwanted(files["path"], source, store.root.removesuffix("/") + "/", settings, ignore)
+    junk, parts = files.filter(unwanted), files.to_batches()
+    del files
+    start = 0
+    for place, part in enumerate(parts):  # in place, since the tree may be most of the process's memory
+        parts[place] = part.filter(pc.invert(unwanted[start : (start := start + len(part))]).combine_chunks())
+    parts += junk.to_batches()
+    everything = compacted(parts)
+    return Tree(store, settings, everything, len(everything) - len(junk), list_file)
+
+
+def compacted(parts: list[pa.RecordBatch]) -> pa.Table:
+    """Files in one chunk. The list is emptied and each column freed in turn, so that they are not held twice."""
+    table = pa.Table.from_batches(parts, LISTING)
+    parts.clear()
+    for name, kind in (("size", pa.int64()), ("stamp", pa.int64()), ("path", TEXT)):
+        pa.default_memory_pool().release_unused()
+        table = put(table, **{name: table[name].cast(kind).combine_chunks()})
+    pa.default_memory_pool().release_unused()
+    return table
+
+
+def _unwanted(paths: Column, source: str, prefix: str, settings: SourceSettings, ignore: str | None) -> Column:
     unwanted = pc.match_substring_regex(paths, f"{_JUNK_NAMES}|{_JUNK_FOLDERS}")
     if settings.ready:
         unwanted = pc.or_(unwanted, pc.equal(paths, settings.ready))
-    prefix = store.root.removesuffix("/") + "/"
     datasets = _datasets(paths)
     if "" in datasets:
         raise UsageError(
@@ -102,7 +149,7 @@ def list_source(source: str, settings: SourceSettings, ignore: str | None) -> Tr
         datasets.add(ignore.removeprefix(prefix) + "/")
     for folder in datasets:
         unwanted = pc.or_(unwanted, pc.starts_with(paths, folder))
-    return Tree(store, settings, files.filter(pc.invert(unwanted)), files.filter(unwanted), manifest)
+    return unwanted
 
 
 def _datasets(paths: Column) -> set[str]:

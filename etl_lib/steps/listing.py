@@ -52,7 +52,7 @@ def is_known_listing(dataset: Store, tree: Tree, rows_digest: str) -> bool:
 
 def _receipt(tree: Tree, rows_digest: str) -> str | None:
     # Only on GCS: an equal generation proves equal content, and an equal mtime does not.
-    if not tree.prefix.startswith("gs://") or tree.manifest:
+    if not tree.prefix.startswith("gs://") or tree.list_file:
         return None
     return f"receipts/{digest(tree.files.sort_by('path'), tree.prefix, tree.settings, rows_digest)}.listing"
 

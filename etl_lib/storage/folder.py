@@ -109,33 +109,34 @@ class FolderStore(Store):
         while pending:
             prefix, above = pending.pop()
             try:
-                status, entries = os.stat(self.uri(prefix)), list(os.scandir(self.uri(prefix)))
+                status = os.stat(self.uri(prefix))
+                if (identity := (status.st_dev, status.st_ino)) in above:
+                    continue
+                entries = os.scandir(self.uri(prefix))
             except _ABSENT:
                 continue
-            identity = (status.st_dev, status.st_ino)
-            if identity in above:
-                continue
-            allowance += -len(entries) if identity in seen else MAX_REPEATS * len(entries)
+            cost = 1 if identity in seen else -MAX_REPEATS
             seen.add(identity)
-            if allowance < 0:
-                raise DataError(
-                    f"{self.root}: its symbolic links lead to the same folders again and again, such as to "
-                    f"{os.path.realpath(self.uri(prefix))}. Links may repeat {MAX_REPEATED_NAMES:,} names, and "
-                    f"{MAX_REPEATS} more for each real one. Remove those links, or give a folder without them."
-                )
-            for entry in entries:
-                if not entry.name.isascii() and not _is_text(entry.name):
-                    log.warning("Skipped %r: its name is not UTF-8.", entry.path)
-                elif entry.is_symlink() and not os.path.exists(entry.path):
-                    continue  # it leads nowhere, or to itself
-                elif entry.is_file():
-                    try:
-                        status = entry.stat()
-                    except FileNotFoundError:
-                        continue
-                    yield prefix + entry.name, status.st_size, status.st_mtime_ns
-                elif recursive and entry.is_dir() and entry.name != "lost+found":
-                    pending.append((f"{prefix}{entry.name}/", above | {identity}))
+            with entries:  # one at a time: a folder may hold millions, and each keeps its status
+                for entry in entries:
+                    if (allowance := allowance - cost) < 0:
+                        raise DataError(
+                            f"{self.root}: its symbolic links lead to the same folders again and again, such as to "
+                            f"{os.path.realpath(self.uri(prefix))}. Links may repeat {MAX_REPEATED_NAMES:,} names, "
+                            f"and {MAX_REPEATS} more for each real one. Remove those links, or give a folder without them."
+                        )
+                    if not entry.name.isascii() and not _is_text(entry.name):
+                        log.warning("Skipped %r: its name is not UTF-8.", entry.path)
+                    elif entry.is_symlink() and not os.path.exists(entry.path):
+                        continue  # it leads nowhere, or to itself
+                    elif entry.is_file():
+                        try:
+                            status = entry.stat()
+                        except FileNotFoundError:
+                            continue
+                        yield prefix + entry.name, status.st_size, status.st_mtime_ns
+                    elif recursive and entry.is_dir() and entry.name != "lost+found":
+                        pending.append((f"{prefix}{entry.name}/", above | {identity}))
 
 
 def is_full(error: StorageError) -> bool:

@@ -99,7 +99,7 @@ def test_the_channel_setting_yields_to_a_rows_own(source):
 
 @pytest.mark.parametrize("below", ["", "lists/m.csv"])
 def test_gcs_gets_no_request_for_each_utterance(source_at, bucket, monkeypatch, below):
-    monkeypatch.setattr("etl_lib.corpora.locate._MAX_REMOTE_LISTINGS", 20)
+    monkeypatch.setattr("etl_lib.corpora.locate._MAX_REMOTE_FOLDERS", 20)
     paths = [f"audio/{number}/a.wav" for number in range(60)]
     source = source_at(bucket).write({"lists/m.csv": table(*(f"{bucket}/{path}" for path in paths))}, *paths)
     system, requests = GcsStore(bucket).fs, []

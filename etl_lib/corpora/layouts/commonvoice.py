@@ -4,11 +4,12 @@ import posixpath
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.corpora.columns import put
 from etl_lib.corpora.delimited import find_header, read_delimited
-from etl_lib.corpora.headers import plain
+from etl_lib.corpora.headers import match, plain
 from etl_lib.corpora.lines import head, sniff
 from etl_lib.corpora.listed import Listed
 from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree
@@ -25,17 +26,17 @@ def find(tree: Tree) -> list[str]:
         has_clips = tree.settings.layout != "auto" or bool(names & {"clientid", "upvotes"})
         return {"path", "sentence"} <= names and has_clips
 
-    return sniff(tree, tree.manifests(r"(?i)\.tsv$"), fits)
+    return sniff(tree, tree.lists(r"(?i)\.tsv$"), fits)
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
     for _, paths in groupby(sorted(found, key=posixpath.split), posixpath.dirname):
-        yield from tree.each(lambda path: _table(tree, path), _chosen(tree, list(paths)))
+        yield from (Listed(_pieces(tree, path), path, ("clips/", "")) for path in _chosen(tree, list(paths)))
 
 
 def _chosen(tree: Tree, paths: list[str]) -> list[str]:
     """The tables to read of one locale. A small locale's train, dev and test tables hold only a header."""
-    if tree.manifest:
+    if tree.list_file:
         return paths
     names = {path: posixpath.basename(path).lower() for path in paths}
     for choice in (*_CHOICES, set(names.values()) - _NEVER):
@@ -49,8 +50,13 @@ def _chosen(tree: Tree, paths: list[str]) -> list[str]:
     return []
 
 
-def _table(tree: Tree, path: str) -> Listed:
-    table = read_delimited(tree, path, quoted=False)[1]
-    if "id" not in table.column_names:
-        table = put(table, id=pc.replace_substring_regex(table["audio"], f"{AUDIO_EXTENSION}$", ""))
-    return Listed(table, path, audio_folders=("clips/", ""))
+def _pieces(tree: Tree, path: str) -> Iterator[pa.Table]:
+    names, pieces = read_delimited(tree, path, quoted=False)
+    # A table with ids of its own shows one in its first piece, as a rule, so this second reading is short.
+    if "id" in match(names, tree.settings) and any(
+        "id" in piece.column_names for piece in read_delimited(tree, path, quoted=False)[1]
+    ):
+        yield from pieces
+    else:
+        for piece in pieces:
+            yield put(piece, id=pc.replace_substring_regex(piece["audio"], f"{AUDIO_EXTENSION}$", ""))

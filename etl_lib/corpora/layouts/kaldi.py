@@ -1,19 +1,23 @@
 """Kaldi: a folder with `wav.scp` and `text`, and perhaps `utt2spk` and `segments`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.corpora.columns import Column, first_word, put
+from etl_lib.corpora.columns import Column, first_word, pieces_of, put
 from etl_lib.corpora.lines import lines
-from etl_lib.corpora.listed import Entry, Listed, from_manifest, reject
+from etl_lib.corpora.listed import Entry, Listed, completed, from_list, reject
+from etl_lib.corpora.lookup import Lookup
 from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
 
 SIGN = "wav.scp beside text"
+_RECORDING = ("origin", "id", "audio", "reason", "detail")
+_SEGMENT = (*_RECORDING, "start", "end", "channel")
 _NOT_A_PATH = (
     (r"\|$", "a command, and commands are never run. Run it yourself, and list the audio file that it writes"),
     (r"\.ark:\d+", "a place in a Kaldi archive, which is not read. List the audio file itself"),
@@ -21,11 +25,11 @@ _NOT_A_PATH = (
 
 
 def find(tree: Tree) -> list[str]:
-    if tree.manifest:
-        is_part = tree.manifest in ("wav.scp", "text", "segments") and len(tree.matching(r"^wav\.scp$"))
-        return [tree.manifest] if is_part else []
-    folders = {PurePosixPath(path).parent for path in tree.manifests(r"(^|/)wav\.scp$")}
-    complete = folders & {PurePosixPath(path).parent for path in tree.manifests(r"(^|/)text$")} or folders
+    if tree.list_file:
+        is_part = tree.list_file in ("wav.scp", "text", "segments") and len(tree.matching(r"^wav\.scp$"))
+        return [tree.list_file] if is_part else []
+    folders = {PurePosixPath(path).parent for path in tree.lists(r"(^|/)wav\.scp$")}
+    complete = folders & {PurePosixPath(path).parent for path in tree.lists(r"(^|/)text$")} or folders
     # A data folder holds copies of its own parts, such as split4/1.
     return sorted(str(folder / "wav.scp") for folder in complete if complete.isdisjoint(folder.parents))
 
@@ -34,54 +38,73 @@ def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
     present = set(tree.matching(r"(^|/)(text|segments|utt2spk)$").to_pylist())
     for path in found:
         folder = path[: path.rfind("/") + 1]
-        spans = _recordings(tree, f"{folder}wav.scp")
         if f"{folder}text" not in present:
+            _recordings(tree, f"{folder}wav.scp")  # a command in it is the greater fault
             raise DataError(f"{tree.store.uri(path)}: no file named text lies beside it. Add the transcripts there.")
-        if f"{folder}segments" in present:
-            spans = _segments(_keyed(tree, f"{folder}segments"), spans)
-        table = _joined(_keyed(tree, f"{folder}text"), spans)
-        if f"{folder}utt2spk" in present:
-            speakers = _keyed(tree, f"{folder}utt2spk")
-            # Kaldi's way to say that speakers are unknown is to make each utterance its own.
-            if not pc.all(pc.equal(speakers["id"], speakers["text"])).as_py():
-                table = put(table, speaker=speakers["text"].take(pc.index_in(table["id"], speakers["id"])))
-        yield Listed(table, f"{folder}wav.scp", name=PurePosixPath(folder).name)
+        yield Listed(_pieces(tree, folder, present), f"{folder}wav.scp", name=PurePosixPath(folder).name)
 
 
-def _keyed(tree: Tree, path: str) -> pa.Table:
+class _ById:
+    """One of the files that `text` is joined with. These are held in memory, and only `text` is read in pieces."""
+
+    def __init__(self, pieces: Iterable[pa.Table], names: Sequence[str]) -> None:
+        parts = [completed(piece, names) for piece in chain([pa.table({})], pieces)]
+        self.table = pa.concat_tables(parts)
+        parts.clear()
+        for name in names:  # one at a time, so that only one is held twice
+            self.table = put(self.table, **{name: self.table[name].combine_chunks()})
+        self.places = Lookup(pieces_of(self.table["id"])).places
+
+    def cells(self, name: str, ids: Column) -> Column:
+        return self.table[name].take(self.places(ids))
+
+
+def _pieces(tree: Tree, folder: str, present: set[str]) -> Iterator[pa.Table]:
+    spans = _recordings(tree, f"{folder}wav.scp")
+    if f"{folder}segments" in present:
+        spans = _ById((_segments(piece, spans) for piece in _keyed(tree, f"{folder}segments")), _SEGMENT)
+    speakers = _ById(_keyed(tree, f"{folder}utt2spk") if f"{folder}utt2spk" in present else (), ("id", "text"))
+    # Kaldi's way to say that speakers are unknown is to make each utterance its own.
+    are_known = pc.any(pc.not_equal(speakers.table["id"], speakers.table["text"])).as_py()
+    for piece in _joined(_keyed(tree, f"{folder}text"), spans):
+        yield put(piece, speaker=speakers.cells("text", piece["id"])) if are_known else piece
+
+
+def _keyed(tree: Tree, path: str) -> Iterator[pa.Table]:
     """Origin, `id` and the rest of the line as `text`."""
     pairs = ((number, line.split(None, 1)) for number, line in lines(tree, path))
     entries = (Entry(number, pair[0], "", "".join(pair[1:]).rstrip()) for number, pair in pairs if pair)
-    return from_manifest(path, entries, always=("id", "text", "reason", "detail")).drop_columns(["line", "audio"])
+    return (completed(piece, ("origin", "id", "text", "reason", "detail")) for piece in from_list(path, entries))
 
 
-def _recordings(tree: Tree, path: str) -> pa.Table:
-    table = _keyed(tree, path)
+def _recordings(tree: Tree, path: str) -> _ById:
+    recordings = _ById((put(piece, audio=piece["text"]) for piece in _keyed(tree, path)), _RECORDING)
     for pattern, cause in _NOT_A_PATH:
-        if len(bad := table.filter(pc.match_substring_regex(table["text"], pattern))):
+        if len(bad := recordings.table.filter(pc.match_substring_regex(recordings.table["audio"], pattern))):
             raise DataError(f"{tree.prefix}{bad['origin'][0]} ({bad['id'][0].as_py():.80}): the entry is {cause}.")
-    return put(table, audio=table["text"]).drop_columns("text")
+    return recordings
 
 
-def _segments(table: pa.Table, recordings: pa.Table) -> pa.Table:
+def _segments(table: pa.Table, recordings: _ById) -> pa.Table:
     cells: dict[str, Column] = {}
     rest = table["text"]
     for name in ("recording", "start", "end", "channel"):
         cells[name], rest = first_word(rest)
-    audio = recordings["audio"].take(pc.index_in(cells.pop("recording"), recordings["id"]))
-    table = put(table.drop_columns("text"), audio=audio, **cells)
+    audio = recordings.cells("audio", cells.pop("recording"))
+    table = put(table, audio=audio, **cells)
     misshapen = pc.or_(pc.equal(table["end"], ""), pc.not_equal(rest, ""))
     table = reject(table, misshapen, "bad_segment", "Its line in segments is not 'id recording start end'. Correct it.")
     return reject(table, pc.is_null(audio), "missing_audio", "Its recording is not in wav.scp. Add it there.")
 
 
-def _joined(transcripts: pa.Table, spans: pa.Table) -> pa.Table:
+def _joined(transcripts: Iterable[pa.Table], spans: _ById) -> Iterator[pa.Table]:
     """Each transcript with its span, and then the spans that no transcript took."""
-    places = pc.index_in(transcripts["id"], spans["id"])
-    taken = spans.drop_columns(["id", "origin"]).take(places)
-    table = put(transcripts, **{name: pc.fill_null(taken[name], "") for name in taken.column_names})
-    table = reject(table, pc.is_null(places), "missing_audio", "Its id is not in wav.scp or segments. Add it there.")
-    spare = np.ones(len(spans), bool)
-    spare[np.array(places.drop_null(), int)] = False
-    left = put(spans.filter(spare), reason="missing_transcript", detail="Its id is not in text. Add it there.")
-    return pa.concat_tables([table, left], promote_options="default")
+    spare = np.ones(len(spans.table), bool)
+    for piece in transcripts:
+        places = spans.places(piece["id"])
+        spare[np.array(places.drop_null())] = False
+        taken = spans.table.drop_columns(["id", "origin"]).take(places)
+        piece = put(piece, **{name: pc.fill_null(taken[name], "") for name in taken.column_names})
+        yield reject(piece, pc.is_null(places), "missing_audio", "Its id is not in wav.scp or segments. Add it there.")
+    for left in map(spans.table.take, pieces_of(np.flatnonzero(spare))):
+        yield put(left, reason="missing_transcript", detail="Its id is not in text. Add it there.")

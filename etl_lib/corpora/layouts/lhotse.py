@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from etl_lib.corpora.json_lines import JSON_NAME, NOT_AN_OBJECT, objects, text_of
 from etl_lib.corpora.lines import head, sniff
-from etl_lib.corpora.listed import Entry, Listed, from_manifest, malformed
+from etl_lib.corpora.listed import Entry, Listed, from_list, malformed
 from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
 
@@ -31,7 +31,7 @@ class _Recording(NamedTuple):
 
 
 def find(tree: Tree) -> list[str]:
-    found = sniff(tree, tree.manifests(JSON_NAME), lambda path: bool(_kind(tree, path)))
+    found = sniff(tree, tree.lists(JSON_NAME), lambda path: bool(_kind(tree, path)))
     # A plain table may have a column recording_id too.
     is_alone = all(_kind(tree, path) == "supervisions" and not _partners(tree, path, "recordings") for path in found)
     return [] if is_alone and not any("supervisions" in path for path in found) else found
@@ -39,14 +39,14 @@ def find(tree: Tree) -> list[str]:
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
     kinds = {kind: [path for path in found if _kind(tree, path) == kind] for kind in _KEYS}
-    if tree.manifest and kinds["recordings"]:
-        kinds["supervisions"] = _partners(tree, tree.manifest, "supervisions")
+    if tree.list_file and kinds["recordings"]:
+        kinds["supervisions"] = _partners(tree, tree.list_file, "supervisions")
     if not kinds["supervisions"] and not kinds["cuts"]:
         raise DataError(f"{tree.store.uri(found[0])}: no supervisions lie beside these recordings. Add them there.")
     for path in kinds["supervisions"]:
         yield _supervisions(tree, path)
     if not kinds["supervisions"]:  # else the cuts were made from them, and would only repeat them
-        yield from (Listed(from_manifest(path, _once(_entries(tree, path, _cut))), path) for path in kinds["cuts"])
+        yield from (Listed(from_list(path, _once(_entries(tree, path, _cut))), path) for path in kinds["cuts"])
 
 
 def _kind(tree: Tree, path: str) -> str:
@@ -79,7 +79,7 @@ def _supervisions(tree: Tree, path: str) -> Listed:
         detail = f"Its recording is absent from {partners[0]}, or malformed there. Correct that file."
         return [Entry(line, id=text_of(row["id"]), reason="missing_audio", detail=detail)]
 
-    return Listed(from_manifest(path, _entries(tree, path, entries)), path)
+    return Listed(from_list(path, _entries(tree, path, entries)), path)
 
 
 def _entries(tree: Tree, path: str, convert: Callable[[int, Row], list[Entry]]) -> Iterator[Entry]:

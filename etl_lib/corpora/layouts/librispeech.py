@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from etl_lib.corpora.columns import first_word, folders_of, join, put, texts, without_extension
 from etl_lib.corpora.lines import small_text
 from etl_lib.corpora.listed import Listed
+from etl_lib.corpora.lookup import Lookup
 from etl_lib.corpora.splits import plain_part
 from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
@@ -21,36 +22,37 @@ _USUAL_SUBSET = re.compile(r"(train|dev|test)(-.+)?")
 
 
 def find(tree: Tree) -> list[str]:
-    return tree.manifests(r"\.trans\.txt$")
+    return tree.lists(r"\.trans\.txt$")
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
-    lines = pa.concat_tables(_lines(tree, found))
-    chapter = lines["chapter"]
-    folders = folders_of(texts(found))
-    stems = join(folders.take(chapter), lines["id"])
-    audio = tree.audio()
-    audio = audio.take(pc.sort_indices(audio))  # so that FLAC is taken where a WAV copy lies beside it
-    audio_stems = without_extension(audio)
-    paths = audio.take(pc.index_in(stems, audio_stems))
-    subsets = texts(_subset(tree, path) for path in found)
-    yield Listed(
-        put(
+    yield Listed(_pieces(tree, found))
+
+
+def _pieces(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
+    """The lines of every chapter, and then the audio that no line took."""
+    audio = tree.places()  # sorted, so that FLAC is taken where a WAV copy lies beside it
+    by_stem, is_taken = Lookup(map(without_extension, tree.paths(audio))), np.zeros(len(audio), bool)
+    files, subsets = texts(found), texts(_subset(tree, path) for path in found)
+    folders, speakers = folders_of(files), texts([path.rpartition("/")[2].partition("-")[0] for path in found])
+    for lines in _lines(tree, found):
+        chapter = lines["chapter"]
+        stems = join(folders.take(chapter), lines["id"])
+        places = by_stem.places(stems)
+        is_taken[np.array(places.drop_null())] = True
+        yield put(
             lines.select(["id", "text"]),
-            audio=pc.coalesce(paths, join(stems, ".flac")) if paths.null_count else paths,
-            speaker=texts([path.rpartition("/")[2].partition("-")[0] for path in found]).take(chapter),
+            audio=pc.coalesce(tree.files["path"].take(pa.array(audio).take(places)), join(stems, ".flac")),
+            speaker=speakers.take(chapter),
             split=subsets.take(chapter),
-            origin=join(texts(found).take(chapter), " line ", lines["line"]),
+            origin=join(files.take(chapter), " line ", lines["line"]),
         )
-    )
-    if not tree.manifest:
-        spare = audio.filter(pc.invert(pc.is_in(audio_stems, stems)))
-        yield Listed(
-            put(
-                pa.table({"audio": spare, "origin": spare}),
-                reason="missing_transcript",
-                detail="No .trans.txt file beside it has a line for it. Add the line, or remove the file.",
-            )
+    for paths in () if tree.list_file else tree.paths(audio[~is_taken]):
+        spare = paths.filter(~is_taken[np.array(by_stem.places(without_extension(paths)))])  # a copy is not spare
+        yield put(
+            pa.table({"audio": spare, "origin": spare}),
+            reason="missing_transcript",
+            detail="No .trans.txt file beside it has a line for it. Add the line, or remove the file.",
         )
 
 

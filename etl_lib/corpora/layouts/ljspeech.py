@@ -8,7 +8,7 @@ from itertools import chain, islice
 from etl_lib.corpora.delimited import find_header
 from etl_lib.corpora.headers import NO_COLUMN, is_header
 from etl_lib.corpora.lines import head, lines, sniff
-from etl_lib.corpora.listed import Entry, Listed, from_manifest, malformed
+from etl_lib.corpora.listed import Entry, Listed, from_list, malformed
 from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree
 from etl_lib.errors import DataError, UsageError
 
@@ -27,11 +27,11 @@ def find(tree: Tree) -> list[str]:
             rows > 0 and 2 * rows >= len(first) and not is_header(find_header(first, tree.settings)[2], tree.settings)
         )
 
-    return sniff(tree, tree.manifests(r"(?i)\.(csv|txt)$" if tree.manifest else r"(?i)(^|/)metadata\.(csv|txt)$"), fits)
+    return sniff(tree, tree.lists(r"(?i)\.(csv|txt)$" if tree.list_file else r"(?i)(^|/)metadata\.(csv|txt)$"), fits)
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
-    return tree.each(lambda path: Listed(from_manifest(path, _entries(tree, path)), path, ("wavs/", "wav/", "")), found)
+    return (Listed(from_list(path, _entries(tree, path)), path, ("wavs/", "wav/", "")) for path in found)
 
 
 def _entries(tree: Tree, path: str) -> Iterator[Entry]:

@@ -10,7 +10,7 @@ from etl_lib.corpora.columns import put
 from etl_lib.corpora.delimited import find_header, read_delimited
 from etl_lib.corpora.json_lines import JSON_NAME, parse, read_json_table
 from etl_lib.corpora.lines import head, sniff
-from etl_lib.corpora.listed import Listed, from_manifest
+from etl_lib.corpora.listed import Listed, from_list
 from etl_lib.corpora.parquet import read_parquet, schema_of
 from etl_lib.corpora.time_units import in_seconds
 from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree
@@ -26,14 +26,14 @@ _OWN_COLUMNS = {"id", "audio", "subset", "channel"}  # a manifest that this prod
 
 
 def find(tree: Tree) -> list[str]:
-    if tree.manifest:
+    if tree.list_file:
         return (
             []
-            if re.search(rf"(?i){AUDIO_EXTENSION}$|\.(xlsx?|ods|zip|tar|tgz|tar\.gz)$", tree.manifest)
-            else [tree.manifest]
+            if re.search(rf"(?i){AUDIO_EXTENSION}$|\.(xlsx?|ods|zip|tar|tgz|tar\.gz)$", tree.list_file)
+            else [tree.list_file]
         )
-    named = tree.manifests(r"(?i)(^|/)metadata\.((csv|tsv|jsonl)(\.gz)?|parquet)$")
-    others = set(tree.manifests(f"(?i){_EXTENSION}")).difference(named)
+    named = tree.lists(r"(?i)(^|/)metadata\.((csv|tsv|jsonl)(\.gz)?|parquet)$")
+    others = set(tree.lists(f"(?i){_EXTENSION}")).difference(named)
     # A folder's metadata file speaks for all that lies below it.
     folders = tuple(path.rpartition("/")[0] + "/" * ("/" in path) for path in named)
     others = {path for path in others if not path.startswith(folders)}
@@ -41,7 +41,7 @@ def find(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
-    return tree.each(lambda path: Listed(in_seconds(tree, _entries(tree, path)), path), found)
+    return (Listed(in_seconds(tree, _pieces(tree, path)), path) for path in found)
 
 
 def _has_columns(tree: Tree, path: str) -> bool:
@@ -57,15 +57,18 @@ def _has_columns(tree: Tree, path: str) -> bool:
     return headers.is_header(names, tree.settings)
 
 
-def _entries(tree: Tree, path: str) -> pa.Table:
+def _pieces(tree: Tree, path: str) -> Iterator[pa.Table]:
     if _is_parquet(path):
-        return read_parquet(tree, path)
-    if re.search(JSON_NAME, path) or "".join(head(tree, path)[:1]).startswith("{"):
-        return from_manifest(path, read_json_table(tree, path))
-    names, table = read_delimited(tree, path)
-    if _OWN_COLUMNS.issubset(names):
-        return put(table, **{name: cells.restore(table[name]) for name in table.column_names if name != "origin"})
-    return table
+        yield from read_parquet(tree, path)
+    elif re.search(JSON_NAME, path) or "".join(head(tree, path)[:1]).startswith("{"):
+        yield from from_list(path, read_json_table(tree, path))
+    else:
+        names, pieces = read_delimited(tree, path)
+        yield from map(_restored, pieces) if _OWN_COLUMNS.issubset(names) else pieces
+
+
+def _restored(piece: pa.Table) -> pa.Table:
+    return put(piece, **{name: cells.restore(piece[name]) for name in piece.column_names if name != "origin"})
 
 
 def _is_parquet(path: str) -> bool:
