@@ -123,7 +123,8 @@ class FolderStore(Store):
                         raise DataError(
                             f"{self.root}: its symbolic links lead to the same folders again and again, such as to "
                             f"{os.path.realpath(self.uri(prefix))}. Links may repeat {MAX_REPEATED_NAMES:,} names, "
-                            f"and {MAX_REPEATS} more for each real one. Remove those links, or give a folder without them."
+                            f"and {MAX_REPEATS} more for each real one. Remove those links, or give a folder "
+                            "without them."
                         )
                     if not entry.name.isascii() and not _is_text(entry.name):
                         log.warning("Skipped %r: its name is not UTF-8.", entry.path)
