@@ -6,7 +6,7 @@ class AudioFault(Exception):
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(reason, detail)
-        self.reason = reason  # unreadable, truncated, silent, bad_segment or too_long
+        self.reason = reason  # unreadable, truncated, silent, bad_segment, too_long or too_short
         self.detail = detail  # the cause and the remedy
 
 

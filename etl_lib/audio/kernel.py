@@ -34,6 +34,7 @@ class Tables(NamedTuple):
     step: int
     size: int  # of the FFT
     dim: int
+    centred: bool  # whether each frame loses its mean, as in Kaldi; the taper must then start at 0
     taper: np.ndarray  # the window function; empty for a rectangular one
     cosines: np.ndarray  # of 2 pi k / size
     sines: np.ndarray
@@ -48,17 +49,20 @@ class Tables(NamedTuple):
 def analyse(signal: np.ndarray, tables: Tables, out: np.ndarray) -> None:
     """Fill `out`, whose sides are multiples of LANES, with a row for each frame.
 
-    A row holds `tables.dim` values, then the log of the frame's energy and the log of its weakest filter's.
+    A row holds `tables.dim` values, then the log of the frame's energy and the log of its weakest filter's. The energy
+    includes that of a mean that was taken off.
     """
     width, filters = out.shape[1], len(tables.filter_ends)
     flat = out.reshape(-1)
-    block, bands, result = _rows(tables.size), _rows(filters), _rows(width)
+    block, bands, result = _rows(max(tables.size, LANES)), _rows(filters), _rows(width)
     span = np.empty((LANES - 1) * tables.step + tables.window + LANES, np.float32)
     for first in range(0, len(out), LANES):
         _emphasise(signal, first * tables.step, span)
         _cut_frames(span, tables, block)
+        removed = _centre(signal, first, tables, block) if tables.centred else every(0)
+        _taper(block, tables)
         _fft(block, tables)
-        energy = _log(_power_spectrum(block, tables))
+        energy = _log(_power_spectrum(block, tables) + removed)
         weakest = _log(_filter(block, tables, bands if len(tables.cepstrum) else result))
         if len(tables.cepstrum):
             _cepstrum(bands, tables.cepstrum, result)
@@ -97,6 +101,33 @@ def _cut_frames(span: np.ndarray, tables: Tables, block: np.ndarray) -> None:
     """Row n gets sample n of each frame. Read in pairs, the rows are a complex signal of half the length."""
     for sample in range(0, tables.window, LANES):
         transpose(span, sample, tables.step, block, sample * LANES, LANES)
+
+
+@compiled
+def _centre(signal: np.ndarray, first: int, tables: Tables, block: np.ndarray) -> Any:
+    """Take each frame's mean off, as if before the pre-emphasis. Returns the energy that this removes.
+
+    If a frame's first sample is emphasised against its last, as in a ring, then emphasising and taking off the mean
+    give the same in either order. The first sample itself does not matter, since the taper makes it 0.
+    """
+    for lane in range(LANES):
+        start = (first + lane) * tables.step
+        if start + tables.window <= len(signal):
+            block[lane] = np.float64(signal[start]) - PREEMPHASIS * np.float64(signal[start + tables.window - 1])
+    mean, share = every(0), every(1 / tables.window)
+    for _ in range(2):  # the second pass adds what rounding lost in the first
+        rest = every(0)
+        for sample in range(tables.window):
+            rest = rest + (get(block, sample) - mean)
+        mean = mean + rest * share
+    for sample in range(tables.window):
+        put(block, sample, get(block, sample) - mean)
+    return mean * mean * every(tables.window)
+
+
+@compiled
+def _taper(block: np.ndarray, tables: Tables) -> None:
+    """Apply the window function, and pad with zeros to the size of the FFT."""
     for sample in range(len(tables.taper)):
         put(block, sample, get(block, sample) * every(tables.taper[sample]))
     for sample in range(tables.window, tables.size):

@@ -1,4 +1,6 @@
-"""The same features from python_speech_features, and how far ours may lie from them."""
+"""The same features from python_speech_features or by Kaldi's recipe, and how far ours may lie from them."""
+
+import math
 
 import numpy as np
 import python_speech_features as psf
@@ -11,7 +13,9 @@ _DEPTH = np.log(1e6)  # 60 dB. A filter further below its frame's strongest may 
 
 
 def static_error(ours: np.ndarray, samples: np.ndarray, analysis: Analysis) -> float:
-    """The largest difference between our static features and the library's; infinite if they cannot be compared."""
+    """The largest difference between our static features and the reference's; infinite if they cannot be compared."""
+    if analysis.kind == "kaldi_fbank":
+        return filter_bank_error(ours, kaldi_fbank(samples, analysis))
     options = {
         "samplerate": analysis.sample_rate,
         "winlen": analysis.window_ms / 1000,
@@ -23,8 +27,32 @@ def static_error(ours: np.ndarray, samples: np.ndarray, analysis: Analysis) -> f
     signal = samples.astype(np.float64)
     if analysis.kind == "mfcc":
         return _largest_difference(ours, psf.mfcc(signal, numcep=analysis.dim, **options))
-    theirs = np.log(psf.fbank(signal, **options)[0])
+    return filter_bank_error(ours, np.log(psf.fbank(signal, **options)[0]))
+
+
+def filter_bank_error(ours: np.ndarray, theirs: np.ndarray) -> float:
     return _largest_difference(ours, theirs, theirs >= theirs.max(axis=1, keepdims=True) - _DEPTH)
+
+
+def kaldi_fbank(samples: np.ndarray, analysis: Analysis) -> np.ndarray:
+    """Kaldi's steps in Kaldi's order, a frame at a time. Only the frames' sizes are shared with the kernel."""
+    window, step, size = frame_geometry(analysis)
+    povey = (0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window) / (window - 1))) ** 0.85
+
+    def mel(hertz: float) -> np.float32:  # Kaldi places its filters in float32
+        return 1127 * np.float32(math.log(1 + np.float32(hertz) / 700))
+
+    spacing = (mel(analysis.sample_rate / 2) - mel(20)) / (analysis.filters + 1)
+    corners = [mel(20) + number * spacing for number in range(analysis.filters + 2)]
+    bins = [mel(number * analysis.sample_rate / size) for number in range(size // 2)]
+    filters = np.array([np.interp(bins, corners[first : first + 3], [0, 1, 0]) for first in range(analysis.filters)])
+    energies = []
+    for start in range(0, len(samples) - window + 1, step):
+        frame = samples[start : start + window].astype(np.float64)
+        frame -= frame.mean()
+        frame -= 0.97 * np.concatenate([frame[:1], frame[:-1]])
+        energies.append(np.einsum("fk,k->f", filters, np.abs(np.fft.rfft(frame * povey, size)[:-1]) ** 2))
+    return np.log(np.maximum(np.reshape(energies, (-1, analysis.filters)), np.finfo(np.float32).eps))
 
 
 def dynamics_error(ours: np.ndarray, static: np.ndarray, settings: FeatureSettings) -> float:

@@ -9,17 +9,37 @@ from etl_lib.audio.kernel import Tables
 from etl_lib.settings import Analysis
 
 _LIFTER = 22
+_KALDI_LOWEST_HZ = 20
 
 
 @lru_cache(maxsize=64)
 def mel_filters(analysis: Analysis) -> np.ndarray:
     """`[filters, bins]` triangles whose corners are evenly spaced in mels and then rounded down to a bin."""
     size = frame_geometry(analysis)[2]
+    if analysis.kind == "kaldi_fbank":
+        return _kaldi_filters(analysis.filters, analysis.sample_rate, size)
     mels = np.linspace(0, 2595 * np.log10(1 + analysis.sample_rate / 2 / 700.0), analysis.filters + 2)
     corners = np.floor((size + 1) * (700 * (10 ** (mels / 2595.0) - 1)) / analysis.sample_rate)[:, None]
     left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], np.arange(size // 2 + 1)
     rising, falling = (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)
     return np.where((left <= bins) & (bins < right), np.where(bins < peak, rising, falling), 0)
+
+
+def _kaldi_filters(count: int, rate: int, size: int) -> np.ndarray:
+    """Triangles on the mel scale itself, with corners that are not rounded. The top bin belongs to none.
+
+    In float32, as Kaldi has them: a narrow filter may hold one bin near its corner, whose weight is mostly rounding.
+    """
+
+    def mel(hertz: np.ndarray) -> np.ndarray:
+        # NumPy's float32 logarithm differs between CPUs, so the float64 one is rounded.
+        return 1127 * np.log(1 + hertz.astype(np.float32) / 700, dtype=np.float64).astype(np.float32)
+
+    low, high = mel(np.array([_KALDI_LOWEST_HZ, rate / 2]))
+    corners = (low + np.arange(count + 2, dtype=np.float32) * ((high - low) / (count + 1)))[:, None]
+    left, peak, right, bins = corners[:-2], corners[1:-1], corners[2:], mel(np.arange(size // 2) * rate / size)
+    weights = np.minimum((bins - left) / (peak - left), (right - bins) / (right - peak)).clip(min=0)
+    return np.pad(weights.astype(np.float64), [(0, 0), (0, 1)])
 
 
 @lru_cache(maxsize=64)
@@ -30,18 +50,21 @@ def kernel_tables(analysis: Analysis) -> Tables:
     bin_rows = np.array([2 * int(f"{each:0{bits}b}"[::-1], 2) for each in range(size // 2)] + [1])
     filters = mel_filters(analysis)
     bands, bins = filters.nonzero()
+    kaldi = analysis.kind == "kaldi_fbank"
+    scale = 4 if kaldi else 4 * size  # the kernel's powers are 4 times Kaldi's, which are not divided by the size
     return Tables(
         window=window,
         step=step,
         size=size,
         dim=analysis.dim,
+        centred=kaldi,
         taper=np.empty(0) if analysis.window == "rectangular" else WINDOWS[analysis.window](window),
         cosines=np.cos(angles).astype(np.float32),
         sines=np.sin(angles).astype(np.float32),
         bin_rows=bin_rows,
         filter_ends=np.count_nonzero(filters, axis=1).cumsum(),
         filter_rows=bin_rows[bins],
-        filter_weights=(filters[bands, bins] / (4 * size)).astype(np.float32),  # the kernel's powers are unscaled
+        filter_weights=(filters[bands, bins] / scale).astype(np.float32),
         cepstrum=_cepstrum(analysis.dim if analysis.kind == "mfcc" else 0, analysis.filters),
     )
 

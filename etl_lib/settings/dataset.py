@@ -70,5 +70,6 @@ class DatasetSettings(Section):
     def explicit(self) -> Self:
         """The same settings with the feature sizes spelled out, so that equal meanings compare equal."""
         analysis = self.features.analysis
-        features = self.features.model_copy(update={"dim": analysis.dim, "filters": analysis.filters})
+        ignored = {"window": FeatureSettings().window} if analysis.kind == "kaldi_fbank" else {}
+        features = self.features.model_copy(update={"dim": analysis.dim, "filters": analysis.filters} | ignored)
         return self.model_copy(update={"features": features})

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from etl_lib.settings.base import Section
 
-Kind = Literal["mfcc", "fbank"]
+Kind = Literal["mfcc", "fbank", "kaldi_fbank"]
 Window = Literal["rectangular", "hamming", "hann"]
 
 
@@ -19,7 +19,7 @@ class Analysis:
     dim: int
     filters: int
     sample_rate: int
-    window: Window
+    window: Window | Literal["povey"]
     window_ms: float
     step_ms: float
 
@@ -38,14 +38,19 @@ class FeatureSettings(Section):
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:
         if self.dim and self.filters:
-            if self.kind == "fbank" and self.dim != self.filters:
-                raise ValueError(f"fbank has one value a filter, but dim is {self.dim} and filters is {self.filters}")
+            if self.kind != "mfcc" and self.dim != self.filters:
+                raise ValueError(
+                    f"{self.kind} has one value a filter, but dim is {self.dim} and filters is {self.filters}"
+                )
             if self.dim > self.filters:
                 raise ValueError(f"dim is {self.dim}, but {self.filters} filters give at most {self.filters} values")
         return self
 
     @property
     def analysis(self) -> Analysis:
+        if self.kind == "kaldi_fbank":
+            dim = self.dim or self.filters or 23
+            return Analysis(self.kind, dim, dim, self.sample_rate, "povey", self.window_ms, self.step_ms)
         if self.kind == "fbank":
             dim = filters = self.dim or self.filters or 26
         else:

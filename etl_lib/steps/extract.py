@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from etl_lib.audio.decode import AudioFault, Clip
 from etl_lib.audio.features import static_features
+from etl_lib.audio.framing import long_enough
 from etl_lib.catalog.columns import blank, equals, with_columns
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.index import AUDIO
@@ -59,7 +60,7 @@ def _extract_unit(store: Store, unit: pa.Table, settings: DatasetSettings) -> Fi
         waiting.clear()
 
     for row, clip in read_clips(unit, settings):
-        if isinstance(clip, AudioFault):
+        if isinstance(clip := long_enough(clip, analysis), AudioFault):
             results[row] = nothing | {"fault": clip.reason, "fault_detail": clip.detail}
             waiting.pop(row, None)  # features of a file that then turned out to have changed
             continue

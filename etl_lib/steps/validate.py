@@ -112,6 +112,6 @@ def _recompute(store: Store, rows: pa.Table, feats: list[np.ndarray], settings: 
         for part, error in errors.items():
             if error > reference.TOLERANCE:
                 raise DataError(
-                    f"the {part} of {rows['id'][place]} differ from python_speech_features' by {error:.4f}, "
+                    f"the {part} of {rows['id'][place]} differ from the reference's by {error:.4f}, "
                     f"past the tolerance of {reference.TOLERANCE}."
                 )

@@ -5,6 +5,7 @@ import numpy as np
 from etl_lib.audio.decode import AudioFault, Segment, decode
 from etl_lib.audio.dynamics import finish
 from etl_lib.audio.features import static_features
+from etl_lib.audio.framing import long_enough
 from etl_lib.errors import DataError
 from etl_lib.storage import locate, open_store
 from etl_lib.text.tokenizers import load_tokenizer
@@ -44,7 +45,7 @@ class Transcriber:
             raise DataError(f"{audio}: there is no such file.")
         with store.open(name) as file:
             ((_, clip),) = decode(file, [Segment()], self._features.sample_rate, MAX_SECONDS)
-        if isinstance(clip, AudioFault):
+        if isinstance(clip := long_enough(clip, self._features.analysis), AudioFault):
             too_long = f"It is longer than {MAX_SECONDS} s. Cut it into parts."
             raise DataError(f"{audio}: {too_long if clip.reason == 'too_long' else clip.detail}")
         return finish(static_features(clip.samples, self._features.analysis), self._features)
