@@ -1,23 +1,45 @@
 """Padded NumPy batches of utterances, wherever they are stored."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from etl_lib.errors import UsageError
 from etl_lib.loader.arguments import check_whole
 from etl_lib.loader.buckets import Bucketing, choose_buckets, round_up
+from etl_lib.loader.mix import Mix
 from etl_lib.loader.plan import EpochPlan, plan_epoch
 from etl_lib.loader.stream import Stream
+from etl_lib.loader.workers import worker_share
 
 Pad = Literal["bucket", "longest"]
 Labels = tuple[list[str], list]  # of each utterance: its id, and its array of tokens
 
 _ALIGNMENT = 64  # TensorFlow and JAX take an array so aligned without copying it
+
+
+class _Ids(np.ndarray):
+    """A batch's ids, which carry whatever else was asked for.
+
+    A batch is a tuple of five. PyTorch, JAX and `_replace` each build it anew from those five, and would lose anything
+    kept beside them, but they all pass this array on as it is.
+    """
+
+    extras: dict[str, Any]
+
+    def __reduce__(self) -> tuple:
+        return _carrying, (np.asarray(self), getattr(self, "extras", {}))
+
+
+def _carrying(ids: np.ndarray, extras: dict[str, Any]) -> np.ndarray:
+    carrier = ids.view(_Ids)
+    carrier.extras = extras
+    return carrier
 
 
 class Batch(NamedTuple):
@@ -28,6 +50,11 @@ class Batch(NamedTuple):
     token: np.ndarray  # int32 [rows, tokens]
     token_len: np.ndarray  # int32 [rows]
     id: np.ndarray  # str objects [rows]
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        """Each column that was asked for, `[rows]`. A filler row has "" or 0."""
+        return getattr(self.id, "extras", {}).get("columns", {})
 
 
 class Shape(NamedTuple):
@@ -45,6 +72,8 @@ class Utterances:
     frame_shape: tuple[int, ...]
     read: Callable[[np.ndarray, np.ndarray], Labels]  # puts the frames of items at the starts of the rows of a batch
     threads: int = 1  # how many batches are worth reading at once
+    mix: Mix | None = None  # which of them an epoch has, if not each once
+    columns: Callable[[np.ndarray, int], dict[str, np.ndarray]] | None = None  # of items, filled up to so many rows
 
 
 class Loader:
@@ -68,7 +97,9 @@ class Loader:
         self.utterances, self.token_width = utterances, token_width
         self._bucketing, self._seed, self._rank, self._pad = bucketing, seed, rank, pad
         self._filler = filler
-        self._buckets = choose_buckets(utterances.frames, bucketing)
+        self.world_size = bucketing.world_size
+        frames = utterances.frames[utterances.mix.fullest()] if utterances.mix else utterances.frames
+        self._buckets = choose_buckets(frames, bucketing)
         self.steps = sum(bucket.steps for bucket in self._buckets)
         # Any shorter utterance may fill a spare row, so a shape has room for the tokens of all of them.
         self.shapes = tuple(
@@ -78,7 +109,11 @@ class Loader:
 
     def plan(self, epoch: int) -> EpochPlan:
         shuffle = None if self._seed is None else (self._seed, epoch)
-        return plan_epoch(self.utterances.frames, self._buckets, self._bucketing.world_size, shuffle)
+        if not self.utterances.mix:
+            return plan_epoch(self.utterances.frames, self._buckets, self.world_size, shuffle)
+        items = self.utterances.mix.items(epoch, self._seed)
+        plan = plan_epoch(self.utterances.frames[items], self._buckets, self.world_size, shuffle)
+        return replace(plan, items=items[plan.items])
 
     def load(self, plan: EpochPlan, number: int) -> Batch:
         return self.collate(*plan.step(number, self._rank))
@@ -94,7 +129,7 @@ class Loader:
 class Batches(Stream[Batch]):
     """One rank's batches of one epoch. `shapes` holds every (rows, frames, tokens) that any epoch's batches take."""
 
-    def __init__(self, loader: Loader, epoch: int = 0, start_step: int = 0) -> None:
+    def __init__(self, loader: Loader, epoch: int = 0, start_step: int = 0, share_steps: bool | None = None) -> None:
         check_whole(0, epoch=epoch, start_step=start_step)
         if start_step > loader.steps:
             raise UsageError(f"start_step is {start_step}, but it counts within an epoch, of {loader.steps} steps.")
@@ -102,7 +137,46 @@ class Batches(Stream[Batch]):
             partial(loader.load, loader.plan(epoch)), range(start_step, loader.steps), loader.utterances.threads
         )
         self._loader, self._epoch = loader, epoch
+        self._share_steps, self._made_in = share_steps, os.getpid()
+        self._other: tuple[int, EpochPlan] | None = None  # the last epoch that a sampler asked for
         self.shapes = loader.shapes
+
+    def __getitem__(self, place: int | tuple[int, int]) -> Batch:
+        """The batch at a place among the steps that are left, or at an (epoch, step) as `sampler` gives them."""
+        if not isinstance(place, tuple):
+            return super().__getitem__(place)
+        epoch, step = place
+        if epoch == self._epoch:
+            return self._load(step)
+        if not (other := self._other) or other[0] != epoch:
+            other = self._other = epoch, self._loader.plan(epoch)
+        return self._loader.load(other[1], step)
+
+    def sampler(self) -> "EpochSampler":
+        """For a PyTorch DataLoader that lasts for many epochs."""
+        return EpochSampler(self._epoch, self._steps, self._loader.steps)
+
+    def _share(self) -> slice:
+        return worker_share(self._loader.world_size, self._made_in, self._share_steps)
+
+
+class EpochSampler:
+    """Gives (epoch, step). A persistent worker has its own copy of the batches, and hears of an epoch only this way."""
+
+    def __init__(self, epoch: int, steps: range, whole: int) -> None:
+        self._first, self._whole = (epoch, steps), range(whole)
+        self._epoch, self._steps = epoch, steps
+
+    def set_epoch(self, epoch: int) -> None:
+        """The epoch that the batches were made for starts at their `start_step`, and any other at 0."""
+        check_whole(0, epoch=epoch)
+        self._epoch, self._steps = self._first if epoch == self._first[0] else (epoch, self._whole)
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return iter([(self._epoch, step) for step in self._steps])
 
 
 def _collate(utterances: Utterances, items: np.ndarray, shape: Shape) -> Batch:
@@ -119,6 +193,8 @@ def _collate(utterances: Utterances, items: np.ndarray, shape: Shape) -> Batch:
         batch.token[np.arange(shape.tokens) < batch.token_len[:, None]] = np.concatenate(tokens)
     for row, frames in enumerate(batch.feat_len.tolist()):
         batch.feat[row, frames:] = 0
+    if utterances.columns:
+        return batch._replace(id=_carrying(batch.id, {"columns": utterances.columns(items, shape.rows)}))
     return batch
 
 

@@ -1,9 +1,11 @@
 """A version of a dataset, opened for reading. Neither TensorFlow nor Numba is imported."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 from etl_lib.catalog.history import open_version
 from etl_lib.catalog.version import Version
@@ -12,12 +14,15 @@ from etl_lib.loader.arguments import check_whole
 from etl_lib.loader.batches import Batches, Loader, Pad
 from etl_lib.loader.buckets import Bucketing
 from etl_lib.loader.cache import RecordCache
-from etl_lib.loader.split import Names, Selection, SplitIndex
+from etl_lib.loader.split import Selection, SplitIndex
+from etl_lib.loader.table import Names, Rows, check_split, matching_partitions, table_schema
 from etl_lib.storage import Store, absolute, open_store
 from etl_lib.text.tokenizers import Tokenizer, load_tokenizer
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
+_INDEXES_KEPT = 8
 
 
 def open_dataset(
@@ -37,7 +42,7 @@ class Dataset:
 
     def __init__(self, store: Store, version: Version, cache: RecordCache | None = None) -> None:
         self._store, self._version, self._cache = store, version, cache
-        self._indexes: dict[str, SplitIndex] = {}
+        self._indexes: dict[tuple[str, tuple[str, ...] | None], SplitIndex] = {}
         self.uri = store.root
         self.version = version.number
         self.vocabulary = version.vocabulary
@@ -46,6 +51,15 @@ class Dataset:
 
     def __repr__(self) -> str:
         return f"open_dataset({self.uri!r}, version={self.version})"
+
+    def __reduce__(self) -> tuple:
+        return Dataset, (self._store, self._version, self._cache)  # without what it has read
+
+    def table(self, split: str | None = None) -> pa.Table:
+        """A row for each accepted utterance, sorted by partition and id. docs/loader.md describes the columns."""
+        if split is not None:
+            self._check_split(split)
+        return Rows(self._store, self._version, split).read(table_schema(self._version).names)
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The text of a row of tokens. Padding is skipped."""
@@ -75,18 +89,24 @@ class Dataset:
         subsets: Names = None,
         min_seconds: float | None = None,
         max_seconds: float | None = None,
+        where: str | None = None,
+        weights: Mapping[str, float] | None = None,
+        columns: Names = None,
+        share_steps: bool | None = None,
     ) -> Batches:
         """This rank's NumPy batches of one epoch, from `start_step` on. docs/loader.md describes each argument."""
         check_whole(0, seed=seed)
         bucketing = Bucketing(
             batch_frames, max_shapes, boundaries, batch_sizes, row_multiple, frame_multiple, world_size
         )
-        utterances = self._index(split).select(Selection(partitions, subsets, min_seconds, max_seconds))
+        selection = Selection(subsets, min_seconds, max_seconds, where, weights)
+        utterances = self._index(split, partitions).select(selection, columns)
         shuffled = split == "train" if shuffle is None else shuffle
-        return Batches(Loader(utterances, bucketing, seed if shuffled else None, rank, pad), epoch, start_step)
+        loader = Loader(utterances, bucketing, seed if shuffled else None, rank, pad)
+        return Batches(loader, epoch, start_step, share_steps)
 
     def tf_dataset(self, split: str, *, sparse_labels: bool = False, **options: Any) -> "tf.data.Dataset":
-        """`batches`, with the same options, as `((feat, feat_len), (token, token_len))`.
+        """`batches`, with the same options, as `((feat, feat_len), (token, token_len))`; with `columns`, as dictionaries.
 
         Each further pass over it, as `model.fit` and `repeat` make, is the next epoch.
         """
@@ -100,11 +120,11 @@ class Dataset:
         return load_tokenizer(self._version.tokenizer_state)
 
     def _check_split(self, split: str) -> None:
-        if split not in self.splits:
-            raise UsageError(f"{self.uri} has no split {split!r}. Its splits are {', '.join(self.splits)}.")
+        check_split(self._store, self._version, split)
 
-    def _index(self, split: str) -> SplitIndex:
+    def _index(self, split: str, patterns: Names = None) -> SplitIndex:
         self._check_split(split)
-        if split not in self._indexes:
-            self._indexes[split] = SplitIndex(self._store, self._version, split, self._cache)
-        return self._indexes[split]
+        key = split, None if patterns is None else matching_partitions(self._version, patterns)
+        index = self._indexes.get(key) or SplitIndex(Rows(self._store, self._version, *key), self._cache)
+        self._indexes = dict(list((self._indexes | {key: index}).items())[-_INDEXES_KEPT:])
+        return index

@@ -22,7 +22,7 @@ _REMOTE_THREADS = 4
 
 @dataclass(frozen=True)
 class RecordReader:
-    """Item `i` is `length[i]` bytes, framing included, at `offset[i]` of `files[file[i]]`. No record is left out."""
+    """Item `i` is `length[i]` bytes, framing included, at `offset[i]` of `files[file[i]]`."""
 
     files: Sequence[tuple[Store, str]]
     file: np.ndarray
@@ -30,6 +30,7 @@ class RecordReader:
     length: np.ndarray
     remedy: str
     cache: RecordCache | None = None
+    whole: Callable[[], "RecordReader"] | None = None  # a reader of all the files' records, if this one lacks some
 
     @property
     def threads(self) -> int:
@@ -72,7 +73,7 @@ class RecordReader:
         try:
             data = store.read(path, offset, offset + length)
             if not data:
-                records = np.count_nonzero(self.file == file)
+                records = len(self._offsets_in(file))
                 raise DamagedRecord(f"the file ends before this record, but should hold {records:,}")
             record = decode(place, unframe(data))
         except FileNotFoundError:
@@ -85,6 +86,10 @@ class RecordReader:
             self.cache.write(self._uri(file), offset, data)
         return record
 
+    def _offsets_in(self, file: int) -> np.ndarray:
+        whole = self.whole() if self.whole else self
+        return whole.offset[whole.file == whole.files.index(self.files[file])]
+
     def _damage(self, file: int, offset: int, problem: object) -> DataError:
-        number = int(np.count_nonzero((self.file == file) & (self.offset <= offset)))
+        number = int(np.count_nonzero(self._offsets_in(file) <= offset))
         return DataError(f"{damage_at(self._uri(file), number, offset, problem)} {self.remedy}")

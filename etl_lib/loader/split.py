@@ -1,37 +1,36 @@
 """One split of a version, as the loader needs it: columns of the index, and no Python object for an utterance."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import partial
 from numbers import Real
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from etl_lib.catalog.files import REPAIR
-from etl_lib.catalog.index import read_index
-from etl_lib.catalog.version import Version
 from etl_lib.errors import UsageError
 from etl_lib.loader.batches import Labels, Utterances
 from etl_lib.loader.cache import RecordCache
+from etl_lib.loader.mix import Mix, partition_weights
 from etl_lib.loader.reader import RecordReader
+from etl_lib.loader.table import Names, Rows, as_names, known_columns
 from etl_lib.records import speech
 from etl_lib.records.framing import DamagedRecord
 from etl_lib.records.in_place import read_in_place
-from etl_lib.storage import Store
 
-_COLUMNS = ("split", "reason", "id", "partition", "subset", "seconds", "frames", "tokens", "shard", "offset", "length")
-
-Names = str | Iterable[str] | None
+_PLACE = ("shard", "offset", "length")
+_COLUMNS = ("id", "partition", "subset", "seconds", "frames", "tokens", *_PLACE)
 
 
 @dataclass(frozen=True)
 class Selection:
-    partitions: Names = None
     subsets: Names = None
     min_seconds: float | None = None
     max_seconds: float | None = None
+    where: str | None = None
+    weights: Mapping[str, float] | None = None
 
     def __post_init__(self) -> None:
         for name in ("min_seconds", "max_seconds"):
@@ -39,47 +38,99 @@ class Selection:
                 raise UsageError(f"{name} is {value!r}. Give a number of seconds.")
 
 
-class SplitIndex:
-    def __init__(self, store: Store, version: Version, name: str, cache: RecordCache | None = None) -> None:
-        index = read_index(store, version, _COLUMNS)
-        index = index.filter(pc.and_(pc.equal(index["split"], name), pc.equal(index["reason"], "")))
-        self.name, self._frame_shape = name, version.settings.features.frame_shape
-        self._ids = index["id"].combine_chunks()
-        self._partitions, self._subsets, shards = (
-            index[column].combine_chunks().dictionary_encode() for column in ("partition", "subset", "shard")
-        )
-        self._seconds, self._frames, self._tokens, offset, length = (
-            index[column].to_numpy() for column in ("seconds", "frames", "tokens", "offset", "length")
-        )
-        files = [(store, path) for path in shards.dictionary.to_pylist()]
-        self.reader = RecordReader(files, shards.indices.to_numpy(), offset, length, REPAIR, cache)
+def _reader(rows: Rows, places: pa.Table | None = None, cache: RecordCache | None = None) -> RecordReader:
+    places = rows.read(_PLACE) if places is None else places
+    shards = places["shard"].combine_chunks().dictionary_encode()
+    files = [(rows.store, path) for path in shards.dictionary.to_pylist()]
+    # A shard may hold records of other partitions too, which count when an error gives a record's number.
+    whole = None if rows.partitions is None else partial(_reader, replace(rows, partitions=None))
+    offset, length = places["offset"].to_numpy(), places["length"].to_numpy()
+    return RecordReader(files, shards.indices.to_numpy(), offset, length, REPAIR, cache, whole)
 
-    def select(self, selection: Selection) -> Utterances:
+
+class SplitIndex:
+    """It keeps the columns and the last filter's answer, since each epoch asks for the same again."""
+
+    def __init__(self, rows: Rows, cache: RecordCache | None = None) -> None:
+        index = rows.read(_COLUMNS)
+        self._rows, self._frame_shape = rows, rows.version.settings.features.frame_shape
+        self._ids = index["id"].combine_chunks()
+        self._partitions, self._subsets = (
+            index[column].combine_chunks().dictionary_encode() for column in ("partition", "subset")
+        )
+        self._seconds, self._frames, self._tokens = (index[name].to_numpy() for name in ("seconds", "frames", "tokens"))
+        self._columns: dict[str, pa.Array] = {}
+        self._filtered: tuple[str, np.ndarray] | None = None
+        self.reader = _reader(rows, index, cache)
+
+    def select(self, selection: Selection, columns: Names = None) -> Utterances:
         """The chosen utterances, by partition and id: an order that does not depend on how they were sharded."""
-        keep = self._named(self._partitions, "partition", selection.partitions)
-        keep &= self._named(self._subsets, "subset", selection.subsets)
+        keep = self._in_subsets(selection.subsets)
         if selection.min_seconds is not None:
             keep &= self._seconds >= selection.min_seconds
         if selection.max_seconds is not None:
             keep &= self._seconds <= selection.max_seconds
-        if len(keep) and not keep.any():
+        if selection.where is not None:
+            keep &= self._passing(selection.where)
+        partition, weights = self._partitions.indices.to_numpy(), self._weights(selection.weights)
+        if not all(weights):
+            keep &= np.array(list(map(bool, weights)))[partition]
+        if not keep.any():
+            self._refuse_nothing(selection)
+        chosen = np.flatnonzero(keep)
+        frames = self._frames[chosen]
+        return Utterances(
+            frames,
+            self._tokens[chosen],
+            self._frame_shape,
+            partial(self._read, chosen),
+            self.reader.threads,
+            mix=Mix(frames, partition[chosen], weights) if set(weights) - {0, 1} else None,
+            columns=None if columns is None else partial(_cells, self._column_arrays(columns), chosen),
+        )
+
+    def _refuse_nothing(self, selection: Selection) -> None:
+        """An empty split has no batches, but a selection that leaves nothing is a mistake."""
+        split = self._rows.split
+        if len(self._seconds):
             asked = ", ".join(f"{key}={value!r}" for key, value in vars(selection).items() if value is not None)
             raise UsageError(
-                f"No utterance of {self.name} fits {asked}. Widen the selection: "
+                f"No utterance of {split} fits {asked}. Widen the selection: "
                 f"its utterances last from {self._seconds.min():.2f} to {self._seconds.max():.2f} s."
             )
-        chosen = np.flatnonzero(keep)
-        read = partial(self._read, chosen)
-        return Utterances(self._frames[chosen], self._tokens[chosen], self._frame_shape, read, self.reader.threads)
+        if self._rows.partitions is not None:
+            raise UsageError(
+                f"No utterance of {split} is in the partitions asked for. Choose others, or another split."
+            )
 
-    def _named(self, column: pa.DictionaryArray, noun: str, names: Names) -> np.ndarray:
+    def _in_subsets(self, names: Names) -> np.ndarray:
         if names is None:
-            return np.ones(len(column), bool)
-        wanted, known = {names} if isinstance(names, str) else set(names), column.dictionary.to_pylist()
-        if unknown := sorted(wanted.difference(known), key=str):
-            there = f"Its {noun}s are {', '.join(sorted(known))}" if any(known) else f"Its corpus names no {noun}s"
-            raise UsageError(f"The split {self.name} has no {noun} {unknown[0]!r}. {there}.")
-        return np.array([name in wanted for name in known], bool)[column.indices.to_numpy()]
+            return np.ones(len(self._subsets), bool)
+        wanted, known = set(as_names(names, "subsets")), self._subsets.dictionary.to_pylist()
+        # A subset that only the split's other partitions have is no misspelling.
+        if wanted.difference(known):
+            every = set(replace(self._rows, partitions=None).read(["subset"])["subset"].unique().to_pylist())
+            if unknown := sorted(wanted - every):
+                there = f"Its subsets are {', '.join(sorted(every))}" if any(every) else "Its corpus names no subsets"
+                raise UsageError(f"The split {self._rows.split} has no subset {unknown[0]!r}. {there}.")
+        return np.array([name in wanted for name in known], bool)[self._subsets.indices.to_numpy()]
+
+    def _passing(self, where: str) -> np.ndarray:
+        if not (filtered := self._filtered) or filtered[0] != where:
+            filtered = self._filtered = where, self._rows.passing(where)
+        return filtered[1]
+
+    def _weights(self, weights: Mapping[str, float] | None) -> list[Fraction]:
+        """Of each partition in this index."""
+        given = {} if weights is None else partition_weights(self._rows.version, weights)
+        return [given.get(name, Fraction(1)) for name in self._partitions.dictionary.to_pylist()]
+
+    def _column_arrays(self, columns: Names) -> dict[str, pa.Array]:
+        names = known_columns(self._rows.version, columns)
+        if missing := [name for name in names if name not in self._columns]:
+            table = self._rows.read(missing)
+            self._columns |= {name: table[name].combine_chunks() for name in missing}
+        return {name: self._columns[name] for name in names}
 
     def _read(self, chosen: np.ndarray, items: np.ndarray, feat: np.ndarray) -> Labels:
         items = chosen[items]
@@ -99,3 +150,13 @@ class SplitIndex:
         if missed:
             self.reader.read(items[missed], decode)
         return ids, tokens
+
+
+def _cells(columns: dict[str, pa.Array], chosen: np.ndarray, items: np.ndarray, rows: int) -> dict[str, np.ndarray]:
+    cells = {}
+    for name, column in columns.items():
+        values, text = column.take(chosen[items]), column.type in (pa.string(), pa.large_string())
+        array = (values.fill_null("") if text else values).to_numpy(zero_copy_only=False)
+        cells[name] = np.full(rows, "" if text else 0, array.dtype)
+        cells[name][: len(array)] = array
+    return cells

@@ -89,24 +89,41 @@ def passes_dataset(
 
 
 def speech_dataset(first: Batches, sparse_labels: bool = False) -> tf.data.Dataset:
-    """`((feat, feat_len), (token, token_len))`. The first pass gives `first`, and each later one the next epoch."""
+    """`((feat, feat_len), (token, token_len))`, or with columns a dictionary by the batch's names.
+
+    The first pass gives `first`, and each later one the next epoch.
+    """
     loader, lengths = first._loader, tf.TensorSpec([None], tf.int32)
-    feat = tf.TensorSpec([None, None, *loader.utterances.frame_shape], tf.float32)
-    token = tf.TensorSpec([None, loader.token_width], tf.int32)
+    signature: dict[str, Any] = {
+        "feat": tf.TensorSpec([None, None, *loader.utterances.frame_shape], tf.float32),
+        "feat_len": lengths,
+        "token": tf.TensorSpec([None, loader.token_width], tf.int32),
+        "token_len": lengths,
+    }
+    if columns := loader.utterances.columns:
+        signature["id"] = tf.TensorSpec([None], tf.string)
+        signature["columns"] = {
+            name: tf.TensorSpec([None], tf.as_dtype(cells.dtype)) for name, cells in columns(np.arange(0), 0).items()
+        }
 
-    def arrays(batch: Any) -> tuple:
+    def arrays(batch: Any) -> dict[str, Any]:
+        fields = {name: getattr(batch, name) for name in signature}
         if sparse_labels:  # TensorFlow's sparse CTC refuses a row without labels, and cannot mask one
-            batch = [array[: np.count_nonzero(batch.id)] for array in batch]
-        return (batch[0], batch[1]), (batch[2], batch[3])
+            return tf.nest.map_structure(lambda array: array[: np.count_nonzero(batch.id)], fields)
+        return fields
 
-    dataset = passes_dataset(
+    def arranged(fields: dict[str, Any]) -> Any:
+        if sparse_labels:
+            fields = fields | {"token": _sparse(fields["token"], fields["token_len"])}
+        return fields if columns else ((fields["feat"], fields["feat_len"]), (fields["token"], fields["token_len"]))
+
+    return passes_dataset(
         lambda number: Batches(loader, first._epoch + number) if number else first,
-        ((feat, lengths), (token, lengths)),
+        signature,
         loader.steps if len(first) == loader.steps else None,
         loader.utterances.threads,
         arrays,
-    )
-    return dataset.map(lambda x, y: (x, (_sparse(*y), y[1]))) if sparse_labels else dataset
+    ).map(arranged)
 
 
 def _sparse(token: tf.Tensor, token_len: tf.Tensor) -> tf.SparseTensor:

@@ -5,12 +5,14 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 
+from etl_lib.catalog.columns import blank, with_columns
+from etl_lib.catalog.columns import counts as tally
 from etl_lib.catalog.files import write_file
 from etl_lib.catalog.history import commit
-from etl_lib.catalog.index import to_parquet
-from etl_lib.catalog.version import Changes, Shard, Split, Version
+from etl_lib.catalog.index import INDEX, to_parquet
+from etl_lib.catalog.version import Changes, Partition, Shard, Split, Version
 from etl_lib.records import speech
-from etl_lib.settings import DatasetSettings
+from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.storage import open_store
 from etl_lib.text.state import TokenizerState
 
@@ -49,6 +51,9 @@ def write_dataset(uri, lengths, frame_shape=(2, 3), shards=2):
         splits[split] = Split(records=len(counts), seconds=sum(counts) / 100, speakers=1, shards=files)
     rows.append(rows[0] | {"id": "a reject", "reason": "silent", "shard": ""})
     index = pa.Table.from_pylist(rows).sort_by([("partition", "ascending"), ("id", "ascending")])
+    index = with_columns(blank(INDEX, len(index)), index).cast(INDEX)
+    source = {"source": "", "root": "", "layout": "table", "language": None, "dated": False, "own_splits": True}
+    source |= {"settings": SourceSettings(), "manifest": write_file(store, "manifests", ".csv", b""), "digest": ""}
     version = Version(
         number=1,
         commit="made",
@@ -58,7 +63,7 @@ def write_dataset(uri, lengths, frame_shape=(2, 3), shards=2):
         tokenizer="characters",
         tokenizers={"characters": TokenizerState(vocabulary=VOCABULARY)},
         split_rules={},
-        partitions={},
+        partitions={name: Partition(**source, listed=n, rejected=0) for name, n in tally(index["partition"]).items()},
         splits=splits,
         rejects={"silent": 1},
         changes=Changes(),

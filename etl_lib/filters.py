@@ -1,0 +1,302 @@
+"""Filters: one SQL condition on the rows of a table.
+
+DuckDB parses a filter and evaluates it, but never runs the user's text. The parsed tree is written out again from the
+few kinds of expression below, none of which can read a file, depend on the time, or grow without bound.
+"""
+
+import json
+import re
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from etl_lib.errors import UsageError
+
+MOST_CHARACTERS = 100_000
+MOST_SECONDS = 30  # and as many again for each million rows
+_MOST_DEPTH = 50
+_MOST_JOINED = 500  # characters of SQL that join texts: each part of it may add a whole transcript to every row
+_CONFINED: dict[str, Any] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+    "memory_limit": "512MB",
+    "threads": 1,
+}
+
+# The kinds of value, each by the SQL type that text is read as when it meets one.
+_TEXT, _NUMBER, _TRUTH, _TIME, _OTHER = "VARCHAR", "DOUBLE", "BOOLEAN", "TIMESTAMP", ""
+_CASTS = {
+    **dict.fromkeys(["VARCHAR", "TEXT", "STRING"], _TEXT),
+    **dict.fromkeys(["DOUBLE", "FLOAT", "REAL", "DECIMAL", "NUMERIC", "INT", "INTEGER", "BIGINT"], _NUMBER),
+    **dict.fromkeys(["BOOLEAN", "BOOL"], _TRUTH),
+    **dict.fromkeys(["DATE", "TIMESTAMP"], _TIME),
+}
+_ARITHMETIC = "+ - * / // % ^ ** abs ceil exp floor ln log log10 log2 mod pow power round sign sqrt"
+_RESULTS = {
+    _NUMBER: f"{_ARITHMETIC} array_length char_length instr len length position strlen strpos",
+    _TEXT: "|| concat left lower ltrim regexp_extract right rtrim split_part strip_accents substr substring trim upper",
+    _TRUTH: "~~ !~~ ~~* !~~* ~~~ ^@ like_escape not_like_escape ilike_escape not_ilike_escape "
+    "contains ends_with prefix regexp_full_match regexp_matches starts_with suffix",
+    _OTHER: "split str_split string_split",
+}
+_FUNCTIONS = {name: kind for kind, names in _RESULTS.items() for name in names.split()}
+_CHOICES = ("coalesce", "greatest", "ifnull", "least", "nullif")  # these give one of their arguments
+_COMPARISONS = {
+    "COMPARE_EQUAL": "=",
+    "COMPARE_NOTEQUAL": "<>",
+    "COMPARE_LESSTHAN": "<",
+    "COMPARE_GREATERTHAN": ">",
+    "COMPARE_LESSTHANOREQUALTO": "<=",
+    "COMPARE_GREATERTHANOREQUALTO": ">=",
+    "COMPARE_DISTINCT_FROM": "IS DISTINCT FROM",
+    "COMPARE_NOT_DISTINCT_FROM": "IS NOT DISTINCT FROM",
+}
+_TESTS = {"OPERATOR_NOT": "NOT {}", "OPERATOR_IS_NULL": "{} IS NULL", "OPERATOR_IS_NOT_NULL": "{} IS NOT NULL"}
+
+Node = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Filter:
+    text: str
+    schema: pa.Schema
+    columns: tuple[str, ...]  # those that it reads
+    sql: str
+
+    def mask(self, table: pa.Table) -> np.ndarray:
+        """Whether each row passes; one whose answer is null does not. `table` needs only `columns`."""
+        seconds = MOST_SECONDS * (1 + len(table) / 1e6)
+        with _connect(self.text, self.schema) as connection:
+            timer = threading.Timer(seconds, connection.interrupt)
+            timer.start()
+            try:
+                # A column of nulls gives the table its rows even if the filter reads no column.
+                rows = {_alias(name, self.schema): table[name] for name in self.columns} | {"_": pa.nulls(len(table))}
+                connection.register("rows", pa.table(rows).__arrow_c_stream__())
+                return connection.execute(f"SELECT coalesce({self.sql}, false) AS m FROM rows").fetchnumpy()["m"]
+            except duckdb.InterruptException:
+                raise _Refusal(f"it takes more than {seconds:.0f} s") from None
+            finally:
+                timer.cancel()
+                timer.join()
+
+
+def parse_filter(text: str, schema: pa.Schema) -> Filter:
+    """Raises UsageError unless `text` is a condition on the columns of `schema`."""
+    with _connect(text, schema) as connection:
+        writer = _Writer(schema)
+        condition = writer.write(_condition(connection, text))
+        if condition.kind != _TRUTH:
+            raise _Refusal("it gives a value, not true or false")
+    parsed = Filter(text, schema, tuple(writer.columns), condition.sql)
+    parsed.mask(schema.empty_table())  # DuckDB checks the types
+    return parsed
+
+
+class _Refusal(Exception):
+    """What is wrong with a filter."""
+
+
+@contextmanager
+def _connect(text: object, schema: pa.Schema) -> Iterator[duckdb.DuckDBPyConnection]:
+    """A connection for each use, since none survives a fork. What goes wrong with it becomes a UsageError."""
+    try:
+        with duckdb.connect(config=_CONFINED) as connection:
+            yield connection
+    except (_Refusal, duckdb.Error) as problem:
+        cause = re.sub(r"^[\w ]+ Error: | when casting from source column \w+", "", str(problem).partition("\n")[0])
+        shown = f"{text[:200]}..." if isinstance(text, str) and len(text) > 200 else text
+        raise UsageError(
+            f"The filter {shown!r} cannot be used: {cause[:600].rstrip('.')}. Give one SQL condition, such as "
+            f"\"seconds < 20 and speaker <> 'ann'\". The columns are {', '.join(schema.names)}."
+        ) from None
+
+
+def _condition(connection: duckdb.DuckDBPyConnection, text: str) -> Node:
+    if not isinstance(text, str) or re.search("[\0\ud800-\udfff]", text):
+        raise _Refusal("it is not text")
+    if len(text) > MOST_CHARACTERS:
+        raise _Refusal(f"it is longer than {MOST_CHARACTERS:,} characters")
+    # The parser copies x for each WHEN of `CASE x WHEN`, so a few of them inside one another would fill the memory.
+    content = text.encode()
+    words = [re.split(rb"\W", content[at : at + 5].lower())[0] for at, _ in duckdb.tokenize(text)]
+    if any(word == b"case" and after != b"when" for word, after in zip(words, [*words[1:], b""], strict=False)):
+        raise _Refusal("CASE is allowed only as CASE WHEN x = 1 THEN ...")
+
+    def statements(condition: str) -> list[Node]:
+        query = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true)"
+        ((tree,),) = connection.execute(query, [f"SELECT 1 WHERE {condition}"]).fetchall()
+        try:
+            parsed = json.loads(tree)
+        except RecursionError:
+            raise _Refusal("it is nested too deeply") from None
+        if parsed["error"]:
+            raise _Refusal(parsed["error_message"])
+        return [statement["node"] for statement in parsed["statements"]]
+
+    (first, *others), (plain,) = statements(text), statements("true")
+    if others or first | {"where_clause": None} != plain | {"where_clause": None}:
+        raise _Refusal("it is more than a condition")
+    return first["where_clause"]
+
+
+class _Value(NamedTuple):
+    sql: str
+    kind: str
+    constant: bool = False
+
+
+def _alias(name: str, schema: pa.Schema) -> str:
+    """A column's name in SQL. DuckDB would take two names that differ in case for one."""
+    return f"c{schema.get_field_index(name)}"
+
+
+def _read_as(kind: str, value: _Value) -> _Value:
+    """Text in the data that is not of that kind is null. A constant is left for DuckDB to convert or refuse."""
+    if value.kind != _TEXT or kind in (_TEXT, _OTHER):
+        return value
+    if value.constant:
+        return _Value(f"CAST({value.sql} AS {kind})", kind)
+    sql = f"TRY_CAST({value.sql} AS {kind})"
+    # To DuckDB, NaN is the greatest of numbers. In a table it means that there is none.
+    return _Value(f"(CASE WHEN NOT isnan({sql}) THEN {sql} END)" if kind == _NUMBER else sql, kind)
+
+
+def _alike(values: Sequence[_Value]) -> tuple[list[str], str]:
+    """The SQL of values that are compared with each other, and the kind that they then have."""
+    kinds = [value.kind for value in values]
+    kind = next((kind for kind in (_NUMBER, _TIME, _TRUTH, _TEXT) if kind in kinds), _OTHER)
+    return [_read_as(kind, value).sql for value in values], kind
+
+
+def _compare(left: _Value, sign: str, right: _Value) -> str:
+    return f" {sign} ".join(_alike([left, right])[0])
+
+
+class _Writer:
+    """Writes a parsed expression as SQL, and notes the columns that it reads."""
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self._schema, self._depth = schema, 0
+        self.columns: dict[str, None] = {}
+
+    def write(self, node: Node) -> _Value:
+        self._depth += 1
+        if self._depth > _MOST_DEPTH:
+            raise _Refusal("it is nested too deeply")
+        value = self._expression(node)
+        self._depth -= 1
+        # What DuckDB would evaluate twice is written twice, so this bounds the work for a row.
+        if len(value.sql) > 2 * MOST_CHARACTERS:
+            raise _Refusal("it is too complex")
+        return value if value.constant else value._replace(sql=f"({value.sql})")
+
+    def _all(self, nodes: Sequence[Node]) -> list[_Value]:
+        return [self.write(node) for node in nodes]
+
+    def _expression(self, node: Node) -> _Value:
+        match kind := node["type"]:
+            case "COLUMN_REF":
+                return self._column(".".join(node["column_names"]))
+            case "VALUE_CONSTANT":
+                return _constant(node["literal"])
+            case "CONJUNCTION_AND" | "CONJUNCTION_OR":
+                parts = (_read_as(_TRUTH, value).sql for value in self._all(node["children"]))
+                return _Value(f" {kind.removeprefix('CONJUNCTION_')} ".join(parts), _TRUTH)
+            case _ if kind in _TESTS:
+                return _Value(_TESTS[kind].format(self.write(node["children"][0]).sql), _TRUTH)
+            case _ if kind in _COMPARISONS:
+                return _Value(_compare(self.write(node["left"]), _COMPARISONS[kind], self.write(node["right"])), _TRUTH)
+            case "COMPARE_BETWEEN":
+                (value, low, high), _ = _alike(self._all([node["input"], node["lower"], node["upper"]]))
+                return _Value(f"{value} >= {low} AND {value} <= {high}", _TRUTH)
+            case "COMPARE_IN" | "COMPARE_NOT_IN":
+                (value, *options), _ = _alike(self._all(node["children"]))
+                return _Value(f"{value} {'NOT ' * ('NOT' in kind)}IN ({','.join(options)})", _TRUTH)
+            case "CASE_EXPR":
+                return self._case(node)
+            case "OPERATOR_CAST":
+                return self._cast(node)
+            case "OPERATOR_COALESCE":
+                return _call("coalesce", self._all(node["children"]))
+            case "FUNCTION" if "schema" not in node and "filter" not in node and not node["distinct"]:
+                if any(each.get("name") for each in node.get("arguments", [])):
+                    raise _Refusal("an argument may not be named")
+                name = _known_function(node["function_name"].lower())
+                return _call(name, self._all([each["expression"] for each in node.get("arguments", [])]))
+            case "SUBQUERY":
+                raise _Refusal("a subquery is not allowed")
+        raise _Refusal(f"an expression of the kind {kind} is not allowed")
+
+    def _column(self, name: str) -> _Value:
+        names = self._schema.names
+        found = [name] if name in names else [each for each in names if each.casefold() == name.casefold()]
+        if len(found) != 1:
+            raise _Refusal(f"there is no column {name!r} (text goes in single quotes)")
+        self.columns[found[0]] = None
+        stored = self._schema.field(found[0]).type
+        number = pa.types.is_integer(stored) or pa.types.is_floating(stored)
+        kind = _NUMBER if number else _TRUTH if pa.types.is_boolean(stored) else _TEXT
+        return _Value(_alias(found[0], self._schema), kind)
+
+    def _case(self, node: Node) -> _Value:
+        checks = node["case_checks"]
+        tests = self._all([check["when_expr"] for check in checks])
+        (*results, otherwise), kind = _alike(self._all([*(check["then_expr"] for check in checks), node["else_expr"]]))
+        arms = " ".join(f"WHEN {test.sql} THEN {result}" for test, result in zip(tests, results, strict=True))
+        return _Value(f"CASE {arms} ELSE {otherwise} END", kind)
+
+    def _cast(self, node: Node) -> _Value:
+        if (name := node["type_expr"]["type_name"].upper()) not in _CASTS:
+            raise _Refusal(f"a cast may be to {', '.join(_CASTS)}, but not to {name}")
+        sizes = ",".join(value.sql for value in self._all(node["type_expr"].get("children", [])))
+        target = f"{name}({sizes})" if sizes else name
+        return _Value(f"{'TRY_' * node['try_cast']}CAST({self.write(node['child']).sql} AS {target})", _CASTS[name])
+
+
+def _constant(literal: Node) -> _Value:
+    text = literal.get("text", "")
+    match literal["kind"]:
+        case "STRING":
+            return _Value("'" + text.replace("'", "''") + "'", _TEXT, constant=True)
+        case "INTEGER" | "NUMERIC":
+            return _Value(text, _NUMBER, constant=True)
+        case "BOOLEAN":
+            return _Value(text, _TRUTH, constant=True)
+        case "NULL_LITERAL":
+            return _Value("NULL", _OTHER, constant=True)
+    raise _Refusal("a constant may be only text, a number, true, false or null")
+
+
+def _known_function(name: str) -> str:
+    if name not in _FUNCTIONS and name not in _CHOICES:
+        allowed = sorted(each for each in (*_FUNCTIONS, *_CHOICES) if each[0].isalpha() and "escape" not in each)
+        raise _Refusal(f"the function {name} is not allowed. These are: {' '.join(allowed)}")
+    return name
+
+
+def _call(name: str, values: list[_Value]) -> _Value:
+    if name == "nullif":
+        if len(values) != 2:
+            raise _Refusal("nullif takes two arguments")
+        return _Value(
+            f"CASE WHEN {_compare(values[0], '=', values[1])} THEN NULL ELSE {values[0].sql} END", values[0].kind
+        )
+    if name in _CHOICES:
+        arguments, kind = _alike(values)
+        return _Value(f"{name.replace('ifnull', 'coalesce')}({', '.join(arguments)})", kind)
+    if name in _ARITHMETIC.split():
+        values = [_read_as(_NUMBER, value) for value in values]
+    sql = f'"{name}"({", ".join(value.sql for value in values)})'
+    if name in ("||", "concat") and len(sql) > _MOST_JOINED:
+        raise _Refusal("it joins too much text")
+    return _Value(sql, _FUNCTIONS[name])

@@ -1,0 +1,65 @@
+"""Weights: how often each utterance comes in each epoch."""
+
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from numbers import Real
+
+import numpy as np
+
+from etl_lib.catalog.version import Version
+from etl_lib.errors import UsageError
+from etl_lib.loader.table import matching_partitions
+
+MOST_WEIGHT = 1000
+_FINEST = 10**6  # weights are exact fractions, so that 0.1 is once in ten epochs for ever
+
+
+def partition_weights(version: Version, weights: Mapping[str, float]) -> dict[str, Fraction]:
+    """The weight of each partition that a pattern matches. Of several, the one that spells most of the name counts."""
+    if not isinstance(weights, Mapping) or not all(isinstance(pattern, str) for pattern in weights):
+        raise UsageError(f"weights is {weights!r}. Give a number for each partition pattern, as in {{'app-*': 3}}.")
+    found: dict[str, Fraction] = {}
+    for pattern in sorted(weights, key=_vagueness):
+        weight = weights[pattern]
+        if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) <= MOST_WEIGHT:
+            raise UsageError(f"The weight of {pattern!r} is {weight!r}. Give a number from 0 to {MOST_WEIGHT}.")
+        for name in matching_partitions(version, pattern):
+            found.setdefault(name, Fraction(float(weight)).limit_denominator(_FINEST))
+    return found
+
+
+def _vagueness(pattern: str) -> tuple[int, int, str]:
+    """Ends with the pattern itself, so that ranks whose dictionaries are in different orders still agree."""
+    plain, wildcards = re.subn(r"[*?]|\[.+?\]", "", pattern)
+    return -len(plain), wildcards, pattern
+
+
+class Mix:
+    """Item `i` has the weight `weights[group[i]]`: it comes that many whole times in each epoch, and takes turns with
+    the others of its weight for the fraction.
+
+    Turns go round in order of length, so every epoch has nearly the same lengths, and one set of buckets serves all.
+    """
+
+    def __init__(self, lengths: np.ndarray, group: np.ndarray, weights: list[Fraction]) -> None:
+        self._always = np.repeat(np.arange(len(lengths)), np.array([int(each) for each in weights], np.int64)[group])
+        self._turns: list[tuple[np.ndarray, Fraction]] = []  # items, longest first, and the share that an epoch takes
+        for share in sorted({weight % 1 for weight in weights if weight % 1}):
+            items = np.flatnonzero(np.array([weight % 1 == share for weight in weights])[group])
+            self._turns.append((items[np.argsort(-lengths[items], kind="stable")], share))
+
+    def items(self, epoch: int, seed: int | None) -> np.ndarray:
+        turn = int(epoch) + (0 if seed is None else int(np.random.PCG64(seed).random_raw()))
+        chosen = [self._always]
+        for items, share in self._turns:
+            takes, every = share.as_integer_ratio()
+            chosen.append(items[(np.arange(len(items)) + turn % every) * takes % every < takes])
+        return np.concatenate(chosen)
+
+    def fullest(self) -> np.ndarray:
+        """The items of the epoch that starts each round at its longest.
+
+        No epoch has more, and none has an nth longest item that is longer than this one's.
+        """
+        return self.items(0, None)

@@ -1,0 +1,88 @@
+"""The public table: a row for each accepted utterance. `table()`, `columns=`, filters and exports all read it here."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl_lib.catalog.index import INDEX, read_index
+from etl_lib.catalog.version import Version
+from etl_lib.corpora.corpus import TEXT
+from etl_lib.errors import UsageError
+from etl_lib.storage import Store
+
+_OWN_COLUMNS = (
+    *("id", "partition", "split", "subset", "speaker", "language", "text", "raw_text"),
+    *("audio", "start", "end", "channel", "seconds", "frames", "tokens", "source_rate", "clipped", "bandwidth"),
+)
+
+Names = str | Iterable[str] | None
+
+
+def table_schema(version: Version) -> pa.Schema:
+    """The product's own columns, and then those kept from the sources."""
+    return pa.schema([*map(INDEX.field, _OWN_COLUMNS), *((name, TEXT) for name in getattr(version, "columns", ()))])
+
+
+def as_names(names: Names, argument: str) -> tuple[str, ...]:
+    """One name or several, each once."""
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise UsageError(f"{argument} is {names!r}. Give a name, or a list of names.")
+    return tuple(dict.fromkeys(map(str, listed)))
+
+
+def known_columns(version: Version, columns: Names) -> tuple[str, ...]:
+    names, known = as_names(columns, "columns"), table_schema(version).names
+    if unknown := [name for name in names if name not in known]:
+        raise UsageError(f"There is no column {unknown[0]!r}. The columns are {', '.join(known)}.")
+    return names
+
+
+def check_split(store: Store, version: Version, split: str) -> None:
+    if split not in tuple(version.splits):
+        raise UsageError(f"{store.root} has no split {split!r}. Its splits are {', '.join(version.splits)}.")
+
+
+def matching_partitions(version: Version, patterns: Names) -> tuple[str, ...]:
+    """The partitions that any of the patterns match. A pattern that matches none is a mistake."""
+    found: set[str] = set()
+    for pattern in as_names(patterns, "partitions"):
+        if not (matches := [name for name in version.partitions if fnmatchcase(name, pattern)]):
+            known = sorted(version.partitions)
+            shown = known if len(known) <= 20 else [*known[:10], "...", *known[-10:]]
+            noun = "partition that matches" if re.search(r"[*?\[]", pattern) else "partition"
+            raise UsageError(f"The dataset has no {noun} {pattern!r}. Its partitions are {', '.join(shown)}.")
+        found.update(matches)
+    return tuple(sorted(found))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The accepted utterances of a split and of some partitions, sorted by partition and id. None stands for all."""
+
+    store: Store
+    version: Version
+    split: str | None = None
+    partitions: tuple[str, ...] | None = None  # exact names
+
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        """Any columns of the index. Every call gives the same rows."""
+        keep = pc.field("reason") == ""
+        if self.split is not None:
+            keep &= pc.field("split") == self.split
+        if self.partitions is not None:
+            keep &= pc.field("partition").isin(pa.array(self.partitions, TEXT))
+        index = read_index(self.store, self.version, list(dict.fromkeys([*columns, "reason", "split", "partition"])))
+        return index.filter(keep).select(columns)
+
+    def passing(self, where: str) -> np.ndarray:
+        """Whether each row passes a filter."""
+        from etl_lib.filters import parse_filter  # DuckDB is slow to import
+
+        parsed = parse_filter(where, table_schema(self.version))
+        return parsed.mask(self.read(parsed.columns))

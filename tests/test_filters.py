@@ -1,0 +1,121 @@
+import pyarrow as pa
+import pytest
+
+from etl_lib import UsageError, filters
+from etl_lib.filters import parse_filter
+
+TABLE = pa.table(
+    {
+        "id": ["007", "7", "c", "d", "e", "f"],
+        "confidence": ["0.9", "0.25", "10", "", None, "nan"],
+        "accent": ["us", "unknown", "O'Neil", "us", None, "İ; --"],
+        "Accent": list("abcdef"),
+        "checked": ["true", "False", "1", "", None, "no"],
+        "day taken": ["2026-01-09", "2026-01-10", "", "2025-12-31", None, "x"],
+        "seconds": [1.0, 2.5, 9.0, 4.0, 5.0, 6.0],
+        "end": pa.array([1, 2, 3, 4, 5, 6], pa.int32()),
+    }
+)
+
+
+def rows(text, table=TABLE):
+    parsed = parse_filter(text, table.schema)
+    return parsed.mask(table.select(parsed.columns)).nonzero()[0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "passing"),
+    [
+        ("confidence > 0.6 and accent <> 'unknown'", [0, 2]),
+        ("0.6 < confidence", [0, 2]),
+        ("confidence > 9", [2]),
+        ("confidence > '9'", [5]),
+        ("not confidence > 0.6", [1]),
+        ("confidence between 0.25 and 1", [0, 1]),
+        ("confidence not between 0.25 and 1", [2]),
+        ("confidence in (10, .25)", [1, 2]),
+        ("confidence not in (10, .25)", [0]),
+        ("confidence > seconds", [2]),
+        ("confidence * 100 >= 90 and -confidence > -1e0", [0]),
+        ("coalesce(confidence, 1) = 1", [3, 4, 5]),
+        ("round(confidence) = 1 or greatest(confidence, 2) = 10", [0, 2]),
+        ("trim(confidence) > 0.6", [0, 2]),
+        ("try_cast(confidence as decimal(4, 1)) = 0.9", [0]),
+        ("confidence > 0.6 and confidence like '0.%'", [0]),
+        ("nullif(confidence, '') is null", [3, 4]),
+        ("id = '007'", [0]),
+        ("id = 7", [0, 1]),
+        ("seconds > '5'", [2, 5]),
+        ("accent = 'O''Neil' or accent = 'İ; --' -- a comment", [2, 5]),
+        ("accent is distinct from 'us'", [1, 2, 4, 5]),
+        ("Accent = 'b' or SECONDS = 1", [0, 1]),
+        ("accent ilike 'U%' and length(accent) = 2", [0, 3]),
+        ("accent not like 'u!_%' escape '!' and regexp_matches(accent, '^u.k')", [1]),
+        ("len(string_split(accent, 'n')) > 2", [1]),
+        ("id || '/' || accent = '7/unknown'", [1]),
+        ("checked = true", [0, 2]),
+        ("\"day taken\" >= date '2026-01-10'", [1]),
+        ('"end" % 2 = 0 and "end" / 4 = 0.5', [1]),
+        ("case when accent = 'us' then confidence else 1 end < 1", [0]),
+        ("accent <> 'case x' and true", [0, 1, 2, 3, 5]),
+        ("1 = 1", [0, 1, 2, 3, 4, 5]),
+    ],
+)
+def test_what_passes(text, passing):
+    assert rows(text) == passing
+
+
+def test_a_long_list_and_many_rows_keep_their_order():
+    table = pa.concat_tables([pa.table({"id": [f"u{n}" for n in range(k, k + 9000)]}) for k in range(0, 90000, 9000)])
+    wanted = list(range(5, 90000, 15))
+    assert rows(f"id in ({', '.join(repr(f'u{n}') for n in wanted)})", table) == wanted
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("acent = 'us'", "no column 'acent'"),
+        ('accent = "us"', "single quotes"),
+        ("", "syntax error"),
+        ("seconds >", "syntax error"),
+        ("seconds > 1) or (true", "syntax error"),
+        ("accent", "not true or false"),
+        ("seconds > 'long'", "'long'"),
+        ("accent::int > 1", "'us'"),
+        ("lower(seconds, 1) = 'a'", "lower"),
+        ("regexp_matches(accent, '(')", "missing"),
+        ("true; select 1", "more than a condition"),
+        ("true union select 1", "more than a condition"),
+        ("true order by 1", "more than a condition"),
+        ("true limit 1", "more than a condition"),
+        ("id in (select id from rows)", "subquery"),
+        ("exists (from read_text('notes.txt'))", "subquery"),
+        ("random() < 0.5", "function random"),
+        ("now() > date '2020-01-01'", "function now"),
+        ("current_date > date '2020-01-01'", "no column"),
+        ("getenv('HOME') = ''", "function getenv"),
+        ("id::timestamptz is null", "a cast may be"),
+        ("seconds > avg(seconds)", "function avg"),
+        ("row_number() over () < 3", "not allowed"),
+        ("seconds > $1", "condition|not allowed"),
+        ("length(repeat(id, 1000000000)) > 1", "function repeat"),
+        pytest.param("concat(" + "id, " * 500 + "id) = ''", "too much text", id="joins"),
+        pytest.param("nullif(" * 40 + "id" + ", '')" * 40 + " = ''", "too complex", id="doubling"),
+        pytest.param("case " * 40 + "id" + " when 1 then 1 when 2 then 2 end" * 40, "CASE WHEN", id="case"),
+        pytest.param("lower(" * 400 + "id" + ")" * 400 + " = ''", "too deeply|depth", id="deep"),
+        pytest.param("true" + " " * 100_000, "longer than", id="long"),
+        ("id = '\0'", "not text"),
+        (0.6, "not text"),
+    ],
+)
+def test_a_bad_filter_is_refused_with_the_columns(text, cause):
+    with pytest.raises(UsageError, match=f"cannot be used: .*({cause}).*The columns are id, confidence, accent"):
+        rows(text)
+
+
+def test_a_slow_filter_is_stopped(monkeypatch):
+    table = pa.table({"text": ["Éa" * 100] * 50_000})
+    parsed = parse_filter(" or ".join(f"upper(text || '{n}') = 'x'" for n in range(100)), table.schema)
+    monkeypatch.setattr(filters, "MOST_SECONDS", 0.2)
+    with pytest.raises(UsageError, match="takes more than"):
+        parsed.mask(table)
