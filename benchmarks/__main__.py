@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import pipeline, refresh, speech
+from benchmarks import mixing, pipeline, refresh, speech
 from benchmarks.measure import Table, hardware
 
 PARTS = {
@@ -21,6 +21,7 @@ PARTS = {
             pipeline.count,
         ),
         *(refresh.growth, refresh.scale),
+        mixing.planning,
     )
 }
 

@@ -13,17 +13,28 @@ def export(
     dataset: DatasetArgument,
     folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Where to write: a folder or a gs:// URI.")],
     layout: Annotated[
-        Literal["tfrecord", "csv-npy"],
-        typer.Option("--as", help="Shards with names to glob, or a CSV of tokens and one .npy an utterance."),
+        Literal["nemo", "lhotse", "parquet", "tfrecord", "csv-npy"],
+        typer.Option(
+            "--as",
+            help="Manifests for NeMo, Lhotse or Hugging Face datasets; shards with names to glob; "
+            "or a CSV of tokens and one .npy an utterance.",
+        ),
     ],
     version: VersionOption = None,
+    split: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only this split; may be repeated.")] = None,
+    partition: Annotated[
+        list[str] | None, typer.Option(metavar="PATTERN", help="Only the partitions that match; may be repeated.")
+    ] = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="FILTER", help="Only the rows that meet an SQL condition.")
+    ] = None,
 ) -> None:
-    """Write a dataset out in a layout that existing training code reads."""
+    """Write a dataset, or a part of it, out in a layout that existing training code reads."""
     from etl_lib.storage import absolute
-    from etl_lib.toolkit import export as layouts
+    from etl_lib.toolkit.exports import run
 
-    exported = layouts.export(dataset, folder, layout, version)
-    counts = ", ".join(f"{name}: {plural(split.records, 'record')}" for name, split in exported.splits.items())
-    say(f"Exported version {exported.number} to {absolute(folder)} as {layout} ({counts}).")
-    if layout == "csv-npy" and exported.settings.features.deltas:
-        say("The arrays hold the static coefficients, without the dataset's deltas.")
+    exported = run.export(dataset, folder, layout, version, split or None, partition or None, where)
+    counts = ", ".join(f"{name}: {plural(count, 'record')}" for name, count in exported.counts.items())
+    say(f"Exported version {exported.version} to {absolute(folder)} as {layout} ({counts}).")
+    for note in exported.notes:
+        say(note)

@@ -106,9 +106,10 @@ class Dataset:
         return Batches(loader, epoch, start_step, share_steps)
 
     def tf_dataset(self, split: str, *, sparse_labels: bool = False, **options: Any) -> "tf.data.Dataset":
-        """`batches`, with the same options, as `((feat, feat_len), (token, token_len))`; with `columns`, as dictionaries.
+        """`batches`, with the same options, as `((feat, feat_len), (token, token_len))`.
 
-        Each further pass over it, as `model.fit` and `repeat` make, is the next epoch.
+        Each further pass over it, as `model.fit` and `repeat` make, is the next epoch. With `columns` it gives
+        dictionaries by the batch's names.
         """
         batches = self.batches(split, **options)
         from etl_lib.loader.tf_data import speech_dataset

@@ -22,7 +22,7 @@ def partition_weights(version: Version, weights: Mapping[str, float]) -> dict[st
     found: dict[str, Fraction] = {}
     for pattern in sorted(weights, key=_vagueness):
         weight = weights[pattern]
-        if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) <= MOST_WEIGHT:
+        if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= weight <= MOST_WEIGHT:
             raise UsageError(f"The weight of {pattern!r} is {weight!r}. Give a number from 0 to {MOST_WEIGHT}.")
         for name in matching_partitions(version, pattern):
             found.setdefault(name, Fraction(float(weight)).limit_denominator(_FINEST))
@@ -54,7 +54,8 @@ class Mix:
         chosen = [self._always]
         for items, share in self._turns:
             takes, every = share.as_integer_ratio()
-            chosen.append(items[(np.arange(len(items)) + turn % every) * takes % every < takes])
+            # Spread evenly: at turn 0 the nth item chosen is number n / share, rounded down, and never earlier.
+            chosen.append(items[((np.arange(len(items)) + turn % every + 1) * takes - 1) % every < takes])
         return np.concatenate(chosen)
 
     def fullest(self) -> np.ndarray:

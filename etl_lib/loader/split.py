@@ -99,9 +99,7 @@ class SplitIndex:
                 f"its utterances last from {self._seconds.min():.2f} to {self._seconds.max():.2f} s."
             )
         if self._rows.partitions is not None:
-            raise UsageError(
-                f"No utterance of {split} is in the partitions asked for. Choose others, or another split."
-            )
+            raise UsageError(f"No utterance of {split} is in those partitions. Choose others, or another split.")
 
     def _in_subsets(self, names: Names) -> np.ndarray:
         if names is None:

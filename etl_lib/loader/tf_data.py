@@ -55,10 +55,11 @@ def passes_dataset(
     steps: int | None,
     threads: int = 1,
     arrays: Callable[[Any], Any] = lambda batch: batch,
+    arranged: Callable[[Any], Any] = lambda tensors: tensors,
 ) -> tf.data.Dataset:
     """Pass number `n` over the dataset gives the `arrays` of each batch in `open_pass(n)`, nested as `signature` is.
 
-    `steps` is the length of every pass, if they are all alike.
+    `steps` is the length of every pass, if they are all alike. `arranged` makes an element of a batch's tensors.
     """
     passes, open_pass, specs = count(), lru_cache(4)(open_pass), tf.nest.flatten(signature)
 
@@ -78,7 +79,7 @@ def passes_dataset(
 
     def one_pass(_: tf.Tensor) -> tf.data.Dataset:
         number, length = (tf.ensure_shape(each, []) for each in tf.numpy_function(begin, [], [tf.int64, tf.int64]))
-        return tf.data.Dataset.range(length).map(lambda place: element(number, place), threads)
+        return tf.data.Dataset.range(length).map(lambda place: arranged(element(number, place)), threads)
 
     dataset = tf.data.Dataset.range(1).flat_map(one_pass)
     if steps is not None:
@@ -123,7 +124,8 @@ def speech_dataset(first: Batches, sparse_labels: bool = False) -> tf.data.Datas
         loader.steps if len(first) == loader.steps else None,
         loader.utterances.threads,
         arrays,
-    ).map(arranged)
+        arranged,
+    )
 
 
 def _sparse(token: tf.Tensor, token_len: tf.Tensor) -> tf.SparseTensor:

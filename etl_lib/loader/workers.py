@@ -8,7 +8,10 @@ doubt in favour of leaving the steps alone.
 import logging
 import os
 import sys
+from collections.abc import Iterator
 from traceback import walk_stack
+from types import CodeType, FunctionType
+from typing import Any
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +26,7 @@ def worker_share(world_size: int, made_in: int, share: bool | None) -> slice:
     if not data or not worker or worker.num_workers == 1 or not isinstance(worker.dataset, data.IterableDataset):
         return slice(None)
     if share is None:
-        sign = _sign_of_sharing(world_size if made_in == os.getpid() else 1, worker.num_workers)
+        sign = _sign_of_sharing(world_size if made_in == os.getpid() else 1, worker)
         if sign and worker.id == 0:
             log.warning(
                 "Each DataLoader worker gets all the steps of its batches, since %s. Pass share_steps=True to have "
@@ -34,11 +37,21 @@ def worker_share(world_size: int, made_in: int, share: bool | None) -> slice:
     return slice(worker.id, None, worker.num_workers) if share else slice(None)
 
 
-def _sign_of_sharing(world_size: int, workers: int) -> str:
-    if any(
-        "get_worker_info" in frame.f_code.co_names for frame, _ in walk_stack(None) if frame.f_globals is not globals()
-    ):
+def _sign_of_sharing(world_size: int, worker: Any) -> str:
+    if any("get_worker_info" in code.co_names for code in _code_in_reach(type(worker.dataset))):
         return "the program calls get_worker_info"
-    if world_size % workers == 0 and str(world_size) != os.environ.get("WORLD_SIZE"):
+    if world_size % worker.num_workers == 0 and str(world_size) != os.environ.get("WORLD_SIZE"):
         return f"a world_size of {world_size} may count the workers"
     return ""
+
+
+def _code_in_reach(dataset: type) -> Iterator[CodeType]:
+    """The functions that are running in this worker, and those that they name or hold, such as `worker_init_fn`."""
+    for frame, _ in walk_stack(sys._getframe()):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith("multiprocessing."):  # beyond lies the process that this one was forked from
+            return
+        if not module.startswith("etl_lib."):
+            named = [getattr(dataset, name, frame.f_globals.get(name)) for name in frame.f_code.co_names]
+            yield frame.f_code
+            yield from (each.__code__ for each in (*named, *frame.f_locals.values()) if isinstance(each, FunctionType))

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import etl_lib
 from etl_lib.audio.features import static_features
 from etl_lib.audio.reference import TOLERANCE, filter_bank_error, static_error
+from etl_lib.audio.tables import mel_filters
 from etl_lib.settings import FeatureSettings
 from tests.audio.test_features import HARD, SPEECH, clips, noise
 from tests.corpus import Corpus, reasons
@@ -28,7 +29,10 @@ def error(samples, **options):
     """The larger of the distances from kaldi-native-fbank and from the reference that validation uses."""
     analysis = FeatureSettings(kind="kaldi_fbank", **options).analysis
     ours = static_features(samples, analysis)
-    return max(filter_bank_error(ours, kaldi(samples, **options)), static_error(ours, samples, analysis))
+    errors = [static_error(ours, samples, analysis)]
+    if analysis.dim >= 3 and mel_filters(analysis).any(axis=1).all():  # Kaldi refuses any other
+        errors.append(filter_bank_error(ours, kaldi(samples, **options)))
+    return max(errors)
 
 
 @pytest.mark.parametrize("corpus", SPEECH)
@@ -48,7 +52,7 @@ def test_real_speech_at_other_rates_and_windows(data, rate, dim, window_ms, step
 @settings(max_examples=150)
 @given(
     samples=st.integers(1, 6000),
-    dim=st.integers(3, 256),
+    dim=st.integers(1, 40) | st.integers(1, 256),
     rate=st.sampled_from([4000, 8000, 16000, 22050, 44100]),
     window_ms=st.sampled_from([1, 2, 16, 25, 32, 64]),
     step_ms=st.sampled_from([1, 10, 12.5, 80]),

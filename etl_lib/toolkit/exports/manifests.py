@@ -1,0 +1,45 @@
+"""What the layouts that point to audio have in common.
+
+They know an utterance's audio only by the columns in `AUDIO_COLUMNS`, so to point elsewhere is to replace those.
+"""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+AUDIO_COLUMNS = ("audio", "start", "end", "channel", "source_rate")
+
+Row = dict[str, Any]
+
+
+def pages(rows: pa.Table) -> Iterator[list[Row]]:
+    return (page.to_pylist() for page in rows.to_batches(4096))
+
+
+def json_lines(objects: list[Row]) -> bytes:
+    # In ASCII, because these tools open a manifest in the locale's encoding.
+    return "".join(f"{json.dumps(each)}\n" for each in objects).encode()
+
+
+def is_segment(row: Row) -> bool:
+    return row["start"] > 0 or row["end"] >= 0
+
+
+def any_segment(rows: pa.Table) -> bool:
+    return bool(pc.max(rows["start"]).as_py() > 0 or pc.max(rows["end"]).as_py() >= 0)
+
+
+def any_channel(rows: pa.Table) -> bool:
+    return bool(pc.max(rows["channel"]).as_py() >= 0)
+
+
+def other_fields(row: Row, written: tuple[str, ...], taken: tuple[str, ...]) -> Row:
+    """The cells that a layout has no place of its own for. A name that means something else there gets a prefix."""
+    return {
+        f"source_{name}" if name in taken else name: value
+        for name, value in row.items()
+        if value is not None and name not in AUDIO_COLUMNS and name not in written
+    }

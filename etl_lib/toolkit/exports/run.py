@@ -1,0 +1,110 @@
+"""Choosing what to export, and keeping the folder to one export."""
+
+import json
+import re
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from etl_lib.catalog.columns import counts, equals
+from etl_lib.catalog.history import open_version
+from etl_lib.catalog.version import Version
+from etl_lib.errors import DataError, UsageError
+from etl_lib.loader.table import Names, Rows, as_names, check_split, matching_partitions, table_schema
+from etl_lib.progress import track
+from etl_lib.storage import Store, open_store
+from etl_lib.threads import ordered_map
+from etl_lib.toolkit.exports.features import CSV_NPY, TFRECORD
+from etl_lib.toolkit.exports.lhotse import LHOTSE
+from etl_lib.toolkit.exports.nemo import NEMO
+from etl_lib.toolkit.exports.parquet import PARQUET
+from etl_lib.toolkit.exports.split import Layout, SplitExport
+
+LAYOUTS = {"nemo": NEMO, "lhotse": LHOTSE, "parquet": PARQUET, "tfrecord": TFRECORD, "csv-npy": CSV_NPY}
+FORMAT = 1
+RECEIPT = "export.json"
+
+
+@dataclass(frozen=True)
+class Exported:
+    version: int
+    counts: dict[str, int]  # of each split
+    notes: list[str]
+
+
+def export(
+    dataset: str,
+    folder: str,
+    layout: str,
+    number: int | None = None,
+    splits: Names = None,
+    partitions: Names = None,
+    where: str | None = None,
+) -> Exported:
+    """Make `folder` hold the version in `layout`. It may hold an earlier export, which is replaced, and other files."""
+    source, target = open_store(dataset), open_store(folder)
+    version = open_version(source, number)
+    rows = _choose(source, version, LAYOUTS[layout], splits, partitions, where)
+    found = counts(rows["split"])
+    sizes = {name: found[name] for name in version.splits if name in found}
+    if wrong := [name for name in sizes if not re.fullmatch(r"\w[\w .+-]*", name)]:
+        raise DataError(f"The split {wrong[0]!r} cannot be part of a file name. Rename it in the corpus.")
+    present, earlier = _own_files(target, layout, list(sizes))
+
+    def write_receipt(names: list[str], complete: bool) -> None:
+        facts = {"format": FORMAT, "complete": complete, "layout": layout, "splits": names, "dataset": source.root}
+        facts |= {"version": version.number, "partitions": partitions, "where": where, "vocabulary": version.vocabulary}
+        target.write(RECEIPT, json.dumps(facts, indent=1, ensure_ascii=False).encode())
+
+    # First, so that a run that is cut short leaves a folder that the next one may clear.
+    write_receipt(list(dict.fromkeys([*sizes, *earlier])), complete=False)
+    # A glob over the files of two exports would give records twice.
+    list(ordered_map(target.delete, present, target.parallel_requests))
+    notes: list[str] = []
+    with track("Exporting", len(rows), "records") as advance:
+        for name in sizes:
+            own = rows.filter(equals(rows["split"], name))
+            notes += LAYOUTS[layout].write(SplitExport(source, version, target, name, own, rows, advance))
+    write_receipt(list(sizes), complete=True)
+    return Exported(version.number, sizes, list(dict.fromkeys(notes)))
+
+
+def _choose(
+    source: Store, version: Version, layout: Layout, splits: Names, partitions: Names, where: str | None
+) -> pa.Table:
+    columns = table_schema(version).names if layout.columns is None else ["split", *layout.columns]
+    exact = None if partitions is None else matching_partitions(version, partitions)
+    tables = []
+    for split in (None,) if splits is None else as_names(splits, "--split"):
+        if split is not None:
+            check_split(source, version, split)
+        rows = Rows(source, version, split, exact)
+        passing = None if where is None else rows.passing(where)
+        tables.append(rows.read(columns) if passing is None else rows.read(columns).filter(passing))
+    chosen = pa.concat_tables(tables)
+    if not len(chosen) and (splits, partitions, where) != (None, None, None):
+        raise UsageError("No utterance fits --split, --partition and --where together. Widen the selection.")
+    return chosen
+
+
+def _own_files(target: Store, layout: str, splits: list[str]) -> tuple[list[str], list[str]]:
+    """The files and splits of an earlier export. Raises UsageError if anyone else's files are in the way."""
+    try:
+        receipt = json.loads(target.read(RECEIPT))
+        earlier_layout, earlier = receipt["layout"], list(map(str, receipt["splits"]))
+    except FileNotFoundError:
+        earlier_layout, earlier = layout, []
+    except (ValueError, KeyError, TypeError):
+        raise UsageError(f"{target.uri(RECEIPT)} is not from an export. Move it, or choose another folder.") from None
+    if earlier_layout != layout:
+        raise UsageError(f"{target.root} holds an export as {earlier_layout}. Choose another folder.")
+    listings = (target.listing(folder, recursive=False) for folder in LAYOUTS[layout].folders)
+    paths = [path for listing in listings for path in listing["path"].to_pylist()]
+    if others := _matching(paths, layout, [name for name in splits if name not in earlier]):
+        raise UsageError(f"{target.uri(others[0])} is not from an export. Move it, or choose another folder.")
+    return _matching(paths, layout, earlier), earlier
+
+
+def _matching(paths: list[str], layout: str, splits: list[str]) -> list[str]:
+    rule = LAYOUTS[layout].files.replace("SPLIT", f"({'|'.join(map(re.escape, splits))})")
+    return sorted(filter(re.compile(rule).fullmatch, paths)) if splits else []
