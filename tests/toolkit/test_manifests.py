@@ -73,6 +73,9 @@ def test_lhotse_validates_the_manifests_and_loads_each_utterances_samples(built,
         audio = recordings[each.recording_id].load_audio(each.channel, each.start, each.duration)
         np.testing.assert_allclose(audio.mean(axis=0), built.samples[each.text], atol=1e-7)
     assert (each.speaker, each.raw_text) == ("005", "Ça va, f!")
+    np.testing.assert_allclose(
+        cuts["calls/both"].to_mono(mono_downmix=True).load_audio()[0], built.samples["third"], atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("corpus", ["commonvoice/en", "nemo"])

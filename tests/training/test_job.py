@@ -16,6 +16,7 @@ import keras
 import numpy as np
 import pytest
 
+from etl_lib import open_dataset
 from etl_lib.catalog.history import open_version
 from etl_lib.errors import DataError, UsageError
 from etl_lib.settings import TrainSettings
@@ -129,6 +130,18 @@ def test_a_copied_model_transcribes_under_the_other_backend_and_passes_over_bad_
     assert ("absent.wav: there is no such file" in absent, "metadata.csv" in unreadable) == (True, True)
     assert (result.returncode, last) == (1, "Error: 2 of 10 files could not be transcribed.")
     assert Transcriber(str(folder / "dataset")).transcribe(str(clips[0])) == heard[str(clips[0])]
+
+
+def test_a_model_of_kaldis_filter_banks_hears_a_file_as_it_heard_its_record(job, corpus, tmp_path):
+    corpus.build(tmp_path / "dataset", {"features": {"kind": "kaldi_fbank", "dim": 40}})
+    job(tmp_path / "dataset", tmp_path / "model", epochs=1)
+    transcriber, batch = Transcriber(str(tmp_path / "model")), open_dataset(tmp_path / "dataset").batches("test")[0]
+    clip = corpus.store.uri(f"{batch.id[0]}.wav")
+    np.testing.assert_array_equal(transcriber._read(clip), batch.feat[0])
+    assert set(transcriber.transcribe(clip)) <= set(open_dataset(tmp_path / "dataset").vocabulary)
+    corpus.add("click", seconds=0.02)
+    with pytest.raises(DataError, match="lasts 20 ms, and kaldi_fbank needs a whole window of 25 ms"):
+        transcriber.transcribe(corpus.store.uri("click.wav"))
 
 
 def test_a_damaged_or_foreign_model_is_refused_and_never_run(trained, tmp_path):
