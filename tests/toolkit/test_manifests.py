@@ -74,7 +74,7 @@ def test_lhotse_validates_the_manifests_and_loads_each_utterances_samples(built,
         np.testing.assert_allclose(audio.mean(axis=0), built.samples[each.text], atol=1e-7)
     assert (each.speaker, each.raw_text) == ("005", "Ça va, f!")
     np.testing.assert_allclose(
-        cuts["calls/both"].to_mono(mono_downmix=True).load_audio()[0], built.samples["third"], atol=1e-4
+        cuts["calls/both"].to_mono(mono_downmix=True).load_audio()[0], 2 * built.samples["third"], atol=1e-4
     )
 
 
