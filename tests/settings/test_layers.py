@@ -63,7 +63,7 @@ def test_shares_in_any_usual_form(read, shares):
         ("max_rejected: 0.5", "Did you mean checks.max_rejected?"),
         (
             "features:\n  kind: fbanks",
-            "corpus.yaml: features.kind cannot be 'fbanks': Input should be 'mfcc' or 'fbank'",
+            "corpus.yaml: features.kind cannot be 'fbanks': Input should be 'mfcc', 'fbank'",
         ),
         ("checks.max_rejected: 10", "checks.max_rejected cannot be '10'"),
         ("checks.max_seconds: nan", "checks.max_seconds cannot be 'nan'"),
