@@ -35,7 +35,8 @@ The **Dataset** tab shows its versions, reports and models.
 | `wait_for_source` | With `source.ready`, waits for that marker |
 | `manifest` | Lists the source, writes the CSV manifest, and finds what changed |
 | `extract` | Decodes new audio into `.npy` packs; skipped when there is none |
-| `plan` | Rejects bad utterances, applies the checks, and lays out the shards |
+| `parts`, `judge` | Share out the parts of the index that changed, and reject their bad utterances |
+| `plan` | Applies the checks across the whole dataset, and lays out the shards |
 | `shard`, `validate` | Write the changed TFRecord shards, then read them back and check them |
 | `publish` | Commits the version and makes its asset event; skipped when nothing changed |
 | `look_back`, `recheck` | In a scheduled run of a dated source, build the earlier dates whose data came late |
@@ -129,6 +130,8 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
 
         manifest = operators.ManifestOperator(task_id="manifest", corpus=corpus)
         extract = mapped("extract", manifest)
+        parts = operators.PartsOperator(task_id="parts", reference=XComArg(manifest, "run"), **after_mapped)
+        judge = mapped("judge", parts)
         plan = operators.PlanOperator(task_id="plan", reference=XComArg(manifest, "run"), **after_mapped)
         shard = mapped("shard", plan)
         validate = mapped("validate", plan)
@@ -142,7 +145,7 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
         # A run's state is that of its last tasks, and the training branch goes on after a failure.
         done = EmptyOperator(task_id="done", trigger_rule="none_failed")
 
-        manifest >> extract >> plan >> shard >> validate >> publish >> [choose, done]
+        manifest >> extract >> parts >> judge >> plan >> shard >> validate >> publish >> [choose, done]
         train >> done
 
         if source.ready:

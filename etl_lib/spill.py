@@ -42,7 +42,7 @@ class Spool:
         content = pa.BufferOutputStream()
         with pa.ipc.new_stream(content, table.schema) as writer:
             writer.write_table(table)
-        with self._lock, _temporary_faults(OSError):
+        with self._lock, temporary_faults():
             start = self._file.seek(self._spans[-1][1] if self._spans else 0)
             self._file.write(content.getvalue())
             self._file.flush()
@@ -56,7 +56,7 @@ class Spool:
         start, end = self._spans[place]
         content = pa.allocate_buffer(end - start)
         # Read, not mapped: the pages of a mapped file count as the process's memory.
-        with self._lock, _temporary_faults(OSError):
+        with self._lock, temporary_faults():
             self._file.seek(start)
             self._file.readinto(content)
         return pa.ipc.open_stream(content).read_all()
@@ -90,7 +90,7 @@ def database() -> Iterator[tuple["DuckDBPyConnection", Path]]:
     """A DuckDB connection that keeps to a memory limit, and the temporary folder that it spills to."""
     import duckdb  # a small dataset never pays for the import
 
-    with _temporary_faults(OSError):
+    with temporary_faults():
         scratch = tempfile.TemporaryDirectory(prefix="speech-etl-")
     config: dict = {
         "memory_limit": _DATABASE_MEMORY,
@@ -99,7 +99,7 @@ def database() -> Iterator[tuple["DuckDBPyConnection", Path]]:
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
     }
-    with scratch, _temporary_faults(duckdb.IOException), duckdb.connect(config=config) as connection:
+    with scratch, temporary_faults(duckdb.IOException), duckdb.connect(config=config) as connection:
         connection.execute("SET enable_progress_bar = false")
         try:
             yield connection, Path(scratch.name)
@@ -173,7 +173,7 @@ def _merged(blocks: Spool, first_rows: pa.Table, order: Order, step: int) -> Ite
 
 
 @contextmanager
-def _temporary_faults(kind: type[Exception]) -> Iterator[None]:
+def temporary_faults(kind: type[Exception] = OSError) -> Iterator[None]:
     try:
         yield
     except kind as error:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from etl_lib.corpora.corpus import TEXT
 
@@ -44,12 +45,12 @@ def with_columns(table: pa.Table, columns: pa.Table) -> pa.Table:
     return pa.table({name: each[name] for each in (table, columns) for name in each.column_names})
 
 
-def with_rows(table: pa.Table, places: np.ndarray, values: pa.Table) -> pa.Table:
-    """`table` with the columns of `values` replaced in the rows at `places`."""
-    if not len(places):
+def with_rows(table: pa.Table, positions: np.ndarray, values: pa.Table) -> pa.Table:
+    """`table` with the columns of `values` replaced in the rows at `positions`."""
+    if not len(positions):
         return table
     picks = np.arange(len(table))
-    picks[places] = len(table) + np.arange(len(places))
+    picks[positions] = len(table) + np.arange(len(positions))
     return with_columns(table, pa.concat_tables([table.select(values.column_names), values]).take(picks))
 
 
@@ -64,7 +65,7 @@ def counts(column: pa.ChunkedArray) -> dict[Any, int]:
 
 
 def codes(column: pa.ChunkedArray) -> tuple[np.ndarray, list[Any]]:
-    """Each row's place among the column's distinct values, and those values."""
+    """Each row's position among the column's distinct values, and those values."""
     distinct = pc.unique(column)
     return np.asarray(pc.index_in(column, distinct), np.int64), distinct.to_pylist()
 
@@ -81,6 +82,18 @@ def values_of(column: pa.ChunkedArray) -> Iterator[Any]:
         yield from column.slice(start, 4096).to_pylist()
 
 
-def keys(index: pa.Table) -> pa.ChunkedArray:
-    """(partition, id) as one column."""
-    return pc.binary_join_element_wise(index["partition"], index["id"], pa.scalar("/", TEXT))
+def digest(rows: pa.Table, *context: object) -> str:
+    """A hash of the rows' values, however they are chunked or sliced, and of the context's text."""
+    state = xxhash.xxh3_128(repr((len(rows), context)).encode())
+    for column in rows.columns:
+        ends = xxhash.xxh3_128()
+        for chunk in filter(len, column.chunks):
+            if chunk.type == TEXT:
+                offsets = np.frombuffer(chunk.buffers()[1], np.int64, len(chunk) + 1, 8 * chunk.offset)
+                ends.update(np.diff(offsets).data)
+                first, last = int(offsets[0]), int(offsets[-1])
+            else:
+                first, last = chunk.offset * chunk.type.byte_width, (chunk.offset + len(chunk)) * chunk.type.byte_width
+            state.update(memoryview(chunk.buffers()[-1] or b"")[first:last])
+        state.update(ends.digest())
+    return state.hexdigest()

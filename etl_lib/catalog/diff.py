@@ -1,17 +1,19 @@
-"""What differs between two states of a dataset."""
+"""What differs between two versions. Only the parts that differ are read."""
 
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.catalog.columns import among, equals, flags, keys, same
-from etl_lib.catalog.index import accepted
-from etl_lib.catalog.version import Changes, Tally
+from etl_lib.catalog.columns import among, equals, flags, same
+from etl_lib.catalog.index import INDEX, accepted, read_partitions, scan_index
+from etl_lib.catalog.version import Changes, Tally, Version
+from etl_lib.corpora.corpus import TEXT
 from etl_lib.settings import DatasetSettings
+from etl_lib.storage import Store
 
 _COMPARED = ("samples_hash", "text", "speaker", "split")
-COLUMNS = ("partition", "id", "reason", "seconds", *_COMPARED)
+_COLUMNS = ("partition", "id", "reason", "seconds", *_COMPARED)
 
 
 class Difference(NamedTuple):
@@ -23,27 +25,57 @@ class Difference(NamedTuple):
     changes: Changes
 
 
-def compare(before: pa.Table, after: pa.Table) -> Difference:
-    old, new = accepted(before.select(COLUMNS)), accepted(after.select(COLUMNS))
-    old_keys, new_keys = keys(old), keys(new)
-    match = pc.index_in(new_keys, old_keys)
+def compare(store: Store, before: Version, after: Version) -> Difference:
+    old, new = _rows_only_in(store, before, after), _rows_only_in(store, after, before)
+    old_names, new_names = _full_names(old), _full_names(new)
+    match = pc.index_in(new_names, old_names)
     known = flags(pc.is_valid(match))
-    added, removed = new.filter(~known), old.filter(~among(old_keys, new_keys))
+    added, removed = new.filter(~known), old.filter(~among(old_names, new_names))
     changed = new.filter(known & ~same(new, old.take(match), *_COMPARED))
+    # Whether a speaker came or went depends on all the other parts too. For neighbours the later one has it counted.
+    stored = after.changes
+    counted = (len(added), len(changed), len(removed)) == tuple(tally.utterances for _, tally in stored)
+    if after.number == before.number + 1 and counted:
+        came, went = stored.added.speakers, stored.removed.speakers
+    else:
+        came, went = _count_strangers(store, new, old, before), _count_strangers(store, old, new, after)
     changes = Changes(
-        added=_tally(added, new["speaker"].filter(~among(new["speaker"], old["speaker"]))),
-        changed=_tally(changed, changed["speaker"]),
-        removed=_tally(removed, old["speaker"].filter(~among(old["speaker"], new["speaker"]))),
+        added=_tally(added, came), changed=_tally(changed, len(_speakers(changed))), removed=_tally(removed, went)
     )
     return Difference(added, changed, removed, changes)
 
 
-def count_speakers(speakers: pa.ChunkedArray) -> int:
-    return len(pc.unique(speakers.filter(~equals(speakers, ""))))
+def _rows_only_in(store: Store, version: Version, other: Version) -> pa.Table:
+    shared = {part.index.path for part in other.parts}
+    parts = [
+        (name, part)
+        for name, partition in version.partitions.items()
+        for part in partition.parts
+        if part.index.path not in shared
+    ]
+    nothing = INDEX.empty_table().select(_COLUMNS)
+    return pa.concat_tables([nothing, *map(accepted, read_partitions(store, version, parts, _COLUMNS))])
 
 
-def _tally(rows: pa.Table, speakers: pa.ChunkedArray) -> Tally:
-    return Tally(utterances=len(rows), seconds=pc.sum(rows["seconds"]).as_py() or 0, speakers=count_speakers(speakers))
+def _full_names(rows: pa.Table) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(rows["partition"], rows["id"], pa.scalar("/", TEXT))
+
+
+def _speakers(rows: pa.Table) -> pa.Array:
+    return pc.unique(rows["speaker"].filter(~equals(rows["speaker"], "")))
+
+
+def _count_strangers(store: Store, rows: pa.Table, likely: pa.Table, version: Version) -> int:
+    """How many speakers of `rows` have no accepted utterance in `version`, of whose rows `likely` are some."""
+    strangers = _speakers(rows)
+    strangers = strangers.filter(~among(strangers, likely["speaker"]))
+    for part in scan_index(store, version, ["speaker", "reason"]) if len(strangers) else ():
+        strangers = strangers.filter(~among(strangers, accepted(part)["speaker"]))
+    return len(strangers)
+
+
+def _tally(rows: pa.Table, speakers: int) -> Tally:
+    return Tally(utterances=len(rows), seconds=pc.sum(rows["seconds"]).as_py() or 0, speakers=speakers)
 
 
 def changed_settings(before: DatasetSettings, after: DatasetSettings) -> dict[str, tuple[Any, Any]]:

@@ -1,7 +1,8 @@
 """Data files: written once under a unique name, and known by their size and checksum."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
 from pydantic import BaseModel
 
@@ -11,7 +12,8 @@ from etl_lib.storage import Bytes, Store
 from etl_lib.threads import ordered_map
 
 REPAIR = "Run `speech-etl verify`, then build with --repair."
-_PARTS_AT_ONCE = 4
+_PIECES_AT_ONCE = 4
+_PIECE_BYTES = 8 * 2**20
 
 
 class DataFile(BaseModel, frozen=True):
@@ -25,27 +27,50 @@ def unique_name() -> str:
     return uuid.uuid4().hex
 
 
+def describe(path: str, *chunks: Bytes) -> DataFile:
+    return DataFile(path=path, size=sum(map(len, chunks)), crc32c=crc32c(*chunks))
+
+
 def write_file(store: Store, folder: str, suffix: str, *chunks: Bytes) -> DataFile:
-    file = DataFile(path=f"{folder}/{unique_name()}{suffix}", size=sum(map(len, chunks)), crc32c=crc32c(*chunks))
+    file = describe(f"{folder}/{unique_name()}{suffix}", *chunks)
     store.write(file.path, *chunks)
+    return file
+
+
+def write_checked(store: Store, folder: str, suffix: str, chunks: Iterable[Bytes]) -> DataFile:
+    """Write a file of any size, holding few of its chunks at a time, and read it back."""
+    path, size, crc = f"{folder}/{unique_name()}{suffix}", 0, 0
+
+    def summed() -> Iterator[Bytes]:
+        nonlocal size, crc
+        for chunk in chunks:
+            size, crc = size + len(chunk), crc32c(chunk, start=crc)
+            yield chunk
+
+    first = list(islice(rest := summed(), 2))
+    if len(first) < 2:
+        store.write(path, *first)
+    else:
+        store.write_stream(path, chain(first, rest))
+    check_file(store, file := DataFile(path=path, size=size, crc32c=crc), "Nothing was published. Run again.")
     return file
 
 
 def read_file(store: Store, file: DataFile, remedy: str = REPAIR) -> bytes:
     """The file's content. Raises DataError if it is missing or is not what was written."""
-    (content,) = read_parts(store, file, [0], remedy)
+    (content,) = read_pieces(store, file, [0], remedy)
     return content
 
 
-def read_parts(store: Store, file: DataFile, starts: Sequence[int], remedy: str = REPAIR) -> Iterator[bytes]:
-    """The same, cut at `starts`. The file's size and checksum are known to be right only after the last part."""
+def read_pieces(store: Store, file: DataFile, starts: Sequence[int], remedy: str = REPAIR) -> Iterator[bytes]:
+    """The same, cut at `starts`. The file's size and checksum are known to be right only after the last piece."""
     size = crc = 0
     ranges = zip(starts, [*starts[1:], None], strict=True)
-    threads = min(store.parallel_requests, len(starts), _PARTS_AT_ONCE)
+    threads = min(store.parallel_requests, len(starts), _PIECES_AT_ONCE)
     try:
-        for part in ordered_map(lambda edges: store.read(file.path, *edges), ranges, threads):
-            size, crc = size + len(part), crc32c(part, start=crc)
-            yield part
+        for piece in ordered_map(lambda edges: store.read(file.path, *edges), ranges, threads):
+            size, crc = size + len(piece), crc32c(piece, start=crc)
+            yield piece
     except FileNotFoundError:
         problem = "is missing"
     else:
@@ -58,9 +83,15 @@ def read_parts(store: Store, file: DataFile, starts: Sequence[int], remedy: str 
     raise DataError(f"{store.uri(file.path)} {problem}. {remedy}".rstrip())
 
 
+def check_file(store: Store, file: DataFile, remedy: str = REPAIR) -> None:
+    """Raises DataError as `read_file` does, but holds little of the file at a time."""
+    for _ in read_pieces(store, file, range(0, max(file.size, 1), _PIECE_BYTES), remedy):
+        pass
+
+
 def is_intact(store: Store, file: DataFile) -> bool:
     try:
-        read_file(store, file)
+        check_file(store, file)
     except DataError:
         return False
     return True

@@ -4,9 +4,12 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
-from etl_lib.catalog.version import Version
+from etl_lib.catalog import version_file
+from etl_lib.catalog.files import REPAIR, DataFile, describe, is_intact, read_file, unique_name
+from etl_lib.catalog.version import Head, Version
 from etl_lib.errors import DataError, StorageError, UsageError
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
@@ -55,6 +58,10 @@ def find_traces(store: Store) -> Traces:
     return Traces(*ordered_map(lambda folder: _numbers(store, folder), Traces._fields, store.parallel_requests))
 
 
+def is_taken(store: Store, number: int) -> bool:
+    return store.size(version_path(number)) is not None or store.size(_copy_path(number)) is not None
+
+
 def expired_numbers(store: Store) -> set[int]:
     return _numbers(store, "expired")
 
@@ -64,7 +71,26 @@ def mark_expired(store: Store, number: int) -> None:
 
 
 def _read(store: Store, path: str) -> Version:
-    return Version.from_bytes(store.read(path), store.uri(path))
+    return _decode(store, path, store.read(path))
+
+
+def _decode(store: Store, path: str, content: bytes, mending: bool = False) -> Version:
+    def read_notes(notes: DataFile) -> bytes:
+        twins = notes, notes.model_copy(update={"path": _copy_of(notes.path)})
+        try:
+            sound = read_file(store, twins[0])
+        except DataError:
+            sound = read_file(store, twins[1], f"So is {store.uri(notes.path)}, of which it is a copy. {REPAIR}")
+        for twin in twins if mending else ():
+            if not is_intact(store, twin):
+                store.write(twin.path, sound)
+        return sound
+
+    return version_file.decode(content, store.uri(path), read_notes)
+
+
+def _copy_of(notes: str) -> str:
+    return notes.replace("notes/", "copies/")
 
 
 def read_version(store: Store, number: int | None = None) -> Version:
@@ -116,7 +142,7 @@ def mend(store: Store, traces: Traces, thorough: bool = False) -> None:
 
 def _sound_content(store: Store, path: str) -> bytes | None:
     with suppress(FileNotFoundError, DataError):
-        Version.from_bytes(content := store.read(path), store.uri(path))
+        _decode(store, path, content := store.read(path), mending=True)
         return content
     return None
 
@@ -126,6 +152,18 @@ def readable(store: Store, numbers: Iterable[int]) -> Iterator[Version]:
     for number in numbers:
         with suppress(DataError):
             yield read_version(store, number)
+
+
+def heads(store: Store, numbers: Iterable[int]) -> Iterator[Head]:
+    """The same, but reading only each file's first line, so that it takes no longer for a large dataset."""
+
+    def read(number: int) -> list[Head]:
+        with suppress(FileNotFoundError):
+            if head := version_file.decode_head(store.read(version_path(number), 0, version_file.HEAD_BYTES)):
+                return [head]
+        return [version.head for version in readable(store, [number])]
+
+    return chain.from_iterable(ordered_map(read, numbers, store.parallel_requests))
 
 
 def open_version(store: Store, number: int | None = None) -> Version:
@@ -138,7 +176,14 @@ def open_version(store: Store, number: int | None = None) -> Version:
 
 def commit(store: Store, version: Version) -> bool:
     """Make `version` current. False if a rival took its number first."""
-    content = version.to_bytes()
+
+    def write_notes(notes: bytes) -> DataFile:
+        path = f"notes/{version.number:06d}-{unique_name()}.json"
+        for each in (path, _copy_of(path)):
+            store.write(each, notes)
+        return describe(path, notes)
+
+    content = version_file.encode(version, write_notes)
     try:
         store.create(version_path(version.number), content)
     except (FileExistsError, StorageError) as error:

@@ -1,21 +1,25 @@
-"""The index: a Parquet table with one row for each listed utterance of a version, accepted or not."""
+"""The index: a row for each listed utterance of a version, accepted or not, stored as one Parquet file a part."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import groupby
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from etl_lib.catalog.files import DataFile, read_file, write_file
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.columns import among, with_columns
+from etl_lib.catalog.files import DataFile
+from etl_lib.catalog.parquet import read_table
+from etl_lib.catalog.version import Part, Version
 from etl_lib.corpora.corpus import ROWS, TEXT
 from etl_lib.storage import Store
+from etl_lib.threads import ordered_map
 
-# What decoding found. It is kept for as long as the file's fingerprint and the analysis stay the same.
+# What decoding found.
 AUDIO = pa.schema(
     [
-        ("fault", TEXT),  # the reject reason, if the audio is at fault
-        ("fault_detail", TEXT),
+        ("audio_reason", TEXT),  # why it is rejected, if the audio is at fault
+        ("audio_detail", TEXT),
         ("samples_hash", pa.binary(16)),
         ("seconds", pa.float64()),
         ("frames", pa.int32()),  # 0 until decoded
@@ -29,7 +33,7 @@ AUDIO = pa.schema(
         ("pack_crc32c", pa.uint32()),  # of this utterance's bytes alone
     ]
 )
-# What the transcript became. It is kept for as long as the raw text and the text settings stay the same.
+# What the transcript became.
 WORDS = pa.schema(
     [
         ("text", TEXT),  # normalised
@@ -37,34 +41,95 @@ WORDS = pa.schema(
         ("repeats", pa.int32()),  # tokens equal to the one before, between which CTC needs a blank
     ]
 )
-# Where the record lies, framing included. `shard` is empty for a reject.
-PLACE = pa.schema([("shard", TEXT), ("offset", pa.int64()), ("length", pa.int64())])
-# Worked out again in every plan. `reason` is empty for an accepted utterance.
-VERDICT = pa.schema([("split", TEXT), ("reason", TEXT), ("detail", TEXT)])
+# Worked out whenever the row's part is planned. `reason` is empty for an accepted utterance.
+VERDICT = pa.schema([("reason", TEXT), ("detail", TEXT)])
+# Where the record lies, framing included. `block` is empty for a reject.
+LOCATION = pa.schema([("block", TEXT), ("offset", pa.int64()), ("length", pa.int64())])
 
-INDEX = pa.schema([("partition", TEXT), *ROWS, ("id_hash", pa.uint64()), *AUDIO, *WORDS, *VERDICT, *PLACE])
+INDEX = pa.schema(
+    [("partition", TEXT), *ROWS, ("id_hash", pa.uint64()), *AUDIO, *WORDS, ("split", TEXT), *VERDICT, *LOCATION]
+)
+# What format 1 called the columns that have another name now.
+FORMAT_1_NAMES = {"audio_reason": "fault", "audio_detail": "fault_detail", "block": "shard"}
 
-
-def to_parquet(table: pa.Table) -> memoryview:
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        table, sink, compression="zstd", row_group_size=2**16, write_statistics=False, write_page_checksum=True
-    )
-    return memoryview(sink.getvalue()).cast("B")
+_PARTS_AT_ONCE = 8
 
 
-def from_parquet(content: bytes, columns: Sequence[str] | None = None) -> pa.Table:
-    return pq.ParquetFile(pa.BufferReader(content), page_checksum_verification=True).read(columns)
+def read_part(store: Store, part: Part, columns: Sequence[str] | None = None) -> pa.Table:
+    """The rows of a part of format 2, sorted by id."""
+    return read_table(store, part.index, columns)
 
 
-def write_index(store: Store, index: pa.Table) -> tuple[DataFile, ...]:
-    return (write_file(store, "index", ".parquet", to_parquet(index.select(INDEX.names))),)
+def read_partitions(
+    store: Store, version: Version, parts: Iterable[tuple[str, Part]], columns: Sequence[str]
+) -> Iterator[pa.Table]:
+    """The rows of parts of either format, each given with the name of its partition."""
+    if version.format > 1:
+        threads = min(store.parallel_requests, _PARTS_AT_ONCE)
+        yield from ordered_map(lambda pair: read_part(store, pair[1], columns), parts, threads)
+        return
+    stored = [FORMAT_1_NAMES.get(name, name) for name in dict.fromkeys((*columns, "partition"))]
+    file: DataFile
+    for file, pairs in groupby(parts, lambda pair: pair[1].index):
+        rows = read_table(store, file, stored)
+        rows = rows.filter(among(rows["partition"], [name for name, _ in pairs]))
+        yield rows.select(stored[: len(columns)]).rename_columns(columns)
 
 
-def read_index(store: Store, version: Version, columns: Sequence[str] | None = None) -> pa.Table:
-    """The version's rows, sorted by partition and id."""
-    parts = [from_parquet(read_file(store, part), columns) for part in version.index]
-    return pa.concat_tables(parts) if parts else INDEX.empty_table().select(columns or INDEX.names)
+def scan_index(
+    store: Store,
+    version: Version,
+    columns: Sequence[str] | None = None,
+    *,
+    partitions: Collection[str] | None = None,
+    split: str | None = None,
+) -> Iterator[pa.Table]:
+    """The version's rows, sorted by partition and id, a part at a time. Parts with no row of the selection are unread.
+
+    Beside the stored columns there is `shard`, the file that holds the record. `offset` counts from its start.
+    """
+    wanted = list(columns or (*INDEX.names, "shard"))
+    located = not {"shard", "offset"}.isdisjoint(wanted)
+    needed = [*wanted, *(("block", "offset") if located else ()), *(("split",) if split else ())]
+    parts = [
+        (name, part)
+        for name, partition in version.partitions.items()
+        if partitions is None or name in partitions
+        for part in partition.parts
+        if split is None or version.format == 1 or split in part.splits
+    ]
+    blocks = _blocks(version) if located else None
+    for rows in read_partitions(store, version, parts, [name for name in dict.fromkeys(needed) if name != "shard"]):
+        if split:
+            rows = rows.filter(pc.equal(rows["split"], split))
+        yield (_in_shards(rows, blocks) if blocks is not None else rows).select(wanted)
+
+
+def read_index(
+    store: Store,
+    version: Version,
+    columns: Sequence[str] | None = None,
+    *,
+    partitions: Collection[str] | None = None,
+    split: str | None = None,
+) -> pa.Table:
+    """All that `scan_index` gives, as one table."""
+    if tables := list(scan_index(store, version, columns, partitions=partitions, split=split)):
+        return pa.concat_tables(tables)
+    empty = INDEX.append(pa.field("shard", TEXT)).empty_table()
+    return empty.select(columns or empty.column_names)
+
+
+def _blocks(version: Version) -> pa.Table:
+    rows = [(block.name, shard.path, start) for shard in version.shards for block, start in shard.starts()]
+    schema = pa.schema([("block", TEXT), ("shard", TEXT), ("start", pa.int64())])
+    return pa.table(list(zip(("", "", 0), *rows, strict=True)), schema=schema)
+
+
+def _in_shards(rows: pa.Table, blocks: pa.Table) -> pa.Table:
+    found = blocks.take(pc.index_in(rows["block"], blocks["block"]))
+    offset = np.asarray(rows["offset"]) + np.asarray(found["start"])
+    return with_columns(rows, pa.table({"shard": found["shard"], "offset": offset}))
 
 
 def accepted(index: pa.Table) -> pa.Table:

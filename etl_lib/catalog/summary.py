@@ -3,7 +3,6 @@
 from typing import Any
 
 from etl_lib.catalog import diff, history
-from etl_lib.catalog.index import read_index
 from etl_lib.catalog.version import Changes, Version
 from etl_lib.storage import Store
 
@@ -53,10 +52,10 @@ def summarize_changes(changes: Changes) -> dict[str, dict[str, float]]:
     }
 
 
-def summarize_history(store: Store) -> list[dict[str, Any]]:
-    """The versions, newest first."""
+def summarize_history(store: Store, limit: int | None = None) -> list[dict[str, Any]]:
+    """The versions, or the last `limit` of them, newest first."""
     numbers, expired = history.version_numbers(store), history.expired_numbers(store)
-    versions = list(history.readable(store, reversed(numbers))) or [history.read_version(store)]
+    versions = list(history.heads(store, numbers[::-1][:limit])) or [history.read_version(store).head]
     return [
         {
             "version": version.number,
@@ -64,7 +63,7 @@ def summarize_history(store: Store) -> list[dict[str, Any]]:
             "action": version.action,
             "accepted": version.accepted,
             "rejected": version.rejected,
-            "hours": sum(split.seconds for split in version.splits.values()) / 3600,
+            "hours": version.seconds / 3600,
             "changes": summarize_changes(version.changes),
             "expired": version.number in expired,
         }
@@ -77,7 +76,7 @@ def summarize_difference(store: Store, old: int | None, new: int | None) -> dict
     after = history.open_version(store, new)
     old = old or after.number - 1
     before = history.open_version(store, old) if old else history.read_base(store, 0)
-    difference = diff.compare(*(read_index(store, version, diff.COLUMNS) for version in (before, after)))
+    difference = diff.compare(store, before, after)
     return {
         "old": before.number,
         "new": after.number,

@@ -3,7 +3,7 @@
 import io
 from contextlib import suppress
 
-from etl_lib.catalog.files import DataFile, read_file
+from etl_lib.catalog.files import DataFile, check_file
 from etl_lib.catalog.version import Shard, Version
 from etl_lib.errors import DataError
 from etl_lib.progress import track
@@ -26,7 +26,7 @@ def find_damage(store: Store, version: Version) -> dict[str, str]:
 
 def _problem(store: Store, file: DataFile) -> str | None:
     try:
-        read_file(store, file, remedy="")
+        check_file(store, file, remedy="")
     except DataError as error:
         return (_shard_problem(store, file) if isinstance(file, Shard) else None) or str(error)
     return None

@@ -1,23 +1,40 @@
-"""The version file: everything that a reader needs to find and check one state of a dataset."""
+"""A version: everything that a reader needs to find and check one state of a dataset."""
 
-import json
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError
-from pydantic_core import to_json
+from pydantic import BaseModel, Field
 
 from etl_lib.catalog.files import DataFile
-from etl_lib.errors import DataError, UsageError
-from etl_lib.records.framing import crc32c
 from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.text.state import TokenizerState
 
-FORMAT = 1
+FORMAT = 2
+
+
+class Block(BaseModel, frozen=True):
+    """Records that were written together. The index names the block, so moving it to another shard changes no part."""
+
+    name: str  # the path that it was first written to
+    size: int
+    records: int
 
 
 class Shard(DataFile, frozen=True):
     records: int
+    merged: tuple[Block, ...] | None = None  # the blocks that were joined to make it, in order
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.merged or (Block(name=self.path, size=self.size, records=self.records),)
+
+    def starts(self) -> Iterator[tuple[Block, int]]:
+        """Each block, and the byte at which it starts."""
+        start = 0
+        for block in self.blocks:
+            yield block, start
+            start += block.size
 
 
 class Split(BaseModel, frozen=True):
@@ -35,18 +52,34 @@ class SplitRule(BaseModel, frozen=True):
     why: str
 
 
+class Part(BaseModel, frozen=True):
+    """The index rows of one range of a partition's ids. Format 1 has one for each partition, all in one file."""
+
+    id: int  # random, and new whenever a row changes
+    digest: str  # of the rows as the source gave them; empty if they must be planned again whatever it gives
+    listed: int
+    index: DataFile
+    keys: DataFile | None = None  # the file that holds its keys, perhaps among those of other parts
+    splits: dict[str, tuple[int, float]] = {}  # each split that has a row, with its accepted records and seconds
+    rejects: dict[str, int] = {}  # by reason
+
+
 class Partition(BaseModel, frozen=True):
     source: str
     root: str
     layout: str
-    language: str | None
+    language: str | None = None
     dated: bool
     own_splits: bool  # whether the corpus names every utterance's split
     settings: SourceSettings
     manifest: DataFile
-    digest: str  # of the manifest's rows; a listing with the same digest needs no plan
     listed: int
     rejected: int
+    parts: tuple[Part, ...]  # in the order of their ids
+
+    @property
+    def digests(self) -> tuple[str, ...]:
+        return tuple(part.digest for part in self.parts)
 
 
 class Tally(BaseModel, frozen=True):
@@ -70,15 +103,32 @@ class Finding(BaseModel, frozen=True):
     worst: tuple[str, ...] = ()  # the worst utterances, each as "id: what was measured"
 
 
+class Head(BaseModel, frozen=True):
+    """What a list of versions shows of one. It is the first line of the version file, and can be read alone."""
+
+    format: int
+    number: int
+    commit: str
+    created: datetime
+    action: str
+    accepted: int
+    rejected: int
+    seconds: float
+    changes: Changes
+    warnings: int
+    report: str | None = None
+
+
 class Version(BaseModel, frozen=True):
     """Number 0, which is never stored, is the empty state before the first version."""
 
     format: int = FORMAT
     number: int
-    commit: str
+    commit: str  # the id of the run that made it
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
     action: str = ""  # one line for the log
     settings: DatasetSettings = DatasetSettings()
+    revisions: dict[str, int] = {}  # of the functions that made the derived columns; one that is not named is at 1
     tokenizer: str = ""  # the key in `tokenizers` of the one in use
     tokenizers: dict[str, TokenizerState] = {}  # each one ever used, so that going back to it gives the same ids
     split_rules: dict[str, SplitRule] = {}  # of each partition there has ever been
@@ -87,7 +137,6 @@ class Version(BaseModel, frozen=True):
     rejects: dict[str, int] = {}  # by reason
     changes: Changes = Changes()  # since the version before
     findings: tuple[Finding, ...] = ()
-    index: tuple[DataFile, ...] = ()  # parts of one table
     packs: tuple[DataFile, ...] = ()
     report: str | None = None  # the path of its HTML page
 
@@ -112,40 +161,39 @@ class Version(BaseModel, frozen=True):
         return sum(self.rejects.values())
 
     @property
+    def head(self) -> Head:
+        seconds = sum(split.seconds for split in self.splits.values())
+        own = {name: getattr(self, name) for name in Head.model_fields.keys() - {"seconds", "warnings"}}
+        return Head(seconds=seconds, warnings=len(self.findings), **own)
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for partition in self.partitions.values() for part in partition.parts]
+
+    @property
     def shards(self) -> list[Shard]:
         return [shard for split in self.splits.values() for shard in split.shards]
 
     @property
     def files(self) -> list[DataFile]:
-        """Every data file that this version needs."""
-        return [*self.index, *(each.manifest for each in self.partitions.values()), *self.packs, *self.shards]
+        """Every data file that this version needs, once."""
+        of_parts = (file for part in self.parts for file in (part.index, part.keys) if file)
+        files = (*of_parts, *(each.manifest for each in self.partitions.values()), *self.packs, *self.shards)
+        return list({file.path: file for file in files}.values())
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
 
     def next(self, number: int, commit: str, action: str, **changes: Any) -> Self:
         """The draft of a later version."""
         header = {"format": FORMAT, "number": number, "commit": commit, "created": datetime.now(UTC), "action": action}
-        return self.model_copy(update=header | changes)
+        return self.but(**header | changes)
 
-    def to_bytes(self) -> bytes:
-        fields = self.model_dump(mode="json")
-        return to_json(fields | {"checksum": _checksum(fields)}, indent=1)
-
-    @classmethod
-    def from_bytes(cls, content: bytes, uri: str) -> Self:
-        try:
-            fields = json.loads(content)
-            if fields["format"] > FORMAT:
-                raise UsageError(f"{uri} has format {fields['format']}, but this release reads {FORMAT}. Upgrade.")
-            whole = fields.pop("checksum") == _checksum(fields)
-        except (ValueError, KeyError, TypeError):
-            whole = False
-        if not whole:
-            raise DataError(f"{uri} is damaged: its checksum is wrong. Build with --repair to publish a sound version.")
-        try:
-            return cls.model_validate(fields)
-        except ValidationError as error:
-            key = ".".join(map(str, error.errors()[0]["loc"]))
-            raise UsageError(f"{uri} was written by a newer release: this one cannot use its {key}. Upgrade.") from None
-
-
-def _checksum(fields: dict[str, Any]) -> int:
-    return crc32c(json.dumps(fields, sort_keys=True).encode())
+    def with_parts(self, replacements: Mapping[int, Part]) -> Self:
+        """The version with other parts in the place of those whose ids are given."""
+        altered = {
+            name: each.model_copy(update={"parts": tuple(replacements.get(part.id, part) for part in each.parts)})
+            for name, each in self.partitions.items()
+            if any(part.id in replacements for part in each.parts)
+        }
+        return self.but(partitions=self.partitions | altered)

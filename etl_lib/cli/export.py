@@ -6,7 +6,7 @@ import typer
 
 from etl_lib.cli.options import DatasetArgument, VersionOption
 from etl_lib.cli.screen import say
-from etl_lib.report.wording import plural
+from etl_lib.wording import plural
 
 
 def export(

@@ -9,7 +9,7 @@ import typer
 from etl_lib.cli.options import DatasetArgument, JsonOption, VersionOption
 from etl_lib.cli.screen import say, say_json, say_summary
 from etl_lib.errors import DataError, UsageError
-from etl_lib.report.wording import plural
+from etl_lib.wording import plural
 
 _MANIFEST = [
     "id",
@@ -44,12 +44,10 @@ def show(
 
     store = open_store(dataset)
     shown = history.open_version(store, version)
-    if manifest:
-        sys.stdout.buffer.write(
-            to_csv(index.accepted(index.read_index(store, shown, [*_MANIFEST, "reason"])).select(_MANIFEST))
-        )
-    elif rejects:
-        sys.stdout.buffer.write(to_csv(index.rejected(index.read_index(store, shown, _REJECTS))))
+    if manifest or rejects:
+        columns, keep = (_MANIFEST, index.accepted) if manifest else (_REJECTS, index.rejected)
+        parts = index.scan_index(store, shown, list(dict.fromkeys([*columns, "reason"])))
+        sys.stdout.buffer.writelines(to_csv(columns, (keep(rows).select(columns) for rows in parts)))
     else:
         (say_json if as_json else say_summary)(summary.summarize(store, shown))
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from etl_lib.report.wording import duration, plural
+from etl_lib.wording import duration, plural
 
 
 def printable(text: str) -> str:

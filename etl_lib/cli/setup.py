@@ -3,22 +3,13 @@
 import json
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from etl_lib.cli.dag_files import DAG_FILES, TEMPLATES, write_dag_file
 from etl_lib.cli.screen import say
 from etl_lib.errors import UsageError
-
-if TYPE_CHECKING:
-    from etl_lib.storage import Store
-
-_TEMPLATES = Path(__file__).parent / "templates"
-# Each file's template and purpose. Airflow stops every DAG of a file that raises, so errors come from a file with none.
-_DAG_FILES = {
-    "speech_etl_corpora.py": ("corpora.py.txt", "makes a DAG of each YAML file beside it"),
-    "speech_etl_check.py": ("check.py.txt", "shows a broken YAML file as an import error"),
-}
 
 
 def init(
@@ -37,21 +28,13 @@ def init(
         key: json.dumps(absolute(uri), ensure_ascii=False) for key, uri in (("source", source), ("dataset", dataset))
     }
     try:
-        store.create(f"{name}.yaml", (_TEMPLATES / "corpus.yaml").read_text("utf-8").format(**places).encode())
+        store.create(f"{name}.yaml", (TEMPLATES / "corpus.yaml").read_text("utf-8").format(**places).encode())
     except FileExistsError:
         raise UsageError(f"{store.uri(f'{name}.yaml')} exists, and was left as it is. Choose another --name.") from None
     say(f"Wrote {store.uri(f'{name}.yaml')}: check its source, dataset and schedule.")
     for written in write_dag_file(store):
-        say(f"Wrote {store.uri(written)}, which {_DAG_FILES[written][1]}.")
+        say(f"Wrote {store.uri(written)}, which {DAG_FILES[written][1]}.")
     say(f"Airflow will show the DAG speech_etl_{name}.")
-
-
-def write_dag_file(folder: "Store") -> list[str]:
-    """The names of the files written. One that is there stays, since the user may have changed it."""
-    absent = [name for name in _DAG_FILES if folder.size(name) is None]
-    for name in absent:
-        folder.write(name, (_TEMPLATES / _DAG_FILES[name][0]).read_bytes())
-    return absent
 
 
 def demo(

@@ -8,17 +8,21 @@ import typer
 from etl_lib.cli.options import DatasetArgument, JsonOption
 from etl_lib.cli.screen import say, say_json, say_table
 from etl_lib.errors import UsageError
-from etl_lib.report.wording import duration, plural
+from etl_lib.wording import duration, plural
 
 _IDS_SHOWN = 5
 
 
-def log(dataset: DatasetArgument, as_json: JsonOption = False) -> None:
+def log(
+    dataset: DatasetArgument,
+    limit: Annotated[int | None, typer.Option(min=1, help="List only this many of the newest.")] = None,
+    as_json: JsonOption = False,
+) -> None:
     """List a dataset's versions, newest first."""
     from etl_lib.catalog.summary import summarize_history
     from etl_lib.storage import open_store
 
-    entries = summarize_history(open_store(dataset))
+    entries = summarize_history(open_store(dataset), limit)
     if as_json:
         say_json(entries)
         return
@@ -70,8 +74,8 @@ def rollback(
     dataset: DatasetArgument, version: Annotated[int, typer.Argument(min=1, help="The version to go back to.")]
 ) -> None:
     """Publish an earlier version's data again, as a new version."""
-    from etl_lib.steps import rollback as step
     from etl_lib.storage import open_store
+    from etl_lib.upkeep import rollback as step
 
     published = step.rollback(store := open_store(dataset), version)
     say(f"Published version {published.number}, with the {plural(published.accepted, 'record')} of version {version}.")
@@ -88,8 +92,8 @@ def expire(
     as_json: JsonOption = False,
 ) -> None:
     """Free the files that no kept version needs. Versions that are being trained on are kept."""
-    from etl_lib.catalog import expiry
     from etl_lib.storage import open_store
+    from etl_lib.upkeep import expiry
 
     if keep_days != keep_days:
         raise UsageError("--keep-days is not a number.")

@@ -41,7 +41,7 @@ class Selection:
 
 class SplitIndex:
     def __init__(self, store: Store, version: Version, name: str, cache: RecordCache | None = None) -> None:
-        index = read_index(store, version, _COLUMNS)
+        index = read_index(store, version, _COLUMNS, split=name)
         index = index.filter(pc.and_(pc.equal(index["split"], name), pc.equal(index["reason"], "")))
         self.name, self._frame_shape = name, version.settings.features.frame_shape
         self._ids = index["id"].combine_chunks()

@@ -1,1 +1,1 @@
-"""What a version's data looks like: the gate's warnings, and the HTML page. docs/checks.md describes both."""
+"""The HTML page of a version, or of a run that the gate stopped."""

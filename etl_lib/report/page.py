@@ -2,19 +2,19 @@
 
 import logging
 import re
-from contextlib import suppress
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
-
+from etl_lib import wording
 from etl_lib.catalog import history
 from etl_lib.catalog.files import unique_name
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Finding, Version
+from etl_lib.checks.review import Review
 from etl_lib.errors import DataError, UsageError
-from etl_lib.report import wording
-from etl_lib.report.contents import LIMITS, Contents
+from etl_lib.report.contents import Contents
+from etl_lib.report.figures import LIMITS, Figures, gather
 from etl_lib.storage import Store
 
 if TYPE_CHECKING:
@@ -29,13 +29,21 @@ _STOPPED_NAME = re.compile(rf"{_STOPPED}/\d{{8}}T[\d.]+Z-(\d+)-\w+\.html")
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def write_report(store: Store, version: Version, index: pa.Table) -> str:
+def write_report(store: Store, version: Version, base: Version, figures: Figures) -> str:
     """Write the page, and return its path. A version with a failure among its findings is a run that was stopped."""
-    contents = Contents(store, version, index, _previous(store, version))
+    contents = Contents(store, version, figures, base if base.number else None)
     folder = f"{_STOPPED}/{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-" if contents.stopped else "reports/"
     path = f"{folder}{version.number:06d}-{unique_name()}.html"
     store.write(path, _template().render(page=contents, limits=LIMITS).encode())
     return path
+
+
+def stop(review: Review, failures: Sequence[Finding]) -> DataError:
+    """Write the report of a run that may not publish, and return the error that ends it."""
+    draft = review.draft.but(findings=(*failures, *review.draft.findings))
+    report = review.store.uri(write_report(review.store, draft, review.base, gather(review)))
+    lines = [line for finding in failures for line in (finding.message, *(f"  {each}" for each in finding.worst))]
+    return DataError("\n".join([*lines, f"Nothing was published. The run's report is {report}"]))
 
 
 def find_report(store: Store, version: int | None, stopped: bool) -> str:
@@ -59,12 +67,6 @@ def _report_of(store: Store, version: Version) -> str:
     if not version.report:
         raise UsageError(f"Version {version.number} of {store.root} has no report. `speech-etl show` has its figures.")
     return version.report
-
-
-def _previous(store: Store, version: Version) -> Version | None:
-    with suppress(DataError, UsageError):  # a repair follows a damaged version
-        return history.read_version(store, version.number - 1) if version.number > 1 else None
-    return None
 
 
 def _visible(value: Any) -> Any:

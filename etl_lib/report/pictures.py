@@ -27,22 +27,23 @@ class Histogram:
     highest: float
 
 
-def histogram(values: np.ndarray, new: np.ndarray) -> Histogram | None:
+def histogram(values: np.ndarray, times: np.ndarray, new_times: np.ndarray) -> Histogram | None:
+    """`times` is how many utterances have each value, and `new_times` how many of those are this run's."""
     if not len(values):
         return None
-    new_values = values[new] if not new.all() else values[:0]
+    series = [times, new_times] if 0 < new_times.sum() < times.sum() else [times]
     # One outlier must not squeeze the rest into a bar, so the last bar takes what lies beyond.
-    reach = max(np.quantile(each, 0.995, method="lower") for each in (values, new_values) if len(each))
+    reach = max(np.quantile(values, 0.995, method="inverted_cdf", weights=each) for each in series)
     step = _round_step(max(reach, 1e-3) * 1.02 / 5)
     edges = np.linspace(0, 5 * step, BINS + 1)
-    counts, new_counts = (np.histogram(np.minimum(each, edges[-1]), edges)[0] for each in (values, new_values))
+    counts, *new = (np.histogram(np.minimum(values, edges[-1]), edges, weights=each)[0] for each in series)
     spans = [f"{edges[at]:g} to {edges[at + 1]:g}" for at in range(BINS - 1)] + [f"{edges[-2]:g} or more"]
     return Histogram(
         ticks=[f"{tick * step:g}" for tick in range(5)] + [f"{5 * step:g}{'+' if values.max() > edges[-1] else ''}"],
         bars=list(zip(_heights(counts), map("{}: {:,}".format, spans, counts), strict=True)),
-        new=_heights(new_counts) if len(new_values) else [],
+        new=_heights(new[0]) if new else [],
         lowest=values.min(),
-        median=float(np.median(values)),
+        median=float(np.quantile(values, 0.5, method="inverted_cdf", weights=times)),
         highest=values.max(),
     )
 

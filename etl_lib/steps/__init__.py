@@ -1,1 +1,1 @@
-"""The steps of a build. Each takes and returns small references, and they share nothing but storage."""
+"""One module for each task of the DAG. The steps pass small references, and share nothing but storage."""

@@ -1,101 +1,134 @@
-"""The manifest step: list the source, write its CSV, and plan what to decode. It reads no audio."""
+"""The manifest step: list the source, write its CSV, open the parts that differ, and plan what to decode."""
 
 import logging
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
 
 import pyarrow as pa
+from pydantic import BaseModel
 
 from etl_lib.catalog import history
-from etl_lib.catalog.columns import equals
-from etl_lib.catalog.files import DataFile, unique_name, write_file
-from etl_lib.catalog.version import Partition, Version
+from etl_lib.catalog.files import DataFile, unique_name, write_checked
+from etl_lib.catalog.index import read_part
+from etl_lib.catalog.parts import new_part_id
+from etl_lib.catalog.version import Finding, Part, Partition, Version
+from etl_lib.checks.rejects import judge_audio
+from etl_lib.checks.review import open_review
+from etl_lib.checks.tally import tally
 from etl_lib.corpora.corpus import ROWS
-from etl_lib.steps import gate
-from etl_lib.steps.listing import Listing
-from etl_lib.steps.refresh import extraction_units
-from etl_lib.steps.request import Request
-from etl_lib.steps.run import Plan, Run, Workspace, working
-from etl_lib.steps.survey import Survey, refreshed_index, split_rules, survey
-from etl_lib.steps.tally import tally
-from etl_lib.steps.verdicts import judge_audio
+from etl_lib.derived.columns import FINGERPRINT
+from etl_lib.errors import DataError
+from etl_lib.planning.carry import needs_decoding
+from etl_lib.planning.change import Change
+from etl_lib.planning.units import in_units
+from etl_lib.report.page import stop
+from etl_lib.runtime.request import Request
+from etl_lib.runtime.run import Run
+from etl_lib.runtime.scratch import Scratch, working
+from etl_lib.runtime.tasks import Tasks, addressed, write_tasks
+from etl_lib.spill import Spool
 from etl_lib.storage import Store, open_store
+from etl_lib.survey.refresh import Refresh, refreshes
+from etl_lib.survey.survey import Survey, survey
 from etl_lib.text.cells import to_csv
+from etl_lib.upkeep.upgrade import with_keys
 
 log = logging.getLogger(__name__)
 
+_HEADER = [{"raw_text": "text", "own_split": "split"}.get(name, name) for name in ROWS.names]
 
-def manifest(request: Request, commit: str) -> Run:
+
+class Listed(BaseModel, frozen=True):
+    """What this step leaves for the others. The change's opened parts are scratch files, with no keys or sums yet."""
+
+    request: Request
+    change: Change
+    damaged: frozenset[str]  # paths that a repair must replace
+    rebuilt: Version | None  # the base as the run sees it, if that is not as it is stored
+    extraction: Tasks
+
+    def base(self, store: Store, run: Run) -> Version:
+        return self.rebuilt or history.read_base(store, run.base)
+
+
+def manifest(request: Request, run_id: str) -> Run:
     store = open_store(request.dataset)
-    while True:
-        found = survey(store, request)
-        history.mend(store, found.traces, thorough=request.repair)
-        names = {"id": f"{commit}-{unique_name()[:8]}", "commit": commit, "partition": request.partition}
-        run = Run(dataset=store.root, base=found.base.number, idle=found.idle, **names)
-        for receipt in filter(None, (listing.receipt for listing in found.listings.values())):
-            store.write(receipt)
-        if found.idle == "no_data":
-            log.info("There is no data at %s, so partition %s has nothing to add.", request.source, request.partition)
-        elif found.idle:
-            log.info("Nothing has changed since version %d.", found.base.number)
-        if found.idle:
-            return run
-        with working(run) as workspace:
-            # The lease protects the base's files only if it was still current when the lease began.
-            if history.latest_number(store) <= found.traces.last:
-                return run.model_copy(update={"tasks": _plan_extraction(workspace, found, commit)})
-        workspace.lease.release()
+    return survey(store, request, partial(_start, store, run_id))
 
 
-def _plan_extraction(workspace: Workspace, found: Survey, commit: str) -> tuple[int, ...]:
-    store, request, index = workspace.store, found.request, refreshed_index(found)
-    draft = _draft(store, found, index, commit)
-    if removals := gate.removals(found):
-        judged = judge_audio(index, found.settings)
-        raise gate.stop(store, tally(draft, judged, found.before), judged, removals)
+def _start(store: Store, run_id: str, found: Survey) -> Run:
+    request, names = found.request, {"id": run_id, "attempt": f"{run_id}-{unique_name()[:8]}"}
+    run = Run(dataset=store.root, partition=request.partition, base=found.base.number, idle=found.idle, **names)
+    history.mend(store, found.traces, thorough=request.repair)
+    if found.receipt:
+        store.write(found.receipt)
+    if found.idle == "no_data":
+        log.info("There is no data at %s, so partition %s has nothing to add.", request.source, request.partition)
+    elif found.idle:
+        log.info("Nothing has changed since version %d.", found.base.number)
+    if found.idle:
+        return run
+    with working(run) as scratch:
+        if found.traces.last in history.expired_numbers(store):  # before the lease began; from now on it cannot
+            raise DataError(f"Version {run.base} has expired.")  # the survey starts again
+        base = with_keys(store, found.base, found.damaged)
+        draft, extraction = _open_parts(scratch, replace(found, base=base), run_id)
+        change, rebuilt = Change.between(base, draft), base if found.damaged or base is not found.base else None
+        listed = Listed(request=request, change=change, damaged=found.damaged, rebuilt=rebuilt, extraction=extraction)
+        scratch.write_json("listed", listed)
+    return run.but(tasks=extraction.sizes)
 
-    rows = extraction_units(index, found.settings)
-    listing = found.listings.get(request.partition)
+
+def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, Tasks]:
+    store, partitions, refusals = scratch.store, dict(found.base.partitions), list[Finding]()
+    with Spool() as pending:
+
+        def keep(rows: pa.Table) -> Part:
+            part = Part(id=new_part_id(), digest="", listed=len(rows), index=scratch.write_table(unique_name(), rows))
+            if (chosen := needs_decoding(rows, found.draft.settings)).any():
+                pending.append(addressed(rows.select([*FINGERPRINT, "split", "id_hash"]), part.id).filter(chosen))
+            return part
+
+        for refresh in refreshes(store, found):
+            if parts := tuple(each if isinstance(each, Part) else keep(each) for each in refresh):
+                partitions[refresh.name] = _describe(store, refresh, parts, found.damaged)
+            else:
+                del partitions[refresh.name]
+            refusals += refresh.refusals()
+        draft = found.draft.but(commit=run_id, partitions=dict(sorted(partitions.items())), findings=())
+        if refusals:
+            raise _stop(scratch, draft, found.base, refusals)
+        order = ["split", "id_hash", "part", "row"]
+        tasks = write_tasks(scratch, "extract", in_units(pending), order, found.request.units_per_task)
+    if listing := found.listing:
+        counts = f"{listing.listed:,}", listing.layout, f"{sum(tasks.sizes):,}"
+        log.info("Listed %s utterances (%s); %s need decoding.", *counts)
+    return draft, tasks
+
+
+def _describe(store: Store, refresh: Refresh, parts: tuple[Part, ...], damaged: frozenset[str]) -> Partition:
+    known, listing = refresh.known, refresh.listing
+    if known and known.manifest.path not in damaged and (not listing or listing.digests == known.digests):
+        csv = known.manifest
+    else:
+        csv = _write_csv(store, listing.parts if listing else refresh.read(known.parts if known else (), ROWS.names))
+    described = dict(known) if known else {"rejected": 0}
     if listing:
-        listed = f"{len(listing.rows):,}"
-        log.info("Listed %s utterances (%s); %s need decoding.", listed, listing.corpus.layout, f"{len(rows):,}")
-    workspace.write_plan("listed", Plan(request=request, draft=draft, damaged=found.damaged), index)
-    return workspace.write_tasks("extract", rows, request.units_per_task)
+        described |= {name: getattr(listing, name) for name in Partition.model_fields if hasattr(listing, name)}
+    return Partition.model_validate(described | {"manifest": csv, "parts": parts})
 
 
-def _draft(store: Store, found: Survey, index: pa.Table, commit: str) -> Version:
-    partitions = {name: each for name, each in found.base.partitions.items() if name not in found.listings}
-    for name, partition in partitions.items():
-        if partition.manifest.path in found.damaged:
-            rows = index.filter(equals(index["partition"], name))
-            partitions[name] = partition.model_copy(update={"manifest": _write_csv(store, rows)})
-    partitions |= {name: _describe(store, each) for name, each in found.listings.items() if len(each.rows)}
-    return found.base.next(
-        found.traces.last + 1,
-        commit,
-        f"{'repair' if found.damaged else 'build'} {found.request.partition}",
-        settings=found.settings,
-        partitions=dict(sorted(partitions.items())),
-        split_rules=split_rules(found),
-        findings=(),
-    )
+def _write_csv(store: Store, parts: Iterable[pa.Table]) -> DataFile:
+    return write_checked(store, "manifests", ".csv", to_csv(_HEADER, (rows.select(ROWS.names) for rows in parts)))
 
 
-def _describe(store: Store, listing: Listing) -> Partition:
-    corpus = listing.corpus
-    return Partition(
-        source=listing.source,
-        root=corpus.root,
-        layout=corpus.layout,
-        language=corpus.language,
-        dated=listing.dated,
-        own_splits=not equals(listing.rows["own_split"], "").any(),
-        settings=listing.settings,
-        manifest=_write_csv(store, listing.rows),
-        digest=listing.digest,
-        listed=len(listing.rows),
-        rejected=0,
-    )
-
-
-def _write_csv(store: Store, rows: pa.Table) -> DataFile:
-    table = rows.select(ROWS.names).rename_columns({"raw_text": "text", "own_split": "split"})
-    return write_file(store, "manifests", ".csv", to_csv(table))
+def _stop(scratch: Scratch, draft: Version, base: Version, refusals: list[Finding]) -> DataError:
+    """The report has the verdicts that need no audio."""
+    judged = {
+        part.id: scratch.write_part(judge_audio(read_part(scratch.store, part), draft.settings), draft)
+        for part in filter(scratch.holds, draft.parts)
+    }
+    with open_review(scratch.store, draft.with_parts(judged), base) as review:
+        tally(review)
+        return stop(review, refusals)

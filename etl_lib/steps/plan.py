@@ -1,88 +1,159 @@
-"""The plan step, between extract and shard: judge every utterance, hold the result to the gate, lay out the shards."""
+"""The plan step: what concerns several parts. It fixes the vocabulary, applies the checks and lays out the shards."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from pydantic import BaseModel
 
-from etl_lib.catalog import history
-from etl_lib.catalog.columns import counts, equals, with_columns, with_rows
-from etl_lib.catalog.index import AUDIO
-from etl_lib.catalog.version import Version
-from etl_lib.report.findings import find_warnings
-from etl_lib.steps import gate, packs
-from etl_lib.steps.placement import NO_UNIT, place
-from etl_lib.steps.refresh import FINGERPRINT
-from etl_lib.steps.run import Finished, Run, working
-from etl_lib.steps.survey import base_index
-from etl_lib.steps.tally import tally
-from etl_lib.steps.verdicts import judge, screen
-from etl_lib.storage import Store
-from etl_lib.text.tokenizers import tokenizer_key
+from etl_lib.catalog.columns import equals, values_of, with_columns
+from etl_lib.catalog.index import accepted, read_part
+from etl_lib.catalog.version import Part, Version
+from etl_lib.checks import gate
+from etl_lib.checks.leaks import find_leaks
+from etl_lib.checks.rejects import judge_leaks, judge_tokens
+from etl_lib.checks.review import Review, open_review
+from etl_lib.checks.tally import tally
+from etl_lib.checks.warnings import find_warnings
+from etl_lib.derived import packs
+from etl_lib.derived.columns import FINGERPRINT
+from etl_lib.planning.carry import reopen
+from etl_lib.planning.change import Change
+from etl_lib.planning.placement import NO_UNIT, assign_units, unsettle
+from etl_lib.report.figures import Figures, gather
+from etl_lib.report.page import stop
+from etl_lib.runtime.run import Run
+from etl_lib.runtime.scratch import Scratch, working
+from etl_lib.runtime.tasks import Tasks, addressed, write_tasks
+from etl_lib.steps.judge import read_judged
+from etl_lib.steps.manifest import Listed
+from etl_lib.text.tokenizers import learn
 
 SPOT_CHECKS = 32
 
-_SHARD_COLUMNS = [
-    *packs.COLUMNS,
-    *FINGERPRINT,
-    *("partition", "split", "text", "tokens", "samples_hash", "id_hash", "unit"),
-]
+_SHARD_COLUMNS = [*packs.COLUMNS, *FINGERPRINT, "partition", "split", "text", "tokens", "samples_hash", "id_hash"]
+
+
+class Reviewed(BaseModel, frozen=True):
+    """A change that has passed the gate on one base, and what follows from it there."""
+
+    change: Change
+    figures: Figures
+    unused_packs: frozenset[str]
+
+
+class Planned(Reviewed, frozen=True):
+    stale_blocks: frozenset[str]  # the base's that the new version is without
+    sharding: Tasks
 
 
 def plan(run: Run) -> Run:
     if run.idle:
         return run
-    with working(run) as workspace:
-        store, listed = workspace.store, workspace.read_plan("listed")
-        base = history.read_base(store, run.base)
-        before, index, draft = base_index(store, base, listed.damaged), workspace.read_table("listed"), listed.draft
-        fresh, decoded, receipts = np.zeros(len(index), bool), 0, ()
-        if run.tasks:
-            extracted = Finished.join([workspace.read_result("extract", task) for task in range(len(run.tasks))])
-            rows, places = extracted.rows, np.asarray(extracted.rows["row"])
-            index, fresh[places] = with_rows(index, places, rows.select(AUDIO.names)), True
-            draft = draft.model_copy(update={"packs": (*draft.packs, *extracted.files)})
-            decoded = int((equals(rows["fault"], "") & equals(rows["reused"], False)).sum())
-            receipts = tuple(pc.unique(rows["receipt"]).to_pylist())
+    with working(run) as scratch:
+        listed = scratch.read_json("listed", Listed)
+        base, judged = listed.base(scratch.store, run), list(read_judged(scratch, listed))
+        draft = listed.change.onto(base).with_parts({old: part for each in judged for old, part in each.parts.items()})
+        draft = draft.but(packs=tuple(pack for each in judged for pack in each.packs))
+        draft = _with_tokenizer(scratch, draft, base, {character for each in judged for character in each.characters})
 
-        index = screen(index, draft.settings)
-        # With no training text a tokenizer cannot be trained, and its complaint would hide the reason why.
-        if not (equals(index["split"], "train") & equals(index["reason"], "")).any():
-            _hold_to_gate(store, tally(draft, index, before), index)
-        index, draft = _judge(index, draft)
-        draft = tally(draft, index, before)
-        draft = draft.model_copy(update={"findings": tuple(find_warnings(draft, index, base, before))})
-        _hold_to_gate(store, draft, index)
+        with open_review(scratch.store, draft, base) as review:
+            if (leaks := find_leaks(review)).misjudged:
+                parts = (part for part in draft.parts if part.id in leaks.misjudged)
+                review.look_at(
+                    _revise(
+                        scratch,
+                        draft,
+                        parts,
+                        lambda part, rows: judge_leaks(rows, leaks.misjudged[part.id], leaks.twins),
+                    )
+                )
+            reviewed = hold_to_gate(review, listed.damaged)
+            stale = _stale_blocks(review, listed.damaged)
+        holders = {part for parts in stale.values() for part in parts}
+        closed = (part for part in review.draft.parts if part.id in holders and not scratch.holds(part))
+        draft = _revise(scratch, review.draft, closed, lambda _, rows: rows)
 
-        index = place(index, before, draft, base, listed.damaged)
-        workspace.write_plan("planned", listed.model_copy(update={"draft": draft, "receipts": receipts}), index)
-        tasks = workspace.write_tasks("shard", _shard_rows(index, fresh), listed.request.units_per_task)
-        return run.model_copy(update={"tasks": tasks, "extracted": run.extracted + decoded})
-
-
-def _hold_to_gate(store: Store, draft: Version, index: pa.Table) -> None:
-    if failures := gate.failures(draft, index):
-        raise gate.stop(store, draft, index, failures)
+        rows = _shard_rows(scratch, draft, [block for block, parts in stale.items() if parts])
+        sharding = write_tasks(scratch, "shard", rows, ["id_hash", "partition"], listed.request.units_per_task)
+        planned = dict(reviewed) | {"change": Change.between(base, draft), "stale_blocks": stale.keys()}
+        scratch.write_json("planned", Planned.model_validate(planned | {"sharding": sharding}))
+    return run.but(tasks=sharding.sizes, extracted=run.extracted + sum(each.decoded for each in judged))
 
 
-def _judge(index: pa.Table, draft: Version) -> tuple[pa.Table, Version]:
-    index, state = judge(index, draft)
-    key, used = tokenizer_key(draft.settings.text), counts(index["pack"])
-    # A file that vanished after the listing may come back as it was: its partition must not pass for unchanged then.
-    unsettled = counts(index["partition"].filter(equals(index["fault"], "missing_audio")))
-    partitions = {
-        name: partition.model_copy(update={"digest": ""}) if name in unsettled else partition
-        for name, partition in draft.partitions.items()
+def hold_to_gate(review: Review, damaged: frozenset[str] = frozenset()) -> Reviewed:
+    """Give the draft its figures and warnings. Raises DataError, and writes a report, if it may not be published."""
+    tally(review)
+    review.draft = review.draft.but(findings=tuple(find_warnings(review)))
+    if failures := gate.failures(review):
+        raise stop(review, failures)
+    unused = set()
+    if review.replaces or damaged:
+        unused = {pack.path for pack in review.base.packs} - {
+            each for (each,) in review.sql("select distinct pack from listed")
+        }
+    return Reviewed(
+        change=Change.between(review.base, review.draft), figures=gather(review), unused_packs=frozenset(unused)
+    )
+
+
+def _with_tokenizer(scratch: Scratch, draft: Version, base: Version, characters: set[str]) -> Version:
+    text, known = draft.settings.text, draft.tokenizers.get(draft.tokenizer)
+    if known or text.tokenizer == "characters":
+        return draft.but(tokenizers=draft.tokenizers | {draft.tokenizer: learn(text, known, characters, ())})
+
+    # With no training text a tokenizer cannot be trained, and its complaint would hide the reason why.
+    if not any(part.splits.get("train", (0, 0))[0] for part in draft.parts):
+        with open_review(scratch.store, draft, base) as review:
+            tally(review)
+            if failures := gate.failures(review):
+                raise stop(review, failures)
+    parts = (accepted(read_part(scratch.store, part, ["reason", "split", "text"])) for part in draft.parts)
+    texts = (each for rows in parts for each in values_of(rows["text"].filter(equals(rows["split"], "train"))))
+    state = learn(text, None, (), texts)
+    draft = draft.but(tokenizers=draft.tokenizers | {draft.tokenizer: state})
+    return _revise(scratch, draft, draft.parts, lambda _, rows: judge_tokens(rows, draft.settings, state))
+
+
+def _revise(
+    scratch: Scratch, draft: Version, parts: Iterable[Part], revise: Callable[[Part, pa.Table], pa.Table]
+) -> Version:
+    """The draft with other rows in these parts. Those that were closed are opened."""
+    revised = {}
+    for part in parts:
+        rows = read_part(scratch.store, part)
+        if not scratch.holds(part):
+            rows = with_columns(reopen(rows), pa.table({"fresh": np.zeros(len(rows), bool)}))
+        revised[part.id] = scratch.write_part(unsettle(revise(part, rows)), draft)
+    return draft.with_parts(revised)
+
+
+def _stale_blocks(review: Review, damaged: frozenset[str]) -> dict[str, list[int]]:
+    """The base's blocks that are damaged or hold an outdated record, each with the parts that have rows there."""
+    if not (review.replaces or damaged):
+        return {}
+    query = "select block, count_if(stored), list(distinct part) from rows group by block"
+    found = {block: (right, parts) for block, right, parts in review.sql(query)}
+    return {
+        block.name: parts
+        for shard in review.base.shards
+        for block in shard.blocks
+        for right, parts in [found.get(block.name, (0, []))]
+        if right != block.records or shard.path in damaged
     }
-    needed = {pack.path: pack for pack in draft.packs if pack.path in used}
-    tokenizers = {"tokenizer": key, "tokenizers": draft.tokenizers | {key: state}}
-    return index, draft.model_copy(update=tokenizers | {"partitions": partitions, "packs": tuple(needed.values())})
 
 
-def _shard_rows(index: pa.Table, fresh: np.ndarray) -> pa.Table:
-    """The rows of the shards to write, in order. `spot` marks the newly decoded ones that validation recomputes."""
-    unit, id_hash = np.asarray(index["unit"]), np.asarray(index["id_hash"])
-    candidates = (fresh & (unit != NO_UNIT)).nonzero()[0]
-    spot = np.zeros(len(index), bool)
-    spot[candidates[np.argsort(id_hash[candidates] >> 8 & 0xFFFF, kind="stable")[:SPOT_CHECKS]]] = True
-    rows = with_columns(index.select(_SHARD_COLUMNS), pa.table({"row": np.arange(len(index)), "spot": spot}))
-    return rows.filter(unit != NO_UNIT).sort_by([("unit", "ascending"), ("id_hash", "ascending")])
+def _shard_rows(scratch: Scratch, draft: Version, stale: list[str]) -> Iterator[pa.Table]:
+    """The rows of the shards to write. `spot` marks the newly decoded ones that validation recomputes."""
+    numbers, spots = count(), SPOT_CHECKS
+    rewritten, opened = dict(zip(stale, numbers, strict=False)), list(filter(scratch.holds, draft.parts))
+    for number, part in enumerate(opened):
+        rows = read_part(scratch.store, part, [*_SHARD_COLUMNS, "reason", "block", "fresh"])
+        unit, spot = assign_units(rows, draft, rewritten, numbers), np.zeros(len(rows), bool)
+        candidates = (equals(rows["fresh"], True) & (unit != NO_UNIT)).nonzero()[0]
+        drawn = candidates[np.argsort(np.asarray(rows["id_hash"])[candidates] >> 8 & 0xFFFF, kind="stable")]
+        spot[drawn[: -(-spots // (len(opened) - number))]] = True
+        spots -= int(spot.sum())
+        rows = with_columns(addressed(rows.select(_SHARD_COLUMNS), part.id), pa.table({"unit": unit, "spot": spot}))
+        yield rows.filter(unit != NO_UNIT)

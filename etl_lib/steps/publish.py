@@ -1,89 +1,124 @@
-"""The publish step: write the index and the report, and commit the version."""
+"""The publish step: store the opened parts, join small files, write the report, and commit the version."""
 
-from collections.abc import Collection
+import logging
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from functools import cache
 
 import numpy as np
-import pyarrow as pa
-from pydantic import BaseModel
 
 from etl_lib.catalog import history
 from etl_lib.catalog.columns import counts, equals, with_rows
-from etl_lib.catalog.files import DataFile, read_file
-from etl_lib.catalog.index import PLACE, write_index
-from etl_lib.catalog.leases import Lease
-from etl_lib.catalog.verify import absent_files
-from etl_lib.catalog.version import Shard, Version
-from etl_lib.errors import DataError
+from etl_lib.catalog.files import DataFile
+from etl_lib.catalog.index import LOCATION, read_part
+from etl_lib.catalog.parts import write_part
+from etl_lib.catalog.version import Shard
+from etl_lib.checks.leaks import find_leaks
+from etl_lib.checks.review import open_review
+from etl_lib.errors import DataError, StorageError
+from etl_lib.planning.change import Change
 from etl_lib.report.page import write_report
-from etl_lib.steps.run import Finished, Run, Workspace, working
+from etl_lib.runtime.commit import commit_checked
+from etl_lib.runtime.request import Request
+from etl_lib.runtime.run import Outcome, Run
+from etl_lib.runtime.scratch import Scratch, tidy, working
+from etl_lib.runtime.tasks import read_results
+from etl_lib.runtime.turns import turn
+from etl_lib.steps.manifest import Listed
+from etl_lib.steps.plan import Planned, Reviewed, hold_to_gate
 from etl_lib.storage import Store, open_store
+from etl_lib.upkeep.merging import with_merged_keys, with_shards
+
+log = logging.getLogger(__name__)
+
+# Every lost race is another run's success, so only a crowd of rivals gets near this.
+MAX_RACES = 100
 
 
-class Outcome(BaseModel, frozen=True):
-    version: int  # 0 if the dataset has none yet
-    published: bool
-    extracted: int = 0
-    shards_written: int = 0
+def publish(run: Run, start_over: Callable[[Request], Run]) -> Outcome:
+    """Commit a validated run. If a rival has changed the same rows, `start_over` takes it through the steps again."""
+    store, worked, extracted, written = open_store(run.dataset), not run.idle, 0, 0
+    with ExitStack() as held:
+        wait_for_turn = cache(lambda: held.enter_context(turn(store)))
+        for _ in range(MAX_RACES):
+            if run.idle:
+                number = run.base
+            elif not (number := _already_committed(store, run)):
+                with working(run) as scratch:
+                    listed = scratch.read_json("listed", Listed)
+                    number, shards = _commit(scratch, run, listed, wait_for_turn)
+                written += shards
+            extracted += run.extracted
+            if number or run.idle:
+                break
+            log.info("Another run has changed what this one builds on. Starting again, with its finished units.")
+            run = start_over(listed.request)
+        else:
+            raise StorageError(f"Other runs published first {MAX_RACES} times in a row. Run fewer at once.")
+    if worked:
+        tidy(store, run.id)
+    return Outcome(version=number, published=not run.idle, extracted=extracted, shards_written=written)
 
 
-def try_publish(run: Run) -> Outcome:
-    """Commit the run's version. If a rival was first, nothing is published and `version` is the rival's."""
-    if run.idle:
-        return Outcome(version=run.base, published=False, extracted=run.extracted)
-    if number := _already_committed(open_store(run.dataset), run):
-        return Outcome(version=number, published=True, extracted=run.extracted)
-    with working(run) as workspace:
-        store, draft = workspace.store, workspace.read_plan("planned").draft
-        results = [workspace.read_result("validate", task) for task in range(len(run.tasks))]
-        written = sum(len(counts(each.rows["shard"].filter(equals(each.rows["reused"], False)))) for each in results)
-        won = history.latest_number(store) < draft.number and _commit(workspace, draft, run.base, results)
-        return Outcome(version=draft.number, published=won, extracted=run.extracted, shards_written=written)
-
-
-def _already_committed(store: Store, run: Run) -> int | None:
+def _already_committed(store: Store, run: Run) -> int:
     """An earlier try of this step may have died between its commit and its answer."""
-    later = (number for number in history.version_numbers(store) if number > run.base)
-    return next((each.number for each in history.readable(store, later) if each.commit == run.commit), None)
+    later = [number for number in history.version_numbers(store) if number > run.base]
+    return next((head.number for head in history.heads(store, later) if head.commit == run.id), 0)
 
 
-def _commit(workspace: Workspace, draft: Version, base_number: int, results: list[Finished]) -> bool:
-    store, index = workspace.store, workspace.read_table("planned")
-    base = history.read_base(store, base_number)
-    files = {file.path: file for file in (*base.shards, *(file for result in results for file in result.files))}
-    if results:
-        rows = Finished.join(results).rows
-        index = with_rows(index, np.asarray(rows["row"]), rows.select(PLACE.names))
-    version = _with_shards(draft, index, files).model_copy(update={"index": write_index(store, index)})
-    version = version.model_copy(update={"report": write_report(store, version, index)})
-    for file in {*version.index, *(each.manifest for each in version.partitions.values())} - set(base.files):
-        read_file(store, file, remedy="Nothing was published. Run again.")
-    return commit_checked(workspace.lease, version, base.files)
-
-
-def _with_shards(draft: Version, index: pa.Table, files: dict[str, DataFile]) -> Version:
-    splits = {}
-    for name, split in draft.splits.items():
-        held = counts(index["shard"].filter(equals(index["split"], name) & equals(index["reason"], "")))
-        if missing := held.get(""):
-            raise DataError(f"{missing:,} accepted utterances of {name} are in no validated shard. Run again.")
-        shards = (Shard(**files[path].model_dump(exclude={"records"}), records=count) for path, count in held.items())
-        splits[name] = split.model_copy(update={"shards": tuple(shards)})
-    return draft.model_copy(update={"splits": splits})
-
-
-def commit_checked(lease: Lease, version: Version, current_files: Collection[DataFile]) -> bool:
-    """Commit, once it is certain that no expire has taken a file while the lease was lapsed.
-
-    The current version's files need no check: expire always keeps those, and the commit fails if it is not current.
-    """
-    known = {file.path for file in current_files}
-
-    def check() -> None:
-        if absent := absent_files(lease.store, [file for file in version.files if file.path not in known]):
-            raise DataError(
-                f"{len(absent):,} files that version {version.number} needs are missing or cut short, such as "
-                f"{lease.store.uri(absent[0])}. Nothing was published."
+def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[[], None]) -> tuple[int, int]:
+    """The number of the published version, or 0 if the run must start over; and how many shards it has written."""
+    store, planned = scratch.store, scratch.read_json("planned", Planned)
+    change, new_shards, written = _store_parts(scratch, planned)
+    current = base = listed.base(store, run)
+    reviewed: Reviewed = planned.model_copy(update={"change": change})
+    for _ in range(MAX_RACES):
+        draft = reviewed.change.onto(current)
+        if not history.is_taken(store, draft.number):
+            packs = {
+                each.path: each for each in (*current.packs, *draft.packs) if each.path not in reviewed.unused_packs
+            }
+            draft = with_shards(store, draft, current, planned.stale_blocks, new_shards)
+            version = with_merged_keys(store, draft, current).but(
+                packs=tuple(packs.values()), created=datetime.now(UTC)
             )
+            version = version.but(report=write_report(store, version, current, reviewed.figures))
+            if commit_checked(scratch.lease, version, () if current is listed.rebuilt else current.files):
+                others = {shard.path for shards in (current.shards, *new_shards.values()) for shard in shards}
+                return version.number, written + sum(shard.path not in others for shard in version.shards)
 
-    lease.guard(check)
-    return history.commit(lease.store, version)
+        wait_for_turn()
+        current = history.read_version(store, history.find_traces(store).last)
+        if listed.damaged or not change.fits(base, current):
+            break
+        log.info("Another run published version %d first. Checking this run's change against it.", current.number)
+        with open_review(store, change.onto(current), current) as review:
+            if find_leaks(review).misjudged:
+                break
+            reviewed = hold_to_gate(review)
+    return 0, written
+
+
+def _store_parts(scratch: Scratch, planned: Planned) -> tuple[Change, dict[str, list[Shard]], int]:
+    """The change with its parts as they are to stay; each split's new shards; and how many of those were not reused."""
+    draft, stored, made = planned.change.draft, {}, set[str]()
+    files, records = dict[str, DataFile](), defaultdict[tuple[str, str], int](int)
+    for part in filter(scratch.holds, draft.parts):
+        rows = read_part(scratch.store, part)
+        if validated := read_results(scratch, "validate", planned.sharding, part.id):
+            results = validated.rows
+            rows = with_rows(rows, np.asarray(results["row"]), results.select(LOCATION.names))
+            files |= {file.path: file for file in validated.files}
+            made.update(counts(results["block"].filter(equals(results["reused"], False))))
+            for split in counts(results["split"]):
+                for path, count in counts(results["block"].filter(equals(results["split"], split))).items():
+                    records[split, path] += count
+        if missing := (equals(rows["reason"], "") & equals(rows["length"], 0)).sum():
+            raise DataError(f"{missing:,} accepted utterances are in no validated shard. Run again.")
+        stored[part.id] = write_part(scratch.store, rows, draft)
+    shards = defaultdict(list)
+    for (split, path), count in records.items():
+        shards[split].append(Shard(**dict(files[path]), records=count))
+    return planned.change.model_copy(update={"draft": draft.with_parts(stored)}), dict(shards), len(made)

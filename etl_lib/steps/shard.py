@@ -4,35 +4,50 @@ import numpy as np
 import pyarrow as pa
 
 from etl_lib.audio.dynamics import finish
-from etl_lib.catalog.columns import with_columns
+from etl_lib.catalog.columns import digest, with_columns
 from etl_lib.catalog.files import write_file
-from etl_lib.catalog.index import PLACE
+from etl_lib.catalog.index import LOCATION
+from etl_lib.catalog.keys import code_point_counts
 from etl_lib.catalog.version import Version
+from etl_lib.derived.packs import read_static
+from etl_lib.planning.carry import record_recipe
+from etl_lib.planning.placement import record_sizes
 from etl_lib.progress import track
 from etl_lib.records import speech
-from etl_lib.steps.packs import read_static
-from etl_lib.steps.placement import record_recipe, record_sizes
-from etl_lib.steps.receipts import digest, once
-from etl_lib.steps.run import Finished, Run, working
+from etl_lib.runtime.receipts import Finished, once
+from etl_lib.runtime.run import Run
+from etl_lib.runtime.scratch import working
+from etl_lib.runtime.tasks import read_units
+from etl_lib.steps.plan import Planned
 from etl_lib.storage import Store
 from etl_lib.text.tokenizers import load_tokenizer
 from etl_lib.threads import ordered_map
 
+# With the partition, or two partitions of one corpus would both claim the same shard.
+_INPUTS = ["partition", "id", "split", "samples_hash", "text", "pack_crc32c"]
+
 
 def shard(run: Run, task: int, workers: int) -> None:
-    with working(run) as workspace, track("Writing shards", run.tasks[task], "records") as advance:
-        store, draft = workspace.store, workspace.read_plan("planned").draft
-        recipe = (*record_recipe(draft), draft.tokenizer_state)
+    with working(run) as scratch, track("Writing shards", run.tasks[task], "records") as advance:
+        store, draft = scratch.store, scratch.read_json("planned", Planned).change.draft
 
         def write_once(unit: pa.Table) -> Finished:
-            # With the partition, or two partitions of one corpus would both claim the same shard.
-            inputs = digest(unit.select(["partition", "id", "split", "samples_hash", "text", "pack_crc32c"]), *recipe)
+            inputs = digest(unit.select(_INPUTS), *record_recipe(draft), _token_ids(unit, draft))
             finished = once(store, inputs, lambda: _write_shard(store, unit, draft))
             advance(len(unit))
-            return Finished(finished.files, with_columns(finished.rows, unit.select(["row", "split"])))
+            return Finished(finished.files, with_columns(finished.rows, unit.select(["part", "row", "split"])))
 
-        results = ordered_map(write_once, workspace.read_units("shard", task), workers)
-        workspace.write_result("shard", task, Finished.join(list(results)))
+        results = ordered_map(write_once, read_units(scratch, "shard", task), workers)
+        scratch.write(f"shard-{task}-written.parquet", Finished.join(list(results)).to_bytes())
+
+
+def _token_ids(unit: pa.Table, draft: Version) -> object:
+    """Only those that the unit uses, so that its shard is kept when a rival run has taken the ids of others."""
+    state = draft.tokenizer_state
+    if state.model:
+        return state
+    ids = {text: token for token, text in enumerate(state.vocabulary)}
+    return state.start_end, [ids[chr(point)] for point in code_point_counts(unit["text"]).nonzero()[0]]
 
 
 def _write_shard(store: Store, unit: pa.Table, draft: Version) -> Finished:
@@ -46,4 +61,4 @@ def _write_shard(store: Store, unit: pa.Table, draft: Version) -> Finished:
         edges.append(end)
     del statics  # a third of the shard's size, freed before the upload
     file = write_file(store, "shards", ".tfrecord", content[:end])
-    return Finished([file], pa.table([[file.path] * len(unit), edges[:-1], np.diff(edges)], schema=PLACE))
+    return Finished([file], pa.table([[file.path] * len(unit), edges[:-1], np.diff(edges)], schema=LOCATION))

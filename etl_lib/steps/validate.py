@@ -1,58 +1,55 @@
 """The validate step: read the new shards back from storage, and hold them against the plan and the audio."""
 
-from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from etl_lib.audio.decode import AudioFault
-from etl_lib.catalog.columns import equals, with_columns
-from etl_lib.catalog.files import DataFile, read_parts
+from etl_lib.catalog.columns import counts, equals, with_columns
+from etl_lib.catalog.files import DataFile, read_pieces
 from etl_lib.catalog.version import Version
+from etl_lib.derived.clips import read_clips
+from etl_lib.derived.packs import read_static
 from etl_lib.errors import DataError
 from etl_lib.progress import track
 from etl_lib.records import framing, speech
+from etl_lib.runtime.receipts import Finished
+from etl_lib.runtime.run import Run
+from etl_lib.runtime.scratch import working
+from etl_lib.runtime.tasks import write_results
 from etl_lib.settings import DatasetSettings
-from etl_lib.steps.clips import read_clips
-from etl_lib.steps.packs import read_static
-from etl_lib.steps.run import Run, working
+from etl_lib.steps.judge import extraction_receipts
+from etl_lib.steps.plan import Planned
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
-_PART_BYTES = 8 * 2**20  # the allocator reuses memory of this size; a whole shard's it would map afresh, page by page
+_PIECE_BYTES = 8 * 2**20  # the allocator reuses memory of this size; a whole shard's it would map afresh, page by page
 
 
 def validate(run: Run, task: int, workers: int) -> None:
-    with working(run) as workspace, track("Validating", run.tasks[task], "records") as advance:
-        store, plan = workspace.store, workspace.read_plan("planned")
-        written = workspace.read_result("shard", task)
-        rows = with_columns(workspace.read_table(f"shard-{task}"), written.rows)
-        # All of the task's: what spoilt one shard may have spoilt those that the failure leaves unchecked.
-        shard_receipts = pc.unique(rows["receipt"]).to_pylist()
+    with working(run) as scratch, track("Validating", run.tasks[task], "records") as advance:
+        store, draft = scratch.store, scratch.read_json("planned", Planned).change.draft
+        written = Finished.from_bytes(scratch.read(f"shard-{task}-written.parquet"))
+        rows = with_columns(scratch.read_table(f"shard-{task}"), written.rows)
 
         def check(file: DataFile) -> None:
-            unit = rows.filter(equals(rows["shard"], file.path))
-            receipts = shard_receipts
+            unit, extracted_badly = rows.filter(equals(rows["block"], file.path)), False
             try:
-                feats = _check_shard(store, file, unit, plan.draft)
-                receipts = [*receipts, *plan.receipts]  # a wrong number casts doubt on all that this run extracted
-                _recompute(store, unit.filter(unit["spot"]), feats, plan.draft.settings)
+                feats = _check_shard(store, file, unit, draft)
+                extracted_badly = True  # from here on, a wrong number casts doubt on all that this run extracted
+                _recompute(store, unit.filter(unit["spot"]), feats, draft.settings)
             except DataError as error:
-                _void(store, receipts)
+                # All of the task's: what spoilt one shard may have spoilt those that the failure leaves unchecked.
+                for path in (*counts(rows["receipt"]), *(extraction_receipts(scratch) if extracted_badly else ())):
+                    store.delete(path)
                 raise DataError(f"Validation failed: {error} Nothing was published; the next run redoes it.") from None
             advance(len(unit))
 
         for _ in ordered_map(check, written.files, workers):
             pass
-        workspace.write_result("validate", task, written)
-
-
-def _void(store: Store, receipts: Iterable[str]) -> None:
-    for path in receipts:
-        store.delete(path)
+        write_results(scratch, "validate", task, written, "block")
 
 
 def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Version) -> list[np.ndarray]:
@@ -60,10 +57,10 @@ def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Version) -
     feats, number, offset = [], 0, 0
     shape, vocabulary = draft.settings.features.frame_shape, len(draft.vocabulary)
     rows = unit.select(["id", "frames", "tokens", "offset", "length", "spot"]).to_pylist()
-    groups = [list(group) for _, group in groupby(rows, lambda row: row["offset"] // _PART_BYTES)]
-    parts = read_parts(store, file, [0, *(group[0]["offset"] for group in groups[1:])], remedy="")
-    for part, group in zip(parts, groups, strict=True):
-        content, start = memoryview(part), offset
+    groups = [list(group) for _, group in groupby(rows, lambda row: row["offset"] // _PIECE_BYTES)]
+    pieces = read_pieces(store, file, [0, *(group[0]["offset"] for group in groups[1:])], remedy="")
+    for piece, group in zip(pieces, groups, strict=True):
+        content, start = memoryview(piece), offset
         for row in group:
             number += 1
             try:
@@ -104,14 +101,16 @@ def _recompute(store: Store, rows: pa.Table, feats: list[np.ndarray], settings: 
 
     features = settings.features
     statics = read_static(store, rows, features.analysis.dim)
-    for place, clip in read_clips(rows, settings):
-        errors = {"normalised features and deltas": reference.dynamics_error(feats[place], statics[place], features)}
+    for position, clip in read_clips(rows, settings):
+        errors = {
+            "normalised features and deltas": reference.dynamics_error(feats[position], statics[position], features)
+        }
         # A file that has changed since it was decoded proves nothing; the next refresh decodes it again.
-        if not isinstance(clip, AudioFault) and clip.samples_hash == rows["samples_hash"][place].as_py():
-            errors["static features"] = reference.static_error(statics[place], clip.samples, features.analysis)
-        for part, error in errors.items():
+        if not isinstance(clip, AudioFault) and clip.samples_hash == rows["samples_hash"][position].as_py():
+            errors["static features"] = reference.static_error(statics[position], clip.samples, features.analysis)
+        for what, error in errors.items():
             if error > reference.TOLERANCE:
                 raise DataError(
-                    f"the {part} of {rows['id'][place]} differ from python_speech_features' by {error:.4f}, "
+                    f"the {what} of {rows['id'][position]} differ from python_speech_features' by {error:.4f}, "
                     f"past the tolerance of {reference.TOLERANCE}."
                 )

@@ -5,7 +5,7 @@ import logging
 import os
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
@@ -68,7 +68,7 @@ class FolderStore(Store):
             if os.fstat(file.fileno()).st_ctime_ns != before.st_ctime_ns:
                 raise FileNotFoundError(self.uri(path))
 
-    def _write(self, path: str, chunks: tuple[Bytes, ...], replace: bool) -> None:
+    def _write(self, path: str, chunks: Iterable[Bytes], replace: bool) -> None:
         target = self.uri(path)
         folder = os.path.dirname(target)
         with suppress(FileExistsError):  # a file in the folder's place: opening the draft says so
@@ -89,6 +89,9 @@ class FolderStore(Store):
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+    def _write_stream(self, path: str, chunks: Iterable[Bytes]) -> None:
+        self._write(path, chunks, replace=True)
 
     def _delete(self, path: str) -> None:
         with suppress(*_ABSENT):

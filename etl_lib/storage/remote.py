@@ -1,7 +1,8 @@
 """Any fsspec file system. Writes are as atomic as that system makes them."""
 
 import io
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import BinaryIO
@@ -45,6 +46,12 @@ class RemoteStore(Store):
         # In one call: an exception inside `with fs.open(path, "wb")` would commit the part written so far.
         content = chunks[0] if len(chunks) == 1 else b"".join(chunks)
         self.fs.pipe_file(self.uri(path), content, mode="overwrite" if replace else "create")
+
+    def _write_stream(self, path: str, chunks: Iterable[Bytes]) -> None:
+        with tempfile.NamedTemporaryFile(prefix="speech-etl-") as file:
+            file.writelines(chunks)
+            file.flush()
+            self.fs.put_file(file.name, self.uri(path))
 
     def _delete(self, path: str) -> None:
         with suppress(FileNotFoundError):

@@ -1,7 +1,7 @@
 """What the product needs of storage, whatever the backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 from typing import BinaryIO
@@ -58,6 +58,11 @@ class Store(ABC):
     def write(self, path: str, *chunks: Bytes) -> None:
         with self.faults("write", path):
             self._write(path, chunks, replace=True)
+
+    def write_stream(self, path: str, chunks: Iterable[Bytes]) -> None:
+        """As `write`, for a file that is too large to hold in memory."""
+        with self.faults("write", path):
+            self._write_stream(path, chunks)
 
     def create(self, path: str, data: bytes) -> None:
         """Write a small file only if it is absent. Of rival callers exactly one succeeds."""
@@ -116,6 +121,9 @@ class Store(ABC):
 
     @abstractmethod
     def _write(self, path: str, chunks: tuple[Bytes, ...], replace: bool) -> None: ...
+
+    @abstractmethod
+    def _write_stream(self, path: str, chunks: Iterable[Bytes]) -> None: ...
 
     @abstractmethod
     def _delete(self, path: str) -> None: ...

@@ -4,6 +4,8 @@ A text cell that starts with = + - @, a tab or a carriage return gets an apostro
 already starts with apostrophes before such a character, which makes the rule reversible.
 """
 
+from collections.abc import Iterable, Iterator, Sequence
+
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -11,15 +13,20 @@ import pyarrow.csv
 _FORMULA = r"('*[=+\-@\t\r])"
 
 
-def to_csv(table: pa.Table) -> memoryview:
-    columns = [
-        pc.replace_substring_regex(column, f"^{_FORMULA}", r"'\1") if _is_text(column.type) else column
-        for column in table.columns
-    ]
-    sink = pa.BufferOutputStream()
-    sink.write(",".join(table.column_names).encode() + b"\n")
-    pyarrow.csv.write_csv(pa.table(columns, table.column_names), sink, pyarrow.csv.WriteOptions(include_header=False))
-    return memoryview(sink.getvalue()).cast("B")
+def to_csv(names: Sequence[str], tables: Iterable[pa.Table]) -> Iterator[bytes]:
+    """A chunk for each table. The first starts with a header of these names."""
+    header = ",".join(names).encode() + b"\n"
+    for table in tables:
+        columns = [
+            pc.replace_substring_regex(column, f"^{_FORMULA}", r"'\1") if _is_text(column.type) else column
+            for column in table.columns
+        ]
+        sink = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(pa.table(columns, names), sink, pyarrow.csv.WriteOptions(include_header=False))
+        yield header + sink.getvalue()
+        header = b""
+    if header:
+        yield header
 
 
 def restore(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from pydantic import BaseModel, Field
 
 from etl_lib.catalog.files import unique_name
-from etl_lib.catalog.leases import Lease, live_leases
 from etl_lib.errors import StorageError
+from etl_lib.runtime.leases import Lease, live_leases
 from etl_lib.storage import Store
 from etl_lib.training.models import FORMAT, read_record
 

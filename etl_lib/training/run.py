@@ -9,9 +9,9 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from etl_lib.catalog.history import open_version, read_version
-from etl_lib.catalog.leases import hold
 from etl_lib.catalog.version import Version
 from etl_lib.errors import DataError, SpeechEtlError, StorageError
+from etl_lib.runtime.leases import hold
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import absolute, open_store
 from etl_lib.training import claims, models

@@ -117,7 +117,7 @@ class Trainer:
         metrics = {}
         for split in self.scored:
             table = self.scorer.hypotheses(self.network, split)
-            self.output.write(f"hypotheses/{split}.csv", to_csv(table.sort_by("id")))
+            self.output.write(f"hypotheses/{split}.csv", *to_csv(table.column_names, [table.sort_by("id")]))
             metrics[split] = asdict(score([table])) | {"hours": self.version.splits[split].seconds / 3600}
         self.output.write(METRICS, json.dumps(metrics, indent=1).encode())
         run = Run(

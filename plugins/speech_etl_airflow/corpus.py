@@ -11,8 +11,8 @@ from airflow.sdk import Asset
 from croniter import croniter
 
 from etl_lib.errors import UsageError
+from etl_lib.runtime.dates import first_day, is_dated
 from etl_lib.settings import DagSettings, Override, Settings, read_overrides, resolve
-from etl_lib.steps.dates import first_day, is_dated
 
 TAG = "speech-etl"
 

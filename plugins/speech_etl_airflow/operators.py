@@ -6,7 +6,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, timedelta
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, BaseSensorOperator, Context
@@ -21,8 +20,7 @@ from speech_etl_airflow.form import request_for, run_day, run_request
 from speech_etl_airflow.links import REPORT_PATH, ReportLink
 
 if TYPE_CHECKING:
-    from etl_lib.steps.publish import Outcome
-    from etl_lib.steps.run import Run
+    from etl_lib.runtime.run import Outcome, Run
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +40,7 @@ def _hand_on(context: Context, run: Run) -> list[dict[str, Any]]:
 
 
 def _as_run(reference: dict[str, Any]) -> Run:
-    from etl_lib.steps.run import Run
+    from etl_lib.runtime.run import Run
 
     return Run.model_validate(reference)
 
@@ -57,7 +55,7 @@ class SourceReadySensor(BaseSensorOperator):
         self.corpus = corpus
 
     def poke(self, context: Context) -> bool:
-        from etl_lib.steps.request import is_ready
+        from etl_lib.runtime.request import is_ready
 
         with failing_at_once():
             source, marker = run_request(self.corpus, context).source, self.corpus.settings.source.ready
@@ -123,7 +121,7 @@ class ManifestOperator(_Reporting):
 
 
 class UnitsOperator(BaseOperator):
-    """One mapped task of extract, shard or validate, whichever its task id names."""
+    """One mapped task of extract, judge, shard or validate, whichever its task id names."""
 
     template_fields = ("reference",)
 
@@ -132,18 +130,31 @@ class UnitsOperator(BaseOperator):
         self.reference, self.share, self.workers = reference, share, workers
 
     def execute(self, context: Context) -> None:
-        step = getattr(import_module(f"etl_lib.steps.{self.task_id}"), self.task_id)
+        from etl_lib.steps.build import run_task
+
         with failing_at_once():
-            step(_as_run(self.reference), self.share["number"], self.workers or usable_cores())
+            run_task(self.task_id, _as_run(self.reference), self.share["number"], self.workers or usable_cores())
 
 
-class PlanOperator(_Reporting):
+class _Following(_Reporting):
+    """A task that goes on with the run of an earlier one."""
+
     template_fields = ("reference",)
 
     def __init__(self, *, reference: Any, **options: Any) -> None:
         super().__init__(**options)
         self.reference = reference
 
+
+class PartsOperator(_Following):
+    def execute(self, context: Context) -> list[dict[str, Any]]:
+        from etl_lib.steps.judge import share_parts
+
+        with self.working():
+            return _hand_on(context, share_parts(_as_run(self.reference)))
+
+
+class PlanOperator(_Following):
     def execute(self, context: Context) -> list[dict[str, Any]]:
         from etl_lib.steps.plan import plan
 
@@ -151,20 +162,14 @@ class PlanOperator(_Reporting):
             return _hand_on(context, plan(_as_run(self.reference)))
 
 
-class PublishOperator(_Reporting):
-    template_fields = ("reference",)
-
-    def __init__(self, *, reference: Any, **options: Any) -> None:
-        super().__init__(**options)
-        self.reference = reference
-
+class PublishOperator(_Following):
     def execute(self, context: Context) -> None:
-        from etl_lib.steps.build import publish
+        from etl_lib.steps.build import finish
 
         run = _as_run(self.reference)
         otherwise = "has no data" if run.idle == "no_data" else "has not changed"
         with self.working():
-            self.conclude(context, run.partition, publish(run, self.corpus.dag.workers), otherwise)
+            self.conclude(context, run.partition, finish(run, self.corpus.dag.workers), otherwise)
 
 
 class LookBackOperator(BaseOperator):
@@ -186,16 +191,16 @@ class LookBackOperator(BaseOperator):
             return [str(day) for day in days.values() if self._has_changed(day)]
 
     def _has_changed(self, day: date) -> bool:
-        from etl_lib.steps.request import is_ready
-        from etl_lib.steps.survey import survey
+        from etl_lib.runtime.request import is_ready
         from etl_lib.storage import open_store
+        from etl_lib.survey.survey import survey
 
         request, marker = request_for(self.corpus, day), self.corpus.settings.source.ready
         if not is_ready(request.source, marker):
             log.info("%s is still without %s.", request.source, marker)
             return False
         try:
-            return not survey(open_store(request.dataset), request).idle
+            return survey(open_store(request.dataset), request, lambda found: not found.idle)
         except (DataError, UsageError):
             return True  # its own task will say what is wrong, and hold back no other date
 

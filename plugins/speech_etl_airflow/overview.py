@@ -1,12 +1,10 @@
 """What the datasets page shows of one dataset."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 from etl_lib.catalog import history
-from etl_lib.catalog.version import Changes, Version
+from etl_lib.catalog.version import Head
 from etl_lib.storage import Store
-from etl_lib.threads import ordered_map
 from etl_lib.training.models import Model, list_models
 from speech_etl_airflow.links import REPORT_PATH
 
@@ -14,23 +12,10 @@ _STOPPED_RUNS = 5
 
 
 @dataclass(frozen=True)
-class Row:
-    number: int
-    created: datetime
-    action: str
-    accepted: int
-    rejected: int
-    seconds: float
-    changes: Changes
-    warnings: int
-    report: str | None
-    expired: bool
-
-
-@dataclass(frozen=True)
 class Overview:
     uri: str
-    versions: list[Row]  # newest first, as are the models and the stopped runs
+    versions: list[Head]  # newest first, as are the models and the stopped runs
+    expired: set[int]
     older: bool  # whether there are versions before these
     models: list[Model]
     stopped: list[str]  # the reports of runs that a check stopped
@@ -40,7 +25,7 @@ class Overview:
         return max(row.seconds for row in self.versions)
 
     @property
-    def chart(self) -> list[tuple[float, float, Row]]:
+    def chart(self) -> list[tuple[float, float, Head]]:
         """For each version, oldest first, its time and its hours as percentages of the chart's width and height."""
         first, last = min(row.created for row in self.versions), max(row.created for row in self.versions)
         span, height = (last - first).total_seconds() or 1, self.most_seconds or 1
@@ -54,26 +39,10 @@ def overview(store: Store, count: int, before: int | None = None) -> Overview:
     """The last `count` versions before `before`, and the models trained on them."""
     numbers = [number for number in history.version_numbers(store) if before is None or number < before]
     shown, expired = numbers[: -count - 1 : -1], history.expired_numbers(store)
-
-    def read(number: int) -> list[Row]:
-        return [_row(version, number in expired) for version in history.readable(store, [number])]
-
-    rows = [row for found in ordered_map(read, shown, store.parallel_requests) for row in found]
+    versions = [
+        head if REPORT_PATH.fullmatch(head.report or "") else head.model_copy(update={"report": None})
+        for head in history.heads(store, shown)
+    ]
     models = [model for model in reversed(list_models(store)) if model.version in shown]
     stopped = [path for path in reversed(store.paths("reports/stopped")) if REPORT_PATH.fullmatch(path)]
-    return Overview(store.root, rows, len(numbers) > count, models, stopped[:_STOPPED_RUNS])
-
-
-def _row(version: Version, expired: bool) -> Row:
-    return Row(
-        number=version.number,
-        created=version.created,
-        action=version.action,
-        accepted=version.accepted,
-        rejected=version.rejected,
-        seconds=sum(split.seconds for split in version.splits.values()),
-        changes=version.changes,
-        warnings=len(version.findings),
-        report=version.report if REPORT_PATH.fullmatch(version.report or "") else None,
-        expired=expired,
-    )
+    return Overview(store.root, versions, expired, len(numbers) > count, models, stopped[:_STOPPED_RUNS])

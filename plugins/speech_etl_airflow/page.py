@@ -14,8 +14,8 @@ from fastapi import Depends, FastAPI, Query
 from fastapi.responses import HTMLResponse
 from sqlalchemy import select
 
+from etl_lib import wording
 from etl_lib.errors import SpeechEtlError
-from etl_lib.report import wording
 from etl_lib.storage import Store, open_store
 from etl_lib.storage.gcs import GcsStore
 from etl_lib.threads import ordered_map

@@ -7,15 +7,16 @@ from unittest import mock
 import pytest
 
 from etl_lib import DataError, StorageError, UsageError
-from etl_lib.catalog import history, leases
-from etl_lib.catalog.expiry import expire
+from etl_lib.catalog import history
 from etl_lib.catalog.verify import find_damage
+from etl_lib.runtime import leases
+from etl_lib.runtime.request import make_request
 from etl_lib.steps import build
-from etl_lib.steps.request import make_request
+from etl_lib.upkeep.expiry import expire
 from tests.faults import intercepted, killed_at
 
 NOW = timedelta(0)
-DATA = ("manifests/", "features/", "index/", "shards/", "receipts/", "work/")
+DATA = ("manifests/", "features/", "index/", "keys/", "shards/", "receipts/", "work/")
 
 
 def data_files(store):
@@ -98,7 +99,7 @@ def test_a_killed_builds_files_are_freed_once_its_lease_lapses(store, corpus):
 
 def test_a_build_that_stalls_past_its_lease_checks_its_files_again(store, corpus, monkeypatch):
     corpus.add("late", split="train")
-    run = build._prepare(make_request(corpus.uri, store.root), "c0ffee", 1)
+    run = build.prepare(make_request(corpus.uri, store.root), "c0ffee", 1)
     later, check = an_hour_later(), leases.Lease.guard
 
     def stall_after_the_check(lease, files_are_there):
@@ -113,7 +114,7 @@ def test_a_build_that_stalls_past_its_lease_checks_its_files_again(store, corpus
     monkeypatch.setattr(leases.Lease, "guard", stall_after_the_check)
     try:
         with pytest.raises(DataError, match="missing or cut short"):
-            build.publish(run)
+            build.finish(run)
     finally:
         later.stop()
     assert history.latest_number(store) == 3

@@ -7,8 +7,8 @@ from etl_lib import DataError, UsageError
 from etl_lib.catalog import history
 from etl_lib.catalog.summary import summarize_difference, summarize_history
 from etl_lib.catalog.verify import find_damage
-from etl_lib.steps.rollback import rollback
 from etl_lib.storage import open_store
+from etl_lib.upkeep.rollback import rollback
 from tests.corpus import Corpus, index_rows, records
 
 
@@ -56,7 +56,7 @@ def test_a_rollback_needs_a_whole_earlier_version(store):
     for number, message in ((3, "is the current one"), (9, "has no version 9")):
         with pytest.raises(UsageError, match=message):
             rollback(store, number)
-    store.delete(history.read_version(store, 1).index[0].path)
+    store.delete(history.read_version(store, 1).parts[0].index.path)
     with pytest.raises(DataError, match="not whole"):
         rollback(store, 1)
     assert history.latest_number(store) == 3

@@ -16,7 +16,9 @@ def damage_of(store):
     return find_damage(store, history.read_version(store))
 
 
-@pytest.mark.parametrize(("folder", "decoded"), [("shards", 0), ("features", 8), ("manifests", 0), ("index", 8)])
+@pytest.mark.parametrize(
+    ("folder", "decoded"), [("shards", 0), ("features", 8), ("manifests", 0), ("index", 8), ("keys", 0)]
+)
 @pytest.mark.parametrize("spoil", [flip, lambda store, path: store.delete(path)], ids=["flipped", "missing"])
 def test_verify_names_each_file_and_repair_replaces_it(store, corpus, tmp_path, folder, decoded, spoil):
     Corpus(tmp_path / "other", 2, split="dev").build(store.root, partition="other")

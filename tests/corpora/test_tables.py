@@ -212,7 +212,8 @@ def test_the_products_own_manifest_reads_back(source):
         }
     )
     rows = source.corpus("t.parquet", channel=1).rows
-    source.write({"out/m.csv": bytes(to_csv(rows.rename_columns({"raw_text": "text", "own_split": "split"})))})
+    renamed = rows.rename_columns({"raw_text": "text", "own_split": "split"})
+    source.write({"out/m.csv": b"".join(to_csv(renamed.column_names, [renamed]))})
     columns = "id audio text start end channel reason"
     assert sorted(source.cells(columns, "out/m.csv")) == sorted(source.cells(columns, "t.parquet", channel=1))
     assert sorted(source.cells("text", "out/m.csv")) == sorted(texts)

@@ -12,9 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from etl_lib.planning.units import UNIT_ROWS
+from etl_lib.runtime.scratch import Scratch
+from etl_lib.runtime.tasks import write_tasks
 from etl_lib.settings import KEYS, DagSettings
-from etl_lib.steps.refresh import UNIT_ROWS
-from etl_lib.steps.run import Workspace
 from etl_lib.storage import open_store
 
 pytestmark = pytest.mark.xdist_group("parsing")
@@ -84,7 +85,8 @@ def parsed(tmp_path_factory):
 def test_each_sound_file_gives_its_dag(parsed):
     dags = parsed["dags"]
     assert set(dags) == {"speech_etl_plain", "speech_etl_Daily_drops", "speech_etl_template"}
-    steps = {"manifest", "extract", "plan", "shard", "validate", "publish", "choose_version", "train", "done"}
+    steps = {"manifest", "extract", "parts", "judge", "plan", "shard", "validate", "publish"}
+    steps |= {"choose_version", "train", "done"}
     assert set(dags["speech_etl_plain"]["tasks"]) == steps
     assert set(dags["speech_etl_Daily_drops"]["tasks"]) == {*steps, "wait_for_source", "look_back", "recheck"}
     assert dags["speech_etl_plain"]["asset"] == f"file://{parsed['folder']}/data%20set"
@@ -134,7 +136,7 @@ def test_init_writes_the_repositorys_dag_files(name, template):
 )
 def test_work_is_grouped_within_airflows_mapping_limit(tmp_path, utterances, in_a_unit, tasks):
     """Short clips fill a unit by their number, and long ones by their bytes: then there are 20,000 units."""
-    rows = pa.table({"unit": np.arange(utterances) // in_a_unit})
+    rows = pa.table({"unit": np.arange(utterances) // in_a_unit, "part": np.zeros(utterances, int)})
     default = DagSettings(source="a", dataset="b").units_per_task
-    sizes = Workspace(open_store(tmp_path), "run", None).write_tasks("extract", rows, default)
+    sizes = write_tasks(Scratch(open_store(tmp_path), "run", None), "extract", [rows], [], default).sizes
     assert (sum(sizes), len(sizes)) == (utterances, tasks)

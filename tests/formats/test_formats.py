@@ -9,14 +9,13 @@ import pytest
 
 from etl_lib.catalog.history import open_version
 from etl_lib.catalog.verify import find_damage
-from etl_lib.catalog.version import FORMAT
-from etl_lib.steps.rollback import rollback
 from etl_lib.storage import open_store
+from etl_lib.upkeep.rollback import rollback
 from tests.corpus import Corpus, reasons, records
 from tests.formats.freeze import observe
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=sorted(path.stem for path in Path(__file__).parent.glob("*.zip")))
 def stored(request, tmp_path):
     zipfile.ZipFile(Path(__file__).with_name(f"{request.param}.zip")).extractall(tmp_path / "stored")
     return tmp_path / "stored"

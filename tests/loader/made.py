@@ -4,13 +4,14 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from etl_lib.catalog.files import write_file
 from etl_lib.catalog.history import commit
-from etl_lib.catalog.index import to_parquet
-from etl_lib.catalog.version import Changes, Shard, Split, Version
+from etl_lib.catalog.parquet import to_parquet
+from etl_lib.catalog.version import Part, Partition, Shard, Split, Version
 from etl_lib.records import speech
-from etl_lib.settings import DatasetSettings
+from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.storage import open_store
 from etl_lib.text.state import TokenizerState
 
@@ -21,6 +22,13 @@ def make_record(name, frames, frame_shape=(2, 3)):
     random = np.random.default_rng(list(name.encode()))
     feat = random.standard_normal((frames, *frame_shape), np.float32)
     return speech.SpeechRecord(name, feat, random.integers(1, len(VOCABULARY), frames // 8 + 1))
+
+
+def partition(store, rows):
+    file = write_file(store, "index", ".parquet", to_parquet(rows))
+    part = Part(id=0, digest="", listed=len(rows), index=file, splits=dict.fromkeys(rows["split"].to_pylist(), (0, 0)))
+    described = {"source": "/raw", "root": "/raw", "layout": "table", "dated": False, "own_splits": True, "rejected": 0}
+    return Partition(settings=SourceSettings(), manifest=file, listed=len(rows), parts=[part], **described)
 
 
 def write_dataset(uri, lengths, frame_shape=(2, 3), shards=2):
@@ -45,10 +53,11 @@ def write_dataset(uri, lengths, frame_shape=(2, 3), shards=2):
                 offset += len(chunks[-1])
             file = write_file(store, "shards", ".tfrecord", *chunks)
             files.append(Shard(**file.model_dump(), records=len(placed)))
-            rows += [row | {"shard": file.path} for row in placed]
+            rows += [row | {"block": file.path} for row in placed]
         splits[split] = Split(records=len(counts), seconds=sum(counts) / 100, speakers=1, shards=files)
-    rows.append(rows[0] | {"id": "a reject", "reason": "silent", "shard": ""})
+    rows.append(rows[0] | {"id": "a reject", "reason": "silent", "block": ""})
     index = pa.Table.from_pylist(rows).sort_by([("partition", "ascending"), ("id", "ascending")])
+    names = pc.unique(index["partition"]).to_pylist()
     version = Version(
         number=1,
         commit="made",
@@ -58,11 +67,9 @@ def write_dataset(uri, lengths, frame_shape=(2, 3), shards=2):
         tokenizer="characters",
         tokenizers={"characters": TokenizerState(vocabulary=VOCABULARY)},
         split_rules={},
-        partitions={},
+        partitions={name: partition(store, index.filter(pc.field("partition") == name)) for name in names},
         splits=splits,
         rejects={"silent": 1},
-        changes=Changes(),
-        index=[write_file(store, "index", ".parquet", to_parquet(index))],
     )
     assert commit(store, version)
     return records

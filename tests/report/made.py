@@ -1,19 +1,26 @@
 """Judged indexes of any size, made without audio."""
 
+import tempfile
+from contextlib import contextmanager
+
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.catalog.columns import blank, counts, with_columns
+from etl_lib.catalog.columns import blank, counts, equals, with_columns
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.index import INDEX
+from etl_lib.catalog.keys import hash_names
+from etl_lib.catalog.parts import write_part
 from etl_lib.catalog.version import Partition, SplitRule, Version
-from etl_lib.report.findings import find_warnings
+from etl_lib.checks.review import open_review
+from etl_lib.checks.tally import tally
+from etl_lib.checks.warnings import find_warnings
 from etl_lib.settings import SourceSettings, from_mapping, resolve
-from etl_lib.steps.splitting import hash_names
-from etl_lib.steps.tally import tally
+from etl_lib.storage import open_store
 
 LATIN, CYRILLIC = "etaoinshrdlcumwfgypbvkjxqz", "оеаинтсрвлкмдпуяыьгзбчйхжшюцщэфъ"
 HAN = "".join(map(chr, range(0x4E00, 0x4E00 + 6000)))
+RULE = SplitRule(by="utterance", shares={"train": 0.9, "dev": 0.05, "test": 0.05}, why="")
 
 
 def rows(count=200, partition="main", letters=LATIN, rate=14, prefix=None, **columns):
@@ -52,30 +59,46 @@ def rows(count=200, partition="main", letters=LATIN, rate=14, prefix=None, **col
     return with_columns(table, pa.table(values, pa.schema([INDEX.field(name) for name in values])))
 
 
-def version(index, number=1, settings=None, dated=False):
-    own_splits = "" not in counts(index["own_split"])
-    described = {"source": "/raw", "root": "/raw", "layout": "table", "language": None, "digest": "", "rejected": 0}
-    described |= {"settings": SourceSettings(), "manifest": DataFile(path="m", size=0, crc32c=0)}
-    partitions = {
-        name: Partition(listed=listed, dated=dated, own_splits=own_splits, **described)
-        for name, listed in counts(index["partition"]).items()
-    }
-    rule = SplitRule(by="utterance", shares={"train": 0.9, "dev": 0.05, "test": 0.05}, why="")
+def version(store, index, number=1, settings=None, dated=False, base=None):
+    """A draft with a part for each partition. Those that `base` holds with the same rows stay its own."""
+    described = {"source": "/raw", "root": "/raw", "layout": "table", "rejected": 0, "settings": SourceSettings()}
+    described |= {"own_splits": "" not in counts(index["own_split"]), "manifest": DataFile(path="m", size=0, crc32c=0)}
+    listed = counts(index["partition"])
     draft = Version(
         number=number,
         commit="c",
         action="build main",
         settings=resolve(from_mapping(settings or {}, "test")).stored,
-        partitions=partitions,
-        split_rules=dict.fromkeys(partitions, rule),
+        partitions={name: Partition(listed=listed[name], dated=dated, parts=(), **described) for name in listed},
+        split_rules=dict.fromkeys(listed, RULE),
     )
-    return tally(draft, index, INDEX.empty_table())
+    for name, partition in draft.partitions.items():
+        known = base and base.partitions.get(name)
+        if known and known.listed == partition.listed:
+            draft.partitions[name] = known
+        else:
+            part = write_part(store, index.filter(equals(index["partition"], name)), draft)
+            draft.partitions[name] = partition.model_copy(update={"parts": (part,)})
+    return draft
 
 
-def warnings(*parts, before=None, **options):
-    """The findings by name, for an index of `parts` that follows the index `before`."""
-    index = pa.concat_tables(parts)
-    base = Version(number=0, commit="") if before is None else version(before)
-    draft = version(index, base.number + 1, **options)
-    found = find_warnings(draft, index, base, INDEX.empty_table() if before is None else before)
-    return {finding.check: finding for finding in found}
+@contextmanager
+def reviewed(*parts, before=None, **options):
+    """The review of an index of `parts` that follows the index `before`, with its warnings found."""
+    with tempfile.TemporaryDirectory() as folder:
+        store, base = open_store(folder), Version(number=0, commit="")
+        if before is not None:
+            with open_review(store, version(store, before), base) as review:
+                tally(review)
+                base = review.draft
+        draft = version(store, pa.concat_tables(parts), base.number + 1, base=base, **options)
+        with open_review(store, draft, base) as review:
+            tally(review)
+            review.draft = review.draft.but(findings=tuple(find_warnings(review)))
+            yield review
+
+
+def warnings(*parts, **options):
+    """The findings by name."""
+    with reviewed(*parts, **options) as review:
+        return {finding.check: finding for finding in review.draft.findings}

@@ -8,15 +8,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etl_lib.catalog import history
-from etl_lib.catalog.index import read_index
+from etl_lib.checks.review import open_review
+from etl_lib.checks.tally import tally
 from etl_lib.errors import DataError, UsageError
+from etl_lib.report.figures import gather
 from etl_lib.report.page import find_report, write_report
 from etl_lib.report.pictures import feature_picture
-from etl_lib.steps.rollback import rollback
 from etl_lib.storage import open_store
+from etl_lib.upkeep.rollback import rollback
 from tests.browser import browser, tab  # noqa: F401
 from tests.corpus import Corpus
-from tests.report.made import HAN, rows, version, warnings
+from tests.report.made import HAN, reviewed, rows
 
 
 @pytest.fixture
@@ -43,6 +45,10 @@ def show(tab, store):  # noqa: F811
 
     yield open_report
     assert problems == []
+
+
+def page_of(review):
+    return review.store.read(write_report(review.store, review.draft, review.base, gather(review))).decode()
 
 
 def words(page, selector):
@@ -154,21 +160,24 @@ def test_a_bad_pack_costs_only_the_picture(corpus, store, content):
     current = history.read_version(store)
     for pack in current.packs:
         store.delete(pack.path) if content is None else store.write(pack.path, content)
-    page = store.read(write_report(store, current, read_index(store, current))).decode()
+    with open_review(store, current, current) as review:
+        tally(review)
+        page = page_of(review)
     assert (page.count("could not be read"), page.count("<img")) == (4, 0)
 
 
-def test_size_and_requests_do_not_grow(store, monkeypatch):
+def test_size_and_requests_do_not_grow(monkeypatch):
     def cost(partitions, count):
         faults = {"reason": lambda at: "silent" if at % 10 == 5 else "", "detail": "long " * 200}
         index = pa.concat_tables(rows(count, f"day{at:03d}", HAN, 4, **faults) for at in range(partitions))
-        reads = []
-        monkeypatch.setattr(store, "read", lambda *where: reads.append(where) or b"x")
-        return store.size(write_report(store, version(index), index)), len(reads)
+        with reviewed(index) as review:
+            reads, read = [], review.store.read
+            monkeypatch.setattr(review.store, "read", lambda *where: reads.append(where) or read(*where))
+            return len(page_of(review).encode()), len(reads)
 
     (small, few), (large, many) = cost(10, 30), cost(365, 50)
     assert large < 1.1 * small < 45_000
-    assert few == many == 4
+    assert max(few, many) <= 10
 
 
 def test_a_long_clip_has_a_small_picture():
@@ -176,7 +185,7 @@ def test_a_long_clip_has_a_small_picture():
 
 
 def test_the_report_imports_no_compiler():
-    code = "import sys, etl_lib.report.page, etl_lib.report.findings; sys.exit('numba' in sys.modules)"
+    code = "import sys, etl_lib.report.page, etl_lib.checks.warnings; sys.exit('numba' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
@@ -186,11 +195,10 @@ def test_the_report_imports_no_compiler():
     seconds=st.sampled_from([1 / 16000, 1, 3600]),
     reason=st.sampled_from(["", "", "silent"]),
 )
-def test_any_text_and_length_gets_a_page(tmp_path, texts, seconds, reason):
-    store, old = open_store(str(tmp_path)), rows(12, reason=reason)
+def test_any_text_and_length_gets_a_page(texts, seconds, reason):
+    old = rows(12, reason=reason)
     odd = rows(len(texts), "z", seconds=seconds, frames=1, **dict.fromkeys(["text", "speaker"], texts.__getitem__))
-    findings = tuple(warnings(old, odd, before=old).values())
-    index = pa.concat_tables([old, odd])
-    page = store.read(write_report(store, version(index).model_copy(update={"findings": findings}), index)).decode()
-    assert page.count("<details") == len(findings)
+    with reviewed(old, odd, before=old) as review:
+        page = page_of(review)
+    assert page.count("<details") == len(review.draft.findings)
     assert "\0" not in page

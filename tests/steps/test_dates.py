@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 import etl_lib
-from etl_lib.steps.request import make_request
+from etl_lib.runtime.request import make_request
 from tests.corpus import Corpus, records
 
 DAYS = ["2026-03-01", "2026-03-02", "2026-03-03"]

@@ -15,8 +15,9 @@ import pytest
 from etl_lib import StorageError
 from etl_lib.catalog import history
 from etl_lib.catalog.verify import find_damage
-from etl_lib.steps import build, refresh
-from etl_lib.steps.request import make_request
+from etl_lib.planning import units
+from etl_lib.runtime.request import make_request
+from etl_lib.steps import build
 from etl_lib.storage import open_store
 from tests.corpus import Corpus, records, wav
 from tests.faults import intercepted, killed_at
@@ -71,7 +72,7 @@ def scene(tmp_path_factory):
     corpus.build(folder / "new")
     old = open_store(folder / "old")
     files = {path: old.read(path) for path in old.paths("") if not path.startswith("receipts")}
-    with mock.patch.object(refresh, "UNIT_ROWS", 3):
+    with mock.patch.object(units, "UNIT_ROWS", 3):
         yield Scene(corpus, files, records(folder / "old"), records(folder / "new"))
 
 
@@ -170,8 +171,7 @@ def test_storage_failing_under_the_audio_is_never_a_reject(bucket, proxy, datase
     assert corpus.build(dataset)["accepted"] == 3
 
 
-def test_a_rival_publishes_at_every_write(scene, place, tmp_path, monkeypatch):
-    monkeypatch.setattr(build.random, "random", lambda: 0)
+def test_a_rival_publishes_at_every_write(scene, place, tmp_path):
     rival = Corpus(tmp_path / "rival")
     rival.add("r", seconds=0.2, split="train")
     rival.build(tmp_path / "alone")
@@ -201,8 +201,8 @@ def test_builds_at_once_all_end_up_in_the_dataset(place, tmp_path):
 
 
 def test_a_publish_that_is_retried_after_its_commit_publishes_once(corpus, dataset):
-    run = build._prepare(make_request(corpus.uri, dataset), "c0ffee", 1)
-    assert [build.publish(run).model_dump(include={"version", "published"}) for _ in range(2)] == 2 * [
+    run = build.prepare(make_request(corpus.uri, dataset), "c0ffee", 1)
+    assert [build.finish(run).model_dump(include={"version", "published"}) for _ in range(2)] == 2 * [
         {"version": 1, "published": True}
     ]
 
@@ -210,7 +210,8 @@ def test_a_publish_that_is_retried_after_its_commit_publishes_once(corpus, datas
 def test_a_real_kill(scene, tmp_path):
     dataset = scene.copy_to(tmp_path / "dataset")
     code = (
-        "import etl_lib, sys, time; from etl_lib.steps import refresh, validate; refresh.UNIT_ROWS = 3\n"
+        "import etl_lib, sys, time; from etl_lib.planning import units; units.UNIT_ROWS = 3\n"
+        "from etl_lib.steps import validate\n"
         "validate.validate = lambda *_: time.sleep(600); etl_lib.build(*sys.argv[1:])"
     )
     with subprocess.Popen([sys.executable, "-c", code, scene.corpus.uri, dataset]) as process:

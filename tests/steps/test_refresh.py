@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 
 import etl_lib
+from etl_lib.derived import audio, clips
+from etl_lib.runtime.request import make_request
 from etl_lib.settings import read_overrides
-from etl_lib.steps import clips, extract, manifest
-from etl_lib.steps.preview import preview
-from etl_lib.steps.request import make_request
-from etl_lib.steps.survey import survey
+from etl_lib.steps import manifest
 from etl_lib.storage import open_store
+from etl_lib.survey.preview import preview
 from tests.corpus import Corpus, index_rows, reasons, records, wav
 
 FOUR_A_SHARD = {"shards.size_mb": 0.033}
@@ -134,8 +134,8 @@ def test_rejects_that_depend_on_settings_are_judged_again(refresh, corpus, datas
 
 
 def test_a_file_that_is_away_only_while_it_is_decoded_is_not_forgotten(corpus, dataset, monkeypatch):
-    here, away, read = Path(corpus.uri, "u000.wav"), Path(corpus.uri).with_name("away"), extract.read_clips
-    monkeypatch.setattr(extract, "read_clips", lambda *arguments: here.rename(away) and read(*arguments))
+    here, away, read = Path(corpus.uri, "u000.wav"), Path(corpus.uri).with_name("away"), audio.read_clips
+    monkeypatch.setattr(audio, "read_clips", lambda *arguments: here.rename(away) and read(*arguments))
     assert corpus.build(dataset)["rejects"] == {"missing_audio": 1}
     monkeypatch.undo()
     away.rename(here)
@@ -160,12 +160,11 @@ def test_a_wider_source_decodes_only_what_it_adds(tmp_path, dataset):
 
 def test_a_run_that_a_rival_leaves_with_nothing_to_do_keeps_no_lease(corpus, dataset, monkeypatch):
     def overtaken(*arguments):
-        found = survey(*arguments)
         monkeypatch.undo()
         corpus.build(dataset)
-        return found
+        return manifest._start(*arguments)
 
-    monkeypatch.setattr(manifest, "survey", overtaken)
+    monkeypatch.setattr(manifest, "_start", overtaken)
     assert not corpus.build(dataset)["published"]
     assert open_store(dataset).paths("leases") == []
 

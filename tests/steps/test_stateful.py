@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
 from etl_lib.catalog import history
-from etl_lib.catalog.expiry import expire
 from etl_lib.catalog.verify import find_damage
-from etl_lib.steps.rollback import rollback
 from etl_lib.storage import open_store
+from etl_lib.upkeep.expiry import expire
+from etl_lib.upkeep.rollback import rollback
 from tests.corpus import Corpus, index_rows, records, wav
 from tests.faults import killed_at
 

@@ -5,8 +5,9 @@ import pytest
 
 from etl_lib import DataError
 from etl_lib.catalog.history import latest_number
+from etl_lib.derived import audio
 from etl_lib.records import speech
-from etl_lib.steps import extract, shard, validate
+from etl_lib.steps import shard, validate
 from etl_lib.storage import open_store
 from etl_lib.storage.folder import FolderStore
 
@@ -38,8 +39,8 @@ def test_a_wrong_record(corpus, dataset, monkeypatch, message):
 
 
 def test_features_that_are_not_the_librarys_are_extracted_again(corpus, dataset, monkeypatch):
-    right = extract.static_features
-    monkeypatch.setattr(extract, "static_features", lambda *arguments: right(*arguments) + np.float32(0.003))
+    right = audio.static_features
+    monkeypatch.setattr(audio, "static_features", lambda *arguments: right(*arguments) + np.float32(0.003))
     assert fails_then_recovers(corpus, dataset, monkeypatch, "static features")["extracted"] == 20
 
 
@@ -61,7 +62,7 @@ SPOILED = {
 @pytest.mark.parametrize("message", SPOILED)
 def test_storage_that_keeps_other_bytes_than_it_was_given(corpus, dataset, monkeypatch, message, part_bytes):
     write, spoil = FolderStore.write, SPOILED[message]
-    monkeypatch.setattr(validate, "_PART_BYTES", part_bytes)
+    monkeypatch.setattr(validate, "_PIECE_BYTES", part_bytes)
 
     def faulty(store, path, *chunks):
         write(store, path, *([spoil(b"".join(chunks))] if path.startswith("shards/") else chunks))
@@ -71,5 +72,5 @@ def test_storage_that_keeps_other_bytes_than_it_was_given(corpus, dataset, monke
 
 
 def test_a_sound_shard_passes_when_read_back_in_many_parts(corpus, dataset, monkeypatch):
-    monkeypatch.setattr(validate, "_PART_BYTES", 2**14)
+    monkeypatch.setattr(validate, "_PIECE_BYTES", 2**14)
     assert corpus.build(dataset, workers=1)["accepted"] == 20

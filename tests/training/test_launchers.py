@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from etl_lib.catalog.leases import live_leases
 from etl_lib.errors import UsageError
+from etl_lib.runtime.leases import live_leases
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
 from etl_lib.training import run

@@ -11,9 +11,9 @@ from urllib.parse import quote
 
 import pytest
 
-from etl_lib.catalog.leases import live_leases
 from etl_lib.cli.demo import prepare
 from etl_lib.errors import UsageError
+from etl_lib.runtime.leases import live_leases
 from etl_lib.settings import TrainSettings, from_mapping
 from etl_lib.storage import open_store
 from etl_lib.training import run

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from etl_lib.catalog.history import mark_expired
-from etl_lib.catalog.leases import Lease, live_leases
 from etl_lib.errors import DataError, UsageError
+from etl_lib.runtime.leases import Lease, live_leases
 from etl_lib.settings import KEYS, TrainSettings, read_overrides, resolve
 from etl_lib.settings.train import FORM_KEYS
 from etl_lib.storage import open_store

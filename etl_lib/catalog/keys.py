@@ -1,0 +1,111 @@
+"""A part's keys: the few narrow columns that checks across the whole dataset read. They hold hashes, and no text."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import xxhash
+
+from etl_lib.catalog.columns import codes, equals, flags, values_of
+from etl_lib.catalog.version import Partition, SplitRule
+
+_WORD_BYTES = 12  # in a script without spaces, four characters
+_ROWS_AT_ONCE = 2048  # their code points stay in the processor's cache
+_NAME = pa.string()
+
+KEYS = pa.schema(
+    [
+        ("part", pa.int64()),
+        ("row", pa.int32()),  # in the part
+        ("partition", _NAME),
+        ("corpus", pa.uint64()),  # one language of one partition, the dated drops counting as one partition
+        ("id_hash", pa.uint64()),
+        ("samples", pa.uint64()),  # the first half of their hash
+        ("sentence", pa.uint64()),  # a hash of the normalised text
+        ("speaker", pa.uint64()),  # a hash; 0 if unknown
+        ("split", _NAME),
+        ("own_split", pa.bool_()),  # whether the corpus named the split
+        ("by_speaker", pa.bool_()),  # whether the rule chose it, by the speaker
+        ("reason", _NAME),
+        ("seconds", pa.float64()),
+        ("characters", pa.int32()),
+        ("width", pa.int8()),  # bytes to a character, which tell the English rows of a mixed corpus from the Chinese
+        ("one_word", pa.bool_()),
+        ("level", pa.float32()),
+        ("tilt", pa.float32()),
+        ("clipped", pa.float32()),
+        ("source_rate", pa.int32()),
+        ("reach", pa.float32()),  # in Hz: up to where the audio holds energy
+        ("pack", _NAME),
+        ("block", _NAME),
+        ("stored", pa.bool_()),  # whether its block holds the record as it should be now
+        # In the part's first row alone: how often each code point occurs in its accepted text.
+        ("alphabet", pa.list_(pa.struct([("point", pa.int32()), ("times", pa.int64())]))),
+    ]
+)
+_DISTINCT = ("id_hash", "samples", "sentence")
+
+
+def hash_names(names: Iterable[str]) -> np.ndarray:
+    """The high bits order utterances in packs and shards; the low 32 choose a split."""
+    return np.fromiter((xxhash.xxh64_intdigest(name.encode()) for name in names), np.uint64)
+
+
+def samples_key(rows: pa.Table) -> np.ndarray:
+    hashes = rows["samples_hash"].combine_chunks()
+    return np.frombuffer(hashes.buffers()[1], "<u8", 2 * len(hashes), 16 * hashes.offset)[::2]
+
+
+def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule) -> pa.Table:
+    text, name = rows["text"], "" if partition.dated else rows["partition"][0].as_py()
+    (language, languages), (speaker, speakers) = codes(rows["language"]), codes(rows["speaker"])
+    own_split, anonymous = ~equals(rows["own_split"], ""), equals(rows["speaker"], "")
+    characters, size = np.asarray(pc.utf8_length(text)), np.asarray(pc.binary_length(text))
+    times = code_point_counts(text.filter(equals(rows["reason"], "")))
+    alphabet = pa.StructArray.from_arrays([times.nonzero()[0], times[times > 0]], ["point", "times"])
+    columns = {
+        "part": np.full(len(rows), part),
+        "row": np.arange(len(rows)),
+        "corpus": hash_names(f"{name}/{each}" for each in languages)[language],
+        "samples": samples_key(rows),
+        "sentence": hash_names(values_of(text)),
+        "speaker": np.where(anonymous, 0, hash_names(speakers)[speaker]),
+        "own_split": own_split,
+        "by_speaker": ~own_split & ~anonymous & (rule.by == "speaker"),
+        "characters": characters,
+        "width": np.rint(size / np.maximum(characters, 1)),
+        "one_word": ~flags(pc.match_substring(text, " ")) & (size <= _WORD_BYTES),
+        # Rounded well below what a check could notice, so that few distinct values are stored.
+        "level": np.asarray(rows["level"]).round(1),
+        "tilt": np.asarray(rows["tilt"]).round(1),
+        "reach": np.minimum(np.asarray(rows["bandwidth"]), np.asarray(rows["source_rate"]) / 2).round(),
+        "stored": np.asarray(rows["length"]) > 0,
+        "alphabet": pa.ListArray.from_arrays(np.minimum(np.arange(len(rows) + 1), 1) * len(alphabet), alphabet),
+    }
+    return pa.table({each: columns[each] if each in columns else rows[each] for each in KEYS.names}).cast(KEYS)
+
+
+def encode_keys(keys: pa.Table) -> memoryview:
+    """With statistics, by which a query skips a file that has no reject, say, or no clipping."""
+    sink, repeating = pa.BufferOutputStream(), [name for name in KEYS.names if name not in (*_DISTINCT, "row")]
+    options = {"use_dictionary": repeating, "column_encoding": {"row": "DELTA_BINARY_PACKED"}, "store_schema": False}
+    pq.write_table(keys, sink, compression="zstd", **options)
+    return memoryview(sink.getvalue()).cast("B")
+
+
+def code_point_counts(texts: pa.ChunkedArray) -> np.ndarray:
+    totals = np.zeros(0, np.int64)
+    for chunk in texts.chunks:
+        for start in range(0, len(chunk), _ROWS_AT_ONCE):
+            counts = np.bincount(_code_points(chunk.slice(start, _ROWS_AT_ONCE)), minlength=len(totals))
+            counts[: len(totals)] += totals
+            totals = counts
+    return totals
+
+
+def _code_points(texts: pa.LargeStringArray) -> np.ndarray:
+    _, offsets, content = texts.buffers()
+    start, end = np.frombuffer(offsets, np.int64)[[texts.offset, texts.offset + len(texts)]]
+    return np.frombuffer(str(content[start:end] if end > start else b"", "utf-8").encode("utf-32-le"), "<u4")

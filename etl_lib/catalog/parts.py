@@ -1,0 +1,54 @@
+"""Writing a part: its index file, its keys, and the sums that the version keeps of it."""
+
+import secrets
+from collections.abc import Callable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl_lib.catalog.columns import counts, digest, equals
+from etl_lib.catalog.files import DataFile, write_checked
+from etl_lib.catalog.index import INDEX
+from etl_lib.catalog.keys import encode_keys, make_keys
+from etl_lib.catalog.parquet import to_parquet
+from etl_lib.catalog.version import Part, Version
+from etl_lib.corpora.corpus import ROWS
+from etl_lib.storage import Store
+
+
+def new_part_id() -> int:
+    return secrets.randbits(53)  # any JSON reader holds it exactly
+
+
+def listing_digest(rows: pa.Table) -> str:
+    """Without the origins, so that saving a table again with its rows in another order is no change."""
+    return digest(rows.select([name for name in ROWS.names if name != "origin"]))
+
+
+def write_part(store: Store, rows: pa.Table, version: Version) -> Part:
+    """Store index rows as a part of `version`, and read it back."""
+    return make_part(rows.select(INDEX.names), version, lambda folder, content: _write(store, folder, content))
+
+
+def _write(store: Store, folder: str, content: memoryview) -> DataFile:
+    return write_checked(store, folder, ".parquet", [content])
+
+
+def make_part(rows: pa.Table, version: Version, write: Callable[[str, memoryview], DataFile]) -> Part:
+    """`write` stores the content of a file that belongs in the named folder."""
+    name, part, good = rows["partition"][0].as_py(), new_part_id(), equals(rows["reason"], "")
+    splits = {}
+    for split in counts(rows["split"]):
+        seconds = rows["seconds"].filter(good & equals(rows["split"], split))
+        splits[split] = len(seconds), pc.sum(seconds).as_py() or 0.0
+    # A file that vanished after the listing may come back as it was: its part must not pass for unchanged then.
+    settled = not equals(rows["audio_reason"], "missing_audio").any()
+    return Part(
+        id=part,
+        digest=listing_digest(rows) if settled else "",
+        listed=len(rows),
+        index=write("index", to_parquet(rows)),
+        keys=write("keys", encode_keys(make_keys(part, rows, version.partitions[name], version.split_rules[name]))),
+        splits=splits,
+        rejects=counts(rows["reason"].filter(~good)),
+    )

@@ -1,0 +1,84 @@
+"""A version as bytes: its file, of either format, and the notes that hold whatever names a person."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from etl_lib.catalog.files import DataFile
+from etl_lib.catalog.version import FORMAT, Finding, Head, Version
+from etl_lib.errors import DataError, UsageError
+from etl_lib.records.framing import crc32c
+from etl_lib.settings.dataset import ExcludeSettings
+
+HEAD_BYTES = 2048  # more than any first line takes
+
+_START = b'{"format":%d,' % FORMAT
+_CHECKSUM = b',"%s_crc32c":%10d'
+
+
+class Notes(BaseModel, frozen=True):
+    """The fields of a version that can hold an id, a speaker or a transcript."""
+
+    exclude: ExcludeSettings = ExcludeSettings()
+    findings: tuple[Finding, ...] = ()
+
+
+class _Stored(Version, frozen=True):
+    notes: DataFile | None = None
+
+
+def encode(version: Version, write_notes: Callable[[bytes], DataFile]) -> bytes:
+    """One JSON object on two lines, the head and the rest. Each ends with the checksum of all that came before."""
+    notes = Notes(exclude=version.settings.exclude, findings=version.findings)
+    stored = _Stored.model_construct(
+        **dict(version), notes=write_notes(notes.model_dump_json().encode()) if notes != Notes() else None
+    )
+    elsewhere: dict[str, Any] = dict.fromkeys((*Head.model_fields, "findings"), True) | {"settings": {"exclude"}}
+    head = _sealed(version.head.model_dump_json().encode()[:-1], b"head")
+    rest = stored.model_dump_json(exclude=elsewhere, exclude_none=True).encode()[1:-1]
+    return _sealed(head + b",\n" + rest, b"file") + b"}"
+
+
+def decode(content: bytes, uri: str, read_notes: Callable[[DataFile], bytes]) -> Version:
+    try:
+        if not (content.startswith(_START) and _is_sealed(content[:-1], b"file") and content.endswith(b"}")):
+            return _other_format(content, uri)
+        stored = _Stored.model_validate_json(content)
+        notes = Notes.model_validate_json(read_notes(stored.notes)) if stored.notes else Notes()
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise UsageError(f"{uri} was written by a newer release: this one cannot use its {key}. Upgrade.") from None
+    settings = stored.settings.model_copy(update={"exclude": notes.exclude})
+    fields: dict[str, Any] = {name: getattr(stored, name) for name in Version.model_fields}
+    return Version.model_construct(**fields).but(settings=settings, findings=notes.findings)
+
+
+def decode_head(start: bytes) -> Head | None:
+    """From a file's first bytes. None if they are damaged or of another format, which only `decode` can tell apart."""
+    line = start.partition(b",\n")[0]
+    return Head.model_validate_json(line + b"}") if line.startswith(_START) and _is_sealed(line, b"head") else None
+
+
+def _sealed(content: bytes, name: bytes) -> bytes:
+    return content + _CHECKSUM % (name, crc32c(content))
+
+
+def _is_sealed(content: bytes, name: bytes) -> bool:
+    return content == _sealed(content[: -len(_CHECKSUM % (name, 0))], name)
+
+
+def _other_format(content: bytes, uri: str) -> Version:
+    try:
+        fields = json.loads(content)
+        if fields["format"] > FORMAT:
+            raise UsageError(f"{uri} has format {fields['format']}, but this release reads {FORMAT}. Upgrade.")
+        whole = fields.pop("checksum") == crc32c(json.dumps(fields, sort_keys=True).encode())
+    except (ValueError, KeyError, TypeError):
+        whole = False
+    if not whole:
+        raise DataError(f"{uri} is damaged: its checksum is wrong. Build with --repair to publish a sound version.")
+    for each in fields["partitions"].values():
+        each["parts"] = [{"id": 0, "digest": each["digest"], "listed": each["listed"], "index": fields["index"][0]}]
+    return Version.model_validate(fields)

@@ -1,0 +1,1 @@
+"""Rejects, warnings and the gate. docs/checks.md describes each."""

@@ -1,0 +1,103 @@
+"""The checks that stop a version from being published."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from etl_lib.catalog.version import Finding, Partition, Version
+from etl_lib.checks.review import WORST, Review
+from etl_lib.checks.tally import count_rejects
+from etl_lib.runtime.request import Request
+from etl_lib.settings import DatasetSettings
+
+_CONFIRM = (
+    "If the removal is real, build with --confirm-removal, or trigger the DAG with confirm_removal. "
+    "If this is another corpus, give it a partition of its own."
+)
+_CONFIRM_APART = (
+    "This run needs that partition's audio, and a confirmation covers only the partition that is named. "
+    "Put its source back. If the removal is real, first build that source with --partition {name} --confirm-removal "
+    "and no change of settings."
+)
+
+
+def too_many_removed(
+    request: Request, limit: float, name: str, known: Partition, left: int, lost: int, examples: Sequence[str]
+) -> Iterator[Finding]:
+    """A source that has vanished, or lost more than `checks.max_removed`. Known before any audio is read."""
+    named = name == request.partition
+    if (named and request.confirm_removal) or (left and lost / known.listed <= limit):
+        return
+    message = (
+        f"{request.source if named else known.source} {'has lost' if left else 'has vanished or is empty, with'} "
+        f"{lost:,} of the {known.listed:,} utterances of partition {name} ({lost / known.listed:.0%}; "
+        f"checks.max_removed is {limit:g}). {_CONFIRM if named else _CONFIRM_APART.format(name=name)}"
+    )
+    worst = tuple(f"{each}: no longer listed" for each in examples[:WORST])
+    yield Finding(check="max_removed", severity="failure", message=message, worst=worst)
+
+
+def too_many_rejected(
+    settings: DatasetSettings, name: str, listed: int, rejects: Mapping[str, int]
+) -> Iterator[Finding]:
+    # What the user excluded is no sign of a bad corpus, and counts on neither side.
+    listed, reasons, limit = listed - rejects.get("excluded", 0), _commonest(rejects), settings.checks.max_rejected
+    if (count := sum(rejects[reason] for reason in reasons)) and count / listed > limit:
+        message = (
+            f"{count:,} of the {listed:,} utterances of partition {name} were rejected "
+            f"({count / listed:.0%}; checks.max_rejected is {limit:g}): "
+            f"{', '.join(f'{rejects[reason]:,} {reason}' for reason in reasons)}. "
+            "Correct them, exclude them, or raise checks.max_rejected."
+        )
+        yield Finding(check="max_rejected", severity="failure", message=message)
+
+
+def _commonest(rejects: Mapping[str, int]) -> list[str]:
+    return sorted(rejects.keys() - {"excluded"}, key=lambda reason: (-rejects[reason], reason))
+
+
+def failures(review: Review) -> list[Finding]:
+    """What is wrong with a judged and tallied draft."""
+    return [*_rejects(review), *_empty_training_split(review.draft), *_speakers_in_two_splits(review)]
+
+
+def _rejects(review: Review) -> Iterator[Finding]:
+    query = "select part, row, reason from listed where partition = ? and reason = ? order by row limit ?"
+    for name, partition in review.draft.partitions.items():
+        rejects = count_rejects(partition.parts) if partition.rejected else {}
+        for finding in too_many_rejected(review.draft.settings, name, partition.listed, rejects):
+            worst = (
+                "{id}: {reason}: {detail}".format(**row)
+                for reason in _commonest(rejects)
+                for row in review.examples(
+                    query, name, reason, max(1, WORST // len(_commonest(rejects))), columns=["detail"]
+                )
+            )
+            yield finding.model_copy(update={"worst": tuple(worst)})
+
+
+def _empty_training_split(draft: Version) -> Iterator[Finding]:
+    # Dates may run in any order, and the first to run may hold only held-out speakers.
+    only_drops = all(partition.dated for partition in draft.partitions.values())
+    if "train" not in draft.splits and draft.settings.checks.require_train and not (only_drops and draft.splits):
+        message = (
+            f"The train split is empty (splits with utterances: {', '.join(draft.splits) or 'none'}). "
+            "Add training data, or set checks.require_train=false for a dataset that is only for evaluation."
+        )
+        yield Finding(check="empty_train", severity="failure", message=message)
+
+
+def _speakers_in_two_splits(review: Review) -> Iterator[Finding]:
+    shared = "select speaker from voices where by_speaker group by speaker having count(distinct split) > 1"
+    ((count,),) = review.sql(f"select count(*) from ({shared})")
+    if count:
+        examples = review.examples(
+            f"""select distinct on (speaker, split) part, row, split from rows
+            where by_speaker and speaker in ({shared} order by speaker limit {WORST})
+            order by speaker, split, partition, row""",
+            columns=["speaker"],
+        )
+        message = (
+            f"{count:,} speakers would be in two splits, though the data is split by speaker: partitions were "
+            "first built with different split.shares. Use the earlier shares, or exclude those speakers."
+        )
+        worst = tuple("{id}: {speaker} in {split} (partition {partition})".format(**row) for row in examples)
+        yield Finding(check="speaker_in_two_splits", severity="failure", message=message, worst=worst)

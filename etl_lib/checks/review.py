@@ -1,0 +1,184 @@
+"""What every check across parts looks at: the keys of a draft, beside those of the version before, in DuckDB.
+
+| Table | Its rows |
+|---|---|
+| `listed` | all of the draft's, with the flags `opened`, `new_audio`, `new` (audio or text), `added` and `changed` |
+| `rows` | those of them that are accepted |
+| `opened` | those of the parts that the run has planned |
+| `replaced` | those of the base's parts that the draft no longer has |
+| `before` | the base's accepted rows |
+| `voices`, `alphabets` | how many utterances each speaker has in each split; how often each character is in each part |
+
+Names and transcripts are not among the keys. `fetch` reads them from the parts, for the few rows that a message names.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from etl_lib.catalog.columns import among, counts, equals
+from etl_lib.catalog.files import DataFile, check_file, read_file, unique_name
+from etl_lib.catalog.index import INDEX, read_part
+from etl_lib.catalog.keys import KEYS, encode_keys
+from etl_lib.catalog.version import Finding, Part, Version
+from etl_lib.spill import database, temporary_faults
+from etl_lib.storage import Bytes, Store
+from etl_lib.threads import ordered_map
+from etl_lib.wording import percent, plural, shorten
+
+WORST = 5  # findings are stored with the version, so each names only a few utterances
+
+Row = dict[str, Any]
+
+_FILES_AT_ONCE = 8
+_LOADED_ROWS = 20_000
+_VIEWS = """
+create or replace table opened as
+select now.*, true as opened,
+    now.samples is distinct from was.samples as new_audio,
+    new_audio or now.sentence <> was.sentence as new,
+    was.part is null as added,
+    not added and (new or now.speaker <> was.speaker or now.split <> was.split) as changed
+from planned as now left join (from replaced where reason = '') as was using (partition, id_hash);
+create or replace {kind} listed as from opened union all select *, false, false, false, false, false from kept;
+create or replace view rows as from listed where reason = '';
+create or replace view before as from (from kept union all from replaced) where reason = '';
+create or replace table voices as
+select speaker, split, own_split, by_speaker, opened, count(*) as utterances, count_if(new) as news
+from rows group by all;
+create or replace table alphabets as select part, opened, unnest(alphabet, recursive := true) from listed where row = 0;
+"""
+
+
+@dataclass(frozen=True)
+class Marked:
+    """The accepted rows that a condition picks."""
+
+    count: int
+    new: int
+    worst: list[Row]  # this run's come first, so that old faults cannot hide a new one
+
+
+class Review:
+    def __init__(self, store: Store, connection: Any, folder: Path, draft: Version, base: Version) -> None:
+        self.store, self.base = store, base
+        self._connection, self._folder = connection, folder
+        self._copies: dict[str, tuple[str, int]] = {}  # for each keys file, its local copy and its number of rows
+        self._nothing = self._save(encode_keys(KEYS.empty_table()))
+        # Opening files costs a query more than reading few rows does, so those are loaded once.
+        self._kind = "table" if max(draft.listed, base.listed) <= _LOADED_ROWS else "view"
+        self.sql("set threads = 1" if self._kind == "table" else "set parquet_metadata_cache = true")
+        self.look_at(draft)
+
+    def look_at(self, draft: Version) -> None:
+        """Go on with another draft of the same base. No file is fetched twice."""
+        now, was = ({part.id: part for part in each.parts} for each in (draft, self.base))
+        self.draft, self._parts = draft, was | now
+        self.replaces = bool(was.keys() - now.keys())
+        for name, ids in (("kept", now.keys() & was), ("planned", now.keys() - was), ("replaced", was.keys() - now)):
+            files = self._local_files([self._parts[each] for each in sorted(ids)]) or [self._nothing]
+            quoted = ", ".join("'" + file.replace("'", "''") + "'" for file in files)  # a view takes no parameters
+            self.sql(f"create or replace {self._kind} {name} as from read_parquet([{quoted}], hive_partitioning = 0)")
+        self.sql(_VIEWS.format(kind=self._kind))
+
+    def _local_files(self, parts: list[Part]) -> list[str]:
+        by_file: dict[DataFile, list[Part]] = defaultdict(list)
+        for part in parts:
+            assert part.keys, "only a version of the current format can be reviewed"
+            by_file[part.keys].append(part)
+
+        def local(file: DataFile) -> str:
+            if file.path not in self._copies:
+                path = self._fetch(file)
+                self._copies[file.path] = path, pq.read_metadata(path).num_rows
+            path, rows = self._copies[file.path]
+            if rows == sum(part.listed for part in by_file[file]):
+                return path
+            keys = pq.ParquetFile(path).read()  # a merged file, with the keys of other parts too
+            return self._save(encode_keys(keys.filter(among(keys["part"], [part.id for part in by_file[file]]))))
+
+        return list(ordered_map(local, by_file, min(self.store.parallel_requests, _FILES_AT_ONCE)))
+
+    def _fetch(self, file: DataFile) -> str:
+        if "://" in self.store.root:
+            return self._save(read_file(self.store, file))
+        check_file(self.store, file)
+        with temporary_faults():  # a link, since DuckDB would take a * in the dataset's path for a pattern
+            (link := self._folder / f"{unique_name()}.parquet").symlink_to(self.store.uri(file.path))
+        return str(link)
+
+    def _save(self, content: Bytes) -> str:
+        with temporary_faults():
+            (path := self._folder / f"{unique_name()}.parquet").write_bytes(content)
+        return str(path)
+
+    def register(self, **tables: pa.Table) -> None:
+        """Let queries read these tables by name."""
+        for name, table in tables.items():
+            self._connection.register(name, table)
+
+    def sql(self, query: str, *parameters: Any) -> list[Any]:
+        return self._connection.execute(query, parameters).fetchall()
+
+    def table(self, query: str, *parameters: Any) -> pa.Table:
+        return self._connection.sql(query, params=parameters).to_arrow_table()
+
+    def fetch(self, found: pa.Table, columns: Sequence[str]) -> pa.Table:
+        """Columns of the index, for the rows that `found` gives by their `part` and `row`."""
+        pieces, positions = [INDEX.empty_table().select(columns)], [np.zeros(0, np.int64)]
+        for part in counts(found["part"]):
+            positions.append(equals(found["part"], part).nonzero()[0])
+            pieces.append(read_part(self.store, self._parts[part], columns).take(found["row"].take(positions[-1])))
+        return pa.concat_tables(pieces).take(np.argsort(np.concatenate(positions)))
+
+    def examples(self, query: str, *parameters: Any, columns: Sequence[str] = ()) -> list[Row]:
+        """A query's few rows, each with its id, its partition and those `columns` of the index."""
+        found = self.table(query, *parameters)
+        details = self.fetch(found, list(dict.fromkeys(["id", "partition", *columns])))
+        return [keys | detail for keys, detail in zip(found.to_pylist(), details.to_pylist(), strict=True)]
+
+    def mark(self, source: str, badness: str = "null::int", columns: Sequence[str] = ()) -> Marked | None:
+        """The rows of `source`, such as "rows where clipped > 0". None if there are none."""
+        ((count, new),) = self.sql(f"select count(*), count_if(new) from {source}")
+        if not count:
+            return None
+        order = f"order by new desc, {badness} desc, partition, row limit {WORST}"
+        return Marked(count, new, self.examples(f"from (from {source}) {order}", columns=columns))
+
+    def how_many(self, marked: Marked) -> str:
+        """Such as "12 utterances (0.4%; 3 new in version 7)"."""
+        share = percent(marked.count / self.draft.accepted)
+        return f"{plural(marked.count, 'utterance')} ({share}{self.news(marked.new)})"
+
+    def news(self, count: int) -> str:
+        return f"; {count:,} {new_in(self.draft)}" if count and self.base.number else ""
+
+    def name(self, rows: Iterable[Row], measured: Callable[[Row], str]) -> list[str]:
+        """A finding's lines: each row's id, and what was measured."""
+        several = len(self.draft.partitions) > 1
+        return [
+            f"{shorten(row['id'])}: {measured(row)}" + (f" (partition {shorten(row['partition'])})" if several else "")
+            for row in rows
+        ]
+
+
+@contextmanager
+def open_review(store: Store, draft: Version, base: Version) -> Iterator[Review]:
+    with database() as (connection, folder):
+        yield Review(store, connection, folder, draft, base)
+
+
+def new_in(version: Version) -> str:
+    """How a message says that this run is at fault. The page looks for it, to tell news from an old complaint."""
+    return f"new in version {version.number}"
+
+
+def warning(check: str, message: str, worst: Iterable[str] = ()) -> Finding:
+    return Finding(check=check, severity="warning", message=message, worst=tuple(worst))

@@ -1,0 +1,82 @@
+"""Warnings about single utterances: a transcript that does not fit its audio, clipping, and upsampling."""
+
+from collections.abc import Iterator
+
+from etl_lib.catalog.version import Finding
+from etl_lib.checks.review import Review, Row, warning
+from etl_lib.wording import shorten
+
+# Speaking rates differ by language and style, so an utterance is held against the median of its peers.
+FAST, SLOW = 2.5, 4.0  # pauses make honest speech slow more often than anything makes it fast
+MIN_PEERS = 5
+SLACK_SECONDS = 0.3  # one word, trimmed tight, is spoken at any rate
+PAUSE_SECONDS = 3.0  # and may have this much silence around it
+# In characters a second, what is out of reach in any script: these catch a corpus that is wrong throughout.
+FASTEST, SLOWEST = 40.0, 0.5
+
+MAX_CLIPPED = 0.01
+MIN_BANDWIDTH = 0.6  # of half the dataset's rate; telephone speech at 16 kHz has 0.5, with the resampler's skirt 0.56
+
+# The median rate of each group of peers, from how many of them have each rate.
+_USUAL = f"""
+create or replace table usual as
+with paces as (
+    select corpus, width, round(characters / seconds, 1) as rate, count(*) as utterances from rows group by all
+), ranked as (
+    select *, sum(utterances) over peers as total, sum(utterances) over (peers order by rate) as so_far
+    from paces window peers as (partition by corpus, width)
+)
+select corpus, width, if(max(total) >= {MIN_PEERS}, min(rate), null) as usual
+from ranked where so_far >= total / 2 group by corpus, width;
+create or replace view paced as select *, characters / seconds as rate from rows join usual using (corpus, width);
+"""
+
+
+def speaking_rates(review: Review) -> Iterator[Finding]:
+    def describe(row: Row) -> str:
+        peers = "" if row["usual"] is None else f" against a usual {row['usual']:.1f}"
+        return f"{row['rate']:.1f} characters a second{peers}, in {row['seconds']:.1f} s: “{shorten(row['text'])}”"
+
+    review.sql(_USUAL)
+    fast = f"characters > least(usual * {FAST}, {FASTEST}) * (seconds + {SLACK_SECONDS})"
+    if marked := review.mark(f"paced where {fast}", "rate / coalesce(usual, 1)", ["text"]):
+        message = (
+            f"The transcript is too long for the audio in {review.how_many(marked)}. Check for audio that is cut off "
+            "or text that belongs to another clip; correct them, or name them in exclude.ids."
+        )
+        yield warning("long_transcripts", message, review.name(marked.worst, describe))
+    slow = f"characters < greatest(usual / {SLOW}, {SLOWEST}) * (seconds - {PAUSE_SECONDS})"
+    if marked := review.mark(
+        f"paced where seconds > {PAUSE_SECONDS} and {slow}", "coalesce(usual, 1) / rate", ["text"]
+    ):
+        message = (
+            f"The transcript is too short for the audio in {review.how_many(marked)}. Check for missing words or long "
+            "silence; correct or segment them, or name them in exclude.ids."
+        )
+        yield warning("short_transcripts", message, review.name(marked.worst, describe))
+
+
+def clipping(review: Review) -> Iterator[Finding]:
+    if marked := review.mark(f"rows where clipped > {MAX_CLIPPED}", "clipped"):
+        message = (
+            f"The audio is clipped in {review.how_many(marked)}: over {MAX_CLIPPED:.0%} of the samples are at full "
+            "scale. Record or convert with less gain, or name them in exclude.ids."
+        )
+        yield warning(
+            "clipping", message, review.name(marked.worst, "{0[clipped]:.1%} of samples at full scale".format)
+        )
+
+
+def upsampling(review: Review) -> Iterator[Finding]:
+    rate = review.draft.settings.features.sample_rate
+    if marked := review.mark(f"rows where source_rate < {rate} or reach <= {MIN_BANDWIDTH * rate / 2}", "-reach"):
+        ((highest,),) = review.sql("select max(source_rate) from rows")
+        if highest < rate:
+            cause = f"the files have a lower rate than features.sample_rate, {rate:,} Hz"
+            remedy = f"Set features.sample_rate={highest}, unless the model must take audio at the higher rate."
+        else:
+            cause = f"it stops short of the {rate // 2:,} Hz that features.sample_rate={rate} covers"
+            remedy = "Use the original recordings, lower features.sample_rate, or name them in exclude.ids."
+        message = f"The audio is upsampled in {review.how_many(marked)}: {cause}. {remedy}"
+        measured = "stored at {0[source_rate]:,} Hz, with nothing above {0[reach]:,.0f} Hz".format
+        yield warning("upsampled", message, review.name(marked.worst, measured))

@@ -1,0 +1,180 @@
+"""Warnings about the splits: empty ones, what they share, and settings that cannot move them."""
+
+from collections.abc import Iterator
+
+from etl_lib.catalog.version import Finding, SplitRule
+from etl_lib.checks.review import WORST, Review, Row, warning
+from etl_lib.wording import percent, plural, shorten, some
+
+# A corpus whose sentences are each read this often repeats them by design, as one of digits or commands does.
+READINGS_BY_DESIGN = 5
+# Any large corpus says "yes" or "chapter one" in two splits.
+MIN_SHARED_SENTENCES = 0.01
+
+
+def empty_splits(review: Review) -> Iterator[Finding]:
+    draft = review.draft
+    drawn = [draft.split_rules[name] for name, each in draft.partitions.items() if not each.own_splits]
+    if "train" not in draft.splits:
+        if not draft.settings.checks.require_train:
+            remedy = "That is right for a dataset that is only for evaluation; otherwise add training data."
+        elif draft.splits and all(each.dated for each in draft.partitions.values()):
+            remedy = "So far the drops hold only held-out data; build more dates."
+        else:
+            return  # the gate fails it
+        message = f"The train split is empty, so nothing can be trained on this version. {remedy}"
+        yield warning("empty_train", message, _rejects_of(review, ["train"]))
+
+    expected = {
+        *(name for part in draft.parts for name in part.splits),
+        *(name for rule in drawn for name in rule.shares),
+    }
+    if empty := sorted(expected - {"train", *draft.splits}):
+        message = (
+            f"No accepted utterance is in {some(empty)}, so a model cannot be measured there. Add more speakers or "
+            "utterances, or correct the rejects. For a small corpus, build a new dataset with larger split.shares."
+        )
+        yield warning("empty_held_out", message, _rejects_of(review, empty))
+    elif set(draft.splits) == {"train"} and not drawn:
+        message = (
+            "The corpus's own splits hold nothing out, so a model cannot be measured. Add its dev or test part, or "
+            "set source.splits=ignore to split it by split.shares."
+        )
+        yield warning("empty_held_out", message)
+
+
+def _rejects_of(review: Review, splits: list[str]) -> list[str]:
+    if not any(name in part.splits for part in review.draft.parts for name in splits):
+        return []
+    query = f"select part, row, reason from listed where list_contains(?, split) order by partition, row limit {WORST}"
+    return [f"{shorten(row['id'])}: rejected as {row['reason']}" for row in review.examples(query, splits)]
+
+
+def mixed_splits(review: Review) -> Iterator[Finding]:
+    if len(review.sql("select distinct own_split from voices")) < 2:
+        return
+    drawn = "rows where not own_split and partition in (select partition from rows where own_split)"
+    if marked := review.mark(drawn, columns=["origin"]):
+        message = (
+            f"The corpus names a split for only some of its rows, so {review.how_many(marked)} went by split.shares, "
+            "mostly to train. If they are held out, name their split in a column, or in their manifest's or folder's "
+            "name. To split all rows alike, build a new dataset with source.splits=ignore."
+        )
+        worst = review.name(marked.worst, lambda row: f"in {shorten(row['split'])}, from {shorten(row['origin'])}")
+        yield warning("mixed_splits", message, worst)
+
+
+def shared_speakers(review: Review) -> Iterator[Finding]:
+    groups = "select speaker as value, 0 as corpus, split, own_split, utterances, news from voices where speaker <> 0"
+    if _has_own_splits(review) and _find_shared(review, groups):
+        message = (
+            f"The corpus's own splits share {_spell_shared(review, 'speaker', 'heard')}, so error rates will be lower "
+            "than on new voices. To hold speakers out, build a new dataset with source.splits=ignore and "
+            "split.by=speaker, or use exclude.speakers."
+        )
+        yield warning("shared_speakers", message, _most_shared(review, "speaker", "speaker"))
+
+
+def shared_sentences(review: Review) -> Iterator[Finding]:
+    if not _has_own_splits(review):
+        return
+    groups = """
+        select sentence as value, corpus, split, own_split, count(*) as utterances, count_if(new) as news from rows
+        where sentence in (select sentence from rows where split <> $1[1] and not one_word) group by all"""
+    least = max(MIN_SHARED_SENTENCES * _held_out(review), 1)
+    if _find_shared(review, groups) < least:
+        return
+    review.sql(
+        f"""delete from shared where corpus in (
+            select corpus from rows group by corpus
+            having count(*) >= {READINGS_BY_DESIGN} * count(distinct sentence))"""
+    )
+    if _count_shared(review) >= least:
+        message = (
+            f"The corpus's own splits share {_spell_shared(review, 'sentence', 'read')}, so a model can score by "
+            "remembering text. Remove one side's readings from the source, or name them in exclude.ids."
+        )
+        yield warning("shared_sentences", message, _most_shared(review, "sentence", "text"))
+
+
+def _has_own_splits(review: Review) -> bool:
+    return len(review.draft.splits) > 1 and bool(review.sql("from voices where own_split limit 1"))
+
+
+def _find_shared(review: Review, groups: str) -> int:
+    """Keep, as the table `shared`, the groups of rows whose value an earlier split has too. `$1` lists the splits."""
+    # Where the rule placed both sides, sharing is what split.by asked for.
+    review.sql(
+        f"""create or replace table shared as
+        with groups as materialized ({groups}), firsts as (
+            select value, arg_min(split, list_position($1, split)) as first_split from groups
+            group by value having bool_or(own_split) and min(split) <> max(split)
+        )
+        from groups join firsts using (value) where split <> first_split""",
+        list(review.draft.splits),
+    )
+    return _count_shared(review)
+
+
+def _count_shared(review: Review) -> int:
+    return review.sql("select sum(utterances) from shared")[0][0] or 0
+
+
+def _held_out(review: Review) -> int:
+    return sum(split.records for name, split in review.draft.splits.items() if name != "train")
+
+
+def _spell_shared(review: Review, noun: str, verb: str) -> str:
+    ((values, count, new),) = review.sql("select count(distinct value), sum(utterances), sum(news) from shared")
+    share = percent(count / _held_out(review))
+    return f"{plural(values, noun)}, {verb} in {share} of the held-out utterances ({count:,}{review.news(new)})"
+
+
+def _most_shared(review: Review, key: str, column: str) -> list[str]:
+    """One held-out utterance for each of the values that touch the most, beside one of the earlier split."""
+    examples = review.examples(
+        f"""with top as (
+            select value, first_split, sum(news) > 0 as news, sum(utterances) as touched from shared
+            group by all order by news desc, touched desc, value limit {WORST}
+        )
+        select part, row, split from (
+            select distinct on (value, split = first_split) * from rows join top on {key} = value
+            order by new desc, partition, row
+        ) order by news desc, touched desc, value, split = first_split""",
+        columns=[column],
+    )
+
+    def describe(row: Row) -> str:
+        return (
+            f"in {shorten(row['split'])}, with the {column} of {shorten(row['twin']['id'])} in "
+            f"{shorten(row['twin']['split'])}: “{shorten(row[column])}”"
+        )
+
+    return review.name(
+        (row | {"twin": twin} for row, twin in zip(examples[::2], examples[1::2], strict=True)), describe
+    )
+
+
+def fixed_split_rules(review: Review) -> Iterator[Finding]:
+    draft, wanted = review.draft, review.draft.settings.split
+    rules = {name: draft.split_rules[name] for name, each in draft.partitions.items() if not each.own_splits}
+    fixed = {
+        name: rule
+        for name, rule in rules.items()
+        if wanted.by not in ("auto", rule.by) or _shares(rule.shares) != _shares(wanted.shares)
+    }
+    if fixed:
+        message = (
+            f"split.by={wanted.by} and split.shares={_shares(wanted.shares)} have no effect on "
+            f"{plural(len(fixed), 'partition')} ({some(fixed)}): a partition's first version fixes its rule, so that "
+            "no utterance changes its split. Put the settings back, or build a new dataset with them."
+        )
+        yield warning("fixed_split_rule", message, [_rule(name, fixed[name]) for name in list(fixed)[:WORST]])
+
+
+def _shares(shares: dict[str, float]) -> str:
+    return "/".join(f"{100 * shares.get(name, 0):g}" for name in ("train", "dev", "test"))
+
+
+def _rule(partition: str, rule: SplitRule) -> str:
+    return f"{shorten(partition)}: stays split by {rule.by}, {_shares(rule.shares)}"

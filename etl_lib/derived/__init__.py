@@ -1,0 +1,1 @@
+"""Columns of the index that are computed from others, and kept while their inputs stay the same."""

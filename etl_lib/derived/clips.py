@@ -1,0 +1,66 @@
+"""From index rows to decoded clips: fetching the audio, and telling a fault of storage from a fault of the file."""
+
+import io
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache
+from typing import BinaryIO
+
+import pyarrow as pa
+
+from etl_lib.audio.decode import AudioFault, Clip, Segment, decode
+from etl_lib.settings import DatasetSettings
+from etl_lib.storage import Store, open_store
+from etl_lib.threads import ordered_map
+
+_WHOLE_FILE_BYTES = 16 * 2**20  # a larger file is streamed
+
+_folder = lru_cache(maxsize=4096)(open_store)
+
+
+def _locate(uri: str) -> tuple[Store, str]:
+    folder, _, name = uri.rpartition("/")
+    return _folder(f"{folder}/"), name
+
+
+@contextmanager
+def open_audio(uri: str) -> Iterator[BinaryIO]:
+    store, name = _locate(uri)
+    with store.open(name) as file, store.faults("read", name):
+        yield file
+
+
+def read_clips(rows: pa.Table, settings: DatasetSettings) -> Iterator[tuple[int, Clip | AudioFault]]:
+    """Each row's position in `rows` and its clip, in any order. A file is read once, however many rows it serves.
+
+    A file that changed while it was streamed shows that only at its end. Its rows then come again, with a fault.
+    """
+    files: dict[tuple[str, int, int], dict[int, Segment]] = defaultdict(dict)
+    columns = (rows[name].to_pylist() for name in ("audio", "size", "stamp", "start", "end", "channel"))
+    for position, (uri, size, stamp, *segment) in enumerate(zip(*columns, strict=True)):
+        files[uri, size, stamp][position] = Segment(*segment)
+
+    threads = max((_locate(uri)[0].parallel_requests for uri, *_ in files), default=1)
+    limits = settings.features.sample_rate, settings.checks.max_seconds
+    for (listed, segments), content in zip(files.items(), ordered_map(_fetch, files, threads), strict=True):
+        positions = list(segments)
+        try:
+            with io.BytesIO(content) if content is not None else _open_listed(*listed) as file:
+                for number, clip in decode(file, list(segments.values()), *limits):
+                    yield positions[number], clip
+        except FileNotFoundError:
+            detail = "the file was listed, but has since been changed or removed. Build again, or remove the row."
+            yield from ((position, AudioFault("missing_audio", detail)) for position in positions)
+
+
+def _open_listed(uri: str, size: int, stamp: int) -> AbstractContextManager[BinaryIO]:
+    store, name = _locate(uri)
+    return store.open_listed(name, size, stamp, whole=size <= _WHOLE_FILE_BYTES)
+
+
+def _fetch(listed: tuple[str, int, int]) -> bytes | None:
+    if listed[1] <= _WHOLE_FILE_BYTES:
+        with suppress(FileNotFoundError), _open_listed(*listed) as file:  # opening it says so again, in its turn
+            return file.read()
+    return None

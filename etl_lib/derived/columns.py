@@ -1,0 +1,35 @@
+"""The one rule for all derived columns: they hold while their inputs, settings and function's revision do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from etl_lib.catalog.index import AUDIO, WORDS
+from etl_lib.catalog.version import Version
+from etl_lib.settings import DatasetSettings
+
+FINGERPRINT = ("audio", "size", "stamp", "start", "end", "channel")
+
+
+@dataclass(frozen=True)
+class Derived:
+    name: str
+    revision: int  # raise it when a release corrects the function's results: the next build redoes them
+    inputs: tuple[str, ...]
+    settings: Callable[[DatasetSettings], object]  # those that the results depend on
+    outputs: pa.Schema
+
+    def key(self, version: Version) -> tuple[object, ...]:
+        """What the results in a version depend on, beside each row's inputs."""
+        return version.revisions.get(self.name, 1), self.settings(version.settings)
+
+
+DECODING = Derived("decoding", 1, FINGERPRINT, lambda settings: settings.features.analysis, AUDIO)
+NORMALISING = Derived("normalising", 1, ("raw_text", "language"), lambda settings: settings.text, WORDS)
+DERIVED = (DECODING, NORMALISING)
+
+
+def revisions() -> dict[str, int]:
+    """Those of this release, as a version stores them."""
+    return {each.name: each.revision for each in DERIVED}

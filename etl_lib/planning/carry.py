@@ -1,0 +1,89 @@
+"""Which earlier results still hold for a part's rows, and what is left to decode."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl_lib.catalog.columns import among, blank, cleared, equals, same, with_columns, with_rows
+from etl_lib.catalog.index import AUDIO, INDEX, LOCATION
+from etl_lib.catalog.version import SplitRule, Version
+from etl_lib.corpora.corpus import TEXT
+from etl_lib.derived.columns import DERIVED
+from etl_lib.planning.splitting import assign_splits
+from etl_lib.settings import DatasetSettings
+
+# What a record is made of. While a part is planned, its rows also say what these were when the record was written.
+RECORDED = {name: f"recorded_{name}" for name in ("samples_hash", "text", "split")}
+
+
+def record_recipe(version: Version) -> tuple[object, ...]:
+    """What every record depends on besides its own audio and text."""
+    return version.settings.explicit().features, version.tokenizer, version.revisions.get("decoding", 1)
+
+
+def outdates_every_part(base: Version, draft: Version) -> bool:
+    """Whether the draft's settings, or this release, can give any row another result."""
+
+    def grounds(version: Version) -> tuple[object, ...]:
+        checks = version.settings.checks
+        return *record_recipe(version), checks.stride, checks.max_seconds, *(each.key(version) for each in DERIVED)
+
+    return grounds(base) != grounds(draft)
+
+
+def match_listing(rows: pa.Table, old: pa.Table, root: str, old_root: str) -> pa.Table:
+    """For each listed row that can be used, the old row of its id that could. For any other, nulls."""
+    old = old.filter(equals(old["source_reason"], ""))
+    positions = pc.index_in(rows["id"], old["id"])
+    earlier = old.take(pc.if_else(equals(rows["source_reason"], ""), positions, None))
+    if old_root == root:
+        return earlier
+    moved = pc.equal(_below(rows["audio"], root), _below(earlier["audio"], old_root))  # it is the same corpus
+    return with_columns(earlier, pa.table({"audio": pc.if_else(moved, rows["audio"], earlier["audio"])}))
+
+
+def _below(uris: pa.ChunkedArray, root: str) -> pa.ChunkedArray:
+    return pc.if_else(pc.starts_with(uris, f"{root}/"), pc.utf8_slice_codeunits(uris, len(root) + 1), uris)
+
+
+def carry_over(partition: str, listed: pa.Table, earlier: pa.Table, rule: SplitRule) -> pa.Table:
+    """Index rows for the listed ones, with what is still known of their audio, text and record."""
+    rows = with_columns(reopen(blank(INDEX, len(listed))), listed)
+    for each in DERIVED:
+        holds = same(listed, earlier, *each.inputs)
+        rows = with_rows(rows, holds.nonzero()[0], earlier.select(each.outputs.names).filter(holds))
+    known = same(listed, earlier, "id")
+    record = reopen(earlier).select([*LOCATION.names, *RECORDED.values()])
+    rows = with_rows(rows, known.nonzero()[0], record.filter(known))
+    names = pa.repeat(pa.scalar(partition, TEXT), len(rows))
+    return with_columns(rows, pa.table({"partition": names, "split": assign_splits(rows, rule)}))
+
+
+def reopen(rows: pa.Table) -> pa.Table:
+    """A part's stored rows, ready to be planned again."""
+    return with_columns(rows, rows.select(list(RECORDED)).rename_columns(RECORDED))
+
+
+def forget_outdated(rows: pa.Table, base: Version, draft: Version, damaged: Collection[str]) -> pa.Table:
+    """Blank the results that new settings, a new release or a damaged pack have put out of date."""
+    everything = np.ones(len(rows), bool)
+    for each in DERIVED:
+        if each.key(base) != each.key(draft):
+            rows = cleared(rows, everything, each.outputs)
+    if record_recipe(base) != record_recipe(draft):
+        rows = cleared(rows, everything, LOCATION)
+    # A file that vanished between listing and decoding says nothing of its content, so that is not remembered.
+    longer = draft.settings.checks.max_seconds != base.settings.checks.max_seconds
+    retried = among(rows["audio_reason"], ["missing_audio", *(["too_long"] if longer else [])])
+    return cleared(rows, retried | among(rows["pack"], damaged), AUDIO)
+
+
+def is_excluded(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
+    return among(rows["id"], settings.exclude.ids) | among(rows["speaker"], settings.exclude.speakers)
+
+
+def needs_decoding(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
+    untried = equals(rows["frames"], 0) & equals(rows["audio_reason"], "")
+    return untried & equals(rows["source_reason"], "") & ~is_excluded(rows, settings)

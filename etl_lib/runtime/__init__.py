@@ -1,0 +1,1 @@
+"""What any step runs on: the request, scratch files, receipts and leases."""

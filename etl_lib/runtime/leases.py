@@ -1,0 +1,135 @@
+"""Leases keep `expire` away from files that running work needs.
+
+Each party writes its lease and then lists the others, so of two that start together at least one sees the other.
+Expire gives way to a writer and keeps what training pins; writers and training wait for a live expire.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from etl_lib.catalog.files import unique_name
+from etl_lib.errors import StorageError
+from etl_lib.storage import Store
+
+log = logging.getLogger(__name__)
+
+Kind = Literal["write", "train", "expire", "turn"]
+
+# A writer's term spans the wait between two Airflow tasks. Expire's is short, since a killed one holds up everyone.
+TERM_SECONDS: dict[Kind, float] = {"write": 900, "train": 900, "expire": 120, "turn": 60}
+_POLL_SECONDS = 1
+
+
+class Terms(BaseModel, frozen=True):
+    kind: Kind
+    until: float  # Unix time
+    version: int | None = None  # the one that training pins
+
+
+class Lease:
+    def __init__(self, store: Store, kind: Kind, owner: str = "", version: int | None = None) -> None:
+        self.store, self.kind, self.version = store, kind, version
+        # A file for each holder: GCS allows one write a second to a name, and an owner's tasks run side by side.
+        self.path = f"leases/{kind}-{owner}-{unique_name()}.json"
+        self._until = 0.0
+        self._lapses = 0
+
+    def renew(self, seconds: float | None = None) -> None:
+        until = time.time() + (seconds or TERM_SECONDS[self.kind])
+        self.store.write(self.path, Terms(kind=self.kind, until=until, version=self.version).model_dump_json().encode())
+        self._lapses += 0 < self._until <= time.time()
+        self._until = until
+
+    def acquire(self, seconds: float | None = None) -> None:
+        """Write the lease, for `seconds` or its kind's term, and wait until no expire is running."""
+        self.renew(seconds)
+        if self.kind != "expire" and live_leases(self.store, "expire"):
+            log.info("Waiting for `speech-etl expire` to finish with %s.", self.store.root)
+            while live_leases(self.store, "expire"):
+                time.sleep(_POLL_SECONDS)
+            self.renew(seconds)
+
+    @property
+    def unbroken(self) -> bool:
+        """Whether the lease has never lapsed, and has enough time left for one more write to land."""
+        return not self._lapses and self._until - time.time() > TERM_SECONDS[self.kind] / 4
+
+    def guard(self, check: Callable[[], None]) -> None:
+        """Run `check` so that what it saw still holds on return: again, if the lease lapsed before it ended."""
+        while True:
+            if not self.unbroken:
+                self._until, self._lapses = 0, 0
+                self.acquire()
+            check()
+            if self.unbroken:
+                return
+
+    def release(self) -> None:
+        with suppress(StorageError):  # it lapses by itself
+            self.store.delete(self.path)
+
+
+@contextmanager
+def hold(
+    store: Store, kind: Kind, owner: str = "", version: int | None = None, linger: bool = False
+) -> Iterator[Lease]:
+    """Hold a lease, renewed in the background. With `linger` it outlives a success, to cover the next task's wait."""
+    lease = Lease(store, kind, owner, version)
+    done = threading.Event()
+
+    def keep_renewing() -> None:
+        while not done.wait(TERM_SECONDS[kind] / 5):
+            with suppress(StorageError):
+                lease.renew()
+
+    renewer = threading.Thread(target=keep_renewing, daemon=True)
+    renewer.start()
+    keep = False
+    try:
+        lease.acquire()
+        yield lease
+        keep = linger
+    finally:
+        done.set()
+        renewer.join()
+        if not keep:
+            lease.release()
+
+
+def release_all(store: Store, kind: Kind, owner: str) -> None:
+    """End the leases that an owner's earlier tasks left."""
+    with suppress(StorageError):
+        for path in store.paths("leases"):
+            if path.startswith(f"leases/{kind}-{owner}-"):
+                store.delete(path)
+
+
+def live_leases(store: Store, kind: Kind) -> dict[str, Terms]:
+    """The leases of a kind that have not lapsed, by path."""
+    return {path: terms for path, terms in _leases(store, f"{kind}-") if terms.until > time.time()}
+
+
+def is_live(store: Store, path: str) -> bool:
+    with suppress(FileNotFoundError, ValidationError):
+        return Terms.model_validate_json(store.read(path)).until > time.time()
+    return False
+
+
+def remove_lapsed(store: Store) -> None:
+    """Tidy up after killed holders. A day's grace, so as not to delete one that a stalled holder is just renewing."""
+    for path, terms in _leases(store, ""):
+        if terms.until < time.time() - 86400:
+            store.delete(path)
+
+
+def _leases(store: Store, prefix: str) -> Iterator[tuple[str, Terms]]:
+    for path in store.paths("leases"):
+        if path.startswith(f"leases/{prefix}"):
+            with suppress(FileNotFoundError, ValidationError):
+                yield path, Terms.model_validate_json(store.read(path))

@@ -1,0 +1,78 @@
+"""One partition as its source holds it now, and how to tell cheaply that it is as it was."""
+
+import logging
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl_lib.catalog.columns import among, digest, equals, flags, values_of
+from etl_lib.catalog.keys import hash_names
+from etl_lib.catalog.parts import listing_digest
+from etl_lib.corpora.corpus import Corpus
+from etl_lib.corpora.read import read_tree
+from etl_lib.corpora.tree import Tree, list_source
+from etl_lib.planning.parts import cut_into_parts
+from etl_lib.settings import SourceSettings
+from etl_lib.spill import Spool
+from etl_lib.storage import Store
+
+log = logging.getLogger(__name__)
+
+
+def list_files(dataset: Store, source: str, settings: SourceSettings) -> Tree:
+    log.info("Listing %s", source)
+    return list_source(source, settings, ignore=dataset.root)
+
+
+def files_digest(tree: Tree) -> str | None:
+    """Names the source's files, if that proves their content: an equal GCS generation does, an equal mtime does not."""
+    if not tree.prefix.startswith("gs://") or tree.list_file:
+        return None
+    return digest(tree.files.sort_by("path"), tree.prefix, tree.settings)
+
+
+def receipt_path(files: str, digests: Sequence[str]) -> str:
+    """Of an empty file that says that these files give these rows. It saves a request for each transcript."""
+    return f"receipts/{digest(pa.table({}), files, *digests)}.listing"
+
+
+class Listing:
+    """The rows, cut into parts and kept in the temporary folder. `parts[n]` has the digest `digests[n]`."""
+
+    def __init__(self, source: str, dated: bool, tree: Tree) -> None:
+        self.source, self.dated, self.settings = source, dated, tree.settings
+        self.files, prefix = files_digest(tree), tree.prefix
+        junk = tree.junk["path"].take(np.arange(len(tree.junk)))  # a copy: a slice would keep the whole tree
+        corpus = read_tree(tree) or Corpus("none", source, None, iter(()))
+        del tree  # sorting needs its memory
+        self.layout, self.root, self.language = corpus.layout, corpus.root, corpus.language
+        self.parts, self.digests, self.listed, self.own_splits = Spool(), tuple[str, ...](), 0, True
+        weakref.finalize(self, self.parts.close)
+        hashed = (rows.append_column("id_hash", [hash_names(values_of(rows["id"]))]) for rows in corpus.rows)
+        for rows in cut_into_parts(hashed):
+            self.parts.append(rows)
+            self.digests += (listing_digest(rows),)
+            self.listed += len(rows)
+            self.own_splits &= not equals(rows["own_split"], "").any()
+            if self.files and not _depend_only_on(prefix, junk, rows, self.layout):
+                self.files = None
+
+    def speakers(self) -> set[str]:
+        return {name for rows in self.parts for name in pc.unique(rows["speaker"]).to_pylist() if name}
+
+    def as_one_part(self) -> tuple[str, ...]:
+        """The digests as format 1 has them."""
+        return (listing_digest(pa.concat_tables(self.parts)),) if len(self.parts) > 1 else self.digests
+
+
+def _depend_only_on(prefix: str, junk: pa.ChunkedArray, rows: pa.Table, layout: str) -> bool:
+    """Whether no file but those of the source's own tree could change the rows."""
+    inside = pc.utf8_slice_codeunits(rows["audio"], len(prefix))
+    below = flags(pc.starts_with(rows["audio"], prefix)) & ~among(inside, junk)
+    if layout not in ("librispeech", "sidecar"):
+        # Audio that a list names and that is absent may yet turn up in a hidden folder, or above the source.
+        below &= flags(pc.greater_equal(rows["size"], 0))
+    return bool((below | equals(rows["audio"], "")).all())

@@ -1,0 +1,127 @@
+"""Which parts a run has to open, and their rows as the source gives them now. The other parts are not read."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from etl_lib.catalog.columns import among, equals, same
+from etl_lib.catalog.index import INDEX, read_partitions
+from etl_lib.catalog.keys import hash_names
+from etl_lib.catalog.version import Finding, Part
+from etl_lib.checks.gate import too_many_removed
+from etl_lib.checks.review import WORST, open_review
+from etl_lib.derived.columns import DECODING, NORMALISING
+from etl_lib.planning import carry
+from etl_lib.planning.parts import Cursor
+from etl_lib.storage import Store
+from etl_lib.survey.listing import Listing, list_files
+from etl_lib.survey.survey import Survey
+
+
+class Refresh:
+    """One partition, brought up to date. Iterating gives each part that stays, and the rows of each that is opened."""
+
+    def __init__(self, store: Store, found: Survey, name: str, outdated: Sequence[Part]) -> None:
+        self._store, self._found, self._outdated = store, found, {part.id for part in outdated}
+        self.name, self.known = name, found.base.partitions.get(name)
+        self._parts = self.known.parts if self.known else ()
+        self.listing = found.listing if name == found.request.partition else None
+        # Another partition is listed if it has audio to decode, or new audio could be paired with an old transcript.
+        if self.known and not self.listing and (self._has_lost_parts() or self._needs_audio(outdated)):
+            source = self.known.source
+            self.listing = Listing(source, self.known.dated, list_files(store, source, self.known.settings))
+        self.changes = Counter[str]()  # in the listing; complete, like `refusals`, once the parts have been iterated
+        self._gone, self._gone_ids = 0, list[str]()
+
+    def __iter__(self) -> Iterator[Part | pa.Table]:
+        for each in self._as_listed(self.listing) if self.listing else self._as_stored():
+            yield each if isinstance(each, Part) else self._less_outdated(each)
+
+    def refusals(self) -> Iterable[Finding]:
+        if not (self.known and self.listing):
+            return ()
+        left, limit = self.listing.listed, self._found.draft.settings.checks.max_removed
+        lost = max(self._gone, self.known.listed - left) if self._has_lost_parts() else self._gone
+        return too_many_removed(self._found.request, limit, self.name, self.known, left, lost, self._gone_ids)
+
+    def read(self, parts: Iterable[Part], columns: Sequence[str] = INDEX.names) -> Iterator[pa.Table]:
+        return read_partitions(self._store, self._found.base, ((self.name, part) for part in parts), columns)
+
+    def _has_lost_parts(self) -> bool:
+        return self.known is not None and sum(part.listed for part in self._parts) < self.known.listed
+
+    def _needs_audio(self, parts: Sequence[Part]) -> bool:
+        settings = self._found.draft.settings
+        return any(carry.needs_decoding(self._less_outdated(rows), settings).any() for rows in self.read(parts))
+
+    def _less_outdated(self, rows: pa.Table) -> pa.Table:
+        return carry.forget_outdated(rows, self._found.base, self._found.draft, self._found.damaged)
+
+    def _as_stored(self) -> Iterator[Part | pa.Table]:
+        for part in self._parts:
+            yield from map(carry.reopen, self.read([part])) if part.id in self._outdated else [part]
+
+    def _as_listed(self, listing: Listing) -> Iterator[Part | pa.Table]:
+        stay = {
+            part.digest: part
+            for part in self._parts
+            if part.id not in self._outdated and part.digest in listing.digests
+        }
+        replaced = Cursor(self.read(part for part in self._parts if part.digest not in stay), INDEX)
+        old_root, rule = self.known.root if self.known else listing.root, self._found.draft.split_rules[self.name]
+        for number, digest in enumerate(listing.digests):
+            if digest in stay:
+                yield stay[digest]
+                continue
+            rows = listing.parts[number]
+            old = pa.concat_tables(self._still_listed(each, rows) for each in replaced.through(rows["id"][-1].as_py()))
+            earlier = carry.match_listing(rows, old, listing.root, old_root)
+            self._count(rows, old, earlier)
+            yield carry.carry_over(self.name, rows, earlier, rule)
+        for rest in replaced.through(None):
+            self._still_listed(rest, rest[:0])
+
+    def _still_listed(self, old: pa.Table, rows: pa.Table) -> pa.Table:
+        """The old rows whose ids are among the listed ones. The others are counted as gone."""
+        listed = among(old["id"], rows["id"])
+        self._gone += int((~listed).sum())
+        self._gone_ids += old["id"].filter(~listed)[: WORST - len(self._gone_ids)].to_pylist()
+        self.changes["removed"] += int((~listed & equals(old["source_reason"], "")).sum())
+        return old.filter(listed)
+
+    def _count(self, rows: pa.Table, old: pa.Table, earlier: pa.Table) -> None:
+        known = same(rows, earlier, "id")
+        self.changes.update(
+            added=int((equals(rows["source_reason"], "") & ~known).sum()),
+            changed_audio=int((known & ~same(rows, earlier, *DECODING.inputs)).sum()),
+            changed_text=int((known & ~same(rows, earlier, *NORMALISING.inputs)).sum()),
+            removed=int(equals(old["source_reason"], "").sum() - known.sum()),
+        )
+
+
+def refreshes(store: Store, found: Survey) -> Iterator[Refresh]:
+    """The partition that was asked for, and each other one that has a part to open."""
+    base, outdated = found.base, _outdated_parts(store, found)
+    if found.listing and found.request.partition not in base.partitions:
+        yield Refresh(store, found, found.request.partition, ())
+    for name, partition in base.partitions.items():
+        parts = [part for part in partition.parts if part.id in outdated]
+        if parts or found.damaged or name == found.request.partition:
+            yield Refresh(store, found, name, parts)
+
+
+def _outdated_parts(store: Store, found: Survey) -> set[int]:
+    """Those to open whether or not their listing has changed."""
+    base, was, now = found.base, found.base.settings.exclude, found.draft.settings.exclude
+    if found.damaged or carry.outdates_every_part(base, found.draft) or (was != now and base.format == 1):
+        return {part.id for part in base.parts}
+    if was == now or not base.parts:
+        return set()
+    ids, speakers = (
+        pa.table({"hash": hash_names(set(old) ^ set(new))}) for (_, old), (_, new) in zip(was, now, strict=True)
+    )
+    with open_review(store, base, base) as review:
+        review.register(ids=ids, speakers=speakers)
+        query = "select distinct part from listed where id_hash in (from ids) or speaker in (from speakers)"
+        return {part for (part,) in review.sql(query)}

@@ -1,0 +1,120 @@
+"""The first look of every build: whether there is anything to do. It reads the source and one version file."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from etl_lib.catalog import history
+from etl_lib.catalog.verify import find_damage
+from etl_lib.catalog.version import Version
+from etl_lib.derived.columns import DERIVED, revisions
+from etl_lib.errors import DataError, UsageError
+from etl_lib.planning.carry import outdates_every_part
+from etl_lib.planning.splitting import choose_rule
+from etl_lib.runtime.request import Request, is_ready
+from etl_lib.runtime.run import Idle
+from etl_lib.settings import SourceSettings, resolve
+from etl_lib.storage import Store
+from etl_lib.survey.listing import Listing, files_digest, list_files, receipt_path
+from etl_lib.text.tokenizers import tokenizer_key
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Survey:
+    request: Request
+    traces: history.Traces  # the last of them is the base's, unless a repair has passed over lost versions
+    base: Version  # less any parts that are lost
+    draft: Version  # with the run's settings and split rules, and as yet the base's data
+    damaged: frozenset[str]  # the paths that a repair must replace
+    idle: Idle | None = None
+    listing: Listing | None = None
+    receipt: str | None = None  # for the listing
+
+
+def survey(store: Store, request: Request, then: Callable[[Survey], Result]) -> Result:
+    """What `then` makes of the survey. No lease is held, so both start again if the base has expired meanwhile."""
+    if "://" not in store.root and store.size("") is not None:
+        raise UsageError(f"{store.root} is a file. A dataset is a folder.")
+    while True:
+        traces = history.find_traces(store)
+        try:
+            result = then(_survey(store, request, traces))
+        except DataError:
+            if traces.last not in history.expired_numbers(store):
+                raise
+        else:
+            if not request.repair or traces.last not in history.expired_numbers(store):
+                return result
+
+
+def _survey(store: Store, request: Request, traces: history.Traces) -> Survey:
+    if request.repair:
+        base, damaged = _sound_base(store, traces.last)
+    else:
+        base, damaged = (history.read_version if traces.last else history.read_base)(store, traces.last), frozenset()
+    settings = resolve(request.overrides, base.settings, _stored_source_settings(base, request))
+    if not is_ready(request.source, settings.source.ready):
+        raise DataError(f"{request.source} is not ready: it has no {settings.source.ready}, which source.ready names.")
+    action = f"{'repair' if damaged else 'build'} {request.partition}"
+    fresh = {"settings": settings.stored, "tokenizer": tokenizer_key(settings.text), "revisions": revisions()}
+    found = Survey(request, traces, base, base.next(traces.last + 1, "", action, packs=(), **fresh), damaged)
+
+    standing = _standing_digests(found, settings.source)
+    trees = [list_files(store, request.source, settings.source)]  # in a list, so that the listing can let go of it
+    if standing and (files := files_digest(trees[0])) and store.size(receipt_path(files, standing)) is not None:
+        return replace(found, idle="unchanged")
+    listing = Listing(request.source, request.dated, trees.pop())
+    if not listing.listed and request.partition not in base.partitions:
+        if not request.dated:
+            raise UsageError(f"{request.source} does not exist or holds no utterances. Check the path.")
+        return found if damaged else replace(found, idle="no_data")
+    if standing and standing == (listing.as_one_part() if base.format == 1 else listing.digests):
+        return replace(found, idle="unchanged", receipt=listing.files and receipt_path(listing.files, standing))
+
+    rules = base.split_rules
+    if request.partition not in rules:  # a partition's first version fixes its rule
+        rules = rules | {request.partition: choose_rule(listing.speakers(), settings.split, request.dated)}
+    for each in DERIVED:
+        if base.partitions and base.revisions.get(each.name, 1) != each.revision:
+            log.warning("This release has corrected its %s, so that is done again for every utterance.", each.name)
+    receipt = listing.files and receipt_path(listing.files, listing.digests)
+    return replace(found, draft=found.draft.but(split_rules=rules), listing=listing, receipt=receipt)
+
+
+def _stored_source_settings(base: Version, request: Request) -> SourceSettings | None:
+    """The partition's own or, for a new date, those of the latest date of the same series."""
+    name = request.partition
+    if request.dated and name not in base.partitions:
+        series = slice(-len("YYYY-MM-DD"))
+        dates = (each for each, other in base.partitions.items() if other.dated)
+        name = max((each for each in dates if each[series] == request.partition[series]), default="")
+    return base.partitions[name].settings if name in base.partitions else None
+
+
+def _standing_digests(found: Survey, source: SourceSettings) -> tuple[str, ...] | None:
+    """The digests of the partition's parts, if a change in their rows is the only possible reason to publish."""
+    base, draft = found.base, found.draft
+    known = base.partitions.get(found.request.partition)
+    if not known or found.damaged or (known.source, known.settings) != (found.request.source, source):
+        return None
+    unchanged = base.settings.explicit() == draft.settings.explicit() and not outdates_every_part(base, draft)
+    return known.digests if unchanged else None
+
+
+def _sound_base(store: Store, latest: int) -> tuple[Version, frozenset[str]]:
+    """The newest version that can still be read, less its lost parts, and the paths that need replacing."""
+    base = history.newest_sound(store, latest)
+    lost = [history.version_path(latest)] if latest and not any(history.readable(store, [latest])) else []
+    damage = find_damage(store, base)
+    for problem in damage.values():
+        log.info("To repair: %s", problem)
+    partitions = {
+        name: each.model_copy(update={"parts": tuple(part for part in each.parts if part.index.path not in damage)})
+        for name, each in base.partitions.items()
+    }
+    return base.but(partitions=partitions), frozenset({*damage, *lost})

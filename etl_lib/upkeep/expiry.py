@@ -1,0 +1,139 @@
+"""Freeing the files that no kept version needs."""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from etl_lib.catalog import history
+from etl_lib.errors import StorageError
+from etl_lib.runtime.leases import Lease, hold, live_leases, remove_lapsed
+from etl_lib.storage import Store
+from etl_lib.storage.folder import FolderStore, is_full
+from etl_lib.threads import ordered_map
+
+# All that may be freed, by folder. Whatever else lies there is somebody else's, and stays.
+_OUR_FILES = {
+    "manifests": r"\.csv",
+    "features": r"\.npy",
+    "index": r"\.parquet",
+    "keys": r"\.parquet",
+    "shards": r"\.tfrecord",
+    "receipts": r"\.(parquet|listing)",
+    "work": r"-[0-9a-f]{8}-[\w-]+\.(json|parquet)",
+}
+
+
+@dataclass(frozen=True)
+class Expiry:
+    kept: list[int]
+    pinned: list[int]  # those of the kept that a training job reads
+    expired: list[int]  # by this call
+    files: dict[str, int]  # sizes, by path
+
+
+def expire(store: Store, keep: int, older_than: timedelta, dry_run: bool = False) -> Expiry:
+    """Expire all versions but the last `keep`, those younger than `older_than`, and those being trained on."""
+    history.read_version(store)
+    if dry_run:
+        return _plan(store, keep, older_than)
+    expiry = None
+    try:
+        with hold(store, "expire") as lease:
+            expiry = _plan(store, keep, older_than)
+            for number in expiry.expired:  # first, so that a half-deleted version is never offered to a reader
+                history.mark_expired(store, number)
+            for _ in ordered_map(lambda path: _delete(lease, path), expiry.files, store.parallel_requests):
+                pass
+    except StorageError as error:
+        if not (isinstance(store, FolderStore) and is_full(error)):
+            raise
+        expiry = expiry or _plan(store, keep, older_than)
+        _free_without_lease(store, expiry)
+    remove_lapsed(store)
+    return expiry
+
+
+def _give_way_to_writers(store: Store) -> None:
+    if writers := live_leases(store, "write"):
+        minutes = (max(terms.until for terms in writers.values()) - time.time()) // 60 + 1
+        raise StorageError(
+            f"A build or rollback holds a lease on {store.root}, so nothing can be deleted now. "
+            f"Try again when it has finished; if it was killed, its lease lapses within {minutes:.0f} min."
+        )
+
+
+def _plan(store: Store, keep: int, older_than: timedelta) -> Expiry:
+    _give_way_to_writers(store)
+    pinned = {terms.version for terms in live_leases(store, "train").values()}
+    numbers = sorted(set(history.version_numbers(store)) - history.expired_numbers(store))
+    wanted, since = {*numbers[-keep:], *pinned}, datetime.now(UTC) - older_than
+    chosen = [head.number for head in history.heads(store, numbers) if head.number in wanted or head.created > since]
+    kept, needed = [], set[str]()
+    for version in history.readable(store, chosen):
+        kept.append(version.number)
+        needed.update(file.path for file in version.files)
+    files = {
+        entry["path"]: entry["size"]
+        for folder, ending in _OUR_FILES.items()
+        for entry in store.listing(folder, recursive=False).to_pylist()
+        if entry["path"] not in needed
+        and re.fullmatch(rf"{folder}/([0-9a-f]{{32}}{ending}|\.[0-9a-f]{{32}}\.tmp)", entry["path"])
+    }
+    expired = sorted(set(numbers) - set(kept))
+    return Expiry(kept, [number for number in kept if number in pinned], expired, files)
+
+
+def _delete(lease: Lease, path: str) -> None:
+    if not lease.unbroken:
+        raise StorageError("Expire lost its lease and stopped, since a build may have started. Run it again.")
+    lease.store.delete(path)
+
+
+def _free_without_lease(store: FolderStore, expiry: Expiry) -> None:
+    """For a full disk, where no lease can be written, and so nobody waits for this to finish.
+
+    Each file is hidden first, and deleted only if no other work is seen after that. Work that began earlier is seen,
+    and gets the file back. Work that begins later finds the file missing, and so cannot come to depend on it.
+    """
+    unmarked = list(expiry.expired)
+
+    def mark() -> None:
+        while unmarked:
+            _check_still_right(store, expiry)
+            history.mark_expired(store, unmarked[0])
+            del unmarked[0]
+
+    def delete(path: str) -> None:
+        with store.deleting(path):
+            _check_still_right(store, expiry)
+
+    # Even a mark may need room. The files of no version go first, so that one is marked before it loses any.
+    named = {file.path for version in history.readable(store, expiry.expired) for file in version.files}
+    postponed = []
+    for path in sorted(expiry.files, key=named.__contains__):
+        _finds_room(mark)
+        if not _finds_room(partial(delete, path)):  # the hidden name did not fit in its folder's blocks
+            postponed.append(path)
+    for path in postponed:
+        delete(path)
+    mark()
+
+
+def _finds_room(action: Callable[[], None]) -> bool:
+    try:
+        action()
+    except StorageError as error:
+        if not is_full(error):
+            raise
+        return False
+    return True
+
+
+def _check_still_right(store: Store, expiry: Expiry) -> None:
+    _give_way_to_writers(store)  # before looking for a new version: a writer publishes, and only then lets go
+    pinned = {terms.version for terms in live_leases(store, "train").values()}
+    if pinned.intersection(expiry.expired) or store.size(history.version_path(max(expiry.kept) + 1)) is not None:
+        raise StorageError(f"Expire stopped, since other work on {store.root} began meanwhile. Run it again.")

@@ -1,0 +1,51 @@
+"""Making an earlier version current again, as a new version."""
+
+from etl_lib.catalog import history
+from etl_lib.catalog.files import unique_name
+from etl_lib.catalog.verify import find_damage
+from etl_lib.catalog.version import Changes, Version
+from etl_lib.checks.review import open_review
+from etl_lib.checks.tally import tally
+from etl_lib.errors import DataError, UsageError
+from etl_lib.report.figures import Figures, gather
+from etl_lib.report.page import write_report
+from etl_lib.runtime.commit import commit_checked
+from etl_lib.runtime.leases import hold
+from etl_lib.storage import Store
+from etl_lib.upkeep.upgrade import with_keys
+
+
+def rollback(store: Store, number: int) -> Version:
+    """Tokenizers and split rules stay the newest, so that no id changes its meaning and no utterance its split."""
+    history.open_version(store, number)
+    with hold(store, "write") as lease:
+        target = history.open_version(store, number)  # again: it may have expired while the lease waited
+        if damage := find_damage(store, target):
+            raise DataError("\n".join([*damage.values(), f"Version {number} is not whole, so nothing was published."]))
+        while True:
+            history.mend(store, traces := history.find_traces(store))
+            if traces.last == number:
+                raise UsageError(f"Version {number} is the current one. Name an earlier one.")
+            current, target = history.newest_sound(store, traces.last), with_keys(store, target)
+            newest = {"tokenizers": current.tokenizers, "split_rules": current.split_rules}
+            version = target.next(traces.last + 1, unique_name(), f"rollback to {number}", **newest)
+            try:
+                changes, figures = _review(store, version, with_keys(store, current))
+            except DataError:  # a damaged version is a reason to roll back, and must not prevent it
+                changes, figures = _review(store, version, version)
+            version = version.but(changes=changes)
+            version = version.but(report=write_report(store, version, current, figures))
+            if commit_checked(lease, version, current.files):
+                return version
+
+
+def _review(store: Store, version: Version, before: Version) -> tuple[Changes, Figures]:
+    with open_review(store, version, before) as review:
+        tally(review)
+        return review.draft.changes, gather(review)
+
+
+def no_longer_excluded(store: Store, published: Version) -> dict[str, list[str]]:
+    """The names that the version before excluded and this one does not, by the key in `exclude` that held them."""
+    before, after = history.newest_sound(store, published.number - 1).settings.exclude, published.settings.exclude
+    return {key: sorted(back) for key, names in before if (back := set(names) - set(getattr(after, key)))}
