@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import pipeline, refresh, speech
+from benchmarks import drops, pipeline, refresh, speech
 from benchmarks.measure import Table, hardware
 
 PARTS = {
@@ -20,7 +20,8 @@ PARTS = {
             pipeline.gcs,
             pipeline.count,
         ),
-        *(refresh.growth, refresh.scale),
+        *(refresh.growth, refresh.first, refresh.scale),
+        *(drops.drop, drops.looking, drops.year, drops.backfill),
     )
 }
 
@@ -29,7 +30,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; by default all")
     parser.add_argument("--peers", default=".venv-peers/bin/python", help="the Python that has the peers")
-    parser.add_argument("--scratch", type=Path, default=Path("build/bench"), help="a folder for about 12 GB")
+    parser.add_argument("--scratch", type=Path, default=Path("build/bench"), help="a folder for about 25 GB")
     parser.add_argument("--hours", type=float, default=20, help="the targets are set for 20")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):

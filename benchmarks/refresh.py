@@ -13,6 +13,7 @@ from benchmarks import speech
 from benchmarks.measure import build, run, typical
 from benchmarks.pipeline import Bench, warm
 
+_NO_TRAINING = ("--set", "checks.require_train=false")
 _BARE = """
 import os, sys, pyarrow.csv
 pyarrow.csv.read_csv(sys.argv[1] + "/metadata.csv")
@@ -26,8 +27,7 @@ def _many(folder: Path, utterances: int) -> Path:
     """A table of real sentences, each with a file of its own. The files are links to one sound of a single frame."""
     if not (folder / "metadata.csv").exists():
         shutil.rmtree(folder, ignore_errors=True)
-        listings = sorted((speech.data_folder() / "LibriSpeech").rglob("*.trans.txt"))
-        texts = [line.partition(" ")[2] for path in listings for line in path.read_text().splitlines()]
+        texts = speech.sentences()
         lines = ["audio,text,speaker,split\n"]
         for number in range(utterances):
             speaker, take = divmod(number, 500)
@@ -47,7 +47,7 @@ def scale(bench: Bench) -> None:
     table, seconds = bench.table, []
     for size in (100_000, 1_000_000):
         corpus, dataset = _many(bench.scratch / f"many-{size}", size), bench.scratch / f"many-{size}-dataset"
-        build(corpus, dataset, "--set", "checks.require_train=false", cores=2)  # kept for the next time
+        build(corpus, dataset, *_NO_TRAINING, cores=2)  # kept for the next time
         refresh = typical(partial(build, corpus, dataset))
         if refresh.json["published"] or refresh.json["accepted"] != size:
             sys.exit("The refresh found a change.")
@@ -61,10 +61,25 @@ def scale(bench: Bench) -> None:
         try:
             (corpus / "metadata.csv").write_bytes(original.replace(b",s0,", b" AGAIN,s0,", 1))
             shutil.copytree(dataset, edited := bench.output() / "dataset", copy_function=os.link)
-            table.time(f"{size:,}: refresh with one corrected transcript", build(corpus, edited))
+            corrected = build(corpus, edited)
         finally:
             (corpus / "metadata.csv").write_bytes(original)
+        ratio = table.time(f"{size:,}: refresh with one corrected transcript", corrected) / refresh.seconds
+    table.target("a million: one corrected transcript / no change", ratio, most=2)
+    table.target("a million: its memory, in MB", corrected.peak_mb, most=1000)
     table.target("refresh of ten times the size / refresh", seconds[1] / seconds[0], most=12)
+
+
+def first(bench: Bench) -> None:
+    table, peaks = bench.table, []
+    for size in (1_000_000, 3_000_000):
+        dataset = bench.scratch / f"many-{size}-dataset"  # `scale` goes on with it
+        shutil.rmtree(dataset, ignore_errors=True)
+        timing = build(_many(bench.scratch / f"many-{size}", size), dataset, *_NO_TRAINING)
+        table.time(f"{size:,}: first build", timing)
+        peaks.append(timing.peak_mb)
+    table.target("first build of a million: memory, in MB", peaks[0], most=2000)
+    table.target("first build of three million / of one: memory", peaks[1] / peaks[0], most=1.3)
 
 
 def growth(bench: Bench) -> None:

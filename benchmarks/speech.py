@@ -2,10 +2,17 @@
 
 import csv
 import os
+import random
 import shutil
 import subprocess
 import sys
+from datetime import date, timedelta
 from pathlib import Path
+
+import numpy as np
+import soundfile
+
+FIRST_DAY = "2025-01-01"
 
 
 def data_folder() -> Path:
@@ -52,3 +59,27 @@ def common_voice(scratch: Path) -> Path:
         rows = csv.DictReader(lines, delimiter="\t", quoting=csv.QUOTE_NONE)
         clips |= {source / "clips" / row["path"]: row["sentence"] for row in rows}
     return repeated(scratch / "common-voice", clips, 20)
+
+
+def sentences() -> list[str]:
+    listings = sorted((data_folder() / "LibriSpeech").rglob("*.trans.txt"))
+    return [line.partition(" ")[2] for path in listings for line in path.read_text().splitlines()]
+
+
+def drops(folder: Path, days: int, clips: int) -> str:
+    """A dated source of spoken digits, from FIRST_DAY on, with ten new speakers a day. No two clips are alike."""
+    source, pattern = data_folder() / "digits", f"{folder}/{{date}}"
+    digits = list(csv.DictReader((source / "metadata.csv").read_text().splitlines()))
+    random.Random(0).shuffle(digits)
+    for day in range(days):
+        drop, lines = folder / str(date.fromisoformat(FIRST_DAY) + timedelta(day)), ["audio,text,speaker\n"]
+        if (drop / "metadata.csv").exists():
+            continue
+        drop.mkdir(parents=True, exist_ok=True)
+        for number in range(day * clips, (day + 1) * clips):
+            turn, row = number // len(digits), digits[number % len(digits)]
+            samples, rate = soundfile.read(source / row["file_name"], dtype="int16")
+            soundfile.write(drop / f"{number}.wav", np.roll(samples, turn), rate)
+            lines.append(f"{number}.wav,{row['transcription']},s{day}-{number % 10}\n")
+        (drop / "metadata.csv").write_text("".join(lines))
+    return pattern

@@ -1,0 +1,146 @@
+"""What daily drops cost as a dataset grows: one on a large dataset, a year of them, a backfill, and looking after."""
+
+import json
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from datetime import date, timedelta
+from functools import partial
+from pathlib import Path
+
+import requests
+
+import etl_lib
+from benchmarks import made, speech
+from benchmarks.counted import count_writes
+from benchmarks.delay import delaying
+from benchmarks.measure import SPEECH_ETL, Timing, build, run, typical
+from benchmarks.pipeline import Bench
+from etl_lib.catalog import history
+from etl_lib.cli.demo import prepare
+from etl_lib.storage import open_store
+from tests import servers
+from tests.dags.stack import Airflow, parse_seldom
+
+SMALL, LARGE, HUGE = 40_000, 400_000, 10_000_000
+_NOT_DATA = {"versions", "copies", "notes", "published", "reports", "leases"}
+
+
+def _counted_build(*arguments: object, cores: int = 1) -> Timing:
+    return run(sys.executable, "-m", "benchmarks.counted", "build", *arguments, "--workers", 1, cores=cores)
+
+
+def _written(timing: Timing) -> Counter:
+    return Counter(json.loads(timing.output.splitlines()[-1]))
+
+
+def _with_drop(bench: Bench, size: int) -> Timing:
+    """Add 1,000 clips to a copy of a made dataset. The copy stays, as `after-SIZE`."""
+    dataset, copy = made.daily(bench.scratch / f"made-{size}", size), bench.scratch / f"after-{size}"
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(dataset, copy, copy_function=os.link)
+    return _counted_build(speech.drops(bench.scratch / "drop", 1, 1000), copy, "--date", speech.FIRST_DAY)
+
+
+def drop(bench: Bench) -> None:
+    table, timings = bench.table, {}
+    for size in (SMALL, LARGE, HUGE):
+        timings[size] = typical(partial(_with_drop, bench, size))
+        table.time(f"drop on {size:,}", timings[size])
+        table.note(f"drop on {size:,}: written", _written(timings[size]).total() / 1e6, "MB")
+    small, large, huge = timings.values()
+    table.target("drop on ten times as much: time", large.seconds / small.seconds, most=1.4)
+    table.target("drop on ten times as much: memory", large.peak_mb / small.peak_mb, most=1.4)
+    table.target(
+        "drop on ten times as much: bytes written", _written(large).total() / _written(small).total(), most=1.4
+    )
+    table.target("drop on 10 million / on 40,000: time", huge.seconds / small.seconds, most=3)
+    table.target("drop on 10 million: memory, in MB", huge.peak_mb, most=1500)
+
+    with servers.gcs() as url, delaying(url) as proxy:
+        os.environ.update(servers.OFFLINE_GCS, STORAGE_EMULATOR_HOST=proxy.url)
+        requests.post(f"{url}/storage/v1/b", json={"name": "bench"}, timeout=10).raise_for_status()
+        for size in (SMALL, LARGE):
+            local, remote = open_store(bench.scratch / f"made-{size}"), open_store(f"gs://bench/{size}")
+            for path in local.paths(""):
+                remote.write(path, local.read(path))
+            proxy.requests = 0
+            build(speech.drops(bench.scratch / "drop", 1, 1000), remote.root, "--date", speech.FIRST_DAY)
+            table.note(f"drop on {size:,}, on the GCS emulator", proxy.requests, "requests")
+
+
+def looking(bench: Bench) -> None:
+    table, datasets = bench.table, [bench.scratch / f"after-{size}" for size in (SMALL, HUGE)]
+    for size, dataset in zip((SMALL, HUGE), datasets, strict=True):
+        if not dataset.exists():
+            _with_drop(bench, size)
+    for command, *options in (["show"], ["log", "--limit", "20"], ["diff"]):
+        small, huge = (typical(partial(run, *SPEECH_ETL, command, each, *options)).seconds for each in datasets)
+        table.note(f"{command} on 40,000", small, "s")
+        table.target(f"{command} on 10 million and 1,000 versions / on 40,000", huge / small, most=2)
+    small, huge = _page_seconds(bench.output(), datasets)
+    table.note("Airflow's page on 40,000", 1000 * small, "ms")
+    table.target("Airflow's page on 10 million and 1,000 versions / on 40,000", huge / small, most=2)
+
+
+def _page_seconds(home: Path, datasets: list[Path]) -> list[float]:
+    """The Dataset tab's request, to a real API server: the median of 31."""
+    prepare(home)
+    parse_seldom(home)
+    for each in datasets:
+        corpus = {"dag": {"id": each.name, "source": "nowhere", "dataset": str(each)}}
+        (home / f"dags/{each.name}.yaml").write_text(json.dumps(corpus))
+    command = [sys.executable, Path(__file__).parents[1] / "scripts/ui.py", home, "--port", str(servers.free_port())]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            url, password = re.fullmatch(r"Open (\S+)/dags/.* password (\S+)\n", ui.stdout.readline()).groups()
+            airflow = Airflow(url, password, None, None)
+            servers.wait_for(lambda: {each.name for each in datasets} <= airflow.dag_ids(), "the DAGs", 180, pause=1)
+            rounds = [[airflow.get(f"/speech-etl/dags/{each.name}") for each in datasets] for _ in range(31)]
+        finally:
+            ui.terminate()
+    if not all("build 20" in answer.text for answers in rounds for answer in answers):
+        sys.exit("The page lists no version.")
+    return [statistics.median(answer.elapsed.total_seconds() for answer in each) for each in zip(*rounds, strict=True)]
+
+
+def year(bench: Bench) -> None:
+    """In this process, so that start-up hides nothing."""
+    table, source, dataset = bench.table, speech.drops(bench.scratch / "year", 365, 20), bench.output()
+    written, seconds = count_writes(), []
+    for day in (date.fromisoformat(speech.FIRST_DAY) + timedelta(number) for number in range(365)):
+        started = time.perf_counter()
+        etl_lib.build(source, dataset, date=day, workers=1)
+        seconds.append(time.perf_counter() - started)
+    named = sum(file.size for file in history.read_version(open_store(dataset)).files)
+    table.note("year: the last version's data files", named / 1e6, "MB")
+    table.note(
+        "year: version files, copies and notes",
+        sum(written[each] for each in ("versions", "copies", "notes")) / 1e6,
+        "MB",
+    )
+    table.note("year: reports", written["reports"] / 1e6, "MB")
+    data = sum(size for folder, size in written.items() if folder not in _NOT_DATA)
+    table.target("year: data and scratch files written / the last version's", data / named, most=6)
+    early = table.note("year: the median of days 27 to 33", statistics.median(seconds[26:33]), "s")
+    table.target("year: that of the last seven days / it", statistics.median(seconds[-7:]) / early, most=1.5)
+
+
+def backfill(bench: Bench) -> None:
+    table, source, costs = bench.table, speech.drops(bench.scratch / "backfill", 20, 150), []
+    days = [date.fromisoformat(speech.FIRST_DAY) + timedelta(number) for number in range(20)]
+    for at_once in (1, 20):
+        one = partial(_counted_build, source, bench.output(), "--date", cores=os.cpu_count())
+        with ThreadPoolExecutor(at_once) as pool:
+            timings = list(pool.map(one, days))
+        cpu = table.note(f"20 dates, {at_once} at a time: CPU", sum(each.cpu_seconds for each in timings), "s")
+        written = sum(_written(each).total() for each in timings) / 1e6
+        costs.append((cpu, table.note(f"20 dates, {at_once} at a time: written", written, "MB")))
+    for name, alone, together in zip(("CPU", "bytes written"), *costs, strict=True):
+        table.target(f"20 dates at once / one by one: {name}", together / alone, most=1.5)
