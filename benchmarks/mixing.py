@@ -10,8 +10,10 @@ from benchmarks import speech
 from benchmarks.loader import read_frames
 from benchmarks.pipeline import Bench
 from etl_lib.catalog.columns import blank, with_columns
-from etl_lib.catalog.index import INDEX, write_index
-from etl_lib.catalog.version import Partition, Split, Version
+from etl_lib.catalog.files import write_file
+from etl_lib.catalog.index import INDEX
+from etl_lib.catalog.parquet import to_parquet
+from etl_lib.catalog.version import Part, Partition, Shard, Split, Version
 from etl_lib.loader.dataset import Dataset
 from etl_lib.storage import Store, open_store
 
@@ -34,17 +36,18 @@ def _index_alone(store: Store) -> Version:
         "frames": frames,
         "seconds": frames / 100,
         "tokens": frames // 7,
-        "shard": np.char.mod("shards/%04d.tfrecord", random.integers(0, 1000, UTTERANCES)),
+        "block": np.char.mod("shards/%04d.tfrecord", random.integers(0, 1000, UTTERANCES)),
         "offset": numbers,
     }
     index = with_columns(blank(INDEX, UTTERANCES), pa.table(columns)).cast(INDEX)
-    return Version(
-        number=1,
-        commit="bench",
-        partitions={name: Partition.model_construct() for name in PARTITIONS},
-        splits={"train": Split(records=UTTERANCES, seconds=frames.sum() / 100, speakers=5000)},
-        index=write_index(store, index),
-    )
+    size, partitions = UTTERANCES // len(PARTITIONS), {}
+    for number, name in enumerate(PARTITIONS):
+        file = write_file(store, "index", ".parquet", to_parquet(index.slice(number * size, size)))
+        part = Part(id=number, digest="", listed=size, index=file, splits={"train": (size, 0)})
+        partitions[name] = Partition.model_construct(parts=(part,))
+    shards = [Shard(path=f"shards/{number:04d}.tfrecord", size=0, crc32c=0, records=0) for number in range(1000)]
+    train = Split(records=UTTERANCES, seconds=frames.sum() / 100, speakers=5000, shards=shards)
+    return Version(number=1, commit="bench", partitions=partitions, splits={"train": train})
 
 
 def planning(bench: Bench) -> None:

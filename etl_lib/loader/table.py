@@ -7,9 +7,8 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from etl_lib.catalog.index import INDEX, read_index
+from etl_lib.catalog.index import INDEX, accepted, read_index
 from etl_lib.catalog.version import Version
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.errors import UsageError
@@ -72,13 +71,9 @@ class Rows:
 
     def read(self, columns: Sequence[str]) -> pa.Table:
         """Any columns of the index. Every call gives the same rows."""
-        keep = pc.field("reason") == ""
-        if self.split is not None:
-            keep &= pc.field("split") == self.split
-        if self.partitions is not None:
-            keep &= pc.field("partition").isin(pa.array(self.partitions, TEXT))
-        index = read_index(self.store, self.version, list(dict.fromkeys([*columns, "reason", "split", "partition"])))
-        return index.filter(keep).select(columns)
+        wanted = list(dict.fromkeys([*columns, "reason"]))
+        rows = read_index(self.store, self.version, wanted, partitions=self.partitions, split=self.split)
+        return accepted(rows).select(columns)
 
     def passing(self, where: str) -> np.ndarray:
         """Whether each row passes a filter."""
