@@ -122,10 +122,10 @@ def _sound_content(store: Store, path: str) -> bytes | None:
 
 
 def readable(store: Store, numbers: Iterable[int]) -> Iterator[Version]:
-    """Those of the versions that are neither damaged nor lost."""
+    """Those of the versions that are whole in their own file or in its copy."""
     for number in numbers:
         with suppress(DataError):
-            yield read_version(store, number)
+            yield read_base(store, number)
 
 
 def open_version(store: Store, number: int | None = None) -> Version:

@@ -99,7 +99,12 @@ def _standing_digest(found: Survey, source: SourceSettings) -> str | None:
 def _sound_base(store: Store, latest: int) -> tuple[Version, frozenset[str]]:
     """The newest version that can still be read, and the paths that need replacing."""
     base = history.newest_sound(store, latest)
-    lost = [history.version_path(latest)] if latest and not any(history.readable(store, [latest])) else []
+    lost = []
+    try:
+        if latest:
+            history.read_version(store, latest)
+    except DataError:
+        lost.append(history.version_path(latest))
     damage = find_damage(store, base)
     for problem in damage.values():
         log.info("To repair: %s", problem)

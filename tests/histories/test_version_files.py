@@ -65,6 +65,14 @@ def test_a_repair_restores_a_damaged_file_of_an_earlier_version(corpus, dataset,
     assert file.read_bytes() == content
 
 
+def test_expire_keeps_a_version_whose_copy_is_whole(dataset):
+    before = stored(dataset, 2)
+    (dataset / "versions/000002.json").write_bytes(b"{")
+    assert ask("expire", dataset, "--keep", 2)["kept"] == [2, 3]
+    (dataset / "versions/000002.json").unlink()
+    assert stored(dataset, 2) == before
+
+
 def test_the_next_run_makes_the_copy_that_a_kill_prevented(corpus, dataset):
     def die_before_the_copy(number, path, perform):
         if path.startswith("copies/"):
