@@ -4,14 +4,17 @@ import csv
 import io
 import json
 import logging
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 
-from typer.testing import CliRunner
+from typer.main import get_command
 
 from etl_lib.cli import app
 from etl_lib.errors import SpeechEtlError
 from etl_lib.records import speech
 from etl_lib.records.framing import read_records
+
+_COMMAND = get_command(app)  # once: it takes longer than most commands do on a small dataset
 
 
 @dataclass
@@ -23,18 +26,21 @@ class Result:
 
 def run(*arguments):
     """Run `speech-etl`. An exception that the user would see as a traceback is raised."""
-    log, logged = logging.getLogger("etl_lib"), io.StringIO()
-    log.addHandler(handler := logging.StreamHandler(logged))
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
+    log = logging.getLogger("etl_lib")
+    log.addHandler(handler := logging.StreamHandler(err))
     try:
-        result = CliRunner().invoke(app, [str(each) for each in arguments])
+        with redirect_stdout(out), redirect_stderr(err):
+            _COMMAND.main([str(each) for each in arguments], "speech-etl")
+    except SystemExit as end:
+        status = end.code
+    except SpeechEtlError as error:
+        status = error.exit_status
+        err.write(str(error))
     finally:
         log.removeHandler(handler)
-    said = result.output + logged.getvalue()
-    if isinstance(error := result.exception, SpeechEtlError):
-        return Result(error.exit_status, result.stdout, f"{said}{error}")
-    if error and not isinstance(error, SystemExit):
-        raise error
-    return Result(result.exit_code, result.stdout, said)
+    printed = out.buffer.getvalue().decode()
+    return Result(status, printed, printed + err.getvalue())
 
 
 def succeed(*arguments):

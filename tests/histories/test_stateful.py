@@ -1,0 +1,27 @@
+"""Random histories on real files, held against a plain model after each move.
+
+SPEECH_ETL_HISTORIES=500 tries more of them. A failure prints the moves that led to it.
+"""
+
+import os
+from random import Random
+
+import pytest
+
+from tests.histories import moves
+from tests.histories.world import World
+
+MOVES_IN_A_HISTORY = 40
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SPEECH_ETL_HISTORIES", 16))))
+def test_no_history_loses_doubles_or_brings_back_data(seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # no history cuts the power
+    world = World(tmp_path, Random(seed))
+    drawn = [moves.draw(world, moves.MOVES) for _ in range(MOVES_IN_A_HISTORY)]
+    try:
+        for move in (moves.begin, *drawn, moves.recover):
+            move(world)
+            world.check()
+    finally:
+        print("\n".join(world.diary))
