@@ -1,0 +1,110 @@
+"""The first release itself writes a dataset, and today's code goes on from it without decoding anything."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.corpus import Corpus, wav
+from tests.histories.commands import ask, records_of, shown, stored, succeed, table
+
+DAYS = ["2026-03-01", "2026-03-02"]
+
+
+@dataclass
+class Legacy:
+    dataset: Path
+    builds: list  # for each partition, its source and the options that name it
+    corpus: Corpus  # the source of the partition `main`
+    summary: dict  # the first release's `show --json`
+
+
+@pytest.fixture(scope="module")
+def written(first_release, tmp_path_factory):
+    """Seven versions and four partitions, with rejects, both split rules, a rollback and settings that changed."""
+    folder = tmp_path_factory.mktemp("legacy")
+    dataset, drops = folder / "dataset", folder / "drops/{date}"
+    corpus = Corpus(folder / "corpus", 12, seconds=0.3, split=lambda number: ["dev", "test", "train"][min(number, 2)])
+    corpus.add("broken", audio=b"not audio", split="train")
+    Corpus(folder / "more", 6, seconds=0.3, text="Да, é", split="test")
+    for day in DAYS:
+        Corpus(folder / "drops" / day, 5, seconds=0.3, speaker=lambda number: f"s{number}")
+    builds = [[corpus.uri], [folder / "more", "--partition", "more"], *([drops, "--date", day] for day in DAYS)]
+
+    def build(which, *settings):
+        source, *options = builds[which]
+        return first_release.ask("build", source, dataset, *options, *(f"--set={each}" for each in settings))
+
+    build(0, "shards.size_mb=0.02", "checks.max_rejected=0.5", "split.shares=2/1/1")
+    build(1, "source.splits=ignore", "features.dim=8")
+    build(2, "exclude.speakers=s1", "text.start_end_tokens=true")
+    build(2, "features.deltas=false")
+    first_release.succeed("rollback", dataset, 3)
+    build(3, "text.start_end_tokens=false", "exclude.ids=u011")
+    corpus.replace_audio("u004", wav("another", 0.3))
+    build(0)
+    return Legacy(dataset, builds, corpus, first_release.ask("show", dataset))
+
+
+@pytest.fixture
+def legacy(written, tmp_path):
+    """A copy of that dataset. Its sources are shared, so their table is put back afterwards."""
+    file = Path(written.corpus.uri, "metadata.csv")
+    content = file.read_bytes()
+    dataset = shutil.copytree(written.dataset, tmp_path / "dataset")
+    shutil.rmtree(dataset / "receipts")  # they would hide a decoding that should not have been planned
+    yield Legacy(dataset, written.builds, written.corpus, written.summary)
+    file.write_bytes(content)
+
+
+@pytest.fixture
+def mute(written):
+    """Zeros in place of all audio, with its sizes and mtimes: whatever is decoded becomes a reject."""
+    files = {path: (path.read_bytes(), path.stat()) for path in written.dataset.parent.rglob("*.wav")}
+
+    def write(change):
+        for path, (content, status) in files.items():
+            path.write_bytes(change(content))
+            os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+    write(lambda content: bytes(len(content)))
+    yield
+    write(lambda content: content)
+
+
+def test_the_fixture_runs_the_old_code(first_release, written):
+    """Only later releases mark a number as published."""
+    assert not (written.dataset / "published").exists()
+    assert (written.summary["version"], sorted(written.summary["partitions"])) == (7, [*DAYS, "main", "more"])
+    assert written.summary["rejects"] == {"excluded": 3, "unreadable": 1}
+
+
+def test_an_upgrade_alone_changes_nothing(legacy, mute):
+    for source, *options in legacy.builds:
+        assert not ask("build", source, legacy.dataset, *options, "--dry-run")["dry_run"]["would_publish"]
+        result = ask("build", source, legacy.dataset, *options)
+        assert (result["version"], result["published"], result["extracted"]) == (7, False, 0)
+    assert stored(legacy.dataset) == records_of(legacy.summary)
+    for version in range(1, 8):
+        succeed("verify", legacy.dataset, "--version", version)
+
+
+def test_a_corrected_transcript_decodes_nothing(legacy, mute):
+    def splits():
+        return [(row["partition"], row["id"], row["split"]) for row in table("show", legacy.dataset, "--manifest")]
+
+    before = splits()
+    legacy.corpus.edit("u007", text="Über")
+    result = ask("build", legacy.corpus.uri, legacy.dataset)
+    assert (result["version"], result["extracted"], result["shards_written"]) == (8, 0, 1)
+    assert (result["rejects"], splits()) == (legacy.summary["rejects"], before)
+    assert shown(legacy.dataset)["vocabulary"] == [*legacy.summary["vocabulary"], "ü"]
+    assert stored(legacy.dataset) == [
+        (split, name, "über" if name == "u007" else text, *features)
+        for split, name, text, *features in records_of(legacy.summary)
+    ]
+    for source, *options in legacy.builds:
+        assert ask("build", source, legacy.dataset, *options)["extracted"] == 0
+    assert shown(legacy.dataset)["version"] == 8
