@@ -10,6 +10,8 @@ import pytest
 from tests.corpus import Corpus, wav
 from tests.histories.commands import ask, records_of, shown, stored, succeed, table
 
+pytestmark = pytest.mark.slow
+
 DAYS = ["2026-03-01", "2026-03-02"]
 
 
