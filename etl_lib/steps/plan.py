@@ -70,7 +70,7 @@ def plan(run: Run) -> Run:
                     )
                 )
             reviewed = hold_to_gate(review, listed.damaged)
-            stale = _stale_blocks(review, listed.damaged)
+            stale = _stale_blocks(review, listed.damaged) if review.replaces or listed.rebuilt else {}
         holders = {part for parts in stale.values() for part in parts}
         closed = (part for part in review.draft.parts if part.id in holders and not scratch.holds(part))
         draft = _revise(scratch, review.draft, closed, lambda _, rows: rows)
@@ -131,8 +131,6 @@ def _revise(
 
 def _stale_blocks(review: Review, damaged: frozenset[str]) -> dict[str, list[int]]:
     """The base's blocks that are damaged or hold an outdated record, each with the parts that have rows there."""
-    if not (review.replaces or damaged):
-        return {}
     query = "select block, count_if(stored), list(distinct part) from rows group by block"
     found = {block: (right, parts) for block, right, parts in review.sql(query)}
     return {

@@ -91,7 +91,7 @@ def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[
 
         wait_for_turn()
         current = history.read_version(store, history.find_traces(store).last)
-        if listed.damaged or not change.fits(base, current):
+        if listed.rebuilt or not change.fits(base, current):
             break
         log.info("Another run published version %d first. Checking this run's change against it.", current.number)
         with open_review(store, change.onto(current), current) as review:

@@ -1,6 +1,7 @@
 """Giving a version the parts and keys that planning needs. It is the same version: no record or pack changes."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import groupby
 
@@ -13,7 +14,7 @@ from etl_lib.catalog.files import read_file
 from etl_lib.catalog.index import FORMAT_1_NAMES, read_part
 from etl_lib.catalog.parquet import open_parquet
 from etl_lib.catalog.parts import write_part
-from etl_lib.catalog.version import FORMAT, Version
+from etl_lib.catalog.version import FORMAT, Part, Shard, Version
 from etl_lib.planning.parts import cut_into_parts
 from etl_lib.storage import Store
 
@@ -27,11 +28,29 @@ def with_keys(store: Store, version: Version, damaged: Collection[str] = ()) -> 
         rewritten = {part.id: write_part(store, read_part(store, part), version) for part in lost}
         return version.with_parts(rewritten) if lost else version
     log.info("Converting the index of version %d to format %d, which older releases refuse.", version.number, FORMAT)
-    partitions = dict(version.partitions)
+    partitions, claimed = dict(version.partitions), Counter[str]()
+
+    def write(rows: pa.Table) -> Part:
+        sums = rows.group_by("block").aggregate([("length", "sum")]).to_pydict()
+        claimed.update(dict(zip(sums["block"], sums["length_sum"], strict=True)))
+        return write_part(store, rows, version)
+
     for name, pieces in groupby(_format_1_rows(store, version), lambda rows: rows["partition"][0].as_py()):
-        parts = tuple(write_part(store, rows, version) for rows in cut_into_parts(pieces))
+        parts = tuple(map(write, cut_into_parts(pieces)))
         partitions[name] = partitions[name].model_copy(update={"parts": parts})
-    return version.but(format=FORMAT, partitions=partitions)
+    splits = {
+        name: split.model_copy(update={"shards": tuple(_as_stored(each, claimed[each.path]) for each in split.shards)})
+        for name, split in version.splits.items()
+    }
+    return version.but(format=FORMAT, partitions=partitions, splits=splits)
+
+
+def _as_stored(shard: Shard, claimed: int) -> Shard:
+    """Format 1 could give one shard to two partitions of the same corpus, and count its records twice.
+
+    With its true count the shard no longer fits its rows, and so the plan writes it again, with a record for each.
+    """
+    return shard.model_copy(update={"records": shard.records * shard.size // claimed})
 
 
 def _format_1_rows(store: Store, version: Version) -> Iterator[pa.Table]:
