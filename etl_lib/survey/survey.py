@@ -48,7 +48,7 @@ def survey(store: Store, request: Request, then: Callable[[Survey], Result]) -> 
             if traces.last not in history.expired_numbers(store):
                 raise
         else:
-            if not request.repair or traces.last not in history.expired_numbers(store):
+            if traces.last not in history.expired_numbers(store):
                 return result
 
 

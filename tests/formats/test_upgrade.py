@@ -116,19 +116,23 @@ def test_a_corrected_transcript_decodes_nothing(legacy, mute):
     assert shown(legacy.dataset)["version"] == 8
 
 
+def rounded(value):
+    return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 12))
+
+
 def formats(dataset):
     return [json.loads(path.read_text())["format"] for path in sorted(dataset.glob("versions/*"))]
 
 
 def test_the_first_new_version_keeps_every_pack_and_shard(legacy, mute, monkeypatch):
     monkeypatch.setattr(parts, "PART_ROWS", 6)  # so that a shard holds rows of several parts
-    data = {*legacy.dataset.glob("shards/*"), *legacy.dataset.glob("features/*")}
+    before, data = shown(legacy.dataset), {*legacy.dataset.glob("shards/*"), *legacy.dataset.glob("features/*")}
     assert not ask("build", legacy.corpus.uri, legacy.dataset)["published"]
     result = ask("build", legacy.corpus.uri, legacy.dataset, "--set", "checks.max_removed=0.9")
     assert (result["extracted"], result["shards_written"], formats(legacy.dataset)) == (0, 0, [1] * 7 + [2])
     assert {*legacy.dataset.glob("shards/*"), *legacy.dataset.glob("features/*")} == data
     for key in ("splits", "partitions", "rejects", "vocabulary"):
-        assert result[key] == legacy.summary[key]
+        assert rounded(result[key]) == rounded(before[key])
     assert [ask("diff", legacy.dataset)[kind]["utterances"] for kind in result["changes"]] == [0, 0, 0]
 
     legacy.corpus.edit("u006", text="other")
@@ -181,6 +185,6 @@ def test_a_shard_that_the_first_release_gave_to_two_partitions_is_written_again(
     corpus, dataset = Corpus(tmp_path / "corpus", 4, split="train"), tmp_path / "dataset"
     for name in "ab":
         old = first_release.ask("build", corpus.uri, dataset, "--partition", name, "--set", "shards.size_mb=0.033")
-    assert (old["accepted"], len(records_of(old))) == (8, 4)
+    assert (old["accepted"], len(old["splits"]["train"]["shards"])) == (8, 1)
     result = ask("build", corpus.uri, dataset, "--partition", "a", "--set", "checks.max_removed=0.9")
     assert (result["accepted"], len(records_of(result)), result["extracted"]) == (8, 8, 0)

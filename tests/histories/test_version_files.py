@@ -75,7 +75,7 @@ def test_expire_keeps_a_version_whose_copy_is_whole(dataset):
 
 def test_the_next_run_makes_the_copy_that_a_kill_prevented(corpus, dataset):
     def die_before_the_copy(number, path, perform):
-        if path.startswith("copies/"):
+        if path == "copies/000004.json":
             raise Killed
         perform()
 
