@@ -42,7 +42,7 @@ class Design(BaseModel, frozen=True):
     blank: int = Field(BLANK, ge=BLANK, le=BLANK)
 
 
-class Run(BaseModel, frozen=True):
+class Effort(BaseModel, frozen=True):
     """How the built-in job went."""
 
     epochs: int
@@ -66,7 +66,7 @@ class Card(BaseModel, frozen=True):
     dataset: str
     version: int
     settings: dict[str, Any]  # a record for people; nothing acts on it
-    run: Run
+    run: Effort
 
 
 class Model(BaseModel, frozen=True):
@@ -79,7 +79,7 @@ class Model(BaseModel, frozen=True):
     created: datetime
     recipe: str  # a hash of the training settings
     metrics: Metrics
-    run: Run | None = None  # None for the user's own trainer
+    run: Effort | None = None  # None for the user's own trainer
 
 
 def output_uri(store: Store, name: str) -> str:

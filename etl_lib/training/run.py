@@ -30,21 +30,21 @@ _CLAIM_POLL_SECONDS = 1.0
 _SUBMIT_SECONDS = 60  # for which a claimed job may be unknown to its launcher
 
 
-class Outcome(BaseModel, frozen=True):
+class TrainResult(BaseModel, frozen=True):
     model: str  # its URI: the new model's, or the stored one's that made training needless
     version: int  # that the model was trained on
     metrics: models.Metrics
     trained: bool
     reason: str | None = None  # why not
     leading: Literal["wer", "cer"] = "wer"
-    run: models.Run | None = None
+    run: models.Effort | None = None
 
 
-def train(dataset: str, version: int | None, settings: TrainSettings, again: bool = False) -> Outcome:
+def train(dataset: str, version: int | None, settings: TrainSettings, again: bool = False) -> TrainResult:
     """Train on a version, or the current one, and wait for the result. Raises JobError if the job fails."""
     training = Training(dataset, settings)
     started = training.start(version, again)
-    if isinstance(started, Outcome):
+    if isinstance(started, TrainResult):
         return started
     try:
         while (status := training.look(started)).phase == "running":
@@ -73,7 +73,7 @@ class Training:
         self._stopped = False
         self._failed_looks = 0
 
-    def start(self, number: int | None, again: bool = False) -> Outcome | Claim:
+    def start(self, number: int | None, again: bool = False) -> TrainResult | Claim:
         """The outcome or, while a remote job runs, its claim."""
         number = read_version(self.store, number).number
         with hold(self.store, "train", version=number):
@@ -106,7 +106,7 @@ class Training:
         queue may not count towards its timeout, so a watcher calls this at least every REPIN_SECONDS."""
         claims.lease_of(self.store, claim).renew(self.settings.timeout_hours * 3600 + 2 * REPIN_SECONDS)
 
-    def finish(self, claim: Claim, status: Status) -> Outcome:
+    def finish(self, claim: Claim, status: Status) -> TrainResult:
         """Record the model of a remote job that has ended, or raise what went wrong."""
         try:
             return self._conclude(claim, status)
@@ -130,7 +130,7 @@ class Training:
         assert self.remote, "only a remote job outlives `start`"
         return self.remote
 
-    def _needless(self, version: Version, stored: list[models.Model], same: list[models.Model]) -> Outcome | None:
+    def _needless(self, version: Version, stored: list[models.Model], same: list[models.Model]) -> TrainResult | None:
         if same:
             return self._outcome(same[-1], "These shards have already been trained on with these settings.")
         recipe, least = recipe_key(self.settings), self.settings.min_new_hours
@@ -142,7 +142,7 @@ class Training:
                 return self._outcome(model, f"{change}, and train.min_new_hours is {least:g}.")
         return None
 
-    def _claim(self, name: str, version: Version) -> Outcome | Claim:
+    def _claim(self, name: str, version: Version) -> TrainResult | Claim:
         place = self.remote.place if self.remote else "local"
         while not self._stopped:
             last = claims.last_claim(self.store, name)
@@ -186,7 +186,7 @@ class Training:
             return True
         return False
 
-    def _launch(self, claim: Claim) -> Outcome | Claim:
+    def _launch(self, claim: Claim) -> TrainResult | Claim:
         job = Job(claim.job, self.store.root, claim.version, models.output_uri(self.store, claim.model), self.settings)
         open_store(job.output).delete(ERROR)
         if not self.remote:
@@ -203,7 +203,7 @@ class Training:
             self.cancel(claim)
         return claim
 
-    def _conclude(self, claim: Claim, status: Status) -> Outcome:
+    def _conclude(self, claim: Claim, status: Status) -> TrainResult:
         if status.phase != "succeeded":
             lines = f" Its last lines were:\n{status.log.rstrip()}" if status.log.strip() else ""
             account = read_error(open_store(models.output_uri(self.store, claim.model)))
@@ -225,10 +225,10 @@ class Training:
             run=None if self.settings.command else models.read_card(output).run,
         )
 
-    def _outcome(self, model: models.Model, reason: str | None = None) -> Outcome:
+    def _outcome(self, model: models.Model, reason: str | None = None) -> TrainResult:
         leading = leading_rate(read_version(self.store, model.version))
         kept = model.model_dump(include={"version", "metrics", "run"})
-        return Outcome(model=model.uri, trained=reason is None, reason=reason, leading=leading, **kept)
+        return TrainResult(model=model.uri, trained=reason is None, reason=reason, leading=leading, **kept)
 
     def _say(self, message: str) -> None:
         if message != self._said:

@@ -1,9 +1,9 @@
 """An outcome, as lines for people."""
 
-from etl_lib.training.run import Outcome
+from etl_lib.training.run import TrainResult
 
 
-def describe(outcome: Outcome) -> str:
+def describe(outcome: TrainResult) -> str:
     lines = [f"{'Model' if outcome.trained else 'Stored model'} of version {outcome.version}: {outcome.model}"]
     width = max(map(len, outcome.metrics), default=0)
     for split, figures in outcome.metrics.items():

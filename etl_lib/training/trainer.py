@@ -23,7 +23,7 @@ from etl_lib.training.checkpoint import CHECKPOINT, Checkpoint, load_checkpoint,
 from etl_lib.training.evaluate import Scorer, score
 from etl_lib.training.events import write_scalars
 from etl_lib.training.inputs import Inputs, open_for_epochs
-from etl_lib.training.models import METRICS, Design, Run, save_model
+from etl_lib.training.models import METRICS, Design, Effort, save_model
 from etl_lib.training.network import Network, Objective
 from etl_lib.training.novelty import leading_rate
 from etl_lib.training.presets import PRESETS, Preset, checkpoint_steps
@@ -120,7 +120,7 @@ class Trainer:
             self.output.write(f"hypotheses/{split}.csv", *to_csv(table.column_names, [table.sort_by("id")]))
             metrics[split] = asdict(score([table])) | {"hours": self.version.splits[split].seconds / 3600}
         self.output.write(METRICS, json.dumps(metrics, indent=1).encode())
-        run = Run(
+        run = Effort(
             epochs=self.epochs,
             steps=progress.step,
             kept_step=progress.best_step,

@@ -16,7 +16,7 @@ from speech_etl_airflow.failures import failing_at_once
 from speech_etl_airflow.training_trigger import TrainingTrigger, open_training
 
 if TYPE_CHECKING:
-    from etl_lib.training.run import Outcome, Training
+    from etl_lib.training.run import Training, TrainResult
 
 
 def train_settings(settings: Sequence[Override], form: Sequence[str]) -> TrainSettings:
@@ -39,14 +39,14 @@ class TrainOperator(BaseOperator):
         self._training: Training | None = None
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from etl_lib.training.run import Outcome
+        from etl_lib.training.run import TrainResult
 
         began = time.time()
         with failing_at_once():
             settings = train_settings(self.settings, self.job["overrides"])
             self._training = open_training(self.dataset, settings)
             started = self._training.start(self.job["version"], self.job["again"])
-        if isinstance(started, Outcome):
+        if isinstance(started, TrainResult):
             return self._report(started)
         self._wait(settings.model_dump(mode="json"), started.model_dump(), joined=started.created < began)
 
@@ -80,7 +80,7 @@ class TrainOperator(BaseOperator):
             kwargs={"settings": settings, "claim": claim, "joined": joined},
         )
 
-    def _report(self, outcome: Outcome) -> dict[str, Any]:
+    def _report(self, outcome: TrainResult) -> dict[str, Any]:
         from etl_lib.training.summary import describe
 
         if not outcome.trained:
