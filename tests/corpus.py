@@ -3,6 +3,7 @@
 import csv
 import io
 import zlib
+from itertools import chain
 
 import numpy as np
 import soundfile
@@ -62,7 +63,9 @@ class Corpus:
 
     def save(self):
         file = io.StringIO()
-        writer = csv.DictWriter(file, ["id", "audio", "text", "speaker", "split"])
+        writer = csv.DictWriter(
+            file, list(dict.fromkeys(chain(["id", "audio", "text", "speaker", "split"], *self.rows.values())))
+        )
         writer.writeheader()
         writer.writerows(self.rows.values())
         self.store.write("metadata.csv", file.getvalue().encode())

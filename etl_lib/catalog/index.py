@@ -1,4 +1,7 @@
-"""The index: a row for each listed utterance of a version, accepted or not, stored as one Parquet file a part."""
+"""The index: a row for each listed utterance of a version, accepted or not, stored as one Parquet file a part.
+
+A part has the columns of INDEX, and each kept column that has a value there, under its `stored_name`.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
@@ -10,8 +13,10 @@ import pyarrow.compute as pc
 from etl_lib.catalog.columns import among, with_columns
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.parquet import read_table
-from etl_lib.catalog.version import Part, Version
+from etl_lib.catalog.version import Part, Partition, Version
 from etl_lib.corpora.corpus import ROWS, TEXT
+from etl_lib.corpora.kept import stored_name
+from etl_lib.corpora.listed import KEPT
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
@@ -64,9 +69,13 @@ def read_partitions(
     store: Store, version: Version, parts: Iterable[tuple[str, Part]], columns: Sequence[str]
 ) -> Iterator[pa.Table]:
     """The rows of parts of either format, each given with the name of its partition."""
+
+    def read(pair: tuple[str, Part]) -> pa.Table:
+        return _completed(read_part(store, pair[1], columns), columns, version.partitions[pair[0]], pair[1])
+
     if version.format > 1:
         threads = min(store.parallel_requests, _PARTS_AT_ONCE)
-        yield from ordered_map(lambda pair: read_part(store, pair[1], columns), parts, threads)
+        yield from ordered_map(read, parts, threads)
         return
     stored = [FORMAT_1_NAMES.get(name, name) for name in dict.fromkeys((*columns, "partition"))]
     file: DataFile
@@ -74,6 +83,16 @@ def read_partitions(
         rows = read_table(store, file, stored)
         rows = rows.filter(among(rows["partition"], [name for name, _ in pairs]))
         yield rows.select(stored[: len(columns)]).rename_columns(columns)
+
+
+def _completed(rows: pa.Table, columns: Sequence[str], partition: Partition, part: Part) -> pa.Table:
+    """A kept column that the part does not store is empty if its partition has that column, and else null."""
+    present = set(rows.column_names)
+    if not (absent := [name for name in columns if name.startswith(KEPT) and name not in present]):
+        return rows
+    has = set(map(stored_name, partition.columns))
+    fillers = {name: pa.repeat(pa.scalar("" if name in has else None, TEXT), part.listed) for name in absent}
+    return with_columns(rows, pa.table(fillers)).select(columns)
 
 
 def scan_index(
@@ -116,8 +135,8 @@ def read_index(
     """All that `scan_index` gives, as one table."""
     if tables := list(scan_index(store, version, columns, partitions=partitions, split=split)):
         return pa.concat_tables(tables)
-    empty = INDEX.append(pa.field("shard", TEXT)).empty_table()
-    return empty.select(columns or empty.column_names)
+    names = columns or (*INDEX.names, "shard")
+    return pa.schema([INDEX.field(name) if name in INDEX.names else (name, TEXT) for name in names]).empty_table()
 
 
 def _blocks(version: Version) -> pa.Table:

@@ -1,6 +1,9 @@
-"""A part's keys: the few narrow columns that checks across the whole dataset read. They hold hashes, and no text."""
+"""A part's keys: the few narrow columns that checks across the whole dataset read.
 
-from collections.abc import Iterable
+Ids, speakers and transcripts are there only as hashes. The values of a kept column are there as text, if they are few.
+"""
+
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +13,14 @@ import xxhash
 
 from etl_lib.catalog.columns import codes, equals, flags, values_of
 from etl_lib.catalog.version import Partition, SplitRule
+from etl_lib.corpora.kept import filled_in
 
+FEW_VALUES = 50  # a kept column with more, or with longer ones, is not summed by its values
+_VALUE_CHARACTERS = 200
 _WORD_BYTES = 12  # in a script without spaces, four characters
 _ROWS_AT_ONCE = 2048  # their code points stay in the processor's cache
 _NAME = pa.string()
+_SUM = pa.struct([("name", _NAME), ("value", _NAME), ("utterances", pa.int64()), ("seconds", pa.float64())])
 
 KEYS = pa.schema(
     [
@@ -43,6 +50,8 @@ KEYS = pa.schema(
         ("stored", pa.bool_()),  # whether its block holds the record as it should be now
         # In the part's first row alone: how often each code point occurs in its accepted text.
         ("alphabet", pa.list_(pa.struct([("point", pa.int32()), ("times", pa.int64())]))),
+        # Likewise: the accepted rows by each value of each kept column. One null value stands for too many.
+        ("sums", pa.list_(_SUM)),
     ]
 )
 _DISTINCT = ("id_hash", "samples", "sentence")
@@ -82,9 +91,27 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule) 
         "tilt": np.asarray(rows["tilt"]).round(1),
         "reach": np.minimum(np.asarray(rows["bandwidth"]), np.asarray(rows["source_rate"]) / 2).round(),
         "stored": np.asarray(rows["length"]) > 0,
-        "alphabet": pa.ListArray.from_arrays(np.minimum(np.arange(len(rows) + 1), 1) * len(alphabet), alphabet),
+        "alphabet": _in_first_row(alphabet, len(rows)),
+        "sums": _in_first_row(pa.array(list(_sums(rows)), _SUM), len(rows)),
     }
     return pa.table({each: columns[each] if each in columns else rows[each] for each in KEYS.names}).cast(KEYS)
+
+
+def _in_first_row(values: pa.Array, rows: int) -> pa.ListArray:
+    return pa.ListArray.from_arrays(np.minimum(np.arange(rows + 1), 1) * len(values), values)
+
+
+def _sums(rows: pa.Table) -> Iterator[tuple[str, str | None, int, float]]:
+    good = equals(rows["reason"], "")
+    for name in filled_in(rows):
+        given = rows.select([name, "seconds"]).filter(good & ~equals(rows[name], ""))
+        values = pc.unique(given[name])
+        if len(values) > FEW_VALUES or flags(pc.greater(pc.utf8_length(values), _VALUE_CHARACTERS)).any():
+            yield name, None, 0, 0
+        else:
+            code, names = codes(given[name])
+            sums = zip(names, np.bincount(code), np.bincount(code, np.asarray(given["seconds"])), strict=True)
+            yield from ((name, *each) for each in sums)
 
 
 def encode_keys(keys: pa.Table) -> memoryview:

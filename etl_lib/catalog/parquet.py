@@ -33,11 +33,11 @@ def from_parquet(content: Bytes, columns: Sequence[str] | None = None) -> pa.Tab
 
 
 def read_table(store: Store, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
-    """Raises DataError if the file is missing, or is damaged in what is read."""
+    """Raises DataError if the file is missing, or is damaged in what is read. A column that it lacks is left out."""
     if columns is not None and file.size > _WHOLE_FILE_BYTES:
         # Each page has a checksum. Whatever goes wrong, reading the whole file says what it is.
         with suppress(OSError, ValueError, pa.ArrowException):
-            return from_parquet(_only(store, file, columns), columns).select(columns)
+            return from_parquet(_only(store, file, columns), columns)
     return from_parquet(read_file(store, file), columns)
 
 

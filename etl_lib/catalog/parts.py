@@ -13,6 +13,7 @@ from etl_lib.catalog.keys import encode_keys, make_keys
 from etl_lib.catalog.parquet import to_parquet
 from etl_lib.catalog.version import Part, Version
 from etl_lib.corpora.corpus import ROWS
+from etl_lib.corpora.kept import filled_in
 from etl_lib.storage import Store
 
 
@@ -22,12 +23,14 @@ def new_part_id() -> int:
 
 def listing_digest(rows: pa.Table) -> str:
     """Without the origins, so that saving a table again with its rows in another order is no change."""
-    return digest(rows.select([name for name in ROWS.names if name != "origin"]))
+    kept = filled_in(rows)
+    return digest(rows.select([*(name for name in ROWS.names if name != "origin"), *kept]), *kept)
 
 
 def write_part(store: Store, rows: pa.Table, version: Version) -> Part:
     """Store index rows as a part of `version`, and read it back."""
-    return make_part(rows.select(INDEX.names), version, lambda folder, content: _write(store, folder, content))
+    rows = rows.select([*INDEX.names, *filled_in(rows)])
+    return make_part(rows, version, lambda folder, content: _write(store, folder, content))
 
 
 def _write(store: Store, folder: str, content: memoryview) -> DataFile:

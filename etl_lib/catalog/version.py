@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field
 
 from etl_lib.catalog.files import DataFile
+from etl_lib.corpora.kept import spellings
 from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.text.state import TokenizerState
 
@@ -76,10 +77,16 @@ class Partition(BaseModel, frozen=True):
     listed: int
     rejected: int
     parts: tuple[Part, ...]  # in the order of their ids
+    columns: tuple[str, ...] = ()  # the names of those kept from the source
 
     @property
     def digests(self) -> tuple[str, ...]:
         return tuple(part.digest for part in self.parts)
+
+    @property
+    def contents(self) -> tuple[str, ...]:
+        """All that the source gave. A column with no value shows in no digest, so the names are here too."""
+        return *self.digests, *self.columns
 
 
 class Tally(BaseModel, frozen=True):
@@ -169,6 +176,15 @@ class Version(BaseModel, frozen=True):
     @property
     def parts(self) -> list[Part]:
         return [part for partition in self.partitions.values() for part in partition.parts]
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The kept columns of all partitions."""
+        return self.columns_without(None)
+
+    def columns_without(self, partition: str | None) -> tuple[str, ...]:
+        others = (each for name, each in self.partitions.items() if name != partition)
+        return tuple(spellings(column for each in others for column in each.columns).values())
 
     @property
     def shards(self) -> list[Shard]:

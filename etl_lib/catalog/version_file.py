@@ -81,4 +81,5 @@ def _other_format(content: bytes, uri: str) -> Version:
         raise DataError(f"{uri} is damaged: its checksum is wrong. Build with --repair to publish a sound version.")
     for each in fields["partitions"].values():
         each["parts"] = [{"id": 0, "digest": each["digest"], "listed": each["listed"], "index": fields["index"][0]}]
+        each["settings"]["keep_columns"] = []  # or the first build after an upgrade would find a change
     return Version.model_validate(fields)

@@ -39,15 +39,17 @@ def show(
     if as_json + manifest + rejects > 1:
         raise UsageError("Choose one of --json, --manifest and --rejects.")
     from etl_lib.catalog import history, index, summary
+    from etl_lib.corpora.kept import stored_name
     from etl_lib.storage import open_store
     from etl_lib.text.cells import to_csv
 
     store = open_store(dataset)
     shown = history.open_version(store, version)
     if manifest or rejects:
-        columns, keep = (_MANIFEST, index.accepted) if manifest else (_REJECTS, index.rejected)
+        own, kept, keep = (_MANIFEST, shown.columns, index.accepted) if manifest else (_REJECTS, (), index.rejected)
+        columns = [*own, *map(stored_name, kept)]
         parts = index.scan_index(store, shown, list(dict.fromkeys([*columns, "reason"])))
-        sys.stdout.buffer.writelines(to_csv(columns, (keep(rows).select(columns) for rows in parts)))
+        sys.stdout.buffer.writelines(to_csv([*own, *kept], (keep(rows).select(columns) for rows in parts)))
     else:
         (say_json if as_json else say_summary)(summary.summarize(store, shown))
 

@@ -28,10 +28,19 @@ ROWS = pa.schema(
     ]
 )
 
+# The product's own columns in the table that users see. A kept column can have any name but these.
+PUBLIC_COLUMNS = (
+    *("id", "partition", "split", "subset", "speaker", "language", "text", "raw_text"),
+    *("audio", "start", "end", "channel", "seconds", "frames", "tokens", "source_rate", "clipped", "bandwidth"),
+)
+# The header of a partition's stored manifest, before its kept columns.
+MANIFEST_COLUMNS = tuple({"raw_text": "text", "own_split": "split"}.get(name, name) for name in ROWS.names)
+
 
 @dataclass(frozen=True)
 class Corpus:
     layout: str
     root: str  # the source's folder
     language: str | None  # the locale of most rows, if they state one
-    rows: Iterator[pa.Table]  # pieces of schema ROWS, sorted by id; they can be read once
+    rows: Iterator[pa.Table]  # pieces of schema ROWS and the kept columns, sorted by id; they can be read once
+    columns: tuple[str, ...] = ()  # the names of the kept columns

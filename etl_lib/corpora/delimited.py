@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from etl_lib.corpora import headers
+from etl_lib.corpora import headers, kept
 from etl_lib.corpora.columns import put, texts
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.corpora.lines import HEAD_LINES, Line, blocks, split_lines
-from etl_lib.corpora.listed import Entry, collect, malformed, with_origins
+from etl_lib.corpora.listed import CELLS, KEPT, Entry, collect, malformed, with_origins
 from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree
 from etl_lib.settings import SourceSettings
 
@@ -56,6 +56,7 @@ def read_delimited(tree: Tree, path: str, quoted: bool = True) -> tuple[list[str
     quoted = quoted or delimiter != "\t" or '"' in first[filled[choice]]  # a spreadsheet has saved it again
     number, first = number + filled[choice], first[filled[choice] + 1 :]
     places = headers.require(names, tree.settings, f"{tree.store.uri(path)} line {number}")
+    places |= kept.choose(tree, path, names, set(places.values()))
     body = chain([(number + 1, "\n".join(first))], remaining)
     pieces = (with_origins(path, piece) for piece in _pieces(body, names, places, delimiter, quoted))
     return names, pieces if delimiter == "," else map(_with_decimal_points, pieces)
@@ -106,7 +107,8 @@ def _entries(
 ) -> Iterator[Entry]:
     width = max(place for place, name in enumerate(names) if name) + 1
     least = _least(places)
-    pick: Callable[[list], tuple] = itemgetter(-1, *(places.get(cell, -2) for cell in Entry._fields[1:]))
+    pick: Callable[[list], tuple] = itemgetter(-1, *(places.get(cell, -2) for cell in CELLS), -3)
+    others = {key: place for key, place in places.items() if key.startswith(KEPT)}
     audio, audio_name = places["audio"], names[places["audio"]]
     for number, raw in rows:
         cells: list = [cell.strip() for cell in raw]
@@ -120,7 +122,7 @@ def _entries(
             cells += [""] * (width - len(cells))
         if cells[audio] == audio_name and cells[:width] == names[:width]:  # the header again, in joined files
             continue
-        cells += ("", number)
+        cells += ({key: cells[place] for key, place in others.items()}, "", number)
         yield Entry._make(pick(cells))
 
 

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 
+from etl_lib.corpora.corpus import MANIFEST_COLUMNS, PUBLIC_COLUMNS
 from etl_lib.errors import DataError
 from etl_lib.settings import SourceSettings
 
@@ -35,13 +36,22 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
+def own_columns(names: Sequence[str]) -> tuple[str, ...]:
+    """The product's columns, if these names are those of a manifest or an export that it wrote. Otherwise none."""
+    if {"partition", "subset", "raw_text"}.issubset(names):
+        return PUBLIC_COLUMNS
+    return MANIFEST_COLUMNS if set(MANIFEST_COLUMNS).issubset(names) else ()
+
+
 def match(names: Sequence[str], settings: SourceSettings) -> dict[str, int]:
     """The place among `names` of each cell that the table has."""
     places = {name: place for place, name in reversed(list(enumerate(map(plain, names))))}
     chosen = {cell: name for cell in USUAL if (name := getattr(settings, f"{cell}_column", None))}
     found = {cell: places[plain(name)] for cell, name in chosen.items() if plain(name) in places}
+    own = own_columns(names)
     for cell, usual in USUAL.items():
-        fitting = [places[name] for name in usual.replace("_", "").split() if name in places]
+        first = [cell] if cell in own else []  # or a kept column named `path` would be taken for the audio
+        fitting = [places[name] for name in (*first, *usual.replace("_", "").split()) if name in places]
         if cell not in chosen and (free := [place for place in fitting if place not in found.values()]):
             found[cell] = free[0]
     return found

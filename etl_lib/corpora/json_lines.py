@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
 
-from etl_lib.corpora import headers
+from etl_lib.corpora import headers, kept
 from etl_lib.corpora.lines import HEAD_LINES, lines
 from etl_lib.corpora.listed import Entry, malformed
 from etl_lib.corpora.tree import Tree
@@ -54,6 +54,11 @@ def text_of(value: Any) -> str:
     return "" if value is None else json.dumps(value)
 
 
+def scalars(row: dict[str, Any], names: dict[str, str]) -> dict[str, str]:
+    """For each key of `names`, the row's value of that name as a cell. Lists and objects are left out."""
+    return {key: text_of(row[name]) for key, name in names.items() if not isinstance(row[name], list | dict)}
+
+
 def read_json_table(tree: Tree, path: str) -> Iterator[Entry]:
     """The entries of a file whose keys are a table's column names."""
     remaining = objects(tree, path)
@@ -65,16 +70,18 @@ def read_json_table(tree: Tree, path: str) -> Iterator[Entry]:
         headers.require(names, tree.settings, f"{tree.store.uri(path)} line {first[0][0]}", once=False)
 
     @lru_cache(maxsize=64)
-    def keys_for(names: tuple[str, ...]) -> dict[str, str]:
-        return {cell: names[place] for cell, place in headers.match(names, tree.settings).items()}
+    def keys_for(names: tuple[str, ...]) -> list[dict[str, str]]:
+        places = headers.match(names, tree.settings)
+        both = places, kept.choose(tree, path, names, set(places.values()))
+        return [{cell: names[place] for cell, place in each.items()} for each in both]
 
     for number, row in chain(first, remaining):
         if row is None:
             yield malformed(number, NOT_AN_OBJECT)
             continue
-        keys = keys_for(tuple(row))
+        keys, others = keys_for(tuple(row))
         try:
-            entry = Entry(number, **{cell: text_of(row[key]) for cell, key in keys.items()})
+            entry = Entry(number, **{cell: text_of(row[key]) for cell, key in keys.items()}, kept=scalars(row, others))
         except TypeError:
             entry = malformed(number, "It has a list or an object where text or a number belongs. Correct the line.")
         if "text" not in keys and not entry.reason:

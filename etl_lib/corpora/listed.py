@@ -1,7 +1,8 @@
 """What a layout hands over: utterances as its files state them, before their audio is looked for."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from etl_lib.corpora.corpus import TEXT
 
 MAX_TRANSCRIPT = 100_000  # characters; an hour of speech has about 55,000
 MAX_NAME = 1024  # characters of an id, a path, a speaker or a split
+KEPT = "kept:"  # starts the name of a kept column, wherever it stands among the product's own
 _ALWAYS = ["line", "audio"]
 _BATCH_ROWS = 2**14
 _BATCH_CHARACTERS = 2**22
@@ -34,16 +36,18 @@ class Entry(NamedTuple):
     language: str = ""
     reason: str = ""  # why the layout cannot use it
     detail: str = ""
+    kept: Mapping[str, str] = MappingProxyType({})  # by the keys that `kept.choose` gives
 
 
-ENTRIES = pa.schema([("line", pa.int64()), *((name, TEXT) for name in Entry._fields[1:])])
+CELLS = Entry._fields[1:-1]
+ENTRIES = pa.schema([("line", pa.int64()), *((name, TEXT) for name in CELLS)])
 
 
 @dataclass(frozen=True)
 class Listed:
     """One list of utterances."""
 
-    pieces: Iterable[pa.Table]  # of bounded size, read once; `origin`, `audio` and any other cells of Entry
+    pieces: Iterable[pa.Table]  # of bounded size, read once; `origin`, `audio`, any other CELLS, and kept columns
     # A relative audio path is tried against the list file's folder, then that folder's parents.
     # None if the paths come from the tree.
     list_file: str | None = None
@@ -63,6 +67,8 @@ def collect(entries: Iterable[Entry]) -> Iterator[pa.Table]:
             entry = entry._replace(text=entry.text[: MAX_TRANSCRIPT + 1])
         batch.append(entry)
         characters += len(entry.text) + len(entry.audio) + len(entry.id) + len(entry.speaker)
+        if entry.kept:
+            characters += sum(map(len, entry.kept.values()))
         if len(batch) == _BATCH_ROWS or characters > _BATCH_CHARACTERS:
             yield _as_table(batch)
             batch, characters = [], 0
@@ -87,11 +93,13 @@ def with_origins(path: str, table: pa.Table) -> pa.Table:
 
 
 def _as_table(batch: Sequence[Entry]) -> pa.Table:
-    columns = zip(ENTRIES, zip(*batch, strict=True), strict=True)
+    columns = zip(ENTRIES, zip(*batch, strict=True), strict=False)
     try:
         used = {
             field.name: pa.array(cells, field.type) for field, cells in columns if any(cells) or field.name in _ALWAYS
         }
+        for key in set().union(*(entry.kept for entry in batch)):
+            used[key] = pa.array([entry.kept.get(key, "") for entry in batch], TEXT)
     except UnicodeEncodeError:
         return _as_table([_encodable(entry) for entry in batch])
     return pa.table(used)
@@ -99,10 +107,12 @@ def _as_table(batch: Sequence[Entry]) -> pa.Table:
 
 def _encodable(entry: Entry) -> Entry:
     try:
-        "".join(entry[1:]).encode()
+        "".join(entry[1:-1]).encode()
     except UnicodeEncodeError:
         return malformed(entry.line, "It holds half of a surrogate pair, which is no character. Correct the escape.")
-    return entry
+    # In a kept column it costs no utterance: it stays the escape that it was typed as.
+    kept = {key: value.encode(errors="backslashreplace").decode() for key, value in entry.kept.items()}
+    return entry._replace(kept=kept)
 
 
 def reject(table: pa.Table, chosen: Column, reason: str, detail: str | Callable[[pa.Table], Column]) -> pa.Table:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from etl_lib.corpora import headers
+from etl_lib.corpora import headers, kept
 from etl_lib.corpora.columns import Column, join
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.corpora.tree import Tree
@@ -33,7 +33,11 @@ def schema_of(tree: Tree, path: str) -> pa.Schema:
 
 def read_parquet(tree: Tree, path: str) -> Iterator[pa.Table]:
     schema, uri = schema_of(tree, path), tree.store.uri(path)
-    names = {cell: schema.names[place] for cell, place in headers.require(schema.names, tree.settings, uri).items()}
+    header = schema.names
+    places = headers.require(header, tree.settings, uri)
+    names = {cell: header[place] for cell, place in places.items()}
+    chosen = kept.choose(tree, path, header, set(places.values()))
+    others = {key: place for key, place in chosen.items() if _is_scalar(schema.types[place])}
     kind = schema.field(names["audio"]).type
     if pa.types.is_struct(kind) and {"bytes", "array"} & set(kind.names) and not _has_files(tree):
         raise DataError(
@@ -42,8 +46,12 @@ def read_parquet(tree: Tree, path: str) -> Iterator[pa.Table]:
     if pa.types.is_struct(kind) and "path" in kind.names:
         names["audio"] += ".path"
     first = 1
-    for table in _tables(tree, path, sorted(set(names.values()))):
+    for table in _tables(tree, path, sorted({*names.values(), *(header[place] for place in others.values())})):
         cells = {cell: _as_text(table[name], f"{uri}: the column {name}") for cell, name in names.items()}
+        for key, place in others.items():
+            name = header[place]
+            column = table[table.schema.get_all_field_indices(name)[header[:place].count(name)]]  # a name may repeat
+            cells[key] = _as_text(column, f"{uri}: the column {name}")
         yield pa.table(cells | {"origin": join(f"{path} row ", pa.array(np.arange(len(table)) + first))})
         first += len(table)
 
@@ -79,6 +87,14 @@ class _StoredFile(io.RawIOBase):
 
 def _has_files(tree: Tree) -> bool:
     return bool(tree.settings.audio_root or tree.audio_count)
+
+
+def _is_scalar(kind: pa.DataType) -> bool:
+    """Text, a number, a truth value or a time."""
+    if pa.types.is_dictionary(kind):
+        return _is_scalar(kind.value_type)
+    is_text = kind in (pa.string(), pa.large_string(), pa.string_view())
+    return is_text or pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_null(kind)
 
 
 def _as_text(column: Column, where: str) -> Column:

@@ -38,9 +38,9 @@ def read_tree(tree: Tree) -> Corpus | None:
     if not tree.has_data():
         return None
     name, found = _choose_layout(tree)
-    rows, language = make_rows(tree, _layout(name).read(tree, found))
+    rows, language, columns = make_rows(tree, _layout(name).read(tree, found))
     pa.default_memory_pool().release_unused()  # else the scratch columns stay with the process
-    return Corpus(name, tree.store.root, language, rows)
+    return Corpus(name, tree.store.root, language, rows, columns)
 
 
 def _layout(name: str) -> Layout:

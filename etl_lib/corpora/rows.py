@@ -10,9 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.corpora import kept
 from etl_lib.corpora.columns import Column, either, folders_of, join, map_distinct, numbers, put, without_extension
 from etl_lib.corpora.corpus import ROWS
-from etl_lib.corpora.listed import MAX_NAME, MAX_TRANSCRIPT, Entry, Listed, completed, reject
+from etl_lib.corpora.listed import CELLS, MAX_NAME, MAX_TRANSCRIPT, Listed, completed, reject
 from etl_lib.corpora.locate import Finder, choose_bases, relative, resolve, sample
 from etl_lib.corpora.splits import MAY_NAME_A_PART, part_in_folders, part_of_list, plain_part, split_name, usual_part
 from etl_lib.corpora.tree import Tree
@@ -20,11 +21,12 @@ from etl_lib.errors import DataError
 from etl_lib.spill import Spool, sort_tables
 
 MAX_SPLITS = 200
-_CELLS = ("origin", *Entry._fields[1:])
+_CELLS = ("origin", *CELLS)
 
 
-def make_rows(tree: Tree, lists: Iterable[Listed]) -> tuple[Iterator[pa.Table], str | None]:
-    """The rows in pieces of schema ROWS, sorted by id, and the language that most of them have, if they state it."""
+def make_rows(tree: Tree, lists: Iterable[Listed]) -> tuple[Iterator[pa.Table], str | None, tuple[str, ...]]:
+    """A Corpus's `rows`, `language` and `columns`."""
+    columns: dict[str, str] = {}
     languages: Counter[str] = Counter()
     splits: set[str] = set()
 
@@ -33,29 +35,35 @@ def make_rows(tree: Tree, lists: Iterable[Listed]) -> tuple[Iterator[pa.Table], 
         piece = reject(piece, pc.less(piece["size"], 0), "missing_audio", _absent)
         languages.update({each["values"]: each["counts"] for each in pc.value_counts(piece["language"]).to_pylist()})
         piece = put(piece, own_split=_own_splits(tree, piece["split"], splits), raw_text=piece["text"])
-        return put(piece, source_reason=piece["reason"], source_detail=piece["detail"]).select(ROWS.names).cast(ROWS)
+        piece = put(piece, source_reason=piece["reason"], source_detail=piece["detail"])
+        return put(piece.select(ROWS.names).cast(ROWS), **{name: piece[name] for name in columns})
 
-    rows = _without_duplicates(sort_tables((rows_of(piece) for piece in _located(tree, lists)), ["id"]))
+    rows = _without_duplicates(sort_tables((rows_of(piece) for piece in _located(tree, lists, columns)), ["id"]))
     rows = chain(list(islice(rows, 1)), rows)  # asking for one piece makes the sort read all of the source
-    return rows, min(languages, key=lambda name: (-languages[name], name), default="") or None
+    return rows, min(languages, key=lambda name: (-languages[name], name), default="") or None, tuple(columns.values())
 
 
-def _located(tree: Tree, lists: Iterable[Listed]) -> Iterator[pa.Table]:
-    """Every list's pieces, with their audio files.
+def _located(tree: Tree, lists: Iterable[Listed], columns: dict[str, str]) -> Iterator[pa.Table]:
+    """Every list's pieces, with their audio files. Before the first, `columns` gets the spellings of the kept ones.
 
     The pieces wait in a spool, because a list's base is chosen from paths all over it, and because the folders
     outside the tree are listed all at once.
     """
     with Spool() as entries, Spool() as uris:
         finder = Finder(tree)
-        spooled = list(tree.each(lambda part: _spooled(part, entries), lists))
+        spooled = list(tree.each(lambda part: _spooled(tree, part, entries), lists))
+        if len(entries):
+            kept.account_for(tree, (key for each in spooled for key in each.names))
+        columns |= kept.spellings(name for each in spooled for name in each.names.values())
         bases = choose_bases(tree, finder, [each.part for each in spooled], [each.sample for each in spooled])
-        for (part, places, _), base in zip(spooled, bases, strict=True):
+        for (part, places, *_), base in zip(spooled, bases, strict=True):
             for paths in (entries[place]["audio"] for place in places):
                 uris.append(pa.table({"uri": resolve(paths, base) if part.list_file else join(base, paths)}))
-        in_order = [(part, place) for part, places, _ in spooled for place in places]
-        for (part, place), files in zip(in_order, finder.find(uris), strict=True):
-            piece = _with_splits(tree, part, completed(entries[place], _CELLS))
+        in_order = [(part, place, names) for part, places, _, names in spooled for place in places]
+        for (part, place, names), files in zip(in_order, finder.find(uris), strict=True):
+            piece = entries[place]
+            piece = piece.rename_columns({key: kept.stored_name(names[key]) for key in kept.kept_in(piece)})
+            piece = _with_splits(tree, part, completed(piece, (*_CELLS, *columns)))
             yield put(piece, typed=piece["audio"], audio=files["path"], size=files["size"], stamp=files["stamp"])
 
 
@@ -63,16 +71,19 @@ class _Spooled(NamedTuple):
     part: Listed
     places: list[int]  # of its pieces, in the spool
     sample: Column  # of its relative paths
+    names: dict[str, str]  # of its kept columns, by their keys
 
 
-def _spooled(part: Listed, spool: Spool) -> _Spooled:
-    places, counts = [], []
+def _spooled(tree: Tree, part: Listed, spool: Spool) -> _Spooled:
+    places, counts, keys = [], [], set[str]()
     for piece in filter(len, part.pieces):
-        piece = _within_limits(completed(piece, _CELLS))
+        keys.update(others := kept.kept_in(piece))
+        piece = _within_limits(completed(piece, (*_CELLS, *others)))
+        kept.check_values(tree, piece)
         used = [name for name in _CELLS if name == "audio" or _longest(piece[name])]  # most columns are blank
-        places.append(spool.append(piece.select(used)))
+        places.append(spool.append(piece.select([*used, *kept.filled_in(piece)])))
         counts.append(len(relative(piece["audio"])) if part.list_file else 0)
-    return _Spooled(part, places, sample(counts, lambda number: spool[places[number]]["audio"]))
+    return _Spooled(part, places, sample(counts, lambda number: spool[places[number]]["audio"]), kept.final_names(keys))
 
 
 def _own_splits(tree: Tree, stated: Column, seen: set[str]) -> Column | str:

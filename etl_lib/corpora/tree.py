@@ -43,6 +43,8 @@ class Tree:
     junk_start: int
     list_file: str | None  # the file that the source names, if it names one; `files` is then only its neighbours
     heads: dict[str, list[str]] = field(default_factory=dict)  # first lines, read once for all layouts
+    other_columns: set[str] = field(default_factory=set)  # the names seen so far that no layout reads itself
+    kept_columns: set[str] = field(default_factory=set)  # those chosen so far, to hold all lists to one limit
 
     @property
     def files(self) -> pa.Table:

@@ -15,7 +15,7 @@ from etl_lib.loader.batches import Batches, Loader, Pad
 from etl_lib.loader.buckets import Bucketing
 from etl_lib.loader.cache import RecordCache
 from etl_lib.loader.split import Selection, SplitIndex
-from etl_lib.loader.table import Names, Rows, check_split, matching_partitions, table_schema
+from etl_lib.loader.table import Names, Rows, check_split, matching_partitions
 from etl_lib.storage import Store, absolute, open_store
 from etl_lib.text.tokenizers import Tokenizer, load_tokenizer
 
@@ -59,7 +59,7 @@ class Dataset:
         """A row for each accepted utterance, sorted by partition and id. docs/loader.md describes the columns."""
         if split is not None:
             self._check_split(split)
-        return Rows(self._store, self._version, split).read(table_schema(self._version).names)
+        return Rows(self._store, self._version, split).table()
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The text of a row of tokens. Padding is skipped."""

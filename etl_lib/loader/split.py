@@ -126,7 +126,7 @@ class SplitIndex:
     def _column_arrays(self, columns: Names) -> dict[str, pa.Array]:
         names = known_columns(self._rows.version, columns)
         if missing := [name for name in names if name not in self._columns]:
-            table = self._rows.read(missing)
+            table = self._rows.table(missing)
             self._columns |= {name: table[name].combine_chunks() for name in missing}
         return {name: self._columns[name] for name in names}
 

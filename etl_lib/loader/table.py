@@ -10,21 +10,17 @@ import pyarrow as pa
 
 from etl_lib.catalog.index import INDEX, accepted, read_index
 from etl_lib.catalog.version import Version
-from etl_lib.corpora.corpus import TEXT
+from etl_lib.corpora.corpus import PUBLIC_COLUMNS, TEXT
+from etl_lib.corpora.kept import stored_name
 from etl_lib.errors import UsageError
 from etl_lib.storage import Store
-
-_OWN_COLUMNS = (
-    *("id", "partition", "split", "subset", "speaker", "language", "text", "raw_text"),
-    *("audio", "start", "end", "channel", "seconds", "frames", "tokens", "source_rate", "clipped", "bandwidth"),
-)
 
 Names = str | Iterable[str] | None
 
 
 def table_schema(version: Version) -> pa.Schema:
     """The product's own columns, and then those kept from the sources."""
-    return pa.schema([*map(INDEX.field, _OWN_COLUMNS), *((name, TEXT) for name in getattr(version, "columns", ()))])
+    return pa.schema([*map(INDEX.field, PUBLIC_COLUMNS), *((name, TEXT) for name in version.columns)])
 
 
 def as_names(names: Names, argument: str) -> tuple[str, ...]:
@@ -75,9 +71,15 @@ class Rows:
         rows = read_index(self.store, self.version, wanted, partitions=self.partitions, split=self.split)
         return accepted(rows).select(columns)
 
+    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        """The same rows, with columns of the public table; by default, all."""
+        names = table_schema(self.version).names if columns is None else list(columns)
+        rows = self.read([name if name in PUBLIC_COLUMNS else stored_name(name) for name in names])
+        return rows.rename_columns(names) if names else rows  # renaming no columns would lose the number of rows
+
     def passing(self, where: str) -> np.ndarray:
         """Whether each row passes a filter."""
         from etl_lib.filters import parse_filter  # DuckDB is slow to import
 
         parsed = parse_filter(where, table_schema(self.version))
-        return parsed.mask(self.read(parsed.columns))
+        return parsed.mask(self.table(parsed.columns))

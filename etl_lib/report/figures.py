@@ -5,14 +5,25 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from etl_lib.catalog.keys import FEW_VALUES
 from etl_lib.catalog.version import Version
 from etl_lib.checks.alphabet import count_characters, rare_characters
 from etl_lib.checks.review import Review
+from etl_lib.corpora.kept import spellings
 from etl_lib.report.pictures import Histogram, histogram
 
 LIMITS = {"findings": 20, "splits": 12, "partitions": 8, "examples": 3, "commonest": 100, "rarest": 30, "samples": 4}
+LIMITS |= {"columns": 12, "values": 12}
 
 _SAMPLE = ["split", "speaker", "seconds", "text", "frames", "pack", "pack_offset", "pack_crc32c"]
+
+
+class Breakdown(BaseModel, frozen=True):
+    """The accepted utterances by one kept column. Those in neither `values` nor `rest` have no value."""
+
+    name: str
+    values: list[tuple[str, int, float]]  # each with its utterances and seconds, the longest first
+    rest: tuple[int, int, float]  # how many more values there are, and their utterances and seconds
 
 
 class Figures(BaseModel, frozen=True):
@@ -23,6 +34,7 @@ class Figures(BaseModel, frozen=True):
     rejects: list[tuple[str, int, list[dict[str, Any]]]]  # each reason, the commonest first, its count and examples
     alphabet: list[tuple[str, int, bool]]  # each character, the commonest first, its count and whether it is rare
     samples: list[dict[str, Any]]  # chosen by hash, so that they are a fair draw; this run's where it has any
+    breakdowns: list[Breakdown]
 
 
 def gather(review: Review) -> Figures:
@@ -39,6 +51,7 @@ def gather(review: Review) -> Figures:
         rejects=_rejects(review),
         alphabet=sorted(((each, count, each in rare) for each, count in counts.items()), key=lambda c: (c[2], -c[1])),
         samples=review.examples(f"select part, row, new_audio as new from {chosen}", columns=_SAMPLE),
+        breakdowns=_breakdowns(review),
     )
 
 
@@ -49,6 +62,28 @@ def built_partition(version: Version) -> str:
 def _spread(review: Review, value: str, condition: str) -> list[np.ndarray]:
     query = f"select {value}, count(*), count_if(new_audio)::bigint from rows where {condition} group by 1"
     return [np.asarray(column) for column in review.table(query).columns]
+
+
+def _breakdowns(review: Review) -> list[Breakdown]:
+    """From the sums in the parts' keys. The columns that most utterances have come first, and those of one value last.
+
+    A column in which no value occurs twice, such as a second id, groups nothing.
+    """
+    if not (names := spellings(review.draft.columns)):
+        return []
+    found = review.sql(f"""
+        with by_value as (
+            select name, value, sum(utterances)::bigint as utterances, sum(seconds) as seconds
+            from (select unnest(sums, recursive := true) from listed where row = 0) group by all)
+        select name, list((value, utterances, seconds) order by seconds desc, value) from by_value group by name
+        having count(value) = count(*) and count(*) <= {FEW_VALUES} and (max(utterances) > 1 or count(*) <= 3)
+        order by count(*) = 1, sum(utterances) desc, name limit {LIMITS["columns"]}""")
+    breakdowns = []
+    for name, values in found:
+        shown, rest = values[: LIMITS["values"]], values[LIMITS["values"] :]
+        sums = len(rest), sum(count for _, count, _ in rest), sum(seconds for _, _, seconds in rest)
+        breakdowns.append(Breakdown(name=names[name], values=shown, rest=sums))
+    return breakdowns
 
 
 def _rejects(review: Review) -> list[tuple[str, int, list[dict[str, Any]]]]:

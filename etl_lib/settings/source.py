@@ -4,11 +4,11 @@ import codecs
 import difflib
 import io
 from functools import cache
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from etl_lib.settings.base import Section
+from etl_lib.settings.base import Names, Section
 
 # Each is a module of etl_lib.corpora.layouts. A file that fits two belongs to the earlier one.
 LAYOUTS = ("librispeech", "commonvoice", "ljspeech", "kaldi", "nemo", "lhotse", "sidecar", "table")
@@ -31,6 +31,7 @@ class SourceSettings(Section):
     end_column: str | None = None
     duration_column: str | None = None
     channel_column: str | None = None
+    keep_columns: Literal["all"] | Names = "all"
     times_per_second: float | None = Field(None, ge=1e-3, le=1e9)
     ready: str | None = None
     ready_timeout_hours: float = Field(6, gt=0)
@@ -44,6 +45,16 @@ class SourceSettings(Section):
             nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)[0]
             raise ValueError(f"did you mean {nearest}? The layouts are {', '.join(names)}")
         return name
+
+    @field_validator("keep_columns", mode="before")
+    @classmethod
+    def _is_all_none_or_names(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple) and all(isinstance(name, str | int) for name in value):
+            return value
+        if not isinstance(value, str | bool | None):
+            raise ValueError("give all, none, or a list of column names")
+        word = "all" if value is None else str(value).strip().lower()
+        return "all" if word in ("all", "true", "null", "~") else () if word in ("none", "false") else value
 
     @field_validator("encoding")
     @classmethod

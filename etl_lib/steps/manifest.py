@@ -1,7 +1,6 @@
 """The manifest step: list the source, write its CSV, open the parts that differ, and plan what to decode."""
 
 import logging
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +15,8 @@ from etl_lib.catalog.version import Finding, Part, Partition, Version
 from etl_lib.checks.rejects import judge_audio
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
-from etl_lib.corpora.corpus import ROWS
+from etl_lib.corpora.corpus import MANIFEST_COLUMNS, ROWS
+from etl_lib.corpora.kept import free_names, stored_name
 from etl_lib.derived.columns import FINGERPRINT
 from etl_lib.errors import DataError
 from etl_lib.planning.carry import needs_decoding
@@ -29,14 +29,13 @@ from etl_lib.runtime.scratch import Scratch, working
 from etl_lib.runtime.tasks import Tasks, addressed, write_tasks
 from etl_lib.spill import Spool
 from etl_lib.storage import Store, open_store
+from etl_lib.survey.listing import Listing
 from etl_lib.survey.refresh import Refresh, refreshes
 from etl_lib.survey.survey import Survey, survey
 from etl_lib.text.cells import to_csv
 from etl_lib.upkeep.upgrade import with_keys
 
 log = logging.getLogger(__name__)
-
-_HEADER = [{"raw_text": "text", "own_split": "split"}.get(name, name) for name in ROWS.names]
 
 
 class Listed(BaseModel, frozen=True):
@@ -109,18 +108,23 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, 
 
 def _describe(store: Store, refresh: Refresh, parts: tuple[Part, ...], damaged: frozenset[str]) -> Partition:
     known, listing = refresh.known, refresh.listing
-    if known and known.manifest.path not in damaged and (not listing or listing.digests == known.digests):
+    if known and known.manifest.path not in damaged and (not listing or listing.contents == known.contents):
         csv = known.manifest
     else:
-        csv = _write_csv(store, listing.parts if listing else refresh.read(known.parts if known else (), ROWS.names))
+        csv = _write_csv(store, refresh)
     described = dict(known) if known else {"rejected": 0}
     if listing:
         described |= {name: getattr(listing, name) for name in Partition.model_fields if hasattr(listing, name)}
     return Partition.model_validate(described | {"manifest": csv, "parts": parts})
 
 
-def _write_csv(store: Store, parts: Iterable[pa.Table]) -> DataFile:
-    return write_checked(store, "manifests", ".csv", to_csv(_HEADER, (rows.select(ROWS.names) for rows in parts)))
+def _write_csv(store: Store, refresh: Refresh) -> DataFile:
+    source = refresh.listing or refresh.known
+    assert source, "a partition is either listed or stored"
+    header = [*MANIFEST_COLUMNS, *free_names(source.columns, MANIFEST_COLUMNS)]
+    columns = [*ROWS.names, *map(stored_name, source.columns)]
+    parts = source.parts if isinstance(source, Listing) else refresh.read(source.parts, columns)
+    return write_checked(store, "manifests", ".csv", to_csv(header, (rows.select(columns) for rows in parts)))
 
 
 def _stop(scratch: Scratch, draft: Version, base: Version, refusals: list[Finding]) -> DataError:

@@ -12,6 +12,7 @@ from etl_lib.catalog.columns import among, digest, equals, flags, values_of
 from etl_lib.catalog.keys import hash_names
 from etl_lib.catalog.parts import listing_digest
 from etl_lib.corpora.corpus import Corpus
+from etl_lib.corpora.kept import spellings, stored_name
 from etl_lib.corpora.read import read_tree
 from etl_lib.corpora.tree import Tree, list_source
 from etl_lib.planning.parts import cut_into_parts
@@ -34,21 +35,24 @@ def files_digest(tree: Tree) -> str | None:
     return digest(tree.files.sort_by("path"), tree.prefix, tree.settings)
 
 
-def receipt_path(files: str, digests: Sequence[str]) -> str:
+def receipt_path(files: str, contents: Sequence[str]) -> str:
     """Of an empty file that says that these files give these rows. It saves a request for each transcript."""
-    return f"receipts/{digest(pa.table({}), files, *digests)}.listing"
+    return f"receipts/{digest(pa.table({}), files, *contents)}.listing"
 
 
 class Listing:
     """The rows, cut into parts and kept in the temporary folder. `parts[n]` has the digest `digests[n]`."""
 
-    def __init__(self, source: str, dated: bool, tree: Tree) -> None:
+    def __init__(self, source: str, dated: bool, tree: Tree, other_columns: Sequence[str] = ()) -> None:
+        """A column that is among `other_columns`, those of the other partitions, is spelled as it is there."""
         self.source, self.dated, self.settings = source, dated, tree.settings
         self.files, prefix = files_digest(tree), tree.prefix
         junk = tree.junk["path"].take(np.arange(len(tree.junk)))  # a copy: a slice would keep the whole tree
         corpus = read_tree(tree) or Corpus("none", source, None, iter(()))
         del tree  # sorting needs its memory
         self.layout, self.root, self.language = corpus.layout, corpus.root, corpus.language
+        spelled = spellings((*other_columns, *corpus.columns))
+        self.columns = tuple(spelled[stored_name(name)] for name in corpus.columns)
         self.parts, self.digests, self.listed, self.own_splits = Spool(), tuple[str, ...](), 0, True
         weakref.finalize(self, self.parts.close)
         hashed = (rows.append_column("id_hash", [hash_names(values_of(rows["id"]))]) for rows in corpus.rows)
@@ -59,6 +63,11 @@ class Listing:
             self.own_splits &= not equals(rows["own_split"], "").any()
             if self.files and not _depend_only_on(prefix, junk, rows, self.layout):
                 self.files = None
+
+    @property
+    def contents(self) -> tuple[str, ...]:
+        """As a Partition's."""
+        return *self.digests, *self.columns
 
     def speakers(self) -> set[str]:
         return {name for rows in self.parts for name in pc.unique(rows["speaker"]).to_pylist() if name}

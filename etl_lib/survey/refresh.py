@@ -11,6 +11,7 @@ from etl_lib.catalog.keys import hash_names
 from etl_lib.catalog.version import Finding, Part
 from etl_lib.checks.gate import too_many_removed
 from etl_lib.checks.review import WORST, open_review
+from etl_lib.corpora.kept import stored_name
 from etl_lib.derived.columns import DECODING, NORMALISING
 from etl_lib.planning import carry
 from etl_lib.planning.parts import Cursor
@@ -29,8 +30,8 @@ class Refresh:
         self.listing = found.listing if name == found.request.partition else None
         # Another partition is listed if it has audio to decode, or new audio could be paired with an old transcript.
         if self.known and not self.listing and (self._has_lost_parts() or self._needs_audio(outdated)):
-            source = self.known.source
-            self.listing = Listing(source, self.known.dated, list_files(store, source, self.known.settings))
+            source, others = self.known.source, found.base.columns_without(name)
+            self.listing = Listing(source, self.known.dated, list_files(store, source, self.known.settings), others)
         self.changes = Counter[str]()  # in the listing; complete, like `refusals`, once the parts have been iterated
         self._gone, self._gone_ids = 0, list[str]()
 
@@ -59,8 +60,9 @@ class Refresh:
         return carry.forget_outdated(rows, self._found.base, self._found.draft, self._found.damaged)
 
     def _as_stored(self) -> Iterator[Part | pa.Table]:
+        columns = [*INDEX.names, *map(stored_name, self.known.columns if self.known else ())]
         for part in self._parts:
-            yield from map(carry.reopen, self.read([part])) if part.id in self._outdated else [part]
+            yield from map(carry.reopen, self.read([part], columns)) if part.id in self._outdated else [part]
 
     def _as_listed(self, listing: Listing) -> Iterator[Part | pa.Table]:
         stay = {

@@ -64,16 +64,16 @@ def _survey(store: Store, request: Request, traces: history.Traces) -> Survey:
     fresh = {"settings": settings.stored, "tokenizer": tokenizer_key(settings.text), "revisions": revisions()}
     found = Survey(request, traces, base, base.next(traces.last + 1, "", action, packs=(), **fresh), damaged)
 
-    standing = _standing_digests(found, settings.source)
+    standing = _standing_contents(found, settings.source)
     trees = [list_files(store, request.source, settings.source)]  # in a list, so that the listing can let go of it
     if standing and (files := files_digest(trees[0])) and store.size(receipt_path(files, standing)) is not None:
         return replace(found, idle="unchanged")
-    listing = Listing(request.source, request.dated, trees.pop())
+    listing = Listing(request.source, request.dated, trees.pop(), base.columns_without(request.partition))
     if not listing.listed and request.partition not in base.partitions:
         if not request.dated:
             raise UsageError(f"{request.source} does not exist or holds no utterances. Check the path.")
         return found if damaged else replace(found, idle="no_data")
-    if standing and standing == (listing.as_one_part() if base.format == 1 else listing.digests):
+    if standing and standing == (listing.as_one_part() if base.format == 1 else listing.contents):
         return replace(found, idle="unchanged", receipt=listing.files and receipt_path(listing.files, standing))
 
     rules = base.split_rules
@@ -82,7 +82,7 @@ def _survey(store: Store, request: Request, traces: history.Traces) -> Survey:
     for each in DERIVED:
         if base.partitions and base.revisions.get(each.name, 1) != each.revision:
             log.warning("This release has corrected its %s, so that is done again for every utterance.", each.name)
-    receipt = listing.files and receipt_path(listing.files, listing.digests)
+    receipt = listing.files and receipt_path(listing.files, listing.contents)
     return replace(found, draft=found.draft.but(split_rules=rules), listing=listing, receipt=receipt)
 
 
@@ -96,14 +96,14 @@ def _stored_source_settings(base: Version, request: Request) -> SourceSettings |
     return base.partitions[name].settings if name in base.partitions else None
 
 
-def _standing_digests(found: Survey, source: SourceSettings) -> tuple[str, ...] | None:
-    """The digests of the partition's parts, if a change in their rows is the only possible reason to publish."""
+def _standing_contents(found: Survey, source: SourceSettings) -> tuple[str, ...] | None:
+    """The partition's contents, if a change in them is the only possible reason to publish."""
     base, draft = found.base, found.draft
     known = base.partitions.get(found.request.partition)
     if not known or found.damaged or (known.source, known.settings) != (found.request.source, source):
         return None
     unchanged = base.settings.explicit() == draft.settings.explicit() and not outdates_every_part(base, draft)
-    return known.digests if unchanged else None
+    return known.contents if unchanged else None
 
 
 def _sound_base(store: Store, latest: int) -> tuple[Version, frozenset[str]]:

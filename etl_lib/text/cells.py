@@ -4,6 +4,7 @@ A text cell that starts with = + - @, a tab or a carriage return gets an apostro
 already starts with apostrophes before such a character, which makes the rule reversible.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ _FORMULA = r"('*[=+\-@\t\r])"
 
 def to_csv(names: Sequence[str], tables: Iterable[pa.Table]) -> Iterator[bytes]:
     """A chunk for each table. The first starts with a header of these names."""
-    header = ",".join(names).encode() + b"\n"
+    header = ",".join(map(_header_cell, names)).encode() + b"\n"
     for table in tables:
         columns = [
             pc.replace_substring_regex(column, f"^{_FORMULA}", r"'\1") if _is_text(column.type) else column
@@ -27,6 +28,11 @@ def to_csv(names: Sequence[str], tables: Iterable[pa.Table]) -> Iterator[bytes]:
         header = b""
     if header:
         yield header
+
+
+def _header_cell(name: str) -> str:
+    name = re.sub(f"^{_FORMULA}", r"'\1", name)
+    return name if re.fullmatch(r"\w+", name) else '"' + name.replace('"', '""') + '"'
 
 
 def restore(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -4,7 +4,8 @@ from dataclasses import replace
 import pyarrow as pa
 import pytest
 
-from etl_lib.corpora.corpus import ROWS
+from etl_lib.corpora.corpus import ROWS, TEXT
+from etl_lib.corpora.kept import stored_name
 from etl_lib.corpora.read import read_corpus
 from etl_lib.settings import SourceSettings
 from etl_lib.storage import open_store
@@ -25,7 +26,7 @@ class Source:
         """The corpus, with its rows as one table."""
         corpus = read_corpus(self.store.uri(below), SourceSettings(**settings), ignore)
         rows = pa.concat_tables(list(corpus.rows) or [ROWS.empty_table()])
-        assert rows.schema == ROWS
+        assert rows.schema == pa.schema([*ROWS, *((stored_name(name), TEXT) for name in corpus.columns)])
         assert rows["id"].to_pylist() == sorted(rows["id"].to_pylist())
         assert not any(column.null_count for column in rows.columns)
         return replace(corpus, rows=rows)

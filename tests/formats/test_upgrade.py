@@ -34,7 +34,7 @@ def written(first_release, tmp_path_factory):
     dataset, drops = folder / "dataset", folder / "drops/{date}"
     corpus = Corpus(folder / "corpus", 12, seconds=0.3, split=lambda number: ["dev", "test", "train"][min(number, 2)])
     corpus.add("broken", audio=b"not audio", split="train")
-    Corpus(folder / "more", 6, seconds=0.3, text="Да, é", split="test")
+    Corpus(folder / "more", 6, seconds=0.3, text="Да, é", split="test", accent="ru")
     for day in DAYS:
         Corpus(folder / "drops" / day, 5, seconds=0.3, speaker=lambda number: f"s{number}")
     builds = [[corpus.uri], [folder / "more", "--partition", "more"], *([drops, "--date", day] for day in DAYS)]
@@ -118,6 +118,14 @@ def test_a_corrected_transcript_decodes_nothing(legacy, mute):
 
 def rounded(value):
     return json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 12))
+
+
+def test_one_build_turns_kept_columns_on(legacy, mute):
+    source, *options = legacy.builds[1]
+    result = ask("build", source, legacy.dataset, *options, "--set=source.keep_columns=all")
+    assert (result["version"], result["extracted"], result["shards_written"]) == (8, 0, 0)
+    shown_rows = table("show", legacy.dataset, "--manifest")
+    assert {(row["partition"], row["accent"]) for row in shown_rows if row["accent"]} == {("more", "ru")}
 
 
 def formats(dataset):

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etl_lib.catalog import history
+from etl_lib.catalog import history, keys
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
 from etl_lib.errors import DataError, UsageError
-from etl_lib.report.figures import gather
+from etl_lib.report.figures import LIMITS, gather
 from etl_lib.report.page import find_report, write_report
 from etl_lib.report.pictures import feature_picture
 from etl_lib.storage import open_store
@@ -85,6 +85,19 @@ def test_the_page_shows_a_refresh(corpus, store, show):
     light = page.evaluate("getComputedStyle(document.body).backgroundColor")
     page.emulate_media(color_scheme="dark")
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") != light
+
+
+def test_the_page_gives_the_audio_by_each_column_of_few_values(tmp_path, store, show, monkeypatch):
+    monkeypatch.setattr(keys, "FEW_VALUES", 3)
+    monkeypatch.setitem(LIMITS, "values", 2)
+    Corpus(tmp_path / "a", 6, split="train", mic=lambda at: "xxxy z"[at], room=lambda at: at % 4).build(store.root)
+    Corpus(tmp_path / "b", 2, seconds=1, split="train", MIC="<b>", room=0).build(store.root, partition="b")
+    page = show()
+    assert (
+        words(page, "#columns table")
+        == "mic Audio Utterances <b> 2.0 s 2 x 1.5 s 3 2 more values 1.0 s 2 no value 0.5 s 1"
+    )
+    assert (page.locator("#columns table").count(), words(page, "#columns p")[:16]) == (1, "Also kept: room.")
 
 
 def test_an_old_warning_is_not_news(corpus, store, show):

@@ -1,5 +1,6 @@
-"""Kaldi: a folder with `wav.scp` and `text`, and perhaps `utt2spk` and `segments`."""
+"""Kaldi: a folder with `wav.scp` and `text`, and perhaps `segments`, `utt2spk` and other `utt2*` and `spk2*`."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import PurePosixPath
@@ -8,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.corpora.columns import Column, first_word, pieces_of, put
+from etl_lib.corpora import kept
+from etl_lib.corpora.columns import Column, either, first_word, pieces_of, put
 from etl_lib.corpora.lines import lines
 from etl_lib.corpora.listed import Entry, Listed, completed, from_list, reject
 from etl_lib.corpora.lookup import Lookup
@@ -35,7 +37,7 @@ def find(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
-    present = set(tree.matching(r"(^|/)(text|segments|utt2spk)$").to_pylist())
+    present = set(tree.matching(r"(^|/)(text|segments|(utt|spk)2[\pL\pN_-]+)$").to_pylist())
     for path in found:
         folder = path[: path.rfind("/") + 1]
         if f"{folder}text" not in present:
@@ -66,8 +68,20 @@ def _pieces(tree: Tree, folder: str, present: set[str]) -> Iterator[pa.Table]:
     speakers = _ById(_keyed(tree, f"{folder}utt2spk") if f"{folder}utt2spk" in present else (), ("id", "text"))
     # Kaldi's way to say that speakers are unknown is to make each utterance its own.
     are_known = pc.any(pc.not_equal(speakers.table["id"], speakers.table["text"])).as_py()
+    others = _other_files(tree, folder, present)
     for piece in _joined(_keyed(tree, f"{folder}text"), spans):
-        yield put(piece, speaker=speakers.cells("text", piece["id"])) if are_known else piece
+        speaker = pc.fill_null(speakers.cells("text", piece["id"]), "")
+        ids = {"utt": piece["id"], "spk": either(speaker, piece["id"])}
+        piece = put(piece, **{key: file.cells("text", ids[by]) for key, (by, file) in others.items()})
+        yield put(piece, speaker=speaker) if are_known else piece
+
+
+def _other_files(tree: Tree, folder: str, present: set[str]) -> dict[str, tuple[str, _ById]]:
+    """Each kept column's file, and what it goes by: `spk2gender` gives the column `gender`, by "spk"."""
+    pattern = re.compile(rf"{re.escape(folder)}(?!utt2spk$|spk2utt$)(utt|spk)2([^/]+)")
+    files = [match for path in sorted(present, reverse=True) if (match := pattern.fullmatch(path))]
+    chosen = kept.choose(tree, folder, [match[2] for match in files])
+    return {key: (files[at][1], _ById(_keyed(tree, files[at][0]), ("id", "text"))) for key, at in chosen.items()}
 
 
 def _keyed(tree: Tree, path: str) -> Iterator[pa.Table]:

@@ -3,9 +3,11 @@
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-from etl_lib.corpora.json_lines import JSON_NAME, NOT_AN_OBJECT, objects, text_of
+from etl_lib.corpora import kept
+from etl_lib.corpora.json_lines import JSON_NAME, NOT_AN_OBJECT, objects, scalars, text_of
 from etl_lib.corpora.lines import head, sniff
 from etl_lib.corpora.listed import Entry, Listed, from_list, malformed
 from etl_lib.corpora.tree import Tree
@@ -22,6 +24,7 @@ _MISSHAPEN = (AttributeError, KeyError, OverflowError, TypeError, ValueError)
 _NOT_LHOTSE = "It lacks a field that Lhotse writes, or has one of another type. Write the manifest again."
 
 Row = dict[str, Any]
+Found = tuple[Entry, Row]  # an utterance, and its fields that may be kept
 
 
 class _Recording(NamedTuple):
@@ -73,42 +76,56 @@ def _supervisions(tree: Tree, path: str) -> Listed:
         except _MISSHAPEN:
             continue  # its supervisions get the reject
 
-    def entries(line: int, row: Row) -> list[Entry]:
+    def entries(line: int, row: Row) -> list[Found]:
         if recording := recordings.get(text_of(row["recording_id"])):
-            return [_entry(line, row, recording, 0)]
+            return [(_entry(line, row, recording, 0), _custom(row))]
         detail = f"Its recording is absent from {partners[0]}, or malformed there. Correct that file."
-        return [Entry(line, id=text_of(row["id"]), reason="missing_audio", detail=detail)]
+        return [(Entry(line, id=text_of(row["id"]), reason="missing_audio", detail=detail), _custom(row))]
 
     return Listed(from_list(path, _entries(tree, path, entries)), path)
 
 
-def _entries(tree: Tree, path: str, convert: Callable[[int, Row], list[Entry]]) -> Iterator[Entry]:
+def _entries(tree: Tree, path: str, convert: Callable[[int, Row], list[Found]]) -> Iterator[Entry]:
+    @lru_cache(maxsize=64)
+    def keys_for(names: tuple[str, ...]) -> dict[str, str]:
+        return {key: names[place] for key, place in kept.choose(tree, path, names).items()}
+
     for line, row in objects(tree, path):
         try:
-            yield from [malformed(line, NOT_AN_OBJECT)] if row is None else convert(line, row)
+            found = [(malformed(line, NOT_AN_OBJECT), {})] if row is None else convert(line, row)
         except _MISSHAPEN:
-            yield malformed(line, _NOT_LHOTSE)
+            found = [(malformed(line, _NOT_LHOTSE), {})]
+        yield from (entry._replace(kept=scalars(fields, keys_for(tuple(fields)))) for entry, fields in found)
+
+
+def _custom(row: Row) -> Row:
+    """The custom fields of a cut or a supervision, and the latter's gender."""
+    custom = row["custom"] if isinstance(row.get("custom"), dict) else {}
+    return custom | {"gender": row["gender"]} if row.get("gender") else custom
 
 
 def _once(entries: Iterable[Entry]) -> Iterator[Entry]:
     """Lhotse repeats a supervision in every cut that it overlaps."""
     seen = set()
     for entry in entries:
-        if (key := hash(entry[1:])) not in seen or entry.reason:
+        if (key := hash(entry[1:-1])) not in seen or entry.reason:
             seen.add(key)
             yield entry
 
 
-def _cut(line: int, cut: Row) -> list[Entry]:
+def _cut(line: int, cut: Row) -> list[Found]:
     name = text_of(cut["id"])
     if not cut.get("recording"):
-        return [
-            malformed(line, "It is a mixed or padding cut, or has features only. Give cuts of one recording.", name)
-        ]
+        detail = "It is a mixed or padding cut, or has features only. Give cuts of one recording."
+        return [(malformed(line, detail, name), _custom(cut))]
     if not cut["supervisions"]:
-        return [Entry(line, id=name, reason="missing_transcript", detail="The cut has no supervision. Add one.")]
+        detail = "The cut has no supervision. Add one."
+        return [(Entry(line, id=name, reason="missing_transcript", detail=detail), _custom(cut))]
     recording, inherited = _recording(cut["recording"]), {"id": name, "channel": cut.get("channel")}
-    return [_entry(line, inherited | each, recording, float(cut["start"])) for each in cut["supervisions"]]
+    return [
+        (_entry(line, inherited | each, recording, float(cut["start"])), _custom(cut) | _custom(each))
+        for each in cut["supervisions"]
+    ]
 
 
 def _recording(row: Row) -> _Recording:
@@ -126,7 +143,7 @@ def _whole(number: str) -> int:
 
 
 def _entry(line: int, supervision: Row, recording: _Recording, offset: float) -> Entry:
-    cells = {name: text_of(supervision.get(name)) for name in ("id", "text", "speaker", "language")}
+    cells: Row = {name: text_of(supervision.get(name)) for name in ("id", "text", "speaker", "language")}
     if recording.refusal:
         return Entry(line, **cells, reason="unreadable", detail=recording.refusal)
     stated = supervision.get("channel") or "0"

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from etl_lib.corpora import headers
-from etl_lib.corpora.columns import put
+from etl_lib.corpora import headers, kept
+from etl_lib.corpora.columns import put, texts
 from etl_lib.corpora.delimited import find_header, read_delimited
 from etl_lib.corpora.json_lines import JSON_NAME, parse, read_json_table
 from etl_lib.corpora.lines import head, sniff
-from etl_lib.corpora.listed import Listed, from_list
+from etl_lib.corpora.listed import KEPT, Listed, from_list
 from etl_lib.corpora.parquet import read_parquet, schema_of
 from etl_lib.corpora.time_units import in_seconds
 from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree
@@ -68,7 +68,10 @@ def _pieces(tree: Tree, path: str) -> Iterator[pa.Table]:
 
 
 def _restored(piece: pa.Table) -> pa.Table:
-    return put(piece, **{name: cells.restore(piece[name]) for name in piece.column_names if name != "origin"})
+    piece = put(piece, **{name: cells.restore(piece[name]) for name in piece.column_names if name != "origin"})
+    keys = kept.kept_in(piece)
+    names = cells.restore(texts(key.removeprefix(KEPT) for key in keys)).to_pylist()
+    return piece.rename_columns({key: KEPT + name for key, name in zip(keys, names, strict=True)})
 
 
 def _is_parquet(path: str) -> bool:

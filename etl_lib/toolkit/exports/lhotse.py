@@ -79,7 +79,7 @@ def _supervision(row: Row, recording: Row, qualify: bool) -> Row:
         "duration": row["seconds"],
         "channel": every if row["channel"] < 0 and len(every) > 1 else max(row["channel"], 0),
         "text": row["text"],
-        **{name: row[name] for name in ("speaker", "language") if row[name]},
+        **{name: row[name] for name in ("speaker", "language", "gender") if row.get(name)},
         "custom": other_fields(row, ("id", *_WRITTEN), ("duration", "recording_id", "custom", "alignment")),
     }
 

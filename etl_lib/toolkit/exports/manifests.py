@@ -5,10 +5,13 @@ They know an utterance's audio only by the columns in `AUDIO_COLUMNS`, so to poi
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from etl_lib.corpora.kept import free_names
 
 AUDIO_COLUMNS = ("audio", "start", "end", "channel", "source_rate")
 
@@ -38,8 +41,10 @@ def any_channel(rows: pa.Table) -> bool:
 
 def other_fields(row: Row, written: tuple[str, ...], taken: tuple[str, ...]) -> Row:
     """The cells that a layout has no place of its own for. A name that means something else there gets a prefix."""
-    return {
-        f"source_{name}" if name in taken else name: value
-        for name, value in row.items()
-        if value is not None and name not in AUDIO_COLUMNS and name not in written
-    }
+    return {field: row[name] for name, field in _fields(tuple(row), written, taken) if row[name] is not None}
+
+
+@lru_cache(maxsize=8)
+def _fields(names: tuple[str, ...], written: tuple[str, ...], taken: tuple[str, ...]) -> list[tuple[str, str]]:
+    others = [name for name in names if name not in AUDIO_COLUMNS and name not in written]
+    return list(zip(others, free_names(others, taken), strict=True))

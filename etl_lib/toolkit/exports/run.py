@@ -10,7 +10,7 @@ from etl_lib.catalog.columns import counts, equals
 from etl_lib.catalog.history import open_version
 from etl_lib.catalog.version import Version
 from etl_lib.errors import DataError, UsageError
-from etl_lib.loader.table import Names, Rows, as_names, check_split, matching_partitions, table_schema
+from etl_lib.loader.table import Names, Rows, as_names, check_split, matching_partitions
 from etl_lib.progress import track
 from etl_lib.storage import Store, open_store
 from etl_lib.threads import ordered_map
@@ -72,7 +72,6 @@ def export(
 def _choose(
     source: Store, version: Version, layout: Layout, splits: Names, partitions: Names, where: str | None
 ) -> pa.Table:
-    columns = table_schema(version).names if layout.columns is None else ["split", *layout.columns]
     exact = None if partitions is None else matching_partitions(version, partitions)
     tables = []
     for split in (None,) if splits is None else as_names(splits, "--split"):
@@ -80,7 +79,8 @@ def _choose(
             check_split(source, version, split)
         rows = Rows(source, version, split, exact)
         passing = None if where is None else rows.passing(where)
-        tables.append(rows.read(columns) if passing is None else rows.read(columns).filter(passing))
+        table = rows.table() if layout.columns is None else rows.read(["split", *layout.columns])
+        tables.append(table if passing is None else table.filter(passing))
     chosen = pa.concat_tables(tables)
     if not len(chosen) and (splits, partitions, where) != (None, None, None):
         raise UsageError("No utterance fits --split, --partition and --where together. Widen the selection.")
