@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import shutil
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,11 +59,12 @@ def written(first_release, tmp_path_factory):
 def legacy(written, tmp_path):
     """A copy of that dataset. Its sources are shared, so their table is put back afterwards."""
     file = Path(written.corpus.uri, "metadata.csv")
-    content = file.read_bytes()
+    content, rows = file.read_bytes(), deepcopy(written.corpus.rows)
     dataset = shutil.copytree(written.dataset, tmp_path / "dataset")
     shutil.rmtree(dataset / "receipts")  # they would hide a decoding that should not have been planned
     yield Legacy(dataset, written.builds, written.corpus, written.summary)
     file.write_bytes(content)
+    written.corpus.rows = rows
 
 
 @pytest.fixture
