@@ -12,7 +12,8 @@ with near as materialized (
     select part, row, partition, samples, split, reason from listed
     where reason in ('', 'leaked') and samples in (select samples from opened union all select samples from replaced)
 ), twins as (
-    select samples, min((partition, row, part)) as twin from near where split <> 'train' group by samples
+    select samples, min((partition, row, part)) as twin from near
+    where split <> 'train' and samples in (select samples from near where split = 'train') group by samples
 )
 select part, row, twin[3] as twin_part, twin[2] as twin_row from near left join twins using (samples)
 where split = 'train' and (reason = 'leaked') <> (twin is not null)

@@ -59,16 +59,7 @@ def plan(run: Run) -> Run:
         draft = _with_tokenizer(scratch, draft, base, {character for each in judged for character in each.characters})
 
         with open_review(scratch.store, draft, base) as review:
-            if (leaks := find_leaks(review)).misjudged:
-                parts = (part for part in draft.parts if part.id in leaks.misjudged)
-                review.look_at(
-                    _revise(
-                        scratch,
-                        draft,
-                        parts,
-                        lambda part, rows: judge_leaks(rows, leaks.misjudged[part.id], leaks.twins),
-                    )
-                )
+            _settle_leaks(scratch, review)
             reviewed = hold_to_gate(review, listed.damaged)
             stale = _stale_blocks(review, listed.damaged) if review.replaces or listed.rebuilt else {}
         holders = {part for parts in stale.values() for part in parts}
@@ -88,14 +79,18 @@ def hold_to_gate(review: Review, damaged: frozenset[str] = frozenset()) -> Revie
     review.draft = review.draft.but(findings=tuple(find_warnings(review)))
     if failures := gate.failures(review):
         raise stop(review, failures)
-    unused = set()
+    unused = frozenset[str]()
     if review.replaces or damaged:
-        unused = {pack.path for pack in review.base.packs} - {
-            each for (each,) in review.sql("select distinct pack from listed")
-        }
-    return Reviewed(
-        change=Change.between(review.base, review.draft), figures=gather(review), unused_packs=frozenset(unused)
-    )
+        used = {pack for (pack,) in review.sql("select distinct pack from listed")}
+        unused = frozenset(pack.path for pack in review.base.packs) - used
+    return Reviewed(change=Change.between(review.base, review.draft), figures=gather(review), unused_packs=unused)
+
+
+def _settle_leaks(scratch: Scratch, review: Review) -> None:
+    misjudged, twins = find_leaks(review)
+    if parts := [part for part in review.draft.parts if part.id in misjudged]:
+        draft = _revise(scratch, review.draft, parts, lambda part, rows: judge_leaks(rows, misjudged[part.id], twins))
+        review.look_at(draft)
 
 
 def _with_tokenizer(scratch: Scratch, draft: Version, base: Version, characters: set[str]) -> Version:

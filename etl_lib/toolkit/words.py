@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 from pydantic import BaseModel, ValidationError
 
-from etl_lib.catalog.index import accepted, read_index
 from etl_lib.errors import DataError, UsageError
 from etl_lib.loader.arguments import check_whole
 from etl_lib.loader.dataset import Dataset
 from etl_lib.loader.stream import Stream
+from etl_lib.loader.table import Rows
 from etl_lib.records.columns import Values
 from etl_lib.storage import Store, absolute, open_store
 from etl_lib.toolkit.contexts import MASK, Instances, WordOptions, learn_vocabulary, make_instances
@@ -154,8 +153,8 @@ def _lines(text: Text, encoding: str) -> tuple[list[str], str]:
 
 def _transcripts(dataset: Dataset, split: str) -> tuple[list[str], str]:
     dataset._check_split(split)
-    index = accepted(read_index(dataset._store, dataset._version, ["split", "reason", "text"]))
-    return index.filter(pc.equal(index["split"], split))["text"].to_pylist(), f"The split {split} of {dataset.uri}"
+    rows = Rows(dataset._store, dataset._version, split).read(["text"])
+    return rows["text"].to_pylist(), f"The split {split} of {dataset.uri}"
 
 
 def _given_vocabulary(lines: list[str], origin: str, options: WordOptions) -> tuple[str, ...]:

@@ -7,11 +7,10 @@ from functools import partial
 import jiwer
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from etl_lib.catalog.index import accepted, read_index
 from etl_lib.catalog.version import Version
 from etl_lib.loader.dataset import Dataset
+from etl_lib.loader.table import Rows
 from etl_lib.storage import Store
 from etl_lib.text.tokenizers import Tokenizer, load_tokenizer
 from etl_lib.training.models import BLANK
@@ -38,11 +37,12 @@ class Scorer:
     def __init__(self, store: Store, version: Version, dataset: Dataset, devices: int) -> None:
         self._batches = partial(dataset.batches, batch_frames=_BATCH_FRAMES, max_shapes=_SHAPES, row_multiple=devices)
         self._tokenizer = load_tokenizer(version.tokenizer_state)
-        index = accepted(read_index(store, version, ["id", "text", "split", "reason"]))
+        held_out = [name for name in version.splits if name != "train"]
         # The index's text, since tokens may have lost a character. An id alone may repeat in another partition.
         self._references = {
             (row["id"], tuple(self._tokenizer.encode(row["text"]).tolist())): row["text"]
-            for row in index.filter(pc.not_equal(index["split"], "train")).to_pylist()
+            for name in held_out
+            for row in Rows(store, version, name).read(["id", "text"]).to_pylist()
         }
 
     def hypotheses(self, network: Network, split: str) -> pa.Table:
