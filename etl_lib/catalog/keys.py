@@ -21,6 +21,8 @@ _WORD_BYTES = 12  # in a script without spaces, four characters
 _ROWS_AT_ONCE = 2048  # their code points stay in the processor's cache
 _NAME = pa.string()
 _SUM = pa.struct([("name", _NAME), ("value", _NAME), ("utterances", pa.int64()), ("seconds", pa.float64())])
+_DURATION = pa.struct([("seconds", pa.float32()), ("utterances", pa.int64())])
+_PACE = pa.struct([("corpus", pa.uint64()), ("width", pa.int8()), ("rate", pa.float32()), ("utterances", pa.int64())])
 
 KEYS = pa.schema(
     [
@@ -38,6 +40,7 @@ KEYS = pa.schema(
         ("reason", _NAME),
         ("seconds", pa.float64()),
         ("characters", pa.int32()),
+        ("rate", pa.float32()),  # characters a second, to one decimal
         ("width", pa.int8()),  # bytes to a character, which tell the English rows of a mixed corpus from the Chinese
         ("one_word", pa.bool_()),
         ("level", pa.float32()),
@@ -52,6 +55,9 @@ KEYS = pa.schema(
         ("alphabet", pa.list_(pa.struct([("point", pa.int32()), ("times", pa.int64())]))),
         # Likewise: the accepted rows by each value of each kept column. One null value stands for too many.
         ("sums", pa.list_(_SUM)),
+        # Likewise: how many accepted rows have each length, and each rate among their peers.
+        ("durations", pa.list_(_DURATION)),
+        ("paces", pa.list_(_PACE)),
     ]
 )
 _DISTINCT = ("id_hash", "samples", "sentence")
@@ -72,7 +78,8 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule) 
     (language, languages), (speaker, speakers) = codes(rows["language"]), codes(rows["speaker"])
     own_split, anonymous = ~equals(rows["own_split"], ""), equals(rows["speaker"], "")
     characters, size = np.asarray(pc.utf8_length(text)), np.asarray(pc.binary_length(text))
-    times = code_point_counts(text.filter(equals(rows["reason"], "")))
+    good, seconds = equals(rows["reason"], ""), np.asarray(rows["seconds"])
+    times = code_point_counts(text.filter(good))
     alphabet = pa.StructArray.from_arrays([times.nonzero()[0], times[times > 0]], ["point", "times"])
     columns = {
         "part": np.full(len(rows), part),
@@ -84,6 +91,7 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule) 
         "own_split": own_split,
         "by_speaker": ~own_split & ~anonymous & (rule.by == "speaker"),
         "characters": characters,
+        "rate": (characters / np.where(seconds, seconds, np.inf)).round(1),
         "width": np.rint(size / np.maximum(characters, 1)),
         "one_word": ~flags(pc.match_substring(text, " ")) & (size <= _WORD_BYTES),
         # Rounded well below what a check could notice, so that few distinct values are stored.
@@ -94,11 +102,23 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule) 
         "alphabet": _in_first_row(alphabet, len(rows)),
         "sums": _in_first_row(pa.array(list(_sums(rows)), _SUM), len(rows)),
     }
+    decoded = good & (seconds > 0)
+    lengths = np.where(seconds < 2, seconds.round(2), seconds.round(1))
+    columns["durations"] = _tallied({"seconds": lengths}, decoded, _DURATION)
+    columns["paces"] = _tallied({each: columns[each] for each in ("corpus", "width", "rate")}, decoded, _PACE)
     return pa.table({each: columns[each] if each in columns else rows[each] for each in KEYS.names}).cast(KEYS)
 
 
 def _in_first_row(values: pa.Array, rows: int) -> pa.ListArray:
     return pa.ListArray.from_arrays(np.minimum(np.arange(rows + 1), 1) * len(values), values)
+
+
+def _tallied(columns: dict[str, np.ndarray], chosen: np.ndarray, kind: pa.StructType) -> pa.ListArray:
+    groups = pa.table(columns).filter(chosen).group_by(list(columns), use_threads=False).aggregate([([], "count_all")])
+    values = groups.rename_columns(kind.names).cast(pa.schema(kind))
+    return _in_first_row(
+        pa.StructArray.from_arrays([each.combine_chunks() for each in values], fields=kind), len(chosen)
+    )
 
 
 def _sums(rows: pa.Table) -> Iterator[tuple[str, str | None, int, float]]:

@@ -7,7 +7,8 @@
 | `opened` | those of the parts that the run has planned |
 | `replaced` | those of the base's parts that the draft no longer has |
 | `before` | the base's accepted rows |
-| `voices`, `alphabets` | how many utterances each speaker has in each split; how often each character is in each part |
+| `voices` | how many utterances each speaker has in each split |
+| `firsts`, `alphabets` | each part's first, which holds its sums; how often each character is in each part |
 
 Names and transcripts are not among the keys. `fetch` reads them from the parts, for the few rows that a message names.
 """
@@ -53,7 +54,8 @@ create or replace view before as from (from kept union all from replaced) where 
 create or replace table voices as
 select speaker, split, own_split, by_speaker, opened, count(*) as utterances, count_if(new) as news
 from rows group by all;
-create or replace table alphabets as select part, opened, unnest(alphabet, recursive := true) from listed where row = 0;
+create or replace table firsts as select part, opened, alphabet, sums, durations, paces from listed where row = 0;
+create or replace view alphabets as select part, opened, unnest(alphabet, recursive := true) from firsts;
 """
 
 

@@ -20,15 +20,12 @@ MIN_BANDWIDTH = 0.6  # of half the dataset's rate; telephone speech at 16 kHz ha
 # The median rate of each group of peers, from how many of them have each rate.
 _USUAL = f"""
 create or replace table usual as
-with paces as (
-    select corpus, width, round(characters / seconds, 1) as rate, count(*) as utterances from rows group by all
-), ranked as (
+with ranked as (
     select *, sum(utterances) over peers as total, sum(utterances) over (peers order by rate) as so_far
-    from paces window peers as (partition by corpus, width)
+    from (select unnest(paces, recursive := true) from firsts) window peers as (partition by corpus, width)
 )
 select corpus, width, if(max(total) >= {MIN_PEERS}, min(rate), null) as usual
 from ranked where so_far >= total / 2 group by corpus, width;
-create or replace view paced as select *, characters / seconds as rate from rows join usual using (corpus, width);
 """
 
 
@@ -38,17 +35,19 @@ def speaking_rates(review: Review) -> Iterator[Finding]:
         return f"{row['rate']:.1f} characters a second{peers}, in {row['seconds']:.1f} s: “{shorten(row['text'])}”"
 
     review.sql(_USUAL)
-    fast = f"characters > least(usual * {FAST}, {FASTEST}) * (seconds + {SLACK_SECONDS})"
-    if marked := review.mark(f"paced where {fast}", "rate / coalesce(usual, 1)", ["text"]):
+    # The bounds on the rate alone follow from the full conditions. They let a query skip nearly every row unread.
+    too_fast, too_slow = f"least(usual * {FAST}, {FASTEST})", f"greatest(usual / {SLOW}, {SLOWEST})"
+    ((low, high),) = review.sql(f"select max({too_slow}) + 0.1, min({too_fast}) - 0.1 from usual")
+    paced = "rows join usual using (corpus, width)"
+    fast = f"rate > {high}::float and characters > {too_fast} * (seconds + {SLACK_SECONDS})"
+    if marked := review.mark(f"{paced} where {fast}", "rate / coalesce(usual, 1)", ["text"]):
         message = (
             f"The transcript is too long for the audio in {review.how_many(marked)}. Check for audio that is cut off "
             "or text that belongs to another clip; correct them, or name them in exclude.ids."
         )
         yield warning("long_transcripts", message, review.name(marked.worst, describe))
-    slow = f"characters < greatest(usual / {SLOW}, {SLOWEST}) * (seconds - {PAUSE_SECONDS})"
-    if marked := review.mark(
-        f"paced where seconds > {PAUSE_SECONDS} and {slow}", "coalesce(usual, 1) / rate", ["text"]
-    ):
+    slow = f"rate < {low}::float and characters < {too_slow} * (seconds - {PAUSE_SECONDS})"
+    if marked := review.mark(f"{paced} where {slow}", "coalesce(usual, 1) * seconds / characters", ["text"]):
         message = (
             f"The transcript is too short for the audio in {review.how_many(marked)}. Check for missing words or long "
             "silence; correct or segment them, or name them in exclude.ids."

@@ -39,18 +39,17 @@ class Figures(BaseModel, frozen=True):
 
 def gather(review: Review) -> Figures:
     ((speakers,),) = review.sql("select count(distinct nullif(speaker, 0)) from voices")
-    durations = _spread(review, "round(seconds, 2)", "seconds > 0")
+    durations = _spread(review, "durations", "seconds")
     counts = count_characters(review)
     rare = set(rare_characters(counts))
-    chosen = f"rows where seconds > 0 order by new_audio desc, id_hash limit {LIMITS['samples']}"
     return Figures(
         speakers=speakers,
         undecoded=review.draft.accepted - int(durations[1].sum()),
         durations=histogram(*durations),
-        rates=histogram(*_spread(review, "round(characters / seconds, 1)", "seconds > 0 and characters > 0")),
+        rates=histogram(*_spread(review, "paces", "rate")),
         rejects=_rejects(review),
         alphabet=sorted(((each, count, each in rare) for each, count in counts.items()), key=lambda c: (c[2], -c[1])),
-        samples=review.examples(f"select part, row, new_audio as new from {chosen}", columns=_SAMPLE),
+        samples=_samples(review),
         breakdowns=_breakdowns(review),
     )
 
@@ -59,9 +58,21 @@ def built_partition(version: Version) -> str:
     return version.action.partition(" ")[2]
 
 
-def _spread(review: Review, value: str, condition: str) -> list[np.ndarray]:
-    query = f"select {value}, count(*), count_if(new_audio)::bigint from rows where {condition} group by 1"
+def _spread(review: Review, sums: str, value: str) -> list[np.ndarray]:
+    """Each value, how many utterances have it, and how many with new audio do."""
+    query = f"""select round({value}::double, 2), sum(utterances)::bigint, sum(news)::bigint from (
+        select {value}, utterances, 0 as news from (select unnest({sums}, recursive := true) from firsts)
+        union all select {value}, 0, 1 from opened where reason = '' and new_audio and seconds > 0
+    ) group by 1"""
     return [np.asarray(column) for column in review.table(query).columns]
+
+
+def _samples(review: Review) -> list[dict[str, Any]]:
+    """From the opened parts, if they have enough."""
+    usable, wanted = "where reason = '' and seconds > 0", LIMITS["samples"]
+    source = "opened" if len(review.sql(f"select 1 from opened {usable} limit {wanted}")) == wanted else "listed"
+    query = f"select part, row, new_audio as new from {source} {usable} order by new desc, id_hash limit {wanted}"
+    return review.examples(query, columns=_SAMPLE)
 
 
 def _breakdowns(review: Review) -> list[Breakdown]:
@@ -74,7 +85,7 @@ def _breakdowns(review: Review) -> list[Breakdown]:
     found = review.sql(f"""
         with by_value as (
             select name, value, sum(utterances)::bigint as utterances, sum(seconds) as seconds
-            from (select unnest(sums, recursive := true) from listed where row = 0) group by all)
+            from (select unnest(sums, recursive := true) from firsts) group by all)
         select name, list((value, utterances, seconds) order by seconds desc, value) from by_value group by name
         having count(value) = count(*) and count(*) <= {FEW_VALUES} and (max(utterances) > 1 or count(*) <= 3)
         order by count(*) = 1, sum(utterances) desc, name limit {LIMITS["columns"]}""")
