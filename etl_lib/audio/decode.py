@@ -34,6 +34,7 @@ class Clip:
     source_rate: int
     clipped: float  # the share of samples at full scale
     bandwidth: float  # in Hz: up to where the source holds energy
+    flac: bytes = b""  # the source file, if it is a 16-bit mono FLAC of exactly `samples`
 
 
 def decode(
@@ -192,4 +193,5 @@ def _clip(mono: np.ndarray, stream: Stream, sample_rate: int) -> Clip:
         source_rate=stream.rate,
         clipped=int(clipped) / len(mono),
         bandwidth=bandwidth(mono, stream.rate),
+        flac=stream.flac if (stream.rate, stream.frames) == (sample_rate, len(mono)) else b"",
     )

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import soundfile
 
+from etl_lib.audio import flac
 from etl_lib.audio.containers import Container, Read, examine, name_the_cause
 from etl_lib.audio.faults import truncated, unreadable
 
@@ -30,6 +31,7 @@ class Stream:
     damage = ""  # the decoder's complaint, if it gave up before the end
     full_scale = 32767
     can_skip = True
+    flac = b""  # the file, if it is a sound 16-bit mono FLAC
 
     def read(self, frames: int) -> np.ndarray:
         """The next frames, int16 or float32 `[frames, channels]`. Fewer come only at the end."""
@@ -85,25 +87,13 @@ class _Pcm(Stream):
 
 
 def _whole_flac(content: bytes) -> Stream | None:
-    """A sound 16-bit mono FLAC through dr_flac, which takes 60% of libsndfile's time. None for any other file."""
-    if not content.startswith((b"fLaC\0\0\0\x22", b"fLaC\x80\0\0\x22")):
+    """A sound 16-bit mono FLAC through the quicker decoder. None for any other file: libsndfile names its fault."""
+    rate, frames = flac.describe(content) or (0, 0)
+    if not 0 < frames <= _MAX_WHOLE_FRAMES or not flac.decode_into(content, samples := np.empty(frames, "<i2")):
         return None
-    info = int.from_bytes(content[18:26], "big")
-    rate, channels, bits, frames = info >> 44, (info >> 41 & 7) + 1, (info >> 36 & 31) + 1, info & (2**36 - 1)
-    if (channels, bits) != (1, 16) or not 0 < frames <= _MAX_WHOLE_FRAMES:
-        return None
-    from miniaudio import ffi, lib
-
-    if not (decoder := lib.ma_dr_flac_open_memory(content, len(content), ffi.NULL)):
-        return None
-    samples = np.empty(frames, "<i2")
-    try:
-        decoded = lib.ma_dr_flac_read_pcm_frames_s16(decoder, frames, ffi.from_buffer("short[]", samples))
-    finally:
-        lib.ma_dr_flac_close(decoder)
-    if decoded != frames:  # it leaves out a frame whose checksum fails; libsndfile will name the fault
-        return None
-    return _Pcm(_slices(samples.data), 0, frames, rate)
+    stream = _Pcm(_slices(samples.data), 0, frames, rate)
+    stream.flac = content
+    return stream
 
 
 def _slices(content: bytes | memoryview) -> Read:

@@ -6,11 +6,10 @@ A part has the columns of INDEX, and each kept column that has a value there, un
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.catalog.columns import among, with_columns
+from etl_lib.catalog.columns import among, blank, with_columns
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.parquet import read_table
 from etl_lib.catalog.version import Part, Partition, Version
@@ -38,6 +37,16 @@ AUDIO = pa.schema(
         ("pack_crc32c", pa.uint32()),  # of this utterance's bytes alone
     ]
 )
+# With shards.audio: the samples at the dataset's rate, as 16-bit FLAC.
+FLAC = pa.schema(
+    [
+        ("flac_file", TEXT),  # the block of its record or, for a reject, a file that its part holds
+        ("flac_offset", pa.int64()),
+        ("flac_length", pa.int64()),
+        ("flac_crc32c", pa.uint32()),
+        ("flac_samples", pa.int32()),
+    ]
+)
 # What the transcript became.
 WORDS = pa.schema(
     [
@@ -52,7 +61,7 @@ VERDICT = pa.schema([("reason", TEXT), ("detail", TEXT)])
 LOCATION = pa.schema([("block", TEXT), ("offset", pa.int64()), ("length", pa.int64())])
 
 INDEX = pa.schema(
-    [("partition", TEXT), *ROWS, ("id_hash", pa.uint64()), *AUDIO, *WORDS, ("split", TEXT), *VERDICT, *LOCATION]
+    [("partition", TEXT), *ROWS, ("id_hash", pa.uint64()), *AUDIO, *FLAC, *WORDS, ("split", TEXT), *VERDICT, *LOCATION]
 )
 # What format 1 called the columns that have another name now.
 FORMAT_1_NAMES = {"audio_reason": "fault", "audio_detail": "fault_detail", "block": "shard"}
@@ -77,12 +86,13 @@ def read_partitions(
         threads = min(store.parallel_requests, _PARTS_AT_ONCE)
         yield from ordered_map(read, parts, threads)
         return
-    stored = [FORMAT_1_NAMES.get(name, name) for name in dict.fromkeys((*columns, "partition"))]
+    present = [name for name in dict.fromkeys((*columns, "partition")) if name not in FLAC.names]
+    stored = [FORMAT_1_NAMES.get(name, name) for name in present]
     file: DataFile
     for file, pairs in groupby(parts, lambda pair: pair[1].index):
         rows = read_table(store, file, stored)
         rows = rows.filter(among(rows["partition"], [name for name, _ in pairs]))
-        yield rows.select(stored[: len(columns)]).rename_columns(columns)
+        yield with_columns(rows.rename_columns(present), blank(FLAC, len(rows))).select(columns)
 
 
 def _completed(rows: pa.Table, columns: Sequence[str], partition: Partition, part: Part) -> pa.Table:
@@ -146,9 +156,17 @@ def _blocks(version: Version) -> pa.Table:
 
 
 def _in_shards(rows: pa.Table, blocks: pa.Table) -> pa.Table:
-    found = blocks.take(pc.index_in(rows["block"], blocks["block"]))
-    offset = np.asarray(rows["offset"]) + np.asarray(found["start"])
-    return with_columns(rows, pa.table({"shard": found["shard"], "offset": offset}))
+    return with_columns(rows, pa.table(_look_up(blocks, rows["block"], rows["offset"]), ["shard", "offset"]))
+
+
+def in_files(version: Version, names: pa.ChunkedArray, offsets: pa.ChunkedArray) -> list[pa.ChunkedArray]:
+    """Places in the version's blocks, as a path and an offset in its shards. Any other name is a path already."""
+    return _look_up(_blocks(version), names, offsets)
+
+
+def _look_up(blocks: pa.Table, names: pa.ChunkedArray, offsets: pa.ChunkedArray) -> list[pa.ChunkedArray]:
+    found = blocks.take(pc.index_in(names, blocks["block"]))
+    return [pc.coalesce(found["shard"], names), pc.add(offsets, pc.fill_null(found["start"], 0))]
 
 
 def accepted(index: pa.Table) -> pa.Table:

@@ -27,10 +27,11 @@ def listing_digest(rows: pa.Table) -> str:
     return digest(rows.select([*(name for name in ROWS.names if name != "origin"), *kept]), *kept)
 
 
-def write_part(store: Store, rows: pa.Table, version: Version) -> Part:
+def write_part(store: Store, rows: pa.Table, version: Version, held: tuple[DataFile, ...] | None = None) -> Part:
     """Store index rows as a part of `version`, and read it back."""
     rows = rows.select([*INDEX.names, *filled_in(rows)])
-    return make_part(rows, version, lambda folder, content: _write(store, folder, content))
+    part = make_part(rows, version, lambda folder, content: _write(store, folder, content))
+    return part.model_copy(update={"held": held or None})
 
 
 def _write(store: Store, folder: str, content: memoryview) -> DataFile:

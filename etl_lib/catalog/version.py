@@ -61,6 +61,7 @@ class Part(BaseModel, frozen=True):
     listed: int
     index: DataFile
     keys: DataFile | None = None  # the file that holds its keys, perhaps among those of other parts
+    held: tuple[DataFile, ...] | None = None  # with shards.audio, the files that hold the samples of its rejects
     splits: dict[str, tuple[int, float]] = {}  # each split that has a row, with its accepted records and seconds
     rejects: dict[str, int] = {}  # by reason
 
@@ -193,7 +194,7 @@ class Version(BaseModel, frozen=True):
     @property
     def files(self) -> list[DataFile]:
         """Every data file that this version needs, once."""
-        of_parts = (file for part in self.parts for file in (part.index, part.keys) if file)
+        of_parts = (file for part in self.parts for file in (part.index, part.keys, *(part.held or ())) if file)
         files = (*of_parts, *(each.manifest for each in self.partitions.values()), *self.packs, *self.shards)
         return list({file.path: file for file in files}.values())
 

@@ -5,34 +5,37 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from etl_lib.audio import flac
 from etl_lib.audio.decode import AudioFault, Clip
 from etl_lib.audio.features import static_features
 from etl_lib.audio.framing import long_enough
 from etl_lib.catalog.columns import blank
 from etl_lib.catalog.files import DataFile
-from etl_lib.catalog.index import AUDIO
+from etl_lib.catalog.index import AUDIO, FLAC
 from etl_lib.derived.clips import read_clips
-from etl_lib.derived.packs import write_pack
+from etl_lib.derived.packs import PACK_BYTES, write_pack
+from etl_lib.derived.samples import stage
 from etl_lib.runtime.receipts import Finished
 from etl_lib.settings import Analysis, DatasetSettings
 from etl_lib.storage import Store
 
-PACK_BYTES = 64 * 2**20  # the most that a worker holds before it writes
+_RESULTS = pa.schema([*AUDIO, *FLAC])
 
 
 def decode_rows(store: Store, unit: pa.Table, settings: DatasetSettings) -> Finished:
-    """The rows' AUDIO columns, and the packs that hold their features."""
-    analysis, nothing = settings.features.analysis, blank(AUDIO, 1).to_pylist()[0]
+    """The rows' AUDIO and FLAC columns, and the files that hold their features and samples."""
+    analysis, nothing = settings.features.analysis, blank(_RESULTS, 1).to_pylist()[0]
     results: dict[int, dict[str, Any]] = {}
-    packs: list[DataFile] = []
-    waiting: dict[int, np.ndarray] = {}
+    files: list[DataFile] = []
+    waiting: dict[int, tuple[np.ndarray, bytes]] = {}
     held = 0
 
     def flush() -> None:
-        pack, locations = write_pack(store, list(waiting.values()))
-        packs.append(pack)
-        for row, location in zip(waiting, locations, strict=True):
-            results[row] |= location
+        statics, flacs = map(list, zip(*waiting.values(), strict=True))
+        for file, locations in (write_pack(store, statics), *([stage(store, flacs)] if any(flacs) else [])):
+            files.append(file)
+            for row, location in zip(waiting, locations, strict=True):
+                results[row] |= location
         waiting.clear()
 
     for row, clip in read_clips(unit, settings):
@@ -40,14 +43,18 @@ def decode_rows(store: Store, unit: pa.Table, settings: DatasetSettings) -> Fini
             results[row] = nothing | {"audio_reason": clip.reason, "audio_detail": clip.detail}
             waiting.pop(row, None)  # features of a file that then turned out to have changed
             continue
-        waiting[row] = static = static_features(clip.samples, analysis)
+        static, content = static_features(clip.samples, analysis), b""
         results[row] = nothing | _describe(clip, static, analysis)
-        if (held := held + static.nbytes) >= PACK_BYTES:
+        if settings.shards.audio:
+            content = flac.without_tags(clip.flac) if clip.flac else flac.encode(clip.samples, analysis.sample_rate)
+            results[row]["flac_samples"] = len(clip.samples)
+        waiting[row] = static, content
+        if (held := held + static.nbytes + len(content)) >= PACK_BYTES:
             flush()
             held = 0
     if waiting:
         flush()
-    return Finished(packs, pa.Table.from_pylist([results[row] for row in range(len(unit))], AUDIO))
+    return Finished(files, pa.Table.from_pylist([results[row] for row in range(len(unit))], _RESULTS))
 
 
 def _describe(clip: Clip, static: np.ndarray, analysis: Analysis) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from etl_lib.catalog.index import AUDIO, WORDS
+from etl_lib.catalog.index import AUDIO, FLAC, WORDS
 from etl_lib.catalog.version import Version
 from etl_lib.settings import DatasetSettings
 
@@ -27,7 +27,10 @@ class Derived:
 
 DECODING = Derived("decoding", 1, FINGERPRINT, lambda settings: settings.features.analysis, AUDIO)
 NORMALISING = Derived("normalising", 1, ("raw_text", "language"), lambda settings: settings.text, WORDS)
-DERIVED = (DECODING, NORMALISING)
+# A FLAC follows its id, and not its file: one that was only touched or moved keeps its record, and so the FLAC in it.
+# Whether the samples are the same shows only after decoding, in `carry.with_flacs`.
+ENCODING = Derived("encoding", 1, ("id",), lambda each: each.shards.audio and each.features.sample_rate, FLAC)
+DERIVED = (DECODING, NORMALISING, ENCODING)
 
 
 def revisions() -> dict[str, int]:

@@ -12,6 +12,7 @@ from etl_lib.storage import Store
 from etl_lib.storage.ranges import Range, read_ranges
 
 COLUMNS = ("id", "frames", "pack", "pack_offset", "pack_crc32c")
+PACK_BYTES = 64 * 2**20  # the most that a worker holds before it writes
 
 _MAX_GAP = 2**16  # reading this much in vain is cheaper than another request
 
@@ -33,12 +34,20 @@ def write_pack(store: Store, arrays: list[np.ndarray]) -> tuple[DataFile, list[d
 def read_static(store: Store, rows: pa.Table, dim: int) -> list[np.ndarray]:
     """Each row's checked coefficients."""
     ids, frames, packs, offsets, checksums = (rows[name].to_pylist() for name in COLUMNS)
-    ranges = [Range(pack, at, at + 4 * dim * count) for pack, at, count in zip(packs, offsets, frames, strict=True)]
+    contents = read_checked(store, ids, packs, offsets, [4 * dim * count for count in frames], checksums)
+    return [np.frombuffer(content, "<f4").reshape(-1, dim) for content in contents]
+
+
+def read_checked(
+    store: Store, ids: list[str], paths: list[str], offsets: list[int], lengths: list[int], checksums: list[int]
+) -> list[memoryview]:
+    """Each utterance's bytes. Raises DataError if a file is missing, or is damaged there."""
+    ranges = [Range(path, at, at + length) for path, at, length in zip(paths, offsets, lengths, strict=True)]
     try:
         contents = read_ranges(store, ranges, _MAX_GAP)
     except FileNotFoundError as error:
         raise DataError(f"{store.uri(error.args[0])} is missing. {REPAIR}") from None
-    for name, pack, content, checksum in zip(ids, packs, contents, checksums, strict=True):
+    for name, path, content, checksum in zip(ids, paths, contents, checksums, strict=True):
         if crc32c(content) != checksum:
-            raise DataError(f"{store.uri(pack)} is damaged: the checksum of {name} is wrong. {REPAIR}")
-    return [np.frombuffer(content, "<f4").reshape(-1, dim) for content in contents]
+            raise DataError(f"{store.uri(path)} is damaged: the checksum of {name} is wrong. {REPAIR}")
+    return contents

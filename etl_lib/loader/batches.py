@@ -56,6 +56,16 @@ class Batch(NamedTuple):
         """Each column that was asked for, `[rows]`. A filler row has "" or 0."""
         return getattr(self.id, "extras", {}).get("columns", {})
 
+    @property
+    def audio(self) -> np.ndarray | None:
+        """With `audio=True`: float32 `[rows, samples]`, from -1 to 1."""
+        return getattr(self.id, "extras", {}).get("audio")
+
+    @property
+    def audio_len(self) -> np.ndarray | None:
+        """With `audio=True`: int32 `[rows]`."""
+        return getattr(self.id, "extras", {}).get("audio_len")
+
 
 class Shape(NamedTuple):
     rows: int
@@ -70,10 +80,12 @@ class Utterances:
     frames: np.ndarray
     tokens: np.ndarray
     frame_shape: tuple[int, ...]
-    read: Callable[[np.ndarray, np.ndarray], Labels]  # puts the frames of items at the starts of the rows of a batch
+    # Puts the frames of items at the starts of the rows of a batch and, if given a third array, their samples likewise.
+    read: Callable[..., Labels]
     threads: int = 1  # how many batches are worth reading at once
     mix: Mix | None = None  # which of them an epoch has, if not each once
     columns: Callable[[np.ndarray, int], dict[str, np.ndarray]] | None = None  # of items, filled up to so many rows
+    samples: np.ndarray | None = None  # how many each has, if batches are to have them
 
 
 class Loader:
@@ -106,6 +118,10 @@ class Loader:
             Shape(rows, width, token_width or int(utterances.tokens[utterances.frames <= width].max(initial=1)))
             for rows, width, _ in self._buckets
         )
+        self._sample_widths = [self._most_samples(utterances.frames <= shape.frames) for shape in self.shapes]
+
+    def _most_samples(self, chosen: np.ndarray) -> int:
+        return 0 if (samples := self.utterances.samples) is None else int(samples[chosen].max(initial=1))
 
     def plan(self, epoch: int) -> EpochPlan:
         shuffle = None if self._seed is None else (self._seed, epoch)
@@ -123,7 +139,8 @@ class Loader:
         if self._pad == "longest":
             frames = round_up(int(self.utterances.frames[items].max(initial=1)), self._bucketing.frame_multiple)
             shape = Shape(shape.rows, frames, self.token_width or int(self.utterances.tokens[items].max(initial=1)))
-        return _collate(self.utterances, items, shape)
+        samples = self._most_samples(items) if self._pad == "longest" else self._sample_widths[bucket]
+        return _collate(self.utterances, items, shape, samples)
 
 
 class Batches(Stream[Batch]):
@@ -179,7 +196,7 @@ class EpochSampler:
         return iter([(self._epoch, step) for step in self._steps])
 
 
-def _collate(utterances: Utterances, items: np.ndarray, shape: Shape) -> Batch:
+def _collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: int) -> Batch:
     batch = Batch(
         feat=_aligned_floats((shape.rows, shape.frames, *utterances.frame_shape)),
         feat_len=np.zeros(shape.rows, np.int32),
@@ -187,15 +204,20 @@ def _collate(utterances: Utterances, items: np.ndarray, shape: Shape) -> Batch:
         token_len=np.zeros(shape.rows, np.int32),
         id=np.full(shape.rows, "", object),
     )
+    extras: dict[str, Any] = {"columns": utterances.columns(items, shape.rows)} if utterances.columns else {}
+    padded = [(batch.feat, batch.feat_len)]
+    if utterances.samples is not None:
+        extras |= {"audio": _aligned_floats((shape.rows, samples)), "audio_len": np.zeros(shape.rows, np.int32)}
+        extras["audio_len"][: len(items)] = utterances.samples[items]
+        padded.append((extras["audio"], extras["audio_len"]))
     if real := len(items):
-        batch.id[:real], tokens = utterances.read(items, batch.feat)
+        batch.id[:real], tokens = utterances.read(items, *(array for array, _ in padded))
         batch.feat_len[:real], batch.token_len[:real] = utterances.frames[items], utterances.tokens[items]
         batch.token[np.arange(shape.tokens) < batch.token_len[:, None]] = np.concatenate(tokens)
-    for row, frames in enumerate(batch.feat_len.tolist()):
-        batch.feat[row, frames:] = 0
-    if utterances.columns:
-        return batch._replace(id=_carrying(batch.id, {"columns": utterances.columns(items, shape.rows)}))
-    return batch
+    for array, lengths in padded:
+        for row, length in enumerate(lengths.tolist()):
+            array[row, length:] = 0
+    return batch._replace(id=_carrying(batch.id, extras)) if extras else batch
 
 
 def _aligned_floats(shape: tuple[int, ...]) -> np.ndarray:

@@ -48,6 +48,7 @@ class Dataset:
         self.vocabulary = version.vocabulary
         self.splits = tuple(version.splits)
         self.frame_shape = version.settings.features.frame_shape
+        self.sample_rate = version.settings.features.sample_rate
 
     def __repr__(self) -> str:
         return f"open_dataset({self.uri!r}, version={self.version})"
@@ -92,6 +93,7 @@ class Dataset:
         where: str | None = None,
         weights: Mapping[str, float] | None = None,
         columns: Names = None,
+        audio: bool = False,
         share_steps: bool | None = None,
     ) -> Batches:
         """This rank's NumPy batches of one epoch, from `start_step` on. docs/loader.md describes each argument."""
@@ -100,7 +102,7 @@ class Dataset:
             batch_frames, max_shapes, boundaries, batch_sizes, row_multiple, frame_multiple, world_size
         )
         selection = Selection(subsets, min_seconds, max_seconds, where, weights)
-        utterances = self._index(split, partitions).select(selection, columns)
+        utterances = self._index(split, partitions).select(selection, columns, audio)
         shuffled = split == "train" if shuffle is None else shuffle
         loader = Loader(utterances, bucketing, seed if shuffled else None, rank, pad)
         return Batches(loader, epoch, start_step, share_steps)
@@ -108,8 +110,8 @@ class Dataset:
     def tf_dataset(self, split: str, *, sparse_labels: bool = False, **options: Any) -> "tf.data.Dataset":
         """`batches`, with the same options, as `((feat, feat_len), (token, token_len))`.
 
-        Each further pass over it, as `model.fit` and `repeat` make, is the next epoch. With `columns` it gives
-        dictionaries by the batch's names.
+        Each further pass over it, as `model.fit` and `repeat` make, is the next epoch. With `columns` or
+        `audio` it gives dictionaries by the batch's names.
         """
         batches = self.batches(split, **options)
         from etl_lib.loader.tf_data import speech_dataset

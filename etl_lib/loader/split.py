@@ -9,8 +9,9 @@ from numbers import Real
 import numpy as np
 import pyarrow as pa
 
+from etl_lib.audio import flac
 from etl_lib.catalog.files import REPAIR
-from etl_lib.errors import UsageError
+from etl_lib.errors import DataError, UsageError
 from etl_lib.loader.batches import Labels, Utterances
 from etl_lib.loader.cache import RecordCache
 from etl_lib.loader.mix import Mix, partition_weights
@@ -19,9 +20,12 @@ from etl_lib.loader.table import Names, Rows, as_names, known_columns
 from etl_lib.records import speech
 from etl_lib.records.framing import DamagedRecord
 from etl_lib.records.in_place import read_in_place
+from etl_lib.threads import usable_cores
 
 _PLACE = ("shard", "offset", "length")
 _COLUMNS = ("id", "partition", "subset", "seconds", "frames", "tokens", *_PLACE)
+_AUDIO = ("flac_length", "flac_samples")
+_DECODING_THREADS = 8  # each holds a batch, and this many outrun any training step
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,9 @@ class SplitIndex:
     """It keeps the columns and the last filter's answer, since each epoch asks for the same again."""
 
     def __init__(self, rows: Rows, cache: RecordCache | None = None) -> None:
-        index = rows.read(_COLUMNS)
+        has_audio = rows.version.settings.shards.audio
+        index = rows.read(_COLUMNS + _AUDIO if has_audio else _COLUMNS)
+        self._flac_bytes, self._samples = (index[name].to_numpy() if has_audio else None for name in _AUDIO)
         self._rows, self._frame_shape = rows, rows.version.settings.features.frame_shape
         self._ids = index["id"].combine_chunks()
         self._partitions, self._subsets = (
@@ -63,8 +69,13 @@ class SplitIndex:
         self._filtered: tuple[str, np.ndarray] | None = None
         self.reader = _reader(rows, index, cache)
 
-    def select(self, selection: Selection, columns: Names = None) -> Utterances:
+    def select(self, selection: Selection, columns: Names = None, audio: bool = False) -> Utterances:
         """The chosen utterances, by partition and id: an order that does not depend on how they were sharded."""
+        if audio and self._samples is None:
+            raise UsageError(
+                f"audio=True needs records that hold their samples, and version {self._rows.version.number} of "
+                f"{self._rows.store.root} was built without. Build it once with --set shards.audio=true."
+            )
         keep = self._in_subsets(selection.subsets)
         if selection.min_seconds is not None:
             keep &= self._seconds >= selection.min_seconds
@@ -84,9 +95,10 @@ class SplitIndex:
             self._tokens[chosen],
             self._frame_shape,
             partial(self._read, chosen),
-            self.reader.threads,
+            max(self.reader.threads, min(usable_cores(), _DECODING_THREADS) if audio else 1),
             mix=Mix(frames, partition[chosen], weights) if set(weights) - {0, 1} else None,
             columns=None if columns is None else partial(_cells, self._column_arrays(columns), chosen),
+            samples=self._samples[chosen] if audio and self._samples is not None else None,
         )
 
     def _refuse_nothing(self, selection: Selection) -> None:
@@ -130,12 +142,13 @@ class SplitIndex:
             self._columns |= {name: table[name].combine_chunks() for name in missing}
         return {name: self._columns[name] for name in names}
 
-    def _read(self, chosen: np.ndarray, items: np.ndarray, feat: np.ndarray) -> Labels:
+    def _read(self, chosen: np.ndarray, items: np.ndarray, feat: np.ndarray, audio: np.ndarray | None = None) -> Labels:
         items = chosen[items]
         ids = [self._ids[item].as_py() for item in items.tolist()]
         rows = [feat[row, :frames] for row, frames in enumerate(self._frames[items].tolist())]
         counts = self._tokens[items].tolist()
-        tokens = read_in_place(self.reader.local_places(items), ids, rows)
+        flacs = self._room_for_flacs(items, keep=audio is not None)
+        tokens = read_in_place(self.reader.local_places(items), ids, rows, flacs)
         missed = [row for row, token in enumerate(tokens) if token is None or len(token) != counts[row]]
 
         def decode(place: int, payload: memoryview) -> None:
@@ -144,10 +157,25 @@ class SplitIndex:
             if found != listed:
                 raise DamagedRecord(f"its id, shape and token count are {found}, but the index has {listed}")
             rows[row][:], tokens[row] = record.feat, record.token
+            if audio is not None:
+                flacs[row] = np.frombuffer(record.audio, np.uint8)
 
         if missed:
             self.reader.read(items[missed], decode)
+        if audio is not None and self._samples is not None:
+            for row, count in enumerate(self._samples[items].tolist()):
+                if not flac.decode_into(flacs[row], audio[row, :count]):
+                    raise DataError(f"The record of {ids[row]} does not hold its {count:,} samples. {REPAIR}")
         return ids, tokens
+
+    def _room_for_flacs(self, items: np.ndarray, keep: bool) -> list[np.ndarray]:
+        """Unwanted ones are read only for their records' checksums, each over the one before."""
+        if self._flac_bytes is None:
+            return []
+        sizes = self._flac_bytes[items]
+        starts = sizes.cumsum() - sizes if keep else np.zeros_like(sizes)
+        room = np.empty((starts + sizes).max(), np.uint8)
+        return [room[start : start + size] for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)]
 
 
 def _cells(columns: dict[str, pa.Array], chosen: np.ndarray, items: np.ndarray, rows: int) -> dict[str, np.ndarray]:

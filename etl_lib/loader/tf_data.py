@@ -90,7 +90,7 @@ def passes_dataset(
 
 
 def speech_dataset(first: Batches, sparse_labels: bool = False) -> tf.data.Dataset:
-    """`((feat, feat_len), (token, token_len))`, or with columns a dictionary by the batch's names.
+    """`((feat, feat_len), (token, token_len))`, or with columns or audio a dictionary by the batch's names.
 
     The first pass gives `first`, and each later one the next epoch.
     """
@@ -101,11 +101,14 @@ def speech_dataset(first: Batches, sparse_labels: bool = False) -> tf.data.Datas
         "token": tf.TensorSpec([None, loader.token_width], tf.int32),
         "token_len": lengths,
     }
+    if loader.utterances.samples is not None:
+        signature |= {"audio": tf.TensorSpec([None, None], tf.float32), "audio_len": lengths}
     if columns := loader.utterances.columns:
-        signature["id"] = tf.TensorSpec([None], tf.string)
         signature["columns"] = {
             name: tf.TensorSpec([None], tf.as_dtype(cells.dtype)) for name, cells in columns(np.arange(0), 0).items()
         }
+    if by_name := bool(columns) or "audio" in signature:
+        signature["id"] = tf.TensorSpec([None], tf.string)
 
     def arrays(batch: Any) -> dict[str, Any]:
         fields = {name: getattr(batch, name) for name in signature}
@@ -116,7 +119,7 @@ def speech_dataset(first: Batches, sparse_labels: bool = False) -> tf.data.Datas
     def arranged(fields: dict[str, Any]) -> Any:
         if sparse_labels:
             fields = fields | {"token": _sparse(fields["token"], fields["token_len"])}
-        return fields if columns else ((fields["feat"], fields["feat_len"]), (fields["token"], fields["token_len"]))
+        return fields if by_name else ((fields["feat"], fields["feat_len"]), (fields["token"], fields["token_len"]))
 
     return passes_dataset(
         lambda number: Batches(loader, first._epoch + number) if number else first,

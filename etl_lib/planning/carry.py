@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.catalog.columns import among, blank, cleared, equals, same, with_columns, with_rows
-from etl_lib.catalog.index import AUDIO, INDEX, LOCATION
+from etl_lib.catalog.index import AUDIO, FLAC, INDEX, LOCATION
 from etl_lib.catalog.version import SplitRule, Version
 from etl_lib.corpora.corpus import TEXT
-from etl_lib.derived.columns import DERIVED
+from etl_lib.derived.columns import DERIVED, ENCODING
 from etl_lib.planning.splitting import assign_splits
 from etl_lib.settings import DatasetSettings
 
@@ -20,7 +20,8 @@ RECORDED = {name: f"recorded_{name}" for name in ("samples_hash", "text", "split
 
 def record_recipe(version: Version) -> tuple[object, ...]:
     """What every record depends on besides its own audio and text."""
-    return version.settings.explicit().features, version.tokenizer, version.revisions.get("decoding", 1)
+    audio = version.settings.shards.audio and ENCODING.key(version)
+    return version.settings.explicit().features, version.tokenizer, version.revisions.get("decoding", 1), audio
 
 
 def outdates_every_part(base: Version, draft: Version) -> bool:
@@ -67,7 +68,7 @@ def reopen(rows: pa.Table) -> pa.Table:
 
 
 def forget_outdated(rows: pa.Table, base: Version, draft: Version, damaged: Collection[str]) -> pa.Table:
-    """Blank the results that new settings, a new release or a damaged pack have put out of date."""
+    """Blank the results that new settings, a new release or a damaged file have put out of date."""
     everything = np.ones(len(rows), bool)
     for each in DERIVED:
         if each.key(base) != each.key(draft):
@@ -77,7 +78,22 @@ def forget_outdated(rows: pa.Table, base: Version, draft: Version, damaged: Coll
     # A file that vanished between listing and decoding says nothing of its content, so that is not remembered.
     longer = draft.settings.checks.max_seconds != base.settings.checks.max_seconds
     retried = among(rows["audio_reason"], ["missing_audio", *(["too_long"] if longer else [])])
-    return cleared(rows, retried | among(rows["pack"], damaged), AUDIO)
+    rows = cleared(rows, retried | among(rows["pack"], damaged), AUDIO)
+    blocks = (block.name for shard in base.shards if shard.path in damaged for block in shard.blocks)
+    return cleared(rows, among(rows["flac_file"], [*damaged, *blocks]), FLAC)
+
+
+def with_flacs(rows: pa.Table, decoded: pa.Table | None, settings: DatasetSettings) -> pa.Table:
+    """The rows, which have their new AUDIO, with the FLAC of those samples: the one they had, or else the `decoded`.
+
+    Nothing is kept of an excluded utterance's sound.
+    """
+    changed = ~equals(rows["samples_hash"], rows[RECORDED["samples_hash"]])
+    rows = cleared(rows, (changed | is_excluded(rows, settings)) & ~equals(rows["flac_file"], ""), FLAC)
+    if decoded is None:
+        return rows
+    needed = decoded.filter(equals(rows["flac_file"].take(decoded["row"]), ""))
+    return with_rows(rows, np.asarray(needed["row"]), needed.select(FLAC.names))
 
 
 def is_excluded(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
@@ -85,5 +101,6 @@ def is_excluded(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
 
 
 def needs_decoding(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
-    untried = equals(rows["frames"], 0) & equals(rows["audio_reason"], "")
+    lacking = equals(rows["frames"], 0) | (equals(rows["flac_file"], "") & settings.shards.audio)
+    untried = lacking & equals(rows["audio_reason"], "")
     return untried & equals(rows["source_reason"], "") & ~is_excluded(rows, settings)

@@ -14,6 +14,7 @@ from etl_lib.planning.carry import RECORDED
 
 NO_UNIT = -1
 _RECORD_OVERHEAD = 80  # framing, field names and the shape
+_AUDIO_OVERHEAD = 24
 
 
 def unsettle(rows: pa.Table) -> pa.Table:
@@ -53,9 +54,9 @@ def record_sizes(rows: pa.Table, draft: Version) -> np.ndarray:
     dim, channels = draft.settings.features.frame_shape
     frames, tokens = np.asarray(rows["frames"], np.int64), np.asarray(rows["tokens"])
     token_bytes = 1 if len(draft.vocabulary) <= 128 else 2
-    return (
-        4 * dim * channels * frames + token_bytes * tokens + np.asarray(pc.binary_length(rows["id"])) + _RECORD_OVERHEAD
-    )
+    names, flacs = np.asarray(pc.binary_length(rows["id"])), np.asarray(rows["flac_length"])
+    audio = flacs + _AUDIO_OVERHEAD * (flacs > 0)
+    return 4 * dim * channels * frames + token_bytes * tokens + names + audio + _RECORD_OVERHEAD
 
 
 def fill(sizes: np.ndarray, capacity: float) -> Iterator[slice]:

@@ -1,8 +1,8 @@
 """Speech records read from a local file straight into the rows of a batch: the loader's fast path.
 
-An utterance's id and shape fix every byte of its record but the floats, the tokens and the checksum. So nothing is
-parsed: the operating system puts the floats where they belong, and the bytes around them are compared with what
-`speech.encode` writes. Whatever differs is left to the general decoder, which can also say what is wrong.
+An utterance's id and shape fix every byte of its record but the floats, the tokens, the audio and the checksum. So
+nothing is parsed: the operating system puts the floats and the audio where they belong, and the bytes around them are
+compared with what `speech.encode` writes. Whatever differs is left to the general decoder, which can say what is wrong.
 """
 
 import math
@@ -20,53 +20,64 @@ from etl_lib.records.wire import varint
 Place = tuple[str, int, int]  # a file, and a record's offset and length there, framing included
 
 _FRAMING = HEADER.size + FOOTER.size
+_NO_AUDIO = np.empty(0, np.uint8)
 
 
 def read_in_place(
-    places: Sequence[Place | None], ids: Sequence[str], feats: Sequence[np.ndarray]
+    places: Sequence[Place | None], ids: Sequence[str], feats: Sequence[np.ndarray], flacs: Sequence[np.ndarray] = ()
 ) -> list[np.ndarray | None]:
-    """Fill each of `feats`, and give its tokens; or None, where the place does not hold that very record, whole."""
+    """Fill each of `feats`, and give its tokens; or None, where the place does not hold that very record, whole.
+
+    For records with audio, `flacs` has an array of bytes for each, of the very size.
+    """
+    flacs = flacs or [_NO_AUDIO] * len(places)
     # In three passes, because a pass over the floats pushes the interpreter out of the processor's cache.
-    heads = [place and _head(feat.shape, place[2]) for place, feat in zip(places, feats, strict=True)]
+    heads = [
+        place and _head(feat.shape, place[2], len(flac)) for place, feat, flac in zip(places, feats, flacs, strict=True)
+    ]
     tails = [
-        _read(place, head, feat) if place and head else None
-        for place, head, feat in zip(places, heads, feats, strict=True)
+        _read(place, head, feat, flac) if place and head else None
+        for place, head, feat, flac in zip(places, heads, feats, flacs, strict=True)
     ]
     return [
-        _tokens(tail, name, feat.shape) if tail else None for tail, name, feat in zip(tails, ids, feats, strict=True)
+        _tokens(tail, name, feat.shape, len(flac)) if tail else None
+        for tail, name, feat, flac in zip(tails, ids, feats, flacs, strict=True)
     ]
 
 
-def _head(shape: tuple[int, ...], length: int) -> bytes:
+def _head(shape: tuple[int, ...], length: int, audio: int) -> bytes:
     """All that comes before the floats; empty if no record of this shape has this length."""
     size, before, floats = length - _FRAMING, _around_feat(shape)[0], 4 * math.prod(shape)
-    if size < floats + 2 * len(before):
+    if size < floats + audio + 2 * len(before):
         return b""
     digits = next(digits for digits in range(1, 10) if size - 1 - digits < 128**digits)  # of the features' length
     return header(size) + varint(example.FEATURES) + varint(size - 1 - digits) + before
 
 
-def _read(place: Place, head: bytes, feat: np.ndarray) -> bytes | None:
-    """The payload after the floats, if the record starts with `head` and its checksum is right."""
+def _read(place: Place, head: bytes, feat: np.ndarray, flac: np.ndarray) -> bytes | None:
+    """The payload between the floats and the audio, if the record starts with `head` and its checksum is right."""
     path, offset, length = place
-    start, rest = bytearray(len(head)), bytearray(length - len(head) - feat.nbytes)
+    start, footer = bytearray(len(head)), bytearray(FOOTER.size)
+    rest = bytearray(length - len(head) - feat.nbytes - len(flac) - FOOTER.size)
     try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            size = os.preadv(descriptor, (start, feat, rest), offset)  # type: ignore[arg-type]
+            size = os.preadv(descriptor, (start, feat, rest, flac, footer), offset)  # type: ignore[arg-type]
         finally:
             os.close(descriptor)
     except OSError:
         return None
     if size != length or start != head:
         return None
-    tail = bytes(rest[: -FOOTER.size])
+    tail = bytes(rest)
     checksum = extend(extend(extend(0, head[HEADER.size :]), feat), tail)
-    return tail if rest.endswith(FOOTER.pack(mask(checksum))) else None
+    return tail if footer == FOOTER.pack(mask(extend(checksum, flac) if len(flac) else checksum)) else None
 
 
-def _tokens(tail: bytes, name: str, shape: tuple[int, ...]) -> np.ndarray | None:
+def _tokens(tail: bytes, name: str, shape: tuple[int, ...], audio: int) -> np.ndarray | None:
     first, last = _around_feat(shape)[1], _id_head(len(encoded := name.encode())) + encoded
+    if audio:
+        last += example.entry_head("audio", example.BYTES, audio)
     head = _token_head(len(tail) - len(first) - len(last))
     if not (head and tail.startswith(first + head) and tail.endswith(last)):
         return None

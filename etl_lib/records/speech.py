@@ -1,4 +1,4 @@
-"""The record of one utterance: `feat`, `shape`, `token` and `id`."""
+"""The record of one utterance: `feat`, `shape`, `token`, `id` and, with shards.audio, `audio`."""
 
 from typing import NamedTuple
 
@@ -13,14 +13,14 @@ class SpeechRecord(NamedTuple):
     id: str
     feat: np.ndarray  # float32 [T, D, 3], or [T, D, 1] without deltas
     token: np.ndarray  # int64 [L]
+    audio: Bytes = b""  # a 16-bit mono FLAC file, if the record has one
 
 
 def encode(record: SpeechRecord) -> list[Bytes]:
-    """The chunks of the record, framed for a TFRecord file."""
-    shape = np.array(record.feat.shape)
-    return frame(
-        example.encode({"feat": record.feat, "shape": shape, "token": record.token, "id": [record.id.encode()]})
-    )
+    """The chunks of the record, framed for a TFRecord file. The audio ends the payload: the index counts on that."""
+    features: dict[str, example.Feature] = {"feat": record.feat, "shape": np.array(record.feat.shape)}
+    features |= {"token": record.token, "id": [record.id.encode()]}
+    return frame(example.encode(features | {"audio": [bytes(record.audio)]} if record.audio else features))
 
 
 def decode(payload: Bytes) -> SpeechRecord:
@@ -28,6 +28,7 @@ def decode(payload: Bytes) -> SpeechRecord:
     features = example.decode(payload)
     try:
         feat = np.asarray(features["feat"], np.float32).reshape(np.asarray(features["shape"]))
-        return SpeechRecord(features["id"][0].decode(), feat, np.asarray(features["token"], np.int64))
+        audio = found[0] if isinstance(found := features.get("audio"), list) and found else b""
+        return SpeechRecord(features["id"][0].decode(), feat, np.asarray(features["token"], np.int64), audio)
     except (KeyError, IndexError, AttributeError, TypeError, ValueError):
         raise DamagedRecord("the record lacks feat, shape, token or id, or its feat does not fit its shape") from None

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
 from etl_lib.settings.base import Names, Section, Share
 from etl_lib.settings.features import FeatureSettings
@@ -52,6 +52,7 @@ class CheckSettings(Section):
 
 class ShardSettings(Section):
     size_mb: float = Field(128, gt=0, le=2048)
+    audio: bool = False
 
 
 class ExcludeSettings(Section):
@@ -66,6 +67,14 @@ class DatasetSettings(Section):
     checks: CheckSettings = CheckSettings()
     shards: ShardSettings = ShardSettings()
     exclude: ExcludeSettings = ExcludeSettings()
+
+    @field_validator("shards")
+    @classmethod
+    def _flac_has_the_rate(cls, shards: ShardSettings, known: ValidationInfo) -> ShardSettings:
+        rate = known.data["features"].sample_rate if "features" in known.data else 0
+        if shards.audio and rate >= 2**16 and rate % 10:
+            raise ValueError(f"audio needs a features.sample_rate under 65536 or divisible by 10, not {rate}")
+        return shards
 
     def explicit(self) -> Self:
         """The same settings with the feature sizes spelled out, so that equal meanings compare equal."""

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from etl_lib.catalog.columns import digest, equals, with_columns
 from etl_lib.derived.audio import decode_rows
-from etl_lib.derived.columns import DECODING
+from etl_lib.derived.columns import DECODING, ENCODING
 from etl_lib.progress import track
 from etl_lib.runtime.receipts import Finished, once
 from etl_lib.runtime.run import Run
@@ -17,11 +17,12 @@ from etl_lib.threads import ordered_map
 def extract(run: Run, task: int, workers: int) -> None:
     with working(run) as scratch, track("Extracting", run.tasks[task], "utterances") as advance:
         store, draft = scratch.store, scratch.read_json("listed", Listed).change.draft
+        grounds = *DECODING.key(draft), *ENCODING.key(draft), draft.settings.checks.max_seconds
 
         def extract_once(unit: pa.Table) -> Finished:
             finished = once(
                 store,
-                digest(unit.select(DECODING.inputs), *DECODING.key(draft), draft.settings.checks.max_seconds),
+                digest(unit.select(DECODING.inputs), *grounds),
                 lambda: decode_rows(store, unit, draft.settings),
                 lasts=lambda result: not equals(result.rows["audio_reason"], "missing_audio").any(),
             )

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from etl_lib.catalog.columns import equals, values_of, with_columns
-from etl_lib.catalog.index import accepted, read_part
+from etl_lib.catalog.index import FLAC, accepted, read_part
 from etl_lib.catalog.version import Part, Version
 from etl_lib.checks import gate
 from etl_lib.checks.leaks import find_leaks
@@ -16,7 +16,7 @@ from etl_lib.checks.rejects import judge_leaks, judge_tokens
 from etl_lib.checks.review import Review, open_review
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
-from etl_lib.derived import packs
+from etl_lib.derived import packs, samples
 from etl_lib.derived.columns import FINGERPRINT
 from etl_lib.planning.carry import reopen
 from etl_lib.planning.change import Change
@@ -33,6 +33,7 @@ from etl_lib.text.tokenizers import learn
 SPOT_CHECKS = 32
 
 _SHARD_COLUMNS = [*packs.COLUMNS, *FINGERPRINT, "partition", "split", "text", "tokens", "samples_hash", "id_hash"]
+_SHARD_COLUMNS += FLAC.names
 
 
 class Reviewed(BaseModel, frozen=True):
@@ -66,7 +67,7 @@ def plan(run: Run) -> Run:
         closed = (part for part in review.draft.parts if part.id in holders and not scratch.holds(part))
         draft = _revise(scratch, review.draft, closed, lambda _, rows: rows)
 
-        rows = _shard_rows(scratch, draft, [block for block, parts in stale.items() if parts])
+        rows = _shard_rows(scratch, draft, base, [block for block, parts in stale.items() if parts])
         sharding = write_tasks(scratch, "shard", rows, ["id_hash", "partition"], listed.request.units_per_task)
         planned = dict(reviewed) | {"change": Change.between(base, draft), "stale_blocks": stale.keys()}
         scratch.write_json("planned", Planned.model_validate(planned | {"sharding": sharding}))
@@ -137,7 +138,7 @@ def _stale_blocks(review: Review, damaged: frozenset[str]) -> dict[str, list[int
     }
 
 
-def _shard_rows(scratch: Scratch, draft: Version, stale: list[str]) -> Iterator[pa.Table]:
+def _shard_rows(scratch: Scratch, draft: Version, base: Version, stale: list[str]) -> Iterator[pa.Table]:
     """The rows of the shards to write. `spot` marks the newly decoded ones that validation recomputes."""
     numbers, spots = count(), SPOT_CHECKS
     rewritten, opened = dict(zip(stale, numbers, strict=False)), list(filter(scratch.holds, draft.parts))
@@ -149,4 +150,4 @@ def _shard_rows(scratch: Scratch, draft: Version, stale: list[str]) -> Iterator[
         spot[drawn[: -(-spots // (len(opened) - number))]] = True
         spots -= int(spot.sum())
         rows = with_columns(addressed(rows.select(_SHARD_COLUMNS), part.id), pa.table({"unit": unit, "spot": spot}))
-        yield rows.filter(unit != NO_UNIT)
+        yield samples.located(rows.filter(unit != NO_UNIT), base)

@@ -14,9 +14,10 @@ from etl_lib.catalog.columns import counts, equals, with_rows
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.index import LOCATION, read_part
 from etl_lib.catalog.parts import write_part
-from etl_lib.catalog.version import Shard
+from etl_lib.catalog.version import Shard, Version
 from etl_lib.checks.leaks import find_leaks
 from etl_lib.checks.review import open_review
+from etl_lib.derived.samples import hold_rejects, in_records, unstage
 from etl_lib.errors import DataError, StorageError
 from etl_lib.planning.change import Change
 from etl_lib.report.page import write_report
@@ -26,6 +27,7 @@ from etl_lib.runtime.run import Outcome, Run
 from etl_lib.runtime.scratch import Scratch, tidy, working
 from etl_lib.runtime.tasks import read_results
 from etl_lib.runtime.turns import turn
+from etl_lib.steps.judge import read_judged
 from etl_lib.steps.manifest import Listed
 from etl_lib.steps.plan import Planned, Reviewed, hold_to_gate
 from etl_lib.storage import Store, open_store
@@ -40,6 +42,7 @@ MAX_RACES = 100
 def publish(run: Run, start_over: Callable[[Request], Run]) -> Outcome:
     """Commit a validated run. If a rival has changed the same rows, `start_over` takes it through the steps again."""
     store, worked, extracted, written = open_store(run.dataset), not run.idle, 0, 0
+    staged, receipts = set[str](), set[str]()
     with ExitStack() as held:
         wait_for_turn = cache(lambda: held.enter_context(turn(store)))
         for _ in range(MAX_RACES):
@@ -49,6 +52,9 @@ def publish(run: Run, start_over: Callable[[Request], Run]) -> Outcome:
                 with working(run) as scratch:
                     listed = scratch.read_json("listed", Listed)
                     number, shards = _commit(scratch, run, listed, wait_for_turn)
+                    for judged in read_judged(scratch, listed) if listed.change.draft.settings.shards.audio else ():
+                        staged |= judged.staged
+                        receipts |= judged.receipts
                 written += shards
             extracted += run.extracted
             if number or run.idle:
@@ -59,6 +65,8 @@ def publish(run: Run, start_over: Callable[[Request], Run]) -> Outcome:
             raise StorageError(f"Other runs published first {MAX_RACES} times in a row. Run fewer at once.")
     if worked:
         tidy(store, run.id)
+    if staged:
+        unstage(store, staged, receipts)
     return Outcome(version=number, published=not run.idle, extracted=extracted, shards_written=written)
 
 
@@ -71,8 +79,8 @@ def _already_committed(store: Store, run: Run) -> int:
 def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[[], None]) -> tuple[int, int]:
     """The number of the published version, or 0 if the run must start over; and how many shards it has written."""
     store, planned = scratch.store, scratch.read_json("planned", Planned)
-    change, new_shards, written = _store_parts(scratch, planned)
     current = base = listed.base(store, run)
+    change, new_shards, written = _store_parts(scratch, planned, base)
     reviewed: Reviewed = planned.model_copy(update={"change": change})
     for _ in range(MAX_RACES):
         draft = reviewed.change.onto(current)
@@ -101,10 +109,11 @@ def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[
     return 0, written
 
 
-def _store_parts(scratch: Scratch, planned: Planned) -> tuple[Change, dict[str, list[Shard]], int]:
+def _store_parts(scratch: Scratch, planned: Planned, base: Version) -> tuple[Change, dict[str, list[Shard]], int]:
     """The change with its parts as they are to stay; each split's new shards; and how many of those were not reused."""
     draft, stored, made = planned.change.draft, {}, set[str]()
     files, records = dict[str, DataFile](), defaultdict[tuple[str, str], int](int)
+    earlier = {file.path: file for part in base.parts for file in part.held or ()}
     for part in filter(scratch.holds, draft.parts):
         rows = read_part(scratch.store, part)
         if validated := read_results(scratch, "validate", planned.sharding, part.id):
@@ -117,7 +126,8 @@ def _store_parts(scratch: Scratch, planned: Planned) -> tuple[Change, dict[str, 
                     records[split, path] += count
         if missing := (equals(rows["reason"], "") & equals(rows["length"], 0)).sum():
             raise DataError(f"{missing:,} accepted utterances are in no validated shard. Run again.")
-        stored[part.id] = write_part(scratch.store, rows, draft)
+        rows, held = hold_rejects(scratch.store, in_records(rows), base, earlier)
+        stored[part.id] = write_part(scratch.store, rows, draft, held)
     shards = defaultdict(list)
     for (split, path), count in records.items():
         shards[split].append(Shard(**dict(files[path]), records=count))

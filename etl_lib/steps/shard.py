@@ -1,5 +1,8 @@
 """The shard step: turn packs and transcripts into TFRecord files."""
 
+from collections.abc import Iterable
+from itertools import chain
+
 import numpy as np
 import pyarrow as pa
 
@@ -10,6 +13,7 @@ from etl_lib.catalog.index import LOCATION
 from etl_lib.catalog.keys import code_point_counts
 from etl_lib.catalog.version import Version
 from etl_lib.derived.packs import read_static
+from etl_lib.derived.samples import portions, read_flacs
 from etl_lib.planning.carry import record_recipe
 from etl_lib.planning.placement import record_sizes
 from etl_lib.progress import track
@@ -19,12 +23,12 @@ from etl_lib.runtime.run import Run
 from etl_lib.runtime.scratch import working
 from etl_lib.runtime.tasks import read_units
 from etl_lib.steps.plan import Planned
-from etl_lib.storage import Store
+from etl_lib.storage import Bytes, Store
 from etl_lib.text.tokenizers import load_tokenizer
 from etl_lib.threads import ordered_map
 
 # With the partition, or two partitions of one corpus would both claim the same shard.
-_INPUTS = ["partition", "id", "split", "samples_hash", "text", "pack_crc32c"]
+_INPUTS = ["partition", "id", "split", "samples_hash", "text", "pack_crc32c", "flac_crc32c"]
 
 
 def shard(run: Run, task: int, workers: int) -> None:
@@ -53,10 +57,13 @@ def _token_ids(unit: pa.Table, draft: Version) -> object:
 def _write_shard(store: Store, unit: pa.Table, draft: Version) -> Finished:
     features, tokenizer = draft.settings.features, load_tokenizer(draft.tokenizer_state)
     statics = read_static(store, unit, features.analysis.dim)
+    stored = chain.from_iterable(read_flacs(store, rows) for rows in portions(unit))
+    flacs: Iterable[Bytes] = stored if draft.settings.shards.audio else [b""] * len(unit)
     # NumPy asks for huge pages, and only those written to are used. A growing bytearray took longer than the encoding.
     content, end, edges = np.empty(2 * int(record_sizes(unit, draft).sum()), np.uint8).data, 0, [0]
-    for name, text, static in zip(unit["id"].to_pylist(), unit["text"].to_pylist(), statics, strict=True):
-        for chunk in speech.encode(speech.SpeechRecord(name, finish(static, features), tokenizer.encode(text))):
+    names, texts = unit["id"].to_pylist(), unit["text"].to_pylist()
+    for name, text, static, audio in zip(names, texts, statics, flacs, strict=True):
+        for chunk in speech.encode(speech.SpeechRecord(name, finish(static, features), tokenizer.encode(text), audio)):
             content[end : (end := end + len(chunk))] = chunk
         edges.append(end)
     del statics  # a third of the shard's size, freed before the upload

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from etl_lib.audio import flac
 from etl_lib.audio.decode import AudioFault
 from etl_lib.catalog.columns import counts, equals, with_columns
 from etl_lib.catalog.files import DataFile, read_pieces
@@ -28,6 +29,10 @@ from etl_lib.threads import ordered_map
 _PIECE_BYTES = 8 * 2**20  # the allocator reuses memory of this size; a whole shard's it would map afresh, page by page
 
 
+class _BadAudio(DataError):
+    """A record holds the very FLAC that was extracted, and that is wrong."""
+
+
 def validate(run: Run, task: int, workers: int) -> None:
     with working(run) as scratch, track("Validating", run.tasks[task], "records") as advance:
         store, draft = scratch.store, scratch.read_json("planned", Planned).change.draft
@@ -37,10 +42,11 @@ def validate(run: Run, task: int, workers: int) -> None:
         def check(file: DataFile) -> None:
             unit, extracted_badly = rows.filter(equals(rows["block"], file.path)), False
             try:
-                feats = _check_shard(store, file, unit, draft)
+                spots = _check_shard(store, file, unit, draft)
                 extracted_badly = True  # from here on, a wrong number casts doubt on all that this run extracted
-                _recompute(store, unit.filter(unit["spot"]), feats, draft.settings)
+                _recompute(store, unit.filter(unit["spot"]), spots, draft.settings)
             except DataError as error:
+                extracted_badly |= isinstance(error, _BadAudio)
                 # All of the task's: what spoilt one shard may have spoilt those that the failure leaves unchecked.
                 for path in (*counts(rows["receipt"]), *(extraction_receipts(scratch) if extracted_badly else ())):
                     store.delete(path)
@@ -52,11 +58,13 @@ def validate(run: Run, task: int, workers: int) -> None:
         write_results(scratch, "validate", task, written, "block")
 
 
-def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Version) -> list[np.ndarray]:
-    """Check every record, and return the features of those marked `spot`."""
-    feats, number, offset = [], 0, 0
+def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Version) -> list[speech.SpeechRecord]:
+    """Check every record, and return those marked `spot`."""
+    spots, number, offset = [], 0, 0
     shape, vocabulary = draft.settings.features.frame_shape, len(draft.vocabulary)
-    rows = unit.select(["id", "frames", "tokens", "offset", "length", "spot"]).to_pylist()
+    rows = unit.select(
+        ["id", "frames", "tokens", "offset", "length", "spot", "flac_crc32c", "flac_samples"]
+    ).to_pylist()
     groups = [list(group) for _, group in groupby(rows, lambda row: row["offset"] // _PIECE_BYTES)]
     pieces = read_pieces(store, file, [0, *(group[0]["offset"] for group in groups[1:])], remedy="")
     for piece, group in zip(pieces, groups, strict=True):
@@ -71,12 +79,14 @@ def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Version) -
                 _check_record(record, row, shape, vocabulary)
             except framing.DamagedRecord as problem:
                 raise framing.damage_at(store.uri(file.path), number, offset, problem) from None
+            if draft.settings.shards.audio:
+                _samples(record, row["flac_samples"], draft.settings)
             offset += row["length"]
             if row["spot"]:
-                feats.append(record.feat.copy())
+                spots.append(record._replace(feat=record.feat.copy()))
     if offset != file.size:
         raise DataError(f"{store.uri(file.path)} holds more than the manifest's {len(unit):,} records.")
-    return feats
+    return spots
 
 
 def _check_record(record: speech.SpeechRecord, row: dict[str, Any], frame: tuple[int, int], vocabulary: int) -> None:
@@ -91,9 +101,18 @@ def _check_record(record: speech.SpeechRecord, row: dict[str, Any], frame: tuple
         raise framing.DamagedRecord(f"{name} has {len(record.token)} tokens, not {row['tokens']}")
     if not 0 < record.token.min() <= record.token.max() < vocabulary:
         raise framing.DamagedRecord(f"{name} has a token outside 1 to {vocabulary - 1}")
+    if framing.crc32c(record.audio) != row["flac_crc32c"]:
+        raise framing.DamagedRecord(f"{name} does not hold the audio that was extracted for it")
 
 
-def _recompute(store: Store, rows: pa.Table, feats: list[np.ndarray], settings: DatasetSettings) -> None:
+def _samples(record: speech.SpeechRecord, count: int, settings: DatasetSettings) -> np.ndarray:
+    content, samples, rate = bytes(record.audio), np.empty(count, np.int16), settings.features.sample_rate
+    if flac.describe(content) != (rate, count) or not flac.decode_into(content, samples):
+        raise _BadAudio(f"the audio of {record.id} does not decode to {count:,} samples at {rate:,} Hz.")
+    return samples
+
+
+def _recompute(store: Store, rows: pa.Table, records: list[speech.SpeechRecord], settings: DatasetSettings) -> None:
     """Compare with python_speech_features: the pack from the audio, and the record from the pack."""
     if not len(rows):
         return
@@ -102,12 +121,16 @@ def _recompute(store: Store, rows: pa.Table, feats: list[np.ndarray], settings: 
     features = settings.features
     statics = read_static(store, rows, features.analysis.dim)
     for position, clip in read_clips(rows, settings):
-        errors = {
-            "normalised features and deltas": reference.dynamics_error(feats[position], statics[position], features)
-        }
+        record = records[position]
+        errors = {"normalised features and deltas": reference.dynamics_error(record.feat, statics[position], features)}
         # A file that has changed since it was decoded proves nothing; the next refresh decodes it again.
         if not isinstance(clip, AudioFault) and clip.samples_hash == rows["samples_hash"][position].as_py():
             errors["static features"] = reference.static_error(statics[position], clip.samples, features.analysis)
+            if settings.shards.audio:
+                stored = _samples(record, len(clip.samples), settings).astype(np.float32)
+                # Another processor may resample with other rounding, which can move a sample by one step.
+                if np.abs(stored - flac.to_16_bits(clip.samples)).max() > 1:
+                    raise DataError(f"the stored samples of {record.id} are not those of its audio.")
         for what, error in errors.items():
             if error > reference.TOLERANCE:
                 raise DataError(

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.catalog.columns import groups
+from etl_lib.catalog.columns import blank, groups, with_columns
 from etl_lib.catalog.files import read_file
-from etl_lib.catalog.index import FORMAT_1_NAMES, read_part
+from etl_lib.catalog.index import FLAC, FORMAT_1_NAMES, read_part
 from etl_lib.catalog.parquet import open_parquet
 from etl_lib.catalog.parts import write_part
 from etl_lib.catalog.version import FORMAT, Part, Shard, Version
@@ -25,7 +25,7 @@ def with_keys(store: Store, version: Version, damaged: Collection[str] = ()) -> 
     """It only adds files, which nothing names until a later version is committed. So it is safe to cut short."""
     if version.format == FORMAT:
         lost = [part for part in version.parts if part.keys and part.keys.path in damaged]
-        rewritten = {part.id: write_part(store, read_part(store, part), version) for part in lost}
+        rewritten = {part.id: write_part(store, read_part(store, part), version, part.held) for part in lost}
         return version.with_parts(rewritten) if lost else version
     log.info("Converting the index of version %d to format %d, which older releases refuse.", version.number, FORMAT)
     partitions, claimed = dict(version.partitions), Counter[str]()
@@ -58,4 +58,5 @@ def _format_1_rows(store: Store, version: Version) -> Iterator[pa.Table]:
     for file in {part.index for part in version.parts}:
         for batch in open_parquet(read_file(store, file)).iter_batches(2**15):
             rows = pa.table(batch).rename_columns({old: new for new, old in FORMAT_1_NAMES.items()})
+            rows = with_columns(rows, blank(FLAC, len(rows)))
             yield from (rows[piece] for piece in groups(np.asarray(pc.index_in(rows["partition"], rows["partition"]))))

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from etl_lib import open_dataset
 from etl_lib.planning import parts
 from tests.corpus import Corpus, wav
 from tests.faults import killed_at
@@ -128,6 +129,14 @@ def test_one_build_turns_kept_columns_on(legacy, mute):
     assert (result["version"], result["extracted"], result["shards_written"]) == (8, 0, 0)
     shown_rows = table("show", legacy.dataset, "--manifest")
     assert {(row["partition"], row["accent"]) for row in shown_rows if row["accent"]} == {("more", "ru")}
+
+
+def test_one_build_puts_the_audio_in_every_partitions_records(legacy):
+    ask("build", legacy.corpus.uri, legacy.dataset, "--set", "shards.audio=true")
+    dataset = open_dataset(legacy.dataset)
+    batches = (batch for split in dataset.splits for batch in dataset.batches(split, audio=True))
+    assert [length for batch in batches for length in batch.audio_len if length] == [4800] * legacy.summary["accepted"]
+    assert [record[:4] for record in stored(legacy.dataset)] == [record[:4] for record in records_of(legacy.summary)]
 
 
 def formats(dataset):

@@ -66,13 +66,16 @@ def content(sound):
 
 @cache
 def features(audio, dim, deltas):
-    sound, end = audio
-    samples = soundfile.read(io.BytesIO(content(sound)), dtype="int16")[0][: end and round(16000 * end)]
-    static = psf.mfcc(samples.astype(float), numcep=dim)
+    static = psf.mfcc(heard(audio).astype(float), numcep=dim)
     parts = [(static - static.mean(axis=0)) / static.std(axis=0)]
     while deltas and len(parts) < 3:
         parts.append(psf.delta(parts[-1], 2))
     return np.stack(parts, axis=-1)
+
+
+def heard(audio):
+    sound, end = audio
+    return soundfile.read(io.BytesIO(content(sound)), dtype="int16")[0][: end and round(16000 * end)]
 
 
 def is_excluded(row, settings):
@@ -145,8 +148,10 @@ def _losses_allowed(old, rows, settings, damaged):
 
 
 def _may_need_audio(partition, old, new):
-    return old["features.dim"] != new["features.dim"] or any(
-        row.sound == CHANGED or (is_excluded(row, old) and not is_excluded(row, new)) for row in partition.rows
+    return (
+        old["features.dim"] != new["features.dim"]
+        or old["shards.audio"] < new["shards.audio"]
+        or any(row.sound == CHANGED or (is_excluded(row, old) and not is_excluded(row, new)) for row in partition.rows)
     )
 
 
@@ -199,8 +204,9 @@ def most_to_decode(base, state):
     """How many of the utterances of `state` may lack features in `base`."""
 
     def decoded(each):
+        audio = each.settings["shards.audio"] and state.settings["shards.audio"]
         return {
-            (name, row.id, row.file, row.end, row.mtime, each.settings["features.dim"])
+            (name, row.id, row.file, row.end, row.mtime, each.settings["features.dim"], audio)
             for name, partition in each.partitions.items()
             for row in {row.id: row for row in reversed(partition.rows)}.values()  # the first of each id
             if isinstance(row.sound, int) and not is_excluded(row, each.settings)

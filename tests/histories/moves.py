@@ -30,10 +30,11 @@ CHANGES = {
     "exclude.ids": [[], ["u1"], ["u1", "u2"]],
     "exclude.speakers": [[], ["ann"], ["bo"]],
     "shards.size_mb": [0.001, 0.006, 1],
+    "shards.audio": [True, True, False],
     "source.splits": ["own", "ignore"],
 }
 # These make a run read other partitions' audio, or bring rows back.
-_OFTEN = 4 * ["features.dim"] + 2 * ["exclude.speakers", "exclude.ids"]
+_OFTEN = 4 * ["features.dim"] + 2 * ["exclude.speakers", "exclude.ids", "shards.audio"]
 
 
 def move(weight, *tables):

@@ -23,6 +23,7 @@ START = {
     "exclude.ids": [],
     "exclude.speakers": [],
     "shards.size_mb": 0.006,  # two or three records
+    "shards.audio": False,
 }
 DAYS = ["2026-03-01", "2026-03-02"]
 
@@ -166,6 +167,19 @@ class World:
             for name, frames in zip(batch.id, batch.feat_len, strict=True)
             if frames
         ]
+        if summary["settings"]["shards"]["audio"]:
+            heard = [
+                (split, name, (samples[:length] * 2**15).astype(np.int16).tobytes())
+                for split in dataset.splits
+                for batch in dataset.batches(split, audio=True, pad="longest")
+                for name, samples, length in zip(batch.id, batch.audio, batch.audio_len, strict=True)
+                if length
+            ]
+            spoken = [
+                (each.split, each.id, model.heard(each.audio).tobytes())
+                for each in model.verdicts(version.states[0])[0]
+            ]
+            assert sorted(heard) == sorted(spoken), "the records hold other samples than the sources"
         assert sorted(loaded) == [record[:2] for record in records], "the loader and the shards disagree"
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from etl_lib import DataError
+from etl_lib.audio import flac
 from etl_lib.catalog.history import latest_number
 from etl_lib.derived import audio
 from etl_lib.records import speech
@@ -21,12 +22,12 @@ WRONG_RECORDS = {
 }
 
 
-def fails_then_recovers(corpus, dataset, monkeypatch, message):
+def fails_then_recovers(corpus, dataset, monkeypatch, message, settings=None):
     with pytest.raises(DataError, match=f"Validation failed.*{message}"):
-        corpus.build(dataset, workers=1)
+        corpus.build(dataset, settings, workers=1)
     assert latest_number(open_store(dataset)) == 0
     monkeypatch.undo()
-    result = corpus.build(dataset)
+    result = corpus.build(dataset, settings)
     assert result["accepted"] == 20
     return result
 
@@ -42,6 +43,22 @@ def test_features_that_are_not_the_librarys_are_extracted_again(corpus, dataset,
     right = audio.static_features
     monkeypatch.setattr(audio, "static_features", lambda *arguments: right(*arguments) + np.float32(0.003))
     assert fails_then_recovers(corpus, dataset, monkeypatch, "static features")["extracted"] == 20
+
+
+WRONG_SAMPLES = {"does not decode to 8,000 samples": lambda samples: samples[1:], "are not those": np.negative}
+
+
+@pytest.mark.parametrize("message", WRONG_SAMPLES)
+def test_wrong_samples_are_extracted_again(corpus, dataset, monkeypatch, message):
+    encode = flac.encode
+    monkeypatch.setattr(flac, "encode", lambda samples, rate: encode(WRONG_SAMPLES[message](samples), rate))
+    assert fails_then_recovers(corpus, dataset, monkeypatch, message, {"shards.audio": True})["extracted"] == 20
+
+
+def test_a_record_without_its_audio(corpus, dataset, monkeypatch):
+    encode = speech.encode
+    monkeypatch.setattr(speech, "encode", lambda record: encode(record._replace(audio=b"")))
+    fails_then_recovers(corpus, dataset, monkeypatch, "does not hold the audio", {"shards.audio": True})
 
 
 def test_a_record_too_many(corpus, dataset, monkeypatch):

@@ -10,6 +10,7 @@ from etl_lib.audio.streams import open_stream
 from etl_lib.errors import DataError
 from etl_lib.storage import locate
 from etl_lib.threads import ordered_map
+from etl_lib.toolkit.exports import audio
 from etl_lib.toolkit.exports.manifests import Row, json_lines, other_fields, pages
 from etl_lib.toolkit.exports.split import Layout, SplitExport
 
@@ -18,6 +19,7 @@ _FILES_AT_ONCE = 16
 
 
 def _write(split: SplitExport) -> list[str]:
+    split = audio.with_audio_files(split)
     recordings = _recordings(split)
     # Lhotse's ids must be unique, also where manifests are combined. Ours are so only within a partition.
     qualify = len(split.all_rows["id"].unique()) < len(split.all_rows)
@@ -93,4 +95,4 @@ def _cut(supervision: Row, recording: Row) -> Row:
     }
 
 
-LHOTSE = Layout(r"(recordings|supervisions|cuts)_SPLIT\.jsonl\.gz", _write)
+LHOTSE = Layout(rf"(recordings|supervisions|cuts)_SPLIT\.jsonl\.gz|{audio.FILES}", _write, folders=("", audio.FOLDER))

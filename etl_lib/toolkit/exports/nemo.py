@@ -1,5 +1,6 @@
 """NeMo's manifests: JSON Lines with `audio_filepath`, `duration`, `text` and, for a segment, `offset`."""
 
+from etl_lib.toolkit.exports import audio
 from etl_lib.toolkit.exports.manifests import Row, any_channel, is_segment, json_lines, other_fields, pages
 from etl_lib.toolkit.exports.split import Layout, SplitExport
 
@@ -16,7 +17,7 @@ def _entry(row: Row) -> Row:
 
 
 def _write(split: SplitExport) -> list[str]:
-    chunks = []
+    split, chunks = audio.with_audio_files(split), []
     for page in pages(split.rows):
         chunks.append(json_lines(list(map(_entry, page))))
         split.advance(len(page))
@@ -25,4 +26,4 @@ def _write(split: SplitExport) -> list[str]:
     return [note] if any_channel(split.rows) else []
 
 
-NEMO = Layout(r"SPLIT\.jsonl", _write)
+NEMO = Layout(rf"SPLIT\.jsonl|{audio.FILES}", _write, folders=("", audio.FOLDER))

@@ -1,36 +1,59 @@
 """The public table as Parquet, with `audio` as Hugging Face datasets has it."""
 
+import io
 import json
+from collections.abc import Iterator
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from etl_lib.toolkit.exports.audio import stored_audio
 from etl_lib.toolkit.exports.manifests import any_channel, any_segment
 from etl_lib.toolkit.exports.split import Layout, SplitExport
 
 _PARTS = (
     "Some utterances are a segment or one channel of their file, and `datasets` would decode all of it. "
-    "Cut each by the columns start, end and channel."
+    "Cut each by the columns start, end and channel, or build with shards.audio and export again."
 )
 
 
 def _write(split: SplitExport) -> list[str]:
-    rows = split.rows
-    paths = rows["audio"].cast(pa.string())
-    audio = pa.chunked_array(
-        pa.StructArray.from_arrays([pa.nulls(len(chunk), pa.binary()), chunk], ["bytes", "path"])
-        for chunk in paths.chunks
-    )
+    settings = split.version.settings
     # Decoding a whole recording for one segment's transcript would train on the wrong sound, with no error.
-    whole_files = not (any_segment(split.all_rows) or any_channel(split.all_rows))
-    feature = {"_type": "Audio", "sampling_rate": split.version.settings.features.sample_rate, "decode": whole_files}
-    table = rows.set_column(rows.schema.get_field_index("audio"), "audio", audio)
-    sink = pa.BufferOutputStream()
+    whole_files = settings.shards.audio or not (any_segment(split.all_rows) or any_channel(split.all_rows))
+    feature = {"_type": "Audio", "sampling_rate": settings.features.sample_rate, "decode": whole_files}
     metadata = {"huggingface": json.dumps({"info": {"features": {"audio": feature}}})}
-    pq.write_table(table.replace_schema_metadata(metadata), sink, row_group_size=2**16)
-    split.target.write(f"{split.name}.parquet", memoryview(sink.getvalue()).cast("B"))
-    split.advance(len(rows))
+    tables = (_with_audio(rows, contents).replace_schema_metadata(metadata) for rows, contents in _pieces(split))
+    split.target.write_stream(f"{split.name}.parquet", _parquet_chunks(tables))
     return [] if whole_files else [_PARTS]
+
+
+def _pieces(split: SplitExport) -> Iterator[tuple[pa.Table, pa.Array]]:
+    """Rows, and their audio's bytes if the dataset holds them."""
+    if split.version.settings.shards.audio:
+        yield from ((rows, pa.array(map(bytes, flacs), pa.binary())) for rows, flacs in stored_audio(split))
+        return
+    for start in range(0, len(split.rows), 2**16):
+        rows = split.rows.slice(start, 2**16)
+        yield rows, pa.nulls(len(rows), pa.binary())
+        split.advance(len(rows))
+
+
+def _with_audio(rows: pa.Table, contents: pa.Array) -> pa.Table:
+    audio = pa.StructArray.from_arrays([contents, rows["audio"].cast(pa.string()).combine_chunks()], ["bytes", "path"])
+    return rows.set_column(rows.schema.get_field_index("audio"), "audio", audio)
+
+
+def _parquet_chunks(tables: Iterator[pa.Table]) -> Iterator[bytes]:
+    """One file, a row group at a time. The writer counts its own position, so its sink can be emptied."""
+    sink, first = io.BytesIO(), next(tables)
+    with pq.ParquetWriter(sink, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+            yield sink.getvalue()
+            sink.truncate(sink.seek(0))
+    yield sink.getvalue()
 
 
 PARQUET = Layout(r"SPLIT\.parquet", _write)

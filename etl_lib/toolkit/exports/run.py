@@ -14,6 +14,7 @@ from etl_lib.loader.table import Names, Rows, as_names, check_split, matching_pa
 from etl_lib.progress import track
 from etl_lib.storage import Store, open_store
 from etl_lib.threads import ordered_map
+from etl_lib.toolkit.exports.audio import public_table
 from etl_lib.toolkit.exports.features import CSV_NPY, TFRECORD
 from etl_lib.toolkit.exports.lhotse import LHOTSE
 from etl_lib.toolkit.exports.nemo import NEMO
@@ -79,7 +80,7 @@ def _choose(
             check_split(source, version, split)
         rows = Rows(source, version, split, exact)
         passing = None if where is None else rows.passing(where)
-        table = rows.table() if layout.columns is None else rows.read(["split", *layout.columns])
+        table = public_table(rows) if layout.columns is None else rows.read(["split", *layout.columns])
         tables.append(table if passing is None else table.filter(passing))
     chosen = pa.concat_tables(tables)
     if not len(chosen) and (splits, partitions, where) != (None, None, None):

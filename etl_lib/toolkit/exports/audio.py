@@ -1,0 +1,52 @@
+"""The audio that a dataset with `shards.audio` holds, so that an export needs no source."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from etl_lib.catalog.columns import with_columns
+from etl_lib.corpora.corpus import TEXT
+from etl_lib.derived import samples
+from etl_lib.loader.table import Rows
+from etl_lib.threads import ordered_map
+from etl_lib.toolkit.exports.split import SplitExport
+
+FOLDER = "audio"
+FILES = rf"{FOLDER}/SPLIT_\d+\.flac"
+
+_WHOLE_FILE = {"start": 0, "end": -1, "channel": -1}
+
+
+def public_table(rows: Rows) -> pa.Table:
+    """If the dataset holds the audio, `audio` says where it lies there, for `stored_audio`."""
+    if not rows.version.settings.shards.audio:
+        return rows.table()
+    places = samples.located(rows.read(samples.COLUMNS), rows.version)
+    return with_columns(rows.table(), pa.table({"audio": places.to_struct_array()}))
+
+
+def stored_audio(split: SplitExport) -> Iterator[tuple[pa.Table, list[memoryview]]]:
+    """Some rows at a time, and their FLACs. Each row is now the whole of a mono file, whose name `audio` gives."""
+    rate, done = split.version.settings.features.sample_rate, 0
+    for places in samples.portions(pa.Table.from_struct_array(split.rows["audio"])):
+        rows, count = split.rows.slice(done, len(places)), len(places)
+        cells = {name: pa.repeat(pa.scalar(value, rows[name].type), count) for name, value in _WHOLE_FILE.items()}
+        cells["audio"] = pa.array([f"{split.name}_{done + number + 1}.flac" for number in range(count)])
+        cells["seconds"] = np.asarray(places["flac_samples"]) / rate
+        yield with_columns(rows, pa.table(cells)), samples.read_flacs(split.source, places)
+        done += count
+        split.advance(count)
+
+
+def with_audio_files(split: SplitExport) -> SplitExport:
+    """If the dataset holds the audio: write a file for each utterance, and point the rows to those."""
+    if not split.version.settings.shards.audio:
+        return split
+    target, pointed = split.target, []
+    for rows, flacs in stored_audio(split):
+        paths = [f"{FOLDER}/{name}" for name in rows["audio"].to_pylist()]
+        list(ordered_map(lambda file: target.write(*file), zip(paths, flacs, strict=True), target.parallel_requests))
+        pointed.append(with_columns(rows, pa.table({"audio": pa.array(map(target.uri, paths), TEXT)})))
+    return replace(split, rows=pa.concat_tables(pointed), advance=lambda _: None)  # they have been counted
