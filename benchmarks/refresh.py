@@ -31,12 +31,12 @@ def _many(folder: Path, utterances: int) -> Path:
         lines = ["audio,text,speaker,split\n"]
         for number in range(utterances):
             speaker, take = divmod(number, 500)
-            first = folder / f"{speaker:05d}" / f"{speaker:05d}-000.wav"
+            stem = f"{folder}/{speaker:05d}/{speaker:05d}"
             if take == 0:
-                first.parent.mkdir(parents=True)
-                soundfile.write(first, np.random.default_rng(speaker).normal(0, 0.1, 400), 16000)
+                os.makedirs(os.path.dirname(stem))
+                soundfile.write(f"{stem}-000.wav", np.random.default_rng(speaker).normal(0, 0.1, 200), 16000)
             else:
-                os.link(first, first.with_name(f"{speaker:05d}-{take:03d}.wav"))
+                os.link(f"{stem}-000.wav", f"{stem}-{take:03d}.wav")
             # In `test`, where no transcript is too long for its audio.
             lines.append(f"{speaker:05d}/{speaker:05d}-{take:03d}.wav,{texts[number % len(texts)]},s{speaker},test\n")
         (folder / "metadata.csv").write_text("".join(lines))

@@ -5,6 +5,7 @@ the same for many small ones at once.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -54,6 +55,7 @@ def decode_lists(payload: Bytes) -> dict[str, list[Feature]]:
         raise DamagedRecord(NOT_AN_EXAMPLE) from None
 
 
+@lru_cache(2**12)
 def entry_head(name: str, kind: int, size: int) -> bytes:
     """What `encode` puts before a feature's values, where those are one run or one string of `size` bytes."""
     head = b""
@@ -73,12 +75,17 @@ def _encode_map(values: Mapping[str, list[Bytes]]) -> list[Bytes]:
 def _encode_feature(values: Feature) -> list[Bytes]:
     if isinstance(values, list):
         return field(BYTES, [chunk for value in values for chunk in field(ITEM, [value])])
+    kind, run = pack(values)
+    return field(kind, field(ITEM, [run]))
+
+
+def pack(values: np.ndarray) -> tuple[int, Bytes]:
+    """An array's kind of feature, and its values as one packed run."""
     if values.dtype.kind == "f":
-        return field(FLOATS, field(ITEM, [np.ascontiguousarray(values, "<f4").reshape(-1).view(np.uint8).data]))
+        return FLOATS, np.ascontiguousarray(values, "<f4").reshape(-1).view(np.uint8).data
     unsigned = values.astype(np.int64, copy=False).reshape(-1).view(np.uint64)
     one_byte_each = not unsigned.size or unsigned.max() < 128
-    packed = unsigned.astype(np.uint8).tobytes() if one_byte_each else b"".join(map(varint, unsigned.tolist()))
-    return field(INTEGERS, field(ITEM, [packed]))
+    return INTEGERS, unsigned.astype(np.uint8).tobytes() if one_byte_each else b"".join(map(varint, unsigned.tolist()))
 
 
 def _decode_map(payload: Bytes, wanted: int) -> list[tuple[str, list[tuple[int, memoryview]]]]:

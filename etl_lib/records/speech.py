@@ -6,6 +6,7 @@ import numpy as np
 
 from etl_lib.records import example
 from etl_lib.records.framing import DamagedRecord, frame
+from etl_lib.records.wire import field, varint
 from etl_lib.storage import Bytes
 
 
@@ -18,9 +19,17 @@ class SpeechRecord(NamedTuple):
 
 def encode(record: SpeechRecord) -> list[Bytes]:
     """The chunks of the record, framed for a TFRecord file. The audio ends the payload: the index counts on that."""
-    features: dict[str, example.Feature] = {"feat": record.feat, "shape": np.array(record.feat.shape)}
-    features |= {"token": record.token, "id": [record.id.encode()]}
-    return frame(example.encode(features | {"audio": [bytes(record.audio)]} if record.audio else features))
+    # The same bytes as `example.encode` gives, in a third of the chunks: each costs more than a short clip's values.
+    runs = {
+        "feat": example.pack(record.feat),
+        "shape": (example.INTEGERS, b"".join(map(varint, record.feat.shape))),
+        "token": example.pack(record.token),
+        "id": (example.BYTES, record.id.encode()),
+    }
+    if record.audio:
+        runs["audio"] = example.BYTES, bytes(record.audio)
+    entries = [chunk for name, (kind, run) in runs.items() for chunk in (example.entry_head(name, kind, len(run)), run)]
+    return frame(field(example.FEATURES, entries))
 
 
 def decode(payload: Bytes) -> SpeechRecord:
