@@ -21,7 +21,7 @@ PARTS = {
             pipeline.count,
         ),
         *(refresh.growth, refresh.first, refresh.scale),
-        *(drops.drop, drops.looking, drops.year, drops.backfill),
+        *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
         mixing.planning,
     )
 }

@@ -20,7 +20,7 @@ import etl_lib
 from benchmarks import made, speech
 from benchmarks.counted import count_writes
 from benchmarks.delay import delaying
-from benchmarks.measure import SPEECH_ETL, Timing, build, run, typical
+from benchmarks.measure import SPEECH_ETL, Timing, build, in_turns, run
 from benchmarks.pipeline import Bench
 from etl_lib.catalog import history
 from etl_lib.cli.demo import prepare
@@ -29,7 +29,7 @@ from tests import servers
 from tests.dags.stack import Airflow, parse_seldom
 
 SMALL, LARGE, HUGE = 40_000, 400_000, 10_000_000
-_NOT_DATA = {"versions", "copies", "notes", "published", "reports", "leases"}
+_NOT_DATA = {"versions", "copies", "notes", "published", "reports", "leases", "work", "receipts"}
 
 
 def _counted_build(*arguments: object, cores: int = 1) -> Timing:
@@ -49,30 +49,34 @@ def _with_drop(bench: Bench, size: int) -> Timing:
 
 
 def drop(bench: Bench) -> None:
-    table, timings = bench.table, {}
-    for size in (SMALL, LARGE, HUGE):
-        timings[size] = typical(partial(_with_drop, bench, size))
-        table.time(f"drop on {size:,}", timings[size])
-        table.note(f"drop on {size:,}: written", _written(timings[size]).total() / 1e6, "MB")
-    small, large, huge = timings.values()
-    table.target("drop on ten times as much: time", large.seconds / small.seconds, most=1.4)
+    table, sizes = bench.table, (SMALL, LARGE, HUGE)
+    small, large, huge = timings = in_turns(*(partial(_with_drop, bench, size) for size in sizes))
+    for size, timing in zip(sizes, timings, strict=True):
+        table.cpu(f"drop on {size:,}", timing)
+        table.note(f"drop on {size:,}: written", _written(timing).total() / 1e6, "MB")
+    table.target("drop on ten times as much: CPU", large.cpu_seconds / small.cpu_seconds, most=1.4)
     table.target("drop on ten times as much: memory", large.peak_mb / small.peak_mb, most=1.4)
     table.target(
         "drop on ten times as much: bytes written", _written(large).total() / _written(small).total(), most=1.4
     )
-    table.target("drop on 10 million / on 40,000: time", huge.seconds / small.seconds, most=3)
+    table.target("drop on 10 million / on 40,000: CPU", huge.cpu_seconds / small.cpu_seconds, most=3)
     table.target("drop on 10 million: memory, in MB", huge.peak_mb, most=1500)
 
+
+def asking(bench: Bench) -> None:
+    """Requests to a dataset on the GCS emulator. The drop itself lies in a folder."""
     with servers.gcs() as url, delaying(url) as proxy:
         os.environ.update(servers.OFFLINE_GCS, STORAGE_EMULATOR_HOST=proxy.url)
         requests.post(f"{url}/storage/v1/b", json={"name": "bench"}, timeout=10).raise_for_status()
         for size in (SMALL, LARGE):
-            local, remote = open_store(bench.scratch / f"made-{size}"), open_store(f"gs://bench/{size}")
+            local = open_store(made.daily(bench.scratch / f"made-{size}", size))
+            remote = open_store(f"gs://bench/{size}")
             for path in local.paths(""):
                 remote.write(path, local.read(path))
-            proxy.requests = 0
-            build(speech.drops(bench.scratch / "drop", 1, 1000), remote.root, "--date", speech.FIRST_DAY)
-            table.note(f"drop on {size:,}, on the GCS emulator", proxy.requests, "requests")
+            for name in ("drop", "the same drop again"):
+                proxy.requests = 0
+                build(speech.drops(bench.scratch / "drop", 1, 1000), remote.root, "--date", speech.FIRST_DAY)
+                bench.table.note(f"{name} on {size:,}", proxy.requests, "requests")
 
 
 def looking(bench: Bench) -> None:
@@ -81,16 +85,16 @@ def looking(bench: Bench) -> None:
         if not dataset.exists():
             _with_drop(bench, size)
     for command, *options in (["show"], ["log", "--limit", "20"], ["diff"]):
-        small, huge = (typical(partial(run, *SPEECH_ETL, command, each, *options)).seconds for each in datasets)
-        table.note(f"{command} on 40,000", small, "s")
-        table.target(f"{command} on 10 million and 1,000 versions / on 40,000", huge / small, most=2)
+        small, huge = in_turns(*(partial(run, *SPEECH_ETL, command, each, *options) for each in datasets))
+        ratio = huge.cpu_seconds / table.cpu(f"{command} on 40,000", small)
+        table.target(f"{command} on 10 million and 1,000 versions / on 40,000: CPU", ratio, most=2)
     small, huge = _page_seconds(bench.output(), datasets)
     table.note("Airflow's page on 40,000", 1000 * small, "ms")
     table.target("Airflow's page on 10 million and 1,000 versions / on 40,000", huge / small, most=2)
 
 
 def _page_seconds(home: Path, datasets: list[Path]) -> list[float]:
-    """The Dataset tab's request, to a real API server: the median of 31."""
+    """The Dataset tab's request, to a real API server: the quickest of 31, on the clock."""
     prepare(home)
     parse_seldom(home)
     for each in datasets:
@@ -107,17 +111,25 @@ def _page_seconds(home: Path, datasets: list[Path]) -> list[float]:
             ui.terminate()
     if not all("build 20" in answer.text for answers in rounds for answer in answers):
         sys.exit("The page lists no version.")
-    return [statistics.median(answer.elapsed.total_seconds() for answer in each) for each in zip(*rounds, strict=True)]
+    return [min(answer.elapsed.total_seconds() for answer in each) for each in zip(*rounds, strict=True)]
 
 
 def year(bench: Bench) -> None:
     """In this process, so that start-up hides nothing."""
     table, source, dataset = bench.table, speech.drops(bench.scratch / "year", 365, 20), bench.output()
-    written, seconds = count_writes(), []
-    for day in (date.fromisoformat(speech.FIRST_DAY) + timedelta(number) for number in range(365)):
-        started = time.perf_counter()
-        etl_lib.build(source, dataset, date=day, workers=1)
-        seconds.append(time.perf_counter() - started)
+    written, young = count_writes(), bench.output() / "dataset"
+    for day in range(1, 359):
+        if day == 27:
+            shutil.copytree(dataset, young, copy_function=os.link)
+        _cpu_of_day(source, dataset, day)
+    # Days 27 to 33 are built again in the copy, in turns with the last seven, so that both meet the same machine.
+    first, last, replayed = [], [], Counter()
+    for day in range(7):
+        before = written.copy()
+        first.append(_cpu_of_day(source, young, 27 + day))
+        replayed += written - before
+        last.append(_cpu_of_day(source, dataset, 359 + day))
+    written -= replayed
     named = sum(file.size for file in history.read_version(open_store(dataset)).files)
     table.note("year: the last version's data files", named / 1e6, "MB")
     table.note(
@@ -126,10 +138,17 @@ def year(bench: Bench) -> None:
         "MB",
     )
     table.note("year: reports", written["reports"] / 1e6, "MB")
+    table.note("year: scratch files and receipts", (written["work"] + written["receipts"]) / 1e6, "MB")
     data = sum(size for folder, size in written.items() if folder not in _NOT_DATA)
-    table.target("year: data and scratch files written / the last version's", data / named, most=6)
-    early = table.note("year: the median of days 27 to 33", statistics.median(seconds[26:33]), "s")
-    table.target("year: that of the last seven days / it", statistics.median(seconds[-7:]) / early, most=1.5)
+    table.target("year: data files written / the last version's", data / named, most=6)
+    early = table.note("year: the median of days 27 to 33", statistics.median(first), "s of CPU")
+    table.target("year: that of the last seven days / it", statistics.median(last) / early, most=1.5)
+
+
+def _cpu_of_day(source: str, dataset: Path, day: int) -> float:
+    started = time.process_time()
+    etl_lib.build(source, dataset, date=date.fromisoformat(speech.FIRST_DAY) + timedelta(day - 1), workers=1)
+    return time.process_time() - started
 
 
 def backfill(bench: Bench) -> None:

@@ -32,7 +32,7 @@ def daily(folder: Path, utterances: int) -> Path:
     if history.latest_number(store) == days:
         return folder
     shutil.rmtree(folder, ignore_errors=True)
-    words = np.array(" ".join(speech.sentences()).lower().split())
+    words = " ".join(speech.sentences()).lower().split()
     version = Version(number=0, commit="", tokenizer="characters")
     version = version.but(tokenizers={"characters": learn(TextSettings(), None, (), ())})
     for number in range(1, days + 1):
@@ -61,12 +61,12 @@ def _file(folder: str, suffix: str, size: int) -> DataFile:
     return DataFile(path=f"{folder}/{unique_name()}{suffix}", size=size, crc32c=2**31)
 
 
-def _drop(name: str, words: np.ndarray, random: np.random.Generator) -> tuple[pa.Table, dict, list[DataFile]]:
+def _drop(name: str, words: list[str], random: np.random.Generator) -> tuple[pa.Table, dict, list[DataFile]]:
     seconds = (random.lognormal(np.log(5), 0.3, DROP) * 16000).round() / 16000
     frames, ids = (seconds * 100).astype(int), [f"{name}-{number:05d}" for number in range(DROP)]
     starts = random.integers(0, len(words) - 60, (DROP, 2)).tolist()
     halves = (seconds * 1.3).round().astype(int).tolist()
-    texts = [" ".join([*words[a : a + n], *words[b : b + n]]) for (a, b), n in zip(starts, halves, strict=True)]
+    texts = [" ".join(words[a : a + n] + words[b : b + n]) for (a, b), n in zip(starts, halves, strict=True)]
     packs, id_hash = [_file("features", ".npy", 2**24) for _ in range(16)], hash_names(ids)
     values = {
         "partition": [name] * DROP,
@@ -79,7 +79,7 @@ def _drop(name: str, words: np.ndarray, random: np.random.Generator) -> tuple[pa
         "text": texts,
         "tokens": list(map(len, texts)),
         "speaker": [f"{name}-s{number // 200}" for number in range(DROP)],
-        "samples_hash": [random.bytes(16) for _ in ids],
+        "samples_hash": np.frombuffer(random.bytes(16 * DROP), "V16").tolist(),
         "seconds": seconds,
         "frames": frames,
         "source_rate": [16000] * DROP,

@@ -58,6 +58,12 @@ def typical(measure: Callable[[], Timing]) -> Timing:
     return sorted([first, measure(), measure()], key=lambda timing: timing.seconds)[1]
 
 
+def in_turns(*measures: Callable[[], Timing], rounds: int = 3) -> list[Timing]:
+    """The median run of each, by CPU time. They take turns, so that a slow spell of the machine falls on all alike."""
+    timings = zip(*([measure() for measure in measures] for _ in range(rounds)), strict=True)
+    return [sorted(each, key=lambda timing: timing.cpu_seconds)[rounds // 2] for each in timings]
+
+
 def build(source: object, dataset: object, *options: object, cores: int = 1, **variables: str) -> Timing:
     return run(*SPEECH_ETL, "build", source, dataset, "--json", "--workers", cores, *options, cores=cores, **variables)
 
@@ -76,6 +82,11 @@ class Table:
 
     def time(self, name: str, timing: Timing) -> float:
         return self.note(name, timing.seconds, f"s ({timing.cpu_seconds:,.1f} s of CPU, {timing.peak_mb:,.0f} MB)")
+
+    def cpu(self, name: str, timing: Timing) -> float:
+        """As `time`, for a ratio of CPU time, which other work on the machine disturbs far less."""
+        rest = f"s of CPU ({timing.seconds:,.1f} s on the clock, {timing.peak_mb:,.0f} MB)"
+        return self.note(name, timing.cpu_seconds, rest)
 
     def target(self, name: str, value: float, least: float = 0, most: float = float("inf")) -> None:
         met = least <= value <= most

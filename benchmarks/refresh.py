@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from benchmarks import speech
-from benchmarks.measure import build, run, typical
+from benchmarks.measure import Timing, build, in_turns, run
 from benchmarks.pipeline import Bench, warm
 
 _NO_TRAINING = ("--set", "checks.require_train=false")
@@ -47,27 +47,35 @@ def scale(bench: Bench) -> None:
     table, seconds = bench.table, []
     for size in (100_000, 1_000_000):
         corpus, dataset = _many(bench.scratch / f"many-{size}", size), bench.scratch / f"many-{size}-dataset"
-        build(corpus, dataset, *_NO_TRAINING, cores=2)  # kept for the next time
-        refresh = typical(partial(build, corpus, dataset))
-        if refresh.json["published"] or refresh.json["accepted"] != size:
-            sys.exit("The refresh found a change.")
-        bare = table.time(
-            f"{size:,}: bare listing and manifest read", typical(partial(run, sys.executable, "-c", _BARE, corpus))
+        if not (dataset / "versions").exists():  # it is kept for the next time
+            build(corpus, dataset, *_NO_TRAINING, cores=2)
+        bare, refresh, corrected = in_turns(
+            partial(run, sys.executable, "-c", _BARE, corpus),
+            partial(build, corpus, dataset),
+            partial(_corrected, bench, corpus, dataset),
         )
-        seconds.append(table.time(f"{size:,}: refresh with no change", refresh))
-        table.target(f"{size:,}: refresh / bare listing", seconds[-1] / bare, most=3)
+        if refresh.json["published"] or refresh.json["accepted"] != size or not corrected.json["published"]:
+            sys.exit("The refresh found a change, or the correction none.")
+        seconds.append(table.cpu(f"{size:,}: refresh with no change", refresh))
+        listing = table.cpu(f"{size:,}: bare listing and manifest read", bare)
+        table.target(f"{size:,}: refresh / bare listing", seconds[-1] / listing, most=3)
         table.target(f"{size:,}: memory of the refresh, in MB", refresh.peak_mb, most=2000)
-        original = (corpus / "metadata.csv").read_bytes()
-        try:
-            (corpus / "metadata.csv").write_bytes(original.replace(b",s0,", b" AGAIN,s0,", 1))
-            shutil.copytree(dataset, edited := bench.output() / "dataset", copy_function=os.link)
-            corrected = build(corpus, edited)
-        finally:
-            (corpus / "metadata.csv").write_bytes(original)
-        ratio = table.time(f"{size:,}: refresh with one corrected transcript", corrected) / refresh.seconds
+        ratio = table.cpu(f"{size:,}: refresh with one corrected transcript", corrected) / seconds[-1]
     table.target("a million: one corrected transcript / no change", ratio, most=2)
     table.target("a million: its memory, in MB", corrected.peak_mb, most=1000)
     table.target("refresh of ten times the size / refresh", seconds[1] / seconds[0], most=12)
+
+
+def _corrected(bench: Bench, corpus: Path, dataset: Path) -> Timing:
+    """A build with one transcript corrected, into a copy of the dataset."""
+    table, original = corpus / "metadata.csv", corpus.with_name("original.csv")
+    shutil.copytree(dataset, copy := bench.output() / "dataset", copy_function=os.link)
+    table.rename(original)
+    try:
+        table.write_bytes(original.read_bytes().replace(b",s0,", b" AGAIN,s0,", 1))
+        return build(corpus, copy)
+    finally:
+        original.replace(table)
 
 
 def first(bench: Bench) -> None:
@@ -76,7 +84,7 @@ def first(bench: Bench) -> None:
         dataset = bench.scratch / f"many-{size}-dataset"  # `scale` goes on with it
         shutil.rmtree(dataset, ignore_errors=True)
         timing = build(_many(bench.scratch / f"many-{size}", size), dataset, *_NO_TRAINING)
-        table.time(f"{size:,}: first build", timing)
+        table.cpu(f"{size:,}: first build", timing)
         peaks.append(timing.peak_mb)
     table.target("first build of a million: memory, in MB", peaks[0], most=2000)
     table.target("first build of three million / of one: memory", peaks[1] / peaks[0], most=1.3)
