@@ -130,4 +130,4 @@ def test_the_limit_on_links_grows_with_the_corpus(tmp_path):
         (tmp_path / f"real/{number}").touch()
     for number in range(15):
         (tmp_path / f"view{number}").symlink_to(tmp_path / "real")
-    assert len(open_store(tmp_path).listing()) == 16 * files
+    assert len(open_store(tmp_path).files()) == 16 * files

@@ -160,7 +160,7 @@ def _in_shards(rows: pa.Table, blocks: pa.Table) -> pa.Table:
 
 
 def in_files(version: Version, names: pa.ChunkedArray, offsets: pa.ChunkedArray) -> list[pa.ChunkedArray]:
-    """Places in the version's blocks, as a path and an offset in its shards. Any other name is a path already."""
+    """Locations in the version's blocks, as a path and an offset in its shards. Any other name is a path already."""
     return _look_up(_blocks(version), names, offsets)
 
 

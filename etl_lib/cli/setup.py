@@ -24,11 +24,11 @@ def init(
     if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
         raise UsageError(f"{name!r} cannot name a DAG. Use up to 100 ASCII letters, digits and _ . -")
     store = open_store(folder)
-    places = {
+    fields = {
         key: json.dumps(absolute(uri), ensure_ascii=False) for key, uri in (("source", source), ("dataset", dataset))
     }
     try:
-        store.create(f"{name}.yaml", (TEMPLATES / "corpus.yaml").read_text("utf-8").format(**places).encode())
+        store.create(f"{name}.yaml", (TEMPLATES / "corpus.yaml").read_text("utf-8").format(**fields).encode())
     except FileExistsError:
         raise UsageError(f"{store.uri(f'{name}.yaml')} exists, and was left as it is. Choose another --name.") from None
     say(f"Wrote {store.uri(f'{name}.yaml')}: check its source, dataset and schedule.")

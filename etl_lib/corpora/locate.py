@@ -70,7 +70,7 @@ class Finder:
 
         def files_in(folder: str) -> list[pa.RecordBatch]:
             try:
-                return open_store(folder).listing(recursive=widely and "://" in folder).to_batches()
+                return open_store(folder).files(recursive=widely and "://" in folder).to_batches()
             except StorageError as error:
                 if not (guessing and isinstance(error.__cause__, PermissionError)):
                     raise

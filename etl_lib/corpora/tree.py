@@ -15,7 +15,7 @@ from etl_lib.corpora.corpus import TEXT
 from etl_lib.errors import UsageError
 from etl_lib.settings import SourceSettings
 from etl_lib.storage import Store, absolute, locate, open_store
-from etl_lib.storage.store import LISTING
+from etl_lib.storage.store import FILES
 from etl_lib.threads import ordered_map
 
 Item = TypeVar("Item")
@@ -114,7 +114,7 @@ def list_source(source: str, settings: SourceSettings, ignore: str | None) -> Tr
     list_file = name if name and not is_bucket and store.size(name) is not None else None
     if not list_file:
         store = open_store(source)
-    files = store.listing(recursive=not list_file)
+    files = store.files(recursive=not list_file)
     unwanted = _unwanted(files["path"], source, store.root.removesuffix("/") + "/", settings, ignore)
     junk, parts = files.filter(unwanted), files.to_batches()
     del files
@@ -128,7 +128,7 @@ def list_source(source: str, settings: SourceSettings, ignore: str | None) -> Tr
 
 def compacted(parts: list[pa.RecordBatch]) -> pa.Table:
     """Files in one chunk. The list is emptied and each column freed in turn, so that they are not held twice."""
-    table = pa.Table.from_batches(parts, LISTING)
+    table = pa.Table.from_batches(parts, FILES)
     parts.clear()
     for name, kind in (("size", pa.int64()), ("stamp", pa.int64()), ("path", TEXT)):
         pa.default_memory_pool().release_unused()

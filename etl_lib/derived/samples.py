@@ -27,7 +27,7 @@ COLUMNS = ("id", *FLAC.names)
 
 
 def stage(store: Store, contents: list[bytes]) -> tuple[DataFile, list[dict[str, str | int]]]:
-    """The new file, and each FLAC's place in it as the index gives it."""
+    """The new file, and each FLAC's location in it as the index gives it."""
     file, offsets = write_file(store, "audio", ".bin", *contents), np.cumsum([0, *map(len, contents[:-1])]).tolist()
     return file, [
         {"flac_file": file.path, "flac_offset": offset, "flac_length": len(content), "flac_crc32c": crc32c(content)}
@@ -56,8 +56,8 @@ def in_records(rows: pa.Table) -> pa.Table:
     """The rows with the FLAC of each that has a record pointed there. Only the record's checksum follows it."""
     chosen = (~equals(rows["block"], "") & ~equals(rows["flac_file"], "")).nonzero()[0]
     offset, length, size = (np.asarray(rows[name])[chosen] for name in ("offset", "length", "flac_length"))
-    places = {"flac_file": rows["block"].take(chosen), "flac_offset": offset + length - FOOTER.size - size}
-    return with_rows(rows, chosen, pa.table(places))
+    locations = {"flac_file": rows["block"].take(chosen), "flac_offset": offset + length - FOOTER.size - size}
+    return with_rows(rows, chosen, pa.table(locations))
 
 
 def hold_rejects(

@@ -1,4 +1,4 @@
-"""Checked records, read by their known places in TFRecord files."""
+"""Checked records, read by their known locations in TFRecord files."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 from etl_lib.errors import DataError
 from etl_lib.loader.cache import RecordCache
 from etl_lib.records.framing import DamagedRecord, damage_at, unframe
-from etl_lib.records.in_place import Place
+from etl_lib.records.in_place import Location
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
@@ -37,16 +37,20 @@ class RecordReader:
         """How many batches to read at once. Where reads do not wait, a second thread only fights for the GIL."""
         return _REMOTE_THREADS if self._parallel_requests > 1 else 1
 
-    def local_places(self, items: np.ndarray) -> list[Place | None]:
+    def local_locations(self, items: np.ndarray) -> list[Location | None]:
         """Where each item's record may be found on this machine."""
         files = self._local_files
-        return [(files[file], offset, length) if files[file] else None for file, offset, length in self._places(items)]
+        return [
+            (files[file], offset, length) if files[file] else None for file, offset, length in self._locations(items)
+        ]
 
     def read(self, items: np.ndarray, decode: Decode[Record]) -> list[Record]:
         """The items' records, from storage. Raises DataError for one that is missing, or damaged for `decode`."""
-        places = self._places(items)
-        threads = min(self._parallel_requests, len(places))
-        return list(ordered_map(lambda place: self._fetch(place, *places[place], decode), range(len(places)), threads))
+        locations = self._locations(items)
+        threads = min(self._parallel_requests, len(locations))
+        return list(
+            ordered_map(lambda place: self._fetch(place, *locations[place], decode), range(len(locations)), threads)
+        )
 
     @cached_property
     def _local_files(self) -> list[str]:
@@ -61,7 +65,7 @@ class RecordReader:
         store, path = self.files[file]
         return store.uri(path)
 
-    def _places(self, items: np.ndarray) -> list[tuple[int, int, int]]:
+    def _locations(self, items: np.ndarray) -> list[tuple[int, int, int]]:
         return list(
             zip(self.file[items].tolist(), self.offset[items].tolist(), self.length[items].tolist(), strict=True)
         )

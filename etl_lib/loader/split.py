@@ -22,8 +22,8 @@ from etl_lib.records.framing import DamagedRecord
 from etl_lib.records.in_place import read_in_place
 from etl_lib.threads import usable_cores
 
-_PLACE = ("shard", "offset", "length")
-_COLUMNS = ("id", "partition", "subset", "seconds", "frames", "tokens", *_PLACE)
+_LOCATION = ("shard", "offset", "length")
+_COLUMNS = ("id", "partition", "subset", "seconds", "frames", "tokens", *_LOCATION)
 _AUDIO = ("flac_length", "flac_samples")
 _DECODING_THREADS = 8  # each holds a batch, and this many outrun any training step
 
@@ -42,13 +42,13 @@ class Selection:
                 raise UsageError(f"{name} is {value!r}. Give a number of seconds.")
 
 
-def _reader(rows: Rows, places: pa.Table | None = None, cache: RecordCache | None = None) -> RecordReader:
-    places = rows.read(_PLACE) if places is None else places
-    shards = places["shard"].combine_chunks().dictionary_encode()
+def _reader(rows: Rows, locations: pa.Table | None = None, cache: RecordCache | None = None) -> RecordReader:
+    locations = rows.read(_LOCATION) if locations is None else locations
+    shards = locations["shard"].combine_chunks().dictionary_encode()
     files = [(rows.store, path) for path in shards.dictionary.to_pylist()]
     # A shard may hold records of other partitions too, which count when an error gives a record's number.
     whole = None if rows.partitions is None else partial(_reader, replace(rows, partitions=None))
-    offset, length = places["offset"].to_numpy(), places["length"].to_numpy()
+    offset, length = locations["offset"].to_numpy(), locations["length"].to_numpy()
     return RecordReader(files, shards.indices.to_numpy(), offset, length, REPAIR, cache, whole)
 
 
@@ -148,7 +148,7 @@ class SplitIndex:
         rows = [feat[row, :frames] for row, frames in enumerate(self._frames[items].tolist())]
         counts = self._tokens[items].tolist()
         flacs = self._room_for_flacs(items, keep=audio is not None)
-        tokens = read_in_place(self.reader.local_places(items), ids, rows, flacs)
+        tokens = read_in_place(self.reader.local_locations(items), ids, rows, flacs)
         missed = [row for row, token in enumerate(tokens) if token is None or len(token) != counts[row]]
 
         def decode(place: int, payload: memoryview) -> None:

@@ -17,27 +17,31 @@ from etl_lib.records import example
 from etl_lib.records.framing import FOOTER, HEADER, header, mask
 from etl_lib.records.wire import varint
 
-Place = tuple[str, int, int]  # a file, and a record's offset and length there, framing included
+Location = tuple[str, int, int]  # a file, and a record's offset and length there, framing included
 
 _FRAMING = HEADER.size + FOOTER.size
 _NO_AUDIO = np.empty(0, np.uint8)
 
 
 def read_in_place(
-    places: Sequence[Place | None], ids: Sequence[str], feats: Sequence[np.ndarray], flacs: Sequence[np.ndarray] = ()
+    locations: Sequence[Location | None],
+    ids: Sequence[str],
+    feats: Sequence[np.ndarray],
+    flacs: Sequence[np.ndarray] = (),
 ) -> list[np.ndarray | None]:
-    """Fill each of `feats`, and give its tokens; or None, where the place does not hold that very record, whole.
+    """Fill each of `feats`, and give its tokens; or None, where the location does not hold that very record, whole.
 
     For records with audio, `flacs` has an array of bytes for each, of the very size.
     """
-    flacs = flacs or [_NO_AUDIO] * len(places)
+    flacs = flacs or [_NO_AUDIO] * len(locations)
     # In three passes, because a pass over the floats pushes the interpreter out of the processor's cache.
     heads = [
-        place and _head(feat.shape, place[2], len(flac)) for place, feat, flac in zip(places, feats, flacs, strict=True)
+        location and _head(feat.shape, location[2], len(flac))
+        for location, feat, flac in zip(locations, feats, flacs, strict=True)
     ]
     tails = [
-        _read(place, head, feat, flac) if place and head else None
-        for place, head, feat, flac in zip(places, heads, feats, flacs, strict=True)
+        _read(location, head, feat, flac) if location and head else None
+        for location, head, feat, flac in zip(locations, heads, feats, flacs, strict=True)
     ]
     return [
         _tokens(tail, name, feat.shape, len(flac)) if tail else None
@@ -54,9 +58,9 @@ def _head(shape: tuple[int, ...], length: int, audio: int) -> bytes:
     return header(size) + varint(example.FEATURES) + varint(size - 1 - digits) + before
 
 
-def _read(place: Place, head: bytes, feat: np.ndarray, flac: np.ndarray) -> bytes | None:
+def _read(location: Location, head: bytes, feat: np.ndarray, flac: np.ndarray) -> bytes | None:
     """The payload between the floats and the audio, if the record starts with `head` and its checksum is right."""
-    path, offset, length = place
+    path, offset, length = location
     start, footer = bytearray(len(head)), bytearray(FOOTER.size)
     rest = bytearray(length - len(head) - feat.nbytes - len(flac) - FOOTER.size)
     try:

@@ -101,14 +101,14 @@ def resolve(
 
 
 def _explain(problem: Mapping[str, Any], overrides: Sequence[Override]) -> str:
-    place = ".".join(map(str, problem["loc"]))
+    key = ".".join(map(str, problem["loc"]))
     reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
     for override in reversed(overrides):
-        if f"{place}.".startswith(f"{override.key}."):
+        if f"{key}.".startswith(f"{override.key}."):
             return f"{override.origin}: {override.key} cannot be {override.value!r:.80}: {reason}."
-    section = place.partition(".")[0]
+    section = key.partition(".")[0]
     origins = dict.fromkeys(each.origin for each in overrides if each.key.startswith(f"{section}."))
-    return f"{' and '.join(origins)}: {place}: {reason}."
+    return f"{' and '.join(origins)}: {key}: {reason}."
 
 
 def _nearest(key: str) -> str:

@@ -5,13 +5,13 @@ import re
 
 from etl_lib.errors import UsageError
 from etl_lib.storage.folder import FolderStore
-from etl_lib.storage.store import LISTING, Bytes, Store
+from etl_lib.storage.store import FILES, Bytes, Store
 
-__all__ = ["LISTING", "Bytes", "Store", "absolute", "locate", "open_store"]
+__all__ = ["FILES", "Bytes", "Store", "absolute", "locate", "open_store"]
 
 
 def absolute(uri: str | os.PathLike[str]) -> str:
-    """One spelling for each place: an absolute path for a local one, and no slash at the end."""
+    """One spelling for each URI: an absolute path for a local one, and no slash at the end."""
     if not (text := os.fspath(uri)):
         raise UsageError("A path is empty. Give a folder or a gs:// URI.")
     if re.search("[\0\ud800-\udfff]", text):

@@ -17,6 +17,6 @@ def expand(pattern: str) -> list[str]:
     store, levels = open_store(uri[:cut]), uri[cut:].split("/")
     return sorted(
         store.uri(path)
-        for path in store.listing(recursive=len(levels) > 1)["path"].to_pylist()
+        for path in store.files(recursive=len(levels) > 1)["path"].to_pylist()
         if len(parts := path.split("/")) == len(levels) and all(map(fnmatchcase, parts, levels))
     )

@@ -13,7 +13,7 @@ from etl_lib.errors import SpeechEtlError, StorageError
 Bytes = bytes | bytearray | memoryview
 
 # A file's stamp changes whenever it is written: its mtime in nanoseconds, or its GCS generation.
-LISTING = pa.schema([("path", pa.string()), ("size", pa.int64()), ("stamp", pa.int64())])
+FILES = pa.schema([("path", pa.string()), ("size", pa.int64()), ("stamp", pa.int64())])
 Entry = tuple[str, int, int]
 
 
@@ -83,14 +83,14 @@ class Store(ABC):
         """The size in storage and in listings of a file that is kept compressed, of which any read fetches all."""
         return None
 
-    def listing(self, folder: str = "", recursive: bool = True) -> pa.Table:
+    def files(self, folder: str = "", recursive: bool = True) -> pa.Table:
         """The files below `folder`, in no set order, with paths relative to the root. An absent folder is empty."""
         batches = []
         with self.faults("list", folder):
             entries = self._walk(f"{folder}/" if folder else "", recursive)
             while page := list(islice(entries, 2**16)):
-                batches.append(pa.record_batch(list(zip(*page, strict=True)), schema=LISTING))
-        return pa.Table.from_batches(batches, LISTING)
+                batches.append(pa.record_batch(list(zip(*page, strict=True)), schema=FILES))
+        return pa.Table.from_batches(batches, FILES)
 
     def paths(self, folder: str) -> list[str]:
         """The sorted paths of the files below a small folder."""

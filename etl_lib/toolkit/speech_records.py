@@ -45,9 +45,9 @@ class _Files:
         self.rows = np.concatenate(parts)
         self._file = np.repeat(np.arange(len(uris)), list(map(len, parts)))
         self._firsts = np.cumsum([0, *map(len, parts)])
-        places = [locate(self._unpacked.get(uri, uri)) for uri in uris]
+        locations = [locate(self._unpacked.get(uri, uri)) for uri in uris]
         remedy = "The file has changed since it was opened."
-        self.reader = RecordReader(places, self._file, self.rows["offset"], self.rows["length"], remedy)
+        self.reader = RecordReader(locations, self._file, self.rows["offset"], self.rows["length"], remedy)
 
     def origin(self, item: int) -> str:
         return f"{self._uris[self._file[item]]}, record {item - self._firsts[self._file[item]] + 1}"

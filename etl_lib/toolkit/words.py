@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 Text = Path | Iterable[str]  # a file, or its lines
 
 FORMAT = 1
-_RECEIPT = "instances.json"
+_INVENTORY = "instances.json"
 _PART = re.compile(r"instances-[0-9a-f]{16}-\d+\.tfrecord(\.schema\.json)?")
 _PART_WORDS = 2**24
 _SCHEMA = {"sequence": Column("int32", (None,)), "label": Column("int32")}
@@ -46,7 +46,7 @@ class WordBatch(NamedTuple):
     label: np.ndarray  # int32 [rows]
 
 
-class _Receipt(BaseModel, frozen=True):
+class _Inventory(BaseModel, frozen=True):
     format: int = FORMAT
     inputs: str  # a hash of the text, the vocabulary given and the options
     records: int
@@ -80,8 +80,8 @@ def word_instances(
     inputs = xxhash.xxh3_128_hexdigest(json.dumps([FORMAT, options.model_dump(), given, lines]).encode())
 
     store = open_store(folder)
-    if not force and (receipt := _reusable(store, inputs)):
-        return WordInstances(store, receipt, options, encoding, reused=True)
+    if not force and (inventory := _reusable(store, inputs)):
+        return WordInstances(store, inventory, options, encoding, reused=True)
     words = given or learn_vocabulary(lines, options)
     instances = make_instances(lines, words, options, origin)
     if not len(instances.ids):
@@ -92,9 +92,9 @@ def word_instances(
 class WordInstances:
     """`vocabulary` has each word by its id, `files` the records' URIs, and `reused` whether they were there already."""
 
-    def __init__(self, store: Store, receipt: _Receipt, options: WordOptions, encoding: str, reused: bool) -> None:
-        self._records, self._options, self._encoding = receipt.records, options, encoding
-        self.vocabulary, self.files, self.reused = receipt.vocabulary, tuple(map(store.uri, receipt.parts)), reused
+    def __init__(self, store: Store, inventory: _Inventory, options: WordOptions, encoding: str, reused: bool) -> None:
+        self._records, self._options, self._encoding = inventory.records, options, encoding
+        self.vocabulary, self.files, self.reused = inventory.vocabulary, tuple(map(store.uri, inventory.parts)), reused
 
     def __len__(self) -> int:
         return self._records
@@ -167,17 +167,17 @@ def _given_vocabulary(lines: list[str], origin: str, options: WordOptions) -> tu
     return tuple(words)[: options.vocabulary_size]
 
 
-def _reusable(store: Store, inputs: str) -> _Receipt | None:
+def _reusable(store: Store, inputs: str) -> _Inventory | None:
     try:
-        receipt = _Receipt.model_validate_json(store.read(_RECEIPT))
+        inventory = _Inventory.model_validate_json(store.read(_INVENTORY))
     except (FileNotFoundError, ValidationError):
         return None
-    whole = receipt.inputs == inputs and all(store.size(path) == size for path, size in receipt.parts.items())
-    return receipt if whole else None
+    whole = inventory.inputs == inputs and all(store.size(path) == size for path, size in inventory.parts.items())
+    return inventory if whole else None
 
 
-def _write(store: Store, inputs: str, instances: Instances, vocabulary: tuple[str, ...]) -> _Receipt:
-    """The receipt comes after the records, and the old records go last, so a crash leaves the old set or the new."""
+def _write(store: Store, inputs: str, instances: Instances, vocabulary: tuple[str, ...]) -> _Inventory:
+    """The inventory comes after the records, and the old records go last, so a crash leaves the old set or the new."""
     parts = {}
     for number, (start, end) in enumerate(cut_evenly(instances.lengths + 1, _PART_WORDS)):
         words, path = np.arange(start, end), f"instances-{inputs[:16]}-{number:05d}.tfrecord"
@@ -186,9 +186,9 @@ def _write(store: Store, inputs: str, instances: Instances, vocabulary: tuple[st
             "label": Values(pa.array(instances.ids[words], pa.int64()), np.ones(len(words), np.int64)),
         }
         parts[path] = write_table(store.uri(path), _SCHEMA, table)
-    receipt = _Receipt(inputs=inputs, records=len(instances.ids), parts=parts, vocabulary=vocabulary)
-    store.write(_RECEIPT, receipt.model_dump_json(indent=1).encode())
-    for path in store.listing(recursive=False)["path"].to_pylist():
+    inventory = _Inventory(inputs=inputs, records=len(instances.ids), parts=parts, vocabulary=vocabulary)
+    store.write(_INVENTORY, inventory.model_dump_json(indent=1).encode())
+    for path in store.files(recursive=False)["path"].to_pylist():
         if _PART.fullmatch(path) and path.removesuffix(".schema.json") not in parts:
             store.delete(path)
-    return receipt
+    return inventory

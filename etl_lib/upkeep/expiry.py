@@ -79,7 +79,7 @@ def _plan(store: Store, keep: int, older_than: timedelta) -> Expiry:
     files = {
         entry["path"]: entry["size"]
         for folder, ending in _OUR_FILES.items()
-        for entry in store.listing(folder, recursive=False).to_pylist()
+        for entry in store.files(folder, recursive=False).to_pylist()
         if entry["path"] not in needed
         and re.fullmatch(rf"{folder}/([0-9a-f]{{32}}{ending}|\.[0-9a-f]{{32}}\.tmp)", entry["path"])
     }

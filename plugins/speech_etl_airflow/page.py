@@ -1,4 +1,4 @@
-"""The datasets page. A request names a DAG, never a place: the dataset is the one that the DAG publishes."""
+"""The datasets page. A request names a DAG, never a URI: the dataset is the one that the DAG publishes."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -24,7 +24,7 @@ from speech_etl_airflow.credentials import storage_key
 from speech_etl_airflow.links import REPORT_PATH, dataset_url
 from speech_etl_airflow.overview import overview
 
-Place = dict[str, Any]
+Asset = dict[str, Any]
 
 _VERSIONS_IN_LIST, _VERSIONS_ON_PAGE = 10, 100
 _PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
@@ -43,25 +43,25 @@ _may_read_dag = [Depends(requires_access_dag("GET"))]
 
 @app.get("/")
 def datasets(user: GetUserDep) -> HTMLResponse:
-    places = _places(get_auth_manager().get_authorized_dag_ids(user=user, method="GET"))
-    cards = list(ordered_map(lambda dag_id: _card(dag_id, places[dag_id], _VERSIONS_IN_LIST), places, 8))
+    assets = _assets(get_auth_manager().get_authorized_dag_ids(user=user, method="GET"))
+    cards = list(ordered_map(lambda dag_id: _card(dag_id, assets[dag_id], _VERSIONS_IN_LIST), assets, 8))
     return _page(cards, "No speech-etl DAG that you may read has been parsed yet.")
 
 
 @app.get("/dags/{dag_id}", dependencies=_may_read_dag)
 def dataset(dag_id: str, before: Annotated[int | None, Query(ge=1)] = None) -> HTMLResponse:
-    if not (place := _places([dag_id]).get(dag_id)):  # Airflow shows the tab on every DAG
+    if not (asset := _assets([dag_id]).get(dag_id)):  # Airflow shows the tab on every DAG
         return _page([], "This DAG publishes no speech dataset.", 404)
-    return _page([_card(dag_id, place, _VERSIONS_ON_PAGE, before)])
+    return _page([_card(dag_id, asset, _VERSIONS_ON_PAGE, before)])
 
 
 @app.get("/dags/{dag_id}/reports/{name:path}", dependencies=_may_read_dag)
 def report(dag_id: str, name: str) -> HTMLResponse:
     path = f"reports/{name}"
-    if not REPORT_PATH.fullmatch(path) or not (place := _places([dag_id]).get(dag_id)):
+    if not REPORT_PATH.fullmatch(path) or not (asset := _assets([dag_id]).get(dag_id)):
         return _page([], "There is no such report.", 404)
     try:
-        store = _store(place)
+        store = _store(asset)
         if "://" not in store.root and not Path(store.uri(path)).resolve().is_relative_to(Path(store.root).resolve()):
             raise FileNotFoundError  # a link that leads out of the dataset
         return _html(store.read(path), _REPORT_POLICY)
@@ -71,30 +71,30 @@ def report(dag_id: str, name: str) -> HTMLResponse:
         return _page([], str(error), 502)
 
 
-def _places(dag_ids: Collection[str]) -> dict[str, Place]:
+def _assets(dag_ids: Collection[str]) -> dict[str, Asset]:
     """For each of these DAGs that is ours, the `extra` of the asset that it publishes. Any DAG may carry the tag."""
     tagged = select(DagModel.dag_id).join(DagTag).where(DagTag.name == TAG, ~DagModel.is_stale)
-    places = {}
+    assets = {}
     with create_session() as session:
         for dag_id in sorted(set(session.scalars(tagged)).intersection(dag_ids)):
             stored = SerializedDagModel.get(dag_id, session=session)
             task = stored.dag.task_dict.get("publish") if stored else None
             for outlet in task.outlets if task else ():
                 if {"dataset", "connection"} <= set(getattr(outlet, "extra", ())):
-                    places[dag_id] = outlet.extra
-    return places
+                    assets[dag_id] = outlet.extra
+    return assets
 
 
-def _store(place: Place) -> Store:
-    store = open_store(place["dataset"])
+def _store(asset: Asset) -> Store:
+    store = open_store(asset["dataset"])
     if isinstance(store, GcsStore):
-        store.key = storage_key(place["connection"])
+        store.key = storage_key(asset["connection"])
     return store
 
 
-def _card(dag_id: str, place: Place, count: int, before: int | None = None) -> dict[str, Any]:
+def _card(dag_id: str, asset: Asset, count: int, before: int | None = None) -> dict[str, Any]:
     try:
-        return {"dag_id": dag_id, "error": None, "dataset": overview(_store(place), count, before)}
+        return {"dag_id": dag_id, "error": None, "dataset": overview(_store(asset), count, before)}
     except SpeechEtlError as error:
         return {"dag_id": dag_id, "error": str(error), "dataset": None}
 

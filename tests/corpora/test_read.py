@@ -57,7 +57,7 @@ def test_another_dataset_is_no_part_of_a_corpus(source_at, tmp_path):
 
 def test_rows_carry_the_listings_size_and_stamp(source_at, place):
     source = source_at(place).write({"m.csv": table("a/x.wav", "b/x.wav", "a/x.wav", "gone.wav")}, "a/x.wav", "b/x.wav")
-    stamps = {file["path"]: file["stamp"] for file in source.store.listing().to_pylist()}
+    stamps = {file["path"]: file["stamp"] for file in source.store.files().to_pylist()}
     for below in ("", "m.csv"):
         assert source.cells("id size stamp reason", below) == [
             ("a/x", 5, stamps["a/x.wav"], ""),

@@ -15,8 +15,8 @@ def test_any_name_is_written_listed_read_and_deleted(place):
     open_store(f"{place}-neighbour").write("other", b"")
     for name in NAMES:
         store.write(name, b"01", memoryview(b"234"))
-    assert sorted(store.listing().to_pydict()["path"]) == store.paths("") == NAMES
-    assert sorted(store.listing(recursive=False).to_pydict()["path"]) == [NAMES[0], NAMES[2]]
+    assert sorted(store.files().to_pydict()["path"]) == store.paths("") == NAMES
+    assert sorted(store.files(recursive=False).to_pydict()["path"]) == [NAMES[0], NAMES[2]]
     for name in NAMES:
         assert (store.size(name), store.read(name), store.read(name, 1, 3), store.read(name, 7, 9)) == (
             5,
@@ -35,7 +35,7 @@ def test_the_stamp_changes_when_a_file_is_written_again(place):
     store, stamps = open_store(place), set()
     for content in (b"a", b"b"):
         store.write("file", content)
-        stamps.add(store.listing()["stamp"][0].as_py())
+        stamps.add(store.files()["stamp"][0].as_py())
         store.write("slow", bytes(2**22))  # outlasts a tick of the file system's clock
         store.delete("slow")
     assert len(stamps) == 2
@@ -84,9 +84,9 @@ def test_faults_name_the_place_and_the_cause(tmp_path, emulator):
     with pytest.raises(StorageError, match="file/below"):
         open_store(tmp_path / "file").create("below", b"")
     with pytest.raises(StorageError, match="no such bucket"):
-        open_store("gs://absent/dataset").listing()
+        open_store("gs://absent/dataset").files()
     with pytest.raises(UsageError, match="nonsense"):
-        open_store("nonsense://a").listing()
+        open_store("nonsense://a").files()
 
 
 def test_each_place_has_one_spelling():

@@ -34,7 +34,7 @@ def stored(uri):
 def test_every_kind_of_read_gives_the_content(bucket, proxy, served):
     upload_encoded(f"{bucket}/a b#1", CONTENT)
     proxy.fault, store, size = on_media(served), open_store(bucket), len(CONTENT)
-    assert store.size("a b#1") == size > store.packed_size("a b#1") == store.listing()["size"][0].as_py()
+    assert store.size("a b#1") == size > store.packed_size("a b#1") == store.files()["size"][0].as_py()
     for start, end in [(0, None), (0, 9), (5, None), (2**20 - 3, 2**21 + 3), (size - 8, size + 8), (size, None)]:
         assert store.read("a b#1", start, end) == CONTENT[start:end]
     with store.open("a b#1") as file:

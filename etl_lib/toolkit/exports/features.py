@@ -16,7 +16,7 @@ from etl_lib.toolkit.csv_npy import FEATURES_FOLDER
 from etl_lib.toolkit.exports.split import Layout, SplitExport
 
 _SHARDS_AT_ONCE, _ARRAYS_AT_ONCE = 2, 16
-_PLACE = ("shard", "offset", "length")
+_LOCATION = ("shard", "offset", "length")
 
 
 def _shards(split: SplitExport) -> list[Shard]:
@@ -28,8 +28,8 @@ def _framed_records(split: SplitExport, shard: Shard) -> list[tuple[int, int, me
     """The offset, row and bytes of each chosen record, in the shard's order."""
     content, rows = memoryview(read_file(split.source, shard)), np.flatnonzero(equals(split.rows["shard"], shard.path))
     offsets, lengths = (split.rows[name].take(rows).to_pylist() for name in ("offset", "length"))
-    places = sorted(zip(offsets, rows.tolist(), lengths, strict=True))
-    return [(offset, row, content[offset : offset + length]) for offset, row, length in places]
+    locations = sorted(zip(offsets, rows.tolist(), lengths, strict=True))
+    return [(offset, row, content[offset : offset + length]) for offset, row, length in locations]
 
 
 def _write_tfrecord(split: SplitExport) -> list[str]:
@@ -68,5 +68,5 @@ def _numbered_records(split: SplitExport) -> Iterator[tuple[int, speech.SpeechRe
                 raise DataError(f"{split.source.uri(shard.path)} at byte {offset}: {problem}. {REPAIR}") from None
 
 
-TFRECORD = Layout(r"SPLIT-\d+-of-\d+\.tfrecord", _write_tfrecord, _PLACE)
-CSV_NPY = Layout(rf"SPLIT\.csv|{FEATURES_FOLDER}/SPLIT_\d+\.npy", _write_csv_npy, _PLACE, ("", FEATURES_FOLDER))
+TFRECORD = Layout(r"SPLIT-\d+-of-\d+\.tfrecord", _write_tfrecord, _LOCATION)
+CSV_NPY = Layout(rf"SPLIT\.csv|{FEATURES_FOLDER}/SPLIT_\d+\.npy", _write_csv_npy, _LOCATION, ("", FEATURES_FOLDER))

@@ -23,7 +23,7 @@ from etl_lib.toolkit.exports.split import Layout, SplitExport
 
 LAYOUTS = {"nemo": NEMO, "lhotse": LHOTSE, "parquet": PARQUET, "tfrecord": TFRECORD, "csv-npy": CSV_NPY}
 FORMAT = 1
-RECEIPT = "export.json"
+INVENTORY = "export.json"
 
 
 @dataclass(frozen=True)
@@ -52,13 +52,13 @@ def export(
         raise DataError(f"The split {wrong[0]!r} cannot be part of a file name. Rename it in the corpus.")
     present, earlier = _own_files(target, layout, list(sizes))
 
-    def write_receipt(names: list[str], complete: bool) -> None:
+    def write_inventory(names: list[str], complete: bool) -> None:
         facts = {"format": FORMAT, "complete": complete, "layout": layout, "splits": names, "dataset": source.root}
         facts |= {"version": version.number, "partitions": partitions, "where": where, "vocabulary": version.vocabulary}
-        target.write(RECEIPT, json.dumps(facts, indent=1, ensure_ascii=False).encode())
+        target.write(INVENTORY, json.dumps(facts, indent=1, ensure_ascii=False).encode())
 
     # First, so that a run that is cut short leaves a folder that the next one may clear.
-    write_receipt(list(dict.fromkeys([*sizes, *earlier])), complete=False)
+    write_inventory(list(dict.fromkeys([*sizes, *earlier])), complete=False)
     # A glob over the files of two exports would give records twice.
     list(ordered_map(target.delete, present, target.parallel_requests))
     notes: list[str] = []
@@ -66,7 +66,7 @@ def export(
         for name in sizes:
             own = rows.filter(equals(rows["split"], name))
             notes += LAYOUTS[layout].write(SplitExport(source, version, target, name, own, rows, advance))
-    write_receipt(list(sizes), complete=True)
+    write_inventory(list(sizes), complete=True)
     return Exported(version.number, sizes, list(dict.fromkeys(notes)))
 
 
@@ -91,16 +91,16 @@ def _choose(
 def _own_files(target: Store, layout: str, splits: list[str]) -> tuple[list[str], list[str]]:
     """The files and splits of an earlier export. Raises UsageError if anyone else's files are in the way."""
     try:
-        receipt = json.loads(target.read(RECEIPT))
-        earlier_layout, earlier = receipt["layout"], list(map(str, receipt["splits"]))
+        inventory = json.loads(target.read(INVENTORY))
+        earlier_layout, earlier = inventory["layout"], list(map(str, inventory["splits"]))
     except FileNotFoundError:
         earlier_layout, earlier = layout, []
     except (ValueError, KeyError, TypeError):
-        raise UsageError(f"{target.uri(RECEIPT)} is not from an export. Move it, or choose another folder.") from None
+        raise UsageError(f"{target.uri(INVENTORY)} is not from an export. Move it, or choose another folder.") from None
     if earlier_layout != layout:
         raise UsageError(f"{target.root} holds an export as {earlier_layout}. Choose another folder.")
-    listings = (target.listing(folder, recursive=False) for folder in LAYOUTS[layout].folders)
-    paths = [path for listing in listings for path in listing["path"].to_pylist()]
+    folders = (target.files(folder, recursive=False) for folder in LAYOUTS[layout].folders)
+    paths = [path for files in folders for path in files["path"].to_pylist()]
     if others := _matching(paths, layout, [name for name in splits if name not in earlier]):
         raise UsageError(f"{target.uri(others[0])} is not from an export. Move it, or choose another folder.")
     return _matching(paths, layout, earlier), earlier
