@@ -31,7 +31,7 @@ def test_a_build_goes_on_from_the_current_version(corpus, other, dataset, flags,
     corpus.build(dataset)
     if changed:
         corpus.add("new", seconds=0.2, split="train")
-    with overtaken("listing", lambda uri: uri == corpus.uri, other, dataset):
+    with overtaken("files", lambda uri: uri == corpus.uri, other, dataset):
         result = ask("build", corpus.uri, dataset, *flags)
     publishes = changed and "--dry-run" not in flags
     assert (result["version"], result["published"], len(stored(dataset))) == (2 + publishes, publishes, 8 + publishes)
