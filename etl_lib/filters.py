@@ -1,7 +1,8 @@
 """Filters: one SQL condition on the rows of a table.
 
 DuckDB parses a filter and evaluates it, but never runs the user's text. The parsed tree is written out again from the
-few kinds of expression below, none of which can read a file, depend on the time, or grow without bound.
+few kinds of expression below, none of which can read a file, depend on the time, or grow without bound. That
+holds whatever functions DuckDB gains. The rewriting is also where text that meets a number is read as one.
 """
 
 import json

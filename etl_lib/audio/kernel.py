@@ -2,6 +2,9 @@
 
 It takes LANES frames at a time, one in each lane, so that every stage is plain arithmetic on whole rows and nothing is
 shuffled between the first stage and the last. At the usual FFT size a block is 32 KB, and stays in the L1 cache.
+
+The stages are pre-emphasis, a half-size complex FFT, the sparse mel filters, the logarithm and the DCT. The last two
+are here, and not left to NumPy, because BLAS's threads would fight the workers for the cores.
 """
 
 import math
