@@ -65,6 +65,7 @@ INDEX = pa.schema(
 )
 # What format 1 called the columns that have another name now.
 FORMAT_1_NAMES = {"audio_reason": "fault", "audio_detail": "fault_detail", "block": "shard"}
+REJECTS = ("id", "audio", "reason", "detail", "partition")  # what a list of them shows
 
 _PARTS_AT_ONCE = 8
 

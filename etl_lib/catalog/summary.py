@@ -41,6 +41,9 @@ def summarize(store: Store, version: Version) -> dict[str, Any]:
         "settings": version.settings.explicit().model_dump(mode="json"),
         "changes": summarize_changes(version.changes),
         "findings": [finding.model_dump(mode="json") for finding in version.findings],
+        "expected": version.expected,
+        "skipped": [each.model_dump(mode="json") for each in version.skipped],
+        "green": version.green,
         "report": version.report and store.uri(version.report),
     }
 

@@ -12,6 +12,7 @@ from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.text.state import TokenizerState
 
 FORMAT = 2
+UNCHECKED = "format 1"  # in the memory of a version that today's checks have not seen
 
 
 class Block(BaseModel, frozen=True):
@@ -109,6 +110,18 @@ class Finding(BaseModel, frozen=True):
     severity: Literal["failure", "warning"]
     message: str  # what was found, and the remedy
     worst: tuple[str, ...] = ()  # the worst utterances, each as "id: what was measured"
+    utterances: int | None = None  # how many it marks, if they were counted
+    new: bool = False  # whether the version before lacked it, or this one adds to it
+
+
+class Skipped(BaseModel, frozen=True):
+    """A check that did not run."""
+
+    check: str
+    why: str  # to follow "did not run:", with any remedy
+    due: bool = (
+        True  # false if it is turned off or has nothing to apply to; a version that lacks a due one is not green
+    )
 
 
 class Head(BaseModel, frozen=True):
@@ -145,6 +158,9 @@ class Version(BaseModel, frozen=True):
     rejects: dict[str, int] = {}  # by reason
     changes: Changes = Changes()  # since the version before
     findings: tuple[Finding, ...] = ()
+    expected: dict[str, int] = {}  # the warnings that checks.accept has silenced, each with the utterances it marks
+    skipped: tuple[Skipped, ...] = ()
+    memory: dict[str, Any] = {}  # what each check leaves for the next run
     packs: tuple[DataFile, ...] = ()
     report: str | None = None  # the path of its HTML page
 
@@ -167,6 +183,11 @@ class Version(BaseModel, frozen=True):
     @property
     def rejected(self) -> int:
         return sum(self.rejects.values())
+
+    @property
+    def green(self) -> bool:
+        """Whether every check that was due ran, and found nothing new."""
+        return not any(each.new for each in self.findings) and not any(each.due for each in self.skipped)
 
     @property
     def head(self) -> Head:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from etl_lib.catalog.files import DataFile
-from etl_lib.catalog.version import FORMAT, Finding, Head, Version
+from etl_lib.catalog.version import FORMAT, UNCHECKED, Finding, Head, Version
 from etl_lib.errors import DataError, UsageError
 from etl_lib.records.framing import crc32c
 from etl_lib.settings.dataset import ExcludeSettings
@@ -23,6 +23,7 @@ class Notes(BaseModel, frozen=True):
 
     exclude: ExcludeSettings = ExcludeSettings()
     findings: tuple[Finding, ...] = ()
+    memory: dict[str, Any] = {}
 
 
 class _Stored(Version, frozen=True):
@@ -31,11 +32,13 @@ class _Stored(Version, frozen=True):
 
 def encode(version: Version, write_notes: Callable[[bytes], DataFile]) -> bytes:
     """One JSON object on two lines, the head and the rest. Each ends with the checksum of all that came before."""
-    notes = Notes(exclude=version.settings.exclude, findings=version.findings)
+    notes = Notes(exclude=version.settings.exclude, findings=version.findings, memory=version.memory)
     stored = _Stored.model_construct(
         **dict(version), notes=write_notes(notes.model_dump_json().encode()) if notes != Notes() else None
     )
-    elsewhere: dict[str, Any] = dict.fromkeys((*Head.model_fields, "findings"), True) | {"settings": {"exclude"}}
+    elsewhere: dict[str, Any] = dict.fromkeys((*Head.model_fields, *Notes.model_fields), True) | {
+        "settings": {"exclude"}
+    }
     head = _sealed(version.head.model_dump_json().encode()[:-1], b"head")
     rest = stored.model_dump_json(exclude=elsewhere, exclude_none=True).encode()[1:-1]
     return _sealed(head + b",\n" + rest, b"file") + b"}"
@@ -52,7 +55,7 @@ def decode(content: bytes, uri: str, read_notes: Callable[[DataFile], bytes]) ->
         raise UsageError(f"{uri} was written by a newer release: this one cannot use its {key}. Upgrade.") from None
     settings = stored.settings.model_copy(update={"exclude": notes.exclude})
     fields: dict[str, Any] = {name: getattr(stored, name) for name in Version.model_fields}
-    return Version.model_construct(**fields).but(settings=settings, findings=notes.findings)
+    return Version.model_construct(**fields).but(settings=settings, findings=notes.findings, memory=notes.memory)
 
 
 def decode_head(start: bytes) -> Head | None:
@@ -82,4 +85,6 @@ def _other_format(content: bytes, uri: str) -> Version:
     for each in fields["partitions"].values():
         each["parts"] = [{"id": 0, "digest": each["digest"], "listed": each["listed"], "index": fields["index"][0]}]
         each["settings"]["keep_columns"] = []  # or the first build after an upgrade would find a change
-    return Version.model_validate(fields)
+    for each in fields["findings"]:
+        each["new"] = fields["number"] == 1 or f"new in version {fields['number']}" in each["message"]
+    return Version.model_validate(fields | {"memory": {UNCHECKED: True}})

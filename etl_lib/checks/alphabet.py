@@ -4,13 +4,15 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from operator import itemgetter
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.catalog.index import accepted, read_part
-from etl_lib.catalog.version import Finding
-from etl_lib.checks.review import WORST, Review, new_in, warning
+from etl_lib.catalog.columns import equals, flags
+from etl_lib.catalog.index import read_part
+from etl_lib.checks.findings import WORST, Marks
+from etl_lib.checks.review import Review, Row
 from etl_lib.wording import code_point, glyph, plural, some
 
 RARE_COUNT = 10  # a character that occurs this often is never rare
@@ -54,22 +56,19 @@ def _comes_with_its_script(character: str) -> bool:
     return character in f"{string.ascii_lowercase} '" or script(character) in _LARGE_SCRIPTS
 
 
-def unusual_characters(review: Review) -> Iterator[Finding]:
+def unusual_characters(review: Review) -> Iterator[Marks]:
     counts = count_characters(review)
-    if new := _new_characters(review, counts):
-        message = (
-            f"The transcripts have {plural(len(new), 'character')} {new_in(review.draft)}: "
-            f"{some([spell(each) for each in new], 10)}. Models trained so far cannot write them. If they are "
-            "mistakes, correct the text, or use text.replace or text.alphabet."
+    earlier = [chr(point) for point in review.base.memory.get("new_characters", ()) if chr(point) in counts]
+    if new := list(dict.fromkeys(_new_characters(review, counts) + earlier)):
+        review.memory["new_characters"] = list(map(ord, new))
+        remedy = (
+            "Models trained before cannot write them. If they are mistakes, correct the text, or use text.replace "
+            "or text.alphabet."
         )
-        yield warning("new_characters", message, _examples(review, new, counts))
+        yield _rows_with(review, "new_characters", new, counts, "that the first ones lacked", remedy)
     if rare := rare_characters(counts):
-        message = (
-            f"The transcripts have {plural(len(rare), 'character')} too rare to be learnt: "
-            f"{some([spell(each) for each in rare], 10)}. Correct the text, spell numbers out, or map them to usual "
-            "characters with text.replace."
-        )
-        yield warning("rare_characters", message, _examples(review, rare, counts))
+        remedy = "Correct the text, spell numbers out, or map them to usual characters with text.replace."
+        yield _rows_with(review, "rare_characters", rare, counts, "too rare to be learnt", remedy)
 
 
 def _new_characters(review: Review, counts: Mapping[str, int]) -> list[str]:
@@ -91,18 +90,37 @@ def spell(character: str) -> str:
     return f"{glyph(character)} ({code_point(character)})"
 
 
-def _examples(review: Review, characters: list[str], counts: Mapping[str, int]) -> Iterator[str]:
-    """An utterance for each of the first few characters, and the words around it. This run's parts are tried first."""
-    for character in characters[:WORST]:
-        ((number,),) = review.sql(
-            f"select part from alphabets where point = {ord(character)} order by not opened, part limit 1"
-        )
-        part = next(part for part in review.draft.parts if part.id == number)
-        rows = accepted(read_part(review.store, part, ["id", "partition", "text", "reason"]))
-        (row,) = rows.filter(pc.match_substring(rows["text"], character))[:1].to_pylist()
+def _rows_with(
+    review: Review, check: str, characters: list[str], counts: Mapping[str, int], kind: str, remedy: str
+) -> Marks:
+    """The utterances that have any of the characters, of which the first is the worst.
+
+    Text is not among the keys, so a build searches the parts that it has opened and only a few of the others.
+    """
+    points = ", ".join(str(ord(each)) for each in characters)
+    query = f"select distinct part, opened from alphabets where point in ({points}) order by opened desc, part"
+    holders, parts = review.sql(query), {part.id: part for part in review.draft.parts}
+    searched = holders if review.thorough else holders[: sum(opened for _, opened in holders) + WORST]
+    pattern = "(?P<found>[" + "".join(f"\\x{{{ord(each):x}}}" for each in characters) + "])"
+    found = []
+    for part, _ in searched:
+        rows = read_part(review.store, parts[part], ["text", "reason"])
+        first = pc.struct_field(pc.extract_regex(rows["text"], pattern), "found")
+        chosen = flags(pc.is_valid(first)) & equals(rows["reason"], "")
+        place = pc.index_in(first.filter(chosen), pa.array(characters, first.type))
+        found.append(pa.table({"part": np.full(len(place), part), "row": chosen.nonzero()[0], "place": place}))
+    review.register(**{check: pa.concat_tables(found)})
+
+    def message(how_many: str) -> str:
+        spelled = some([spell(each) for each in characters], 10)
+        return f"The transcripts have {plural(len(characters), 'character')} {kind}, in {how_many}: {spelled}. {remedy}"
+
+    def describe(row: Row) -> str:
+        character = characters[row["place"]]
         around = row["text"][max(0, (at := row["text"].index(character)) - 25) : at + 25]
         name = unicodedata.name(character, "unnamed").lower()
-        yield from review.name(
-            [row | {"found": f"{spell(character)}, {name}, {plural(counts[character], 'time')} in all: “{around}”"}],
-            itemgetter("found"),
-        )
+        return f"{spell(character)}, {name}, {plural(counts[character], 'time')} in all: “{around}”"
+
+    ids = ", ".join(str(part) for part, _ in searched)
+    source = f"rows join {check} using (part, row) where part in ({ids})"
+    return Marks(check, source, message, describe, "-place", ["text"], "place", whole=searched == holders)

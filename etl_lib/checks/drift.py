@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.catalog.version import Finding
-from etl_lib.checks.review import WORST, Review, Row, new_in, warning
-from etl_lib.wording import plural
+from etl_lib.catalog.version import Skipped
+from etl_lib.checks.findings import Marks
+from etl_lib.checks.review import Review, Row
 
 MIN_NEW, MIN_OLD = 5, 10
 # The median must move by one standard deviation of the old values, and by this many standard errors.
@@ -50,10 +50,11 @@ def _measures(kind: str) -> list[Measure]:
     ]  # fmt: skip
 
 
-def drift(review: Review) -> Iterator[Finding]:
+def drift(review: Review) -> Iterator[Marks | Skipped]:
     """Only this run's audio stands on the new side, so that a large corpus cannot dilute a small bad drop."""
     analysis, before = review.draft.settings.features.analysis, review.base.accepted
     if before < MIN_OLD or analysis != review.base.settings.features.analysis:
+        yield Skipped(check="drift", why="there is no earlier audio to compare with.", due=False)
         return
     arrived = "opened where reason = '' and new_audio"
     ((count, names),) = review.sql(f"select count(*), list(distinct partition) from {arrived}")
@@ -77,13 +78,11 @@ def drift(review: Review) -> Iterator[Finding]:
         spread = 1.4826 * np.median(np.abs(measure.scale(olds) - measure.scale(was)))  # a deviation that outliers spare
         if abs(shift) > max(measure.least, deviations * spread):
             message = (
-                f"The audio that is {new_in(review.draft)} ({plural(count, 'utterance')}) is "
-                f"{measure.words[int(shift > 0)]} than what was there: {measure.spell(now)} against "
-                f"{measure.spell(was)}, at the median. Check for {measure.causes}; if it is a fault, correct the "
-                "source or roll back."
+                f"The audio of {{}} is {measure.words[int(shift > 0)]} than what was there: {measure.spell(now)} "
+                f"against {measure.spell(was)}, at the median. Check for {measure.causes}; if it is a fault, correct "
+                "the source or roll back."
             )
-            order = f"order by {measure.column} {'desc' if shift > 0 else 'asc'}, partition, row limit {WORST}"
-            yield warning(measure.check, message, review.name(review.examples(f"from {arrived} {order}"), measure.of))
+            yield Marks(measure.check, arrived, message.format, measure.of, f"{np.sign(shift)} * {measure.column}")
 
 
 def _sample(review: Review, source: str, rows: int) -> pa.Table:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from etl_lib.catalog.version import Finding, Partition, Version
-from etl_lib.checks.review import WORST, Review
+from etl_lib.checks.findings import WORST, Marks
+from etl_lib.checks.review import Review
 from etl_lib.checks.tally import count_rejects
 from etl_lib.runtime.request import Request
 from etl_lib.settings import DatasetSettings
@@ -17,6 +18,7 @@ _CONFIRM_APART = (
     "Put its source back. If the removal is real, first build that source with --partition {name} --confirm-removal "
     "and no change of settings."
 )
+_IN_TWO = "select speaker from voices where by_speaker group by speaker having count(distinct split) > 1"
 
 
 def too_many_removed(
@@ -59,6 +61,19 @@ def failures(review: Review) -> list[Finding]:
     return [*_rejects(review), *_empty_training_split(review.draft), *_speakers_in_two_splits(review)]
 
 
+def marks_of(review: Review, failure: Finding) -> Iterator[Marks]:
+    """The utterances that a failure is about, unless a warning marks them."""
+    unread = "replaced anti join opened using (partition, id_hash)"
+    sources = {
+        "max_removed": (unread, "no longer listed"),
+        "max_rejected": ("listed where reason not in ('', 'excluded')", "{0[reason]}: {0[detail]}"),
+        "speaker_in_two_splits": (f"rows where by_speaker and speaker in ({_IN_TWO})", "{0[speaker]} in {0[split]}"),
+    }
+    if failure.check in sources:
+        rows, detail = sources[failure.check]
+        yield Marks(failure.check, rows, failure.message.format, detail.format, columns=["detail", "speaker"])
+
+
 def _rejects(review: Review) -> Iterator[Finding]:
     query = "select part, row, reason from listed where partition = ? and reason = ? order by row limit ?"
     for name, partition in review.draft.partitions.items():
@@ -86,12 +101,11 @@ def _empty_training_split(draft: Version) -> Iterator[Finding]:
 
 
 def _speakers_in_two_splits(review: Review) -> Iterator[Finding]:
-    shared = "select speaker from voices where by_speaker group by speaker having count(distinct split) > 1"
-    ((count,),) = review.sql(f"select count(*) from ({shared})")
+    ((count,),) = review.sql(f"select count(*) from ({_IN_TWO})")
     if count:
         examples = review.examples(
             f"""select distinct on (speaker, split) part, row, split from rows
-            where by_speaker and speaker in ({shared} order by speaker limit {WORST})
+            where by_speaker and speaker in ({_IN_TWO} order by speaker limit {WORST})
             order by speaker, split, partition, row""",
             columns=["speaker"],
         )

@@ -14,9 +14,8 @@ Names and transcripts are not among the keys. `fetch` reads them from the parts,
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,18 +27,16 @@ from etl_lib.catalog.columns import among, counts, equals
 from etl_lib.catalog.files import DataFile, check_file, read_file, unique_name
 from etl_lib.catalog.index import INDEX, read_part
 from etl_lib.catalog.keys import KEYS, encode_keys
-from etl_lib.catalog.version import Finding, Part, Version
+from etl_lib.catalog.version import Part, Version
 from etl_lib.spill import database, temporary_faults
 from etl_lib.storage import Bytes, Store
 from etl_lib.threads import ordered_map
-from etl_lib.wording import percent, plural, shorten
-
-WORST = 5  # findings are stored with the version, so each names only a few utterances
 
 Row = dict[str, Any]
 
 _FILES_AT_ONCE = 8
 _LOADED_ROWS = 20_000
+_BATCH_ROWS = 2**15
 _VIEWS = """
 create or replace table opened as
 select now.*, true as opened,
@@ -59,20 +56,16 @@ create or replace view alphabets as select part, opened, unnest(alphabet, recurs
 """
 
 
-@dataclass(frozen=True)
-class Marked:
-    """The accepted rows that a condition picks."""
-
-    count: int
-    new: int
-    worst: list[Row]  # this run's come first, so that old faults cannot hide a new one
-
-
 class Review:
     def __init__(self, store: Store, connection: Any, folder: Path, draft: Version, base: Version) -> None:
         self.store, self.base = store, base
         self._connection, self._folder = connection, folder
         self._copies: dict[str, tuple[str, int]] = {}  # for each keys file, its local copy and its number of rows
+        # What checks/findings.py has made of the draft: see Version. `worst` has the part and row of those it names.
+        self.expected: dict[str, int] = {}
+        self.memory: dict[str, Any] = {}
+        self.worst: dict[str, list[tuple[int, int]]] = {}
+        self.thorough = False  # whether a check may read any number of parts
         self._nothing = self._save(encode_keys(KEYS.empty_table()))
         # Opening files costs a query more than reading few rows does, so those are loaded once.
         self._kind = "table" if max(draft.listed, base.listed) <= _LOADED_ROWS else "view"
@@ -132,6 +125,10 @@ class Review:
     def table(self, query: str, *parameters: Any) -> pa.Table:
         return self._connection.sql(query, params=parameters).to_arrow_table()
 
+    def batches(self, query: str) -> Iterator[pa.Table]:
+        """A result of any size. No other query may run until it has been read."""
+        return (pa.table(batch) for batch in self._connection.sql(query).to_arrow_reader(_BATCH_ROWS) if len(batch))
+
     def fetch(self, found: pa.Table, columns: Sequence[str]) -> pa.Table:
         """Columns of the index, for the rows that `found` gives by their `part` and `row`."""
         pieces, positions = [INDEX.empty_table().select(columns)], [np.zeros(0, np.int64)]
@@ -141,33 +138,18 @@ class Review:
         return pa.concat_tables(pieces).take(np.argsort(np.concatenate(positions)))
 
     def examples(self, query: str, *parameters: Any, columns: Sequence[str] = ()) -> list[Row]:
-        """A query's few rows, each with its id, its partition and those `columns` of the index."""
-        found = self.table(query, *parameters)
-        details = self.fetch(found, list(dict.fromkeys(["id", "partition", *columns])))
-        return [keys | detail for keys, detail in zip(found.to_pylist(), details.to_pylist(), strict=True)]
+        return self.described(self.table(query, *parameters), columns)
 
-    def mark(self, source: str, badness: str = "null::int", columns: Sequence[str] = ()) -> Marked | None:
-        """The rows of `source`, such as "rows where clipped > 0". None if there are none."""
-        ((count, new),) = self.sql(f"select count(*), count_if(new) from {source}")
-        if not count:
-            return None
-        order = f"order by new desc, {badness} desc, partition, row limit {WORST}"
-        return Marked(count, new, self.examples(f"from (from {source}) {order}", columns=columns))
-
-    def how_many(self, marked: Marked) -> str:
-        """Such as "12 utterances (0.4%; 3 new in version 7)"."""
-        share = percent(marked.count / self.draft.accepted)
-        return f"{plural(marked.count, 'utterance')} ({share}{self.news(marked.new)})"
-
-    def news(self, count: int) -> str:
-        return f"; {count:,} {new_in(self.draft)}" if count and self.base.number else ""
-
-    def name(self, rows: Iterable[Row], measured: Callable[[Row], str]) -> list[str]:
-        """A finding's lines: each row's id, and what was measured."""
-        several = len(self.draft.partitions) > 1
+    def described(self, found: pa.Table, columns: Sequence[str]) -> list[Row]:
+        """The rows that a query found, each with its id, its partition and those `columns` of the index."""
+        places = found.select(["part", "row"])
+        if paired := "twin_part" in found.column_names:
+            twins = found.select(["twin_part", "twin_row"]).rename_columns(places.column_names)
+            places = pa.concat_tables([places, twins.cast(places.schema)])
+        details = self.fetch(places, list(dict.fromkeys(["id", "partition", *columns]))).to_pylist()
         return [
-            f"{shorten(row['id'])}: {measured(row)}" + (f" (partition {shorten(row['partition'])})" if several else "")
-            for row in rows
+            keys | details[at] | ({"twin": details[len(found) + at]} if paired else {})
+            for at, keys in enumerate(found.to_pylist())
         ]
 
 
@@ -175,12 +157,3 @@ class Review:
 def open_review(store: Store, draft: Version, base: Version) -> Iterator[Review]:
     with database() as (connection, folder):
         yield Review(store, connection, folder, draft, base)
-
-
-def new_in(version: Version) -> str:
-    """How a message says that this run is at fault. The page looks for it, to tell news from an old complaint."""
-    return f"new in version {version.number}"
-
-
-def warning(check: str, message: str, worst: Iterable[str] = ()) -> Finding:
-    return Finding(check=check, severity="warning", message=message, worst=tuple(worst))

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from etl_lib.catalog.version import Finding
-from etl_lib.checks.review import Review, Row, warning
+from etl_lib.checks.findings import Marks
+from etl_lib.checks.review import Review, Row
 from etl_lib.wording import shorten
 
 # Speaking rates differ by language and style, so an utterance is held against the median of its peers.
@@ -29,7 +29,7 @@ from ranked where so_far >= total / 2 group by corpus, width;
 """
 
 
-def speaking_rates(review: Review) -> Iterator[Finding]:
+def speaking_rates(review: Review) -> Iterator[Marks]:
     def describe(row: Row) -> str:
         peers = "" if row["usual"] is None else f" against a usual {row['usual']:.1f}"
         return f"{row['rate']:.1f} characters a second{peers}, in {row['seconds']:.1f} s: “{shorten(row['text'])}”"
@@ -40,42 +40,43 @@ def speaking_rates(review: Review) -> Iterator[Finding]:
     ((low, high),) = review.sql(f"select max({too_slow}) + 0.1, min({too_fast}) - 0.1 from usual")
     paced = "rows join usual using (corpus, width)"
     fast = f"rate > {high}::float and characters > {too_fast} * (seconds + {SLACK_SECONDS})"
-    if marked := review.mark(f"{paced} where {fast}", "rate / coalesce(usual, 1)", ["text"]):
-        message = (
-            f"The transcript is too long for the audio in {review.how_many(marked)}. Check for audio that is cut off "
-            "or text that belongs to another clip; correct them, or name them in exclude.ids."
-        )
-        yield warning("long_transcripts", message, review.name(marked.worst, describe))
+    message = (
+        "The transcript is too long for the audio in {}. Check for audio that is cut off or text that belongs to "
+        "another clip; correct or exclude them."
+    )
+    badness = "rate / coalesce(usual, 1)"
+    yield Marks("long_transcripts", f"{paced} where {fast}", message.format, describe, badness, ["text"])
     slow = f"rate < {low}::float and characters < {too_slow} * (seconds - {PAUSE_SECONDS})"
-    if marked := review.mark(f"{paced} where {slow}", "coalesce(usual, 1) * seconds / characters", ["text"]):
-        message = (
-            f"The transcript is too short for the audio in {review.how_many(marked)}. Check for missing words or long "
-            "silence; correct or segment them, or name them in exclude.ids."
-        )
-        yield warning("short_transcripts", message, review.name(marked.worst, describe))
+    message = (
+        "The transcript is too short for the audio in {}. Check for missing words or long silence; correct, segment "
+        "or exclude them."
+    )
+    badness = "coalesce(usual, 1) * seconds / characters"
+    yield Marks("short_transcripts", f"{paced} where {slow}", message.format, describe, badness, ["text"])
 
 
-def clipping(review: Review) -> Iterator[Finding]:
-    if marked := review.mark(f"rows where clipped > {MAX_CLIPPED}", "clipped"):
-        message = (
-            f"The audio is clipped in {review.how_many(marked)}: over {MAX_CLIPPED:.0%} of the samples are at full "
-            "scale. Record or convert with less gain, or name them in exclude.ids."
-        )
-        yield warning(
-            "clipping", message, review.name(marked.worst, "{0[clipped]:.1%} of samples at full scale".format)
-        )
+def clipping(review: Review) -> Iterator[Marks]:
+    message = (
+        f"The audio is clipped in {{}}: over {MAX_CLIPPED:.0%} of the samples are at full scale. Record or convert "
+        "with less gain, or exclude them."
+    )
+    measured = "{0[clipped]:.1%} of samples at full scale"
+    yield Marks("clipping", f"rows where clipped > {MAX_CLIPPED}", message.format, measured.format, "clipped")
 
 
-def upsampling(review: Review) -> Iterator[Finding]:
+def upsampling(review: Review) -> Iterator[Marks]:
     rate = review.draft.settings.features.sample_rate
-    if marked := review.mark(f"rows where source_rate < {rate} or reach <= {MIN_BANDWIDTH * rate / 2}", "-reach"):
+
+    def message(how_many: str) -> str:
         ((highest,),) = review.sql("select max(source_rate) from rows")
         if highest < rate:
             cause = f"the files have a lower rate than features.sample_rate, {rate:,} Hz"
             remedy = f"Set features.sample_rate={highest}, unless the model must take audio at the higher rate."
         else:
             cause = f"it stops short of the {rate // 2:,} Hz that features.sample_rate={rate} covers"
-            remedy = "Use the original recordings, lower features.sample_rate, or name them in exclude.ids."
-        message = f"The audio is upsampled in {review.how_many(marked)}: {cause}. {remedy}"
-        measured = "stored at {0[source_rate]:,} Hz, with nothing above {0[reach]:,.0f} Hz".format
-        yield warning("upsampled", message, review.name(marked.worst, measured))
+            remedy = "Use the original recordings, lower features.sample_rate, or exclude them."
+        return f"The audio is upsampled in {how_many}: {cause}. {remedy}"
+
+    rows = f"rows where source_rate < {rate} or reach <= {MIN_BANDWIDTH * rate / 2}"
+    measured = "stored at {0[source_rate]:,} Hz, with nothing above {0[reach]:,.0f} Hz"
+    yield Marks("upsampled", rows, message, measured.format, "-reach")

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from etl_lib.catalog.version import Finding, SplitRule
-from etl_lib.checks.review import WORST, Review, Row, warning
+from etl_lib.catalog.version import SplitRule
+from etl_lib.checks.findings import WORST, Marks, Remark
+from etl_lib.checks.review import Review, Row
 from etl_lib.wording import percent, plural, shorten, some
 
 # A corpus whose sentences are each read this often repeats them by design, as one of digits or commands does.
@@ -12,7 +13,7 @@ READINGS_BY_DESIGN = 5
 MIN_SHARED_SENTENCES = 0.01
 
 
-def empty_splits(review: Review) -> Iterator[Finding]:
+def empty_splits(review: Review) -> Iterator[Remark]:
     draft = review.draft
     drawn = [draft.split_rules[name] for name, each in draft.partitions.items() if not each.own_splits]
     if "train" not in draft.splits:
@@ -23,7 +24,7 @@ def empty_splits(review: Review) -> Iterator[Finding]:
         else:
             return  # the gate fails it
         message = f"The train split is empty, so nothing can be trained on this version. {remedy}"
-        yield warning("empty_train", message, _rejects_of(review, ["train"]))
+        yield Remark("empty_train", message, _rejects_of(review, ["train"]))
 
     expected = {
         *(name for part in draft.parts for name in part.splits),
@@ -34,52 +35,53 @@ def empty_splits(review: Review) -> Iterator[Finding]:
             f"No accepted utterance is in {some(empty)}, so a model cannot be measured there. Add more speakers or "
             "utterances, or correct the rejects. For a small corpus, build a new dataset with larger split.shares."
         )
-        yield warning("empty_held_out", message, _rejects_of(review, empty))
+        yield Remark("empty_held_out", message, _rejects_of(review, empty))
     elif set(draft.splits) == {"train"} and not drawn:
         message = (
             "The corpus's own splits hold nothing out, so a model cannot be measured. Add its dev or test part, or "
             "set source.splits=ignore to split it by split.shares."
         )
-        yield warning("empty_held_out", message)
+        yield Remark("empty_held_out", message)
 
 
-def _rejects_of(review: Review, splits: list[str]) -> list[str]:
+def _rejects_of(review: Review, splits: list[str]) -> list[tuple[None, str]]:
     if not any(name in part.splits for part in review.draft.parts for name in splits):
         return []
     query = f"select part, row, reason from listed where list_contains(?, split) order by partition, row limit {WORST}"
-    return [f"{shorten(row['id'])}: rejected as {row['reason']}" for row in review.examples(query, splits)]
+    return [(None, f"{shorten(row['id'])}: rejected as {row['reason']}") for row in review.examples(query, splits)]
 
 
-def mixed_splits(review: Review) -> Iterator[Finding]:
-    if len(review.sql("select distinct own_split from voices")) < 2:
+def mixed_splits(review: Review) -> Iterator[Marks]:
+    if all(each.own_splits for each in review.draft.partitions.values()) or not _has_own_splits(review):
         return
     drawn = "rows where not own_split and partition in (select partition from rows where own_split)"
-    if marked := review.mark(drawn, columns=["origin"]):
+    message = (
+        "The corpus names a split for only some of its rows, so {} went by split.shares, mostly to train. If they "
+        "are held out, name their split in a column, or in their manifest's or folder's name. To split all rows "
+        "alike, build a new dataset with source.splits=ignore."
+    )
+
+    def describe(row: Row) -> str:
+        return f"in {shorten(row['split'])}, from {shorten(row['origin'])}"
+
+    yield Marks("mixed_splits", drawn, message.format, describe, columns=["origin"])
+
+
+def shared_speakers(review: Review) -> Iterator[Marks]:
+    groups = "select speaker as value, 0 as corpus, split, own_split, utterances from voices where speaker <> 0"
+    if len(review.draft.splits) > 1 and _has_own_splits(review) and _find_shared(review, groups):
         message = (
-            f"The corpus names a split for only some of its rows, so {review.how_many(marked)} went by split.shares, "
-            "mostly to train. If they are held out, name their split in a column, or in their manifest's or folder's "
-            "name. To split all rows alike, build a new dataset with source.splits=ignore."
+            "so error rates will be lower than on new voices. To hold speakers out, build a new dataset with "
+            "source.splits=ignore and split.by=speaker, or exclude those speakers."
         )
-        worst = review.name(marked.worst, lambda row: f"in {shorten(row['split'])}, from {shorten(row['origin'])}")
-        yield warning("mixed_splits", message, worst)
+        yield _shared(review, "shared_speakers", "speaker", "speaker", message)
 
 
-def shared_speakers(review: Review) -> Iterator[Finding]:
-    groups = "select speaker as value, 0 as corpus, split, own_split, utterances, news from voices where speaker <> 0"
-    if _has_own_splits(review) and _find_shared(review, groups):
-        message = (
-            f"The corpus's own splits share {_spell_shared(review, 'speaker', 'heard')}, so error rates will be lower "
-            "than on new voices. To hold speakers out, build a new dataset with source.splits=ignore and "
-            "split.by=speaker, or use exclude.speakers."
-        )
-        yield warning("shared_speakers", message, _most_shared(review, "speaker", "speaker"))
-
-
-def shared_sentences(review: Review) -> Iterator[Finding]:
-    if not _has_own_splits(review):
+def shared_sentences(review: Review) -> Iterator[Marks]:
+    if len(review.draft.splits) < 2 or not _has_own_splits(review):
         return
     groups = """
-        select sentence as value, corpus, split, own_split, count(*) as utterances, count_if(new) as news from rows
+        select sentence as value, corpus, split, own_split, count(*) as utterances from rows
         where sentence in (select sentence from rows where split <> $1[1] and not one_word) group by all"""
     least = max(MIN_SHARED_SENTENCES * _held_out(review), 1)
     if _find_shared(review, groups) < least:
@@ -90,15 +92,13 @@ def shared_sentences(review: Review) -> Iterator[Finding]:
             having count(*) >= {READINGS_BY_DESIGN} * count(distinct sentence))"""
     )
     if _count_shared(review) >= least:
-        message = (
-            f"The corpus's own splits share {_spell_shared(review, 'sentence', 'read')}, so a model can score by "
-            "remembering text. Remove one side's readings from the source, or name them in exclude.ids."
-        )
-        yield warning("shared_sentences", message, _most_shared(review, "sentence", "text"))
+        message = "so a model can score by remembering text. Remove or exclude one side's readings."
+        yield _shared(review, "shared_sentences", "sentence", "text", message)
 
 
 def _has_own_splits(review: Review) -> bool:
-    return len(review.draft.splits) > 1 and bool(review.sql("from voices where own_split limit 1"))
+    partitions = review.draft.partitions.values()
+    return all(each.own_splits for each in partitions) or bool(review.sql("from voices where own_split limit 1"))
 
 
 def _find_shared(review: Review, groups: str) -> int:
@@ -124,52 +124,43 @@ def _held_out(review: Review) -> int:
     return sum(split.records for name, split in review.draft.splits.items() if name != "train")
 
 
-def _spell_shared(review: Review, noun: str, verb: str) -> str:
-    ((values, count, new),) = review.sql("select count(distinct value), sum(utterances), sum(news) from shared")
-    share = percent(count / _held_out(review))
-    return f"{plural(values, noun)}, {verb} in {share} of the held-out utterances ({count:,}{review.news(new)})"
+def _shared(review: Review, check: str, key: str, column: str, consequence: str) -> Marks:
+    """The later split's utterances. The worst are one for each of the values that touch the most."""
+    rows = f"""rows join (
+        select value, split as its_split, first_split, sum(utterances) as touched from shared group by all
+    ) on {key} = value and split = its_split where split <> 'train'"""
+    if key == "sentence":
+        rows += " and corpus in (select corpus from shared)"
 
-
-def _most_shared(review: Review, key: str, column: str) -> list[str]:
-    """One held-out utterance for each of the values that touch the most, beside one of the earlier split."""
-    examples = review.examples(
-        f"""with top as (
-            select value, first_split, sum(news) > 0 as news, sum(utterances) as touched from shared
-            group by all order by news desc, touched desc, value limit {WORST}
-        )
-        select part, row, split from (
-            select distinct on (value, split = first_split) * from rows join top on {key} = value
-            order by new desc, partition, row
-        ) order by news desc, touched desc, value, split = first_split""",
-        columns=[column],
-    )
+    def message(how_many: str) -> str:
+        ((values, count),) = review.sql("select count(distinct value), sum(utterances) from shared")
+        share = f"{percent(count / _held_out(review))} of what is held out"
+        return f"The corpus's own splits share {plural(values, key)}, in {how_many}, or {share}, {consequence}"
 
     def describe(row: Row) -> str:
-        return (
-            f"in {shorten(row['split'])}, with the {column} of {shorten(row['twin']['id'])} in "
-            f"{shorten(row['twin']['split'])}: “{shorten(row[column])}”"
-        )
+        return f"in {shorten(row['split'])}, with a {key} of {shorten(row['first_split'])}: “{shorten(row[column])}”"
 
-    return review.name(
-        (row | {"twin": twin} for row, twin in zip(examples[::2], examples[1::2], strict=True)), describe
-    )
+    return Marks(check, rows, message, describe, "touched", [column], variety="value")
 
 
-def fixed_split_rules(review: Review) -> Iterator[Finding]:
+def fixed_split_rules(review: Review) -> Iterator[Remark]:
     draft, wanted = review.draft, review.draft.settings.split
     rules = {name: draft.split_rules[name] for name, each in draft.partitions.items() if not each.own_splits}
-    fixed = {
-        name: rule
+    lines = [
+        (name, _rule(name, rule))
         for name, rule in rules.items()
         if wanted.by not in ("auto", rule.by) or _shares(rule.shares) != _shares(wanted.shares)
-    }
-    if fixed:
-        message = (
+    ]
+
+    def message(lines: list[str]) -> str:
+        return (
             f"split.by={wanted.by} and split.shares={_shares(wanted.shares)} have no effect on "
-            f"{plural(len(fixed), 'partition')} ({some(fixed)}): a partition's first version fixes its rule, so that "
+            f"{plural(len(lines), 'partition')}: a partition's first version fixes its rule, so that "
             "no utterance changes its split. Put the settings back, or build a new dataset with them."
         )
-        yield warning("fixed_split_rule", message, [_rule(name, fixed[name]) for name in list(fixed)[:WORST]])
+
+    if lines:
+        yield Remark("fixed_split_rule", message, lines)
 
 
 def _shares(shares: dict[str, float]) -> str:

@@ -25,7 +25,6 @@ _MANIFEST = [
     "channel",
     "seconds",
 ]
-_REJECTS = ["id", "audio", "reason", "detail", "partition"]
 
 
 def show(
@@ -34,19 +33,41 @@ def show(
     as_json: JsonOption = False,
     manifest: Annotated[bool, typer.Option("--manifest", help="Print the accepted utterances as CSV.")] = False,
     rejects: Annotated[bool, typer.Option("--rejects", help="Print the rejects and their reasons as CSV.")] = False,
+    findings: Annotated[
+        bool, typer.Option("--findings", help="Print each utterance that a warning marks, as CSV.")
+    ] = False,
+    stopped: Annotated[
+        bool, typer.Option("--stopped", help="The findings or rejects of the last run that the gate stopped.")
+    ] = False,
 ) -> None:
     """Show what a version holds."""
-    if as_json + manifest + rejects > 1:
-        raise UsageError("Choose one of --json, --manifest and --rejects.")
+    if as_json + manifest + rejects + findings > 1:
+        raise UsageError("Choose one of --json, --manifest, --rejects and --findings.")
+    if stopped and (version or not (findings or rejects)):
+        raise UsageError("--stopped goes with --findings or --rejects, and with no --version.")
     from etl_lib.catalog import history, index, summary
     from etl_lib.corpora.kept import stored_name
     from etl_lib.storage import open_store
     from etl_lib.text.cells import to_csv
 
     store = open_store(dataset)
+    if stopped:
+        from etl_lib.checks.lists import read_list
+
+        sys.stdout.buffer.writelines(read_list(store, "findings" if findings else "rejects"))
+        return
     shown = history.open_version(store, version)
-    if manifest or rejects:
-        own, kept, keep = (_MANIFEST, shown.columns, index.accepted) if manifest else (_REJECTS, (), index.rejected)
+    if findings:
+        from etl_lib.checks.findings import LISTED
+        from etl_lib.checks.lists import list_findings
+        from etl_lib.upkeep.upgrade import reviewable
+
+        with reviewable(store, shown) as readable:
+            sys.stdout.buffer.writelines(to_csv(LISTED.names, list_findings(*readable)))
+    elif manifest or rejects:
+        own, kept, keep = (
+            (_MANIFEST, shown.columns, index.accepted) if manifest else (index.REJECTS, (), index.rejected)
+        )
         columns = [*own, *map(stored_name, kept)]
         parts = index.scan_index(store, shown, list(dict.fromkeys([*columns, "reason"])))
         sys.stdout.buffer.writelines(to_csv([*own, *kept], (keep(rows).select(columns) for rows in parts)))

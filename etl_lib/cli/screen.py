@@ -62,5 +62,12 @@ def say_summary(summary: Mapping[str, Any]) -> None:
     if len(partitions) > 5:
         say(f"            and {len(partitions) - 5:,} more; see `show --json`")
     for finding in summary["findings"]:
-        say(f"Warning     {finding['message']}")
+        say(f"Warning     {finding['check']}{'' if finding['new'] else ', as before'}: {finding['message']}")
+    if any(finding["utterances"] for finding in summary["findings"]):
+        say("            `show --findings` lists the utterances, and `exclude` takes them out.")
+    if summary["expected"]:
+        say(f"Expected    {', '.join(summary['expected'])}, by checks.accept")
+    for skipped in summary["skipped"]:
+        if skipped["due"]:
+            say("Not run     {check}: {why}".format(**skipped))
     say(f"Report      {summary['report']}")

@@ -9,7 +9,6 @@ import numpy as np
 
 from etl_lib.catalog.diff import changed_settings
 from etl_lib.catalog.version import Finding, Partition, Version
-from etl_lib.checks.review import new_in
 from etl_lib.errors import StorageError
 from etl_lib.records.framing import crc32c
 from etl_lib.report.figures import Figures, built_partition
@@ -32,14 +31,10 @@ class Contents:
     @cached_property
     def findings(self) -> list[tuple[str, Finding]]:
         """Each with its state, the most urgent first: `failure`, `new`, or `old` if the last version had it too."""
-        earlier = {finding.check for finding in self.previous.findings} if self.previous else set()
-
-        def state(finding: Finding) -> str:
-            if finding.severity == "failure":
-                return "failure"
-            return "old" if finding.check in earlier and new_in(self.version) not in finding.message else "new"
-
-        stated = [(state(finding), finding) for finding in self.version.findings]
+        stated = [
+            (each.severity if each.severity == "failure" else "new" if each.new else "old", each)
+            for each in self.version.findings
+        ]
         return sorted(stated, key=lambda pair: ("failure", "new", "old").index(pair[0]))
 
     def count(self, state: str) -> int:

@@ -11,6 +11,7 @@ from etl_lib import wording
 from etl_lib.catalog import history
 from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.version import Finding, Version
+from etl_lib.checks.lists import store_lists
 from etl_lib.checks.review import Review
 from etl_lib.errors import DataError, UsageError
 from etl_lib.report.contents import Contents
@@ -41,8 +42,10 @@ def write_report(store: Store, version: Version, base: Version, figures: Figures
 def stop(review: Review, failures: Sequence[Finding]) -> DataError:
     """Write the report of a run that may not publish, and return the error that ends it."""
     draft = review.draft.but(findings=(*failures, *review.draft.findings))
+    store_lists(review, failures)
     report = review.store.uri(write_report(review.store, draft, review.base, gather(review)))
     lines = [line for finding in failures for line in (finding.message, *(f"  {each}" for each in finding.worst))]
+    lines.append("`speech-etl show --stopped` lists the utterances, with --findings or --rejects.")
     return DataError("\n".join([*lines, f"Nothing was published. The run's report is {report}"]))
 
 

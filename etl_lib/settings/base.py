@@ -30,9 +30,9 @@ class Section(BaseModel):
         return key in cls.model_fields and type(None) in get_args(cls.model_fields[key].annotation)
 
 
-def _split_commas(value: Any) -> Any:
+def split_commas(value: Any) -> Any:
     return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+Names = Annotated[tuple[str, ...], BeforeValidator(split_commas)]
 Share = Annotated[float, Field(ge=0, le=1)]

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from etl_lib.settings.base import Names, Section, Share
+from etl_lib.settings.base import Names, Section
+from etl_lib.settings.checks import CheckSettings
 from etl_lib.settings.features import FeatureSettings
 from etl_lib.settings.text import TextSettings
 
@@ -40,14 +41,6 @@ Shares = Annotated[
 class SplitSettings(Section):
     by: Literal["auto", "speaker", "utterance"] = "auto"
     shares: Shares = Field({"train": 0.9, "dev": 0.05, "test": 0.05})
-
-
-class CheckSettings(Section):
-    stride: int = Field(2, ge=1, le=64)
-    max_seconds: float = Field(300, gt=0, le=3600)
-    max_rejected: Share = 0.1
-    max_removed: Share = 0.2
-    require_train: bool = True
 
 
 class ShardSettings(Section):

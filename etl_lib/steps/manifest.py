@@ -95,7 +95,9 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, 
             else:
                 del partitions[refresh.name]
             refusals += refresh.refusals()
-        draft = found.draft.but(commit=run_id, partitions=dict(sorted(partitions.items())), findings=())
+        draft = found.draft.but(
+            commit=run_id, partitions=dict(sorted(partitions.items())), findings=(), expected={}, skipped=()
+        )
         if refusals:
             raise _stop(scratch, draft, found.base, refusals)
         order = ["split", "id_hash", "part", "row"]

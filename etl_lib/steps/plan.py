@@ -77,7 +77,7 @@ def plan(run: Run) -> Run:
 def hold_to_gate(review: Review, damaged: frozenset[str] = frozenset()) -> Reviewed:
     """Give the draft its figures and warnings. Raises DataError, and writes a report, if it may not be published."""
     tally(review)
-    review.draft = review.draft.but(findings=tuple(find_warnings(review)))
+    find_warnings(review)
     if failures := gate.failures(review):
         raise stop(review, failures)
     unused = frozenset[str]()

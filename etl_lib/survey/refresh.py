@@ -9,8 +9,9 @@ from etl_lib.catalog.columns import among, equals, same
 from etl_lib.catalog.index import INDEX, read_partitions
 from etl_lib.catalog.keys import hash_names
 from etl_lib.catalog.version import Finding, Part
+from etl_lib.checks.findings import WORST
 from etl_lib.checks.gate import too_many_removed
-from etl_lib.checks.review import WORST, open_review
+from etl_lib.checks.review import open_review
 from etl_lib.corpora.kept import stored_name
 from etl_lib.derived.columns import DECODING, NORMALISING
 from etl_lib.planning import carry

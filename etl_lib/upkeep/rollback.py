@@ -4,6 +4,7 @@ from etl_lib.catalog import history
 from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.verify import find_damage
 from etl_lib.catalog.version import Changes, Version
+from etl_lib.checks.findings import with_news
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
 from etl_lib.errors import DataError, UsageError
@@ -33,7 +34,8 @@ def rollback(store: Store, number: int) -> Version:
                 changes, figures = _review(store, version, with_keys(store, current))
             except DataError:  # a damaged version is a reason to roll back, and must not prevent it
                 changes, figures = _review(store, version, version)
-            version = version.but(changes=changes)
+            stale = [each.model_copy(update={"new": False}) for each in version.findings]
+            version = version.but(changes=changes, findings=with_news(stale, current))
             version = version.but(report=write_report(store, version, current, figures))
             if commit_checked(lease, version, current.files):
                 return version

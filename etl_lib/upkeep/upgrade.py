@@ -3,7 +3,9 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from itertools import groupby
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -16,24 +18,31 @@ from etl_lib.catalog.parquet import open_parquet
 from etl_lib.catalog.parts import write_part
 from etl_lib.catalog.version import FORMAT, Part, Shard, Version
 from etl_lib.planning.parts import cut_into_parts
-from etl_lib.storage import Store
+from etl_lib.spill import temporary_faults
+from etl_lib.storage import Store, open_store
 
 log = logging.getLogger(__name__)
 
 
-def with_keys(store: Store, version: Version, damaged: Collection[str] = ()) -> Version:
-    """It only adds files, which nothing names until a later version is committed. So it is safe to cut short."""
+def with_keys(store: Store, version: Version, damaged: Collection[str] = (), into: Store | None = None) -> Version:
+    """It only adds files, which nothing names until a later version is committed. So it is safe to cut short.
+
+    A reader, who may not write to the dataset, has the parts of a format 1 version put `into` another store.
+    """
     if version.format == FORMAT:
         lost = [part for part in version.parts if part.keys and part.keys.path in damaged]
         rewritten = {part.id: write_part(store, read_part(store, part), version, part.held) for part in lost}
         return version.with_parts(rewritten) if lost else version
-    log.info("Converting the index of version %d to format %d, which older releases refuse.", version.number, FORMAT)
+    if not into:
+        log.info(
+            "Converting the index of version %d to format %d, which older releases refuse.", version.number, FORMAT
+        )
     partitions, claimed = dict(version.partitions), Counter[str]()
 
     def write(rows: pa.Table) -> Part:
         sums = rows.group_by("block").aggregate([("length", "sum")]).to_pydict()
         claimed.update(dict(zip(sums["block"], sums["length_sum"], strict=True)))
-        return write_part(store, rows, version)
+        return write_part(into or store, rows, version)
 
     for name, pieces in groupby(_format_1_rows(store, version), lambda rows: rows["partition"][0].as_py()):
         parts = tuple(map(write, cut_into_parts(pieces)))
@@ -43,6 +52,16 @@ def with_keys(store: Store, version: Version, damaged: Collection[str] = ()) -> 
         for name, split in version.splits.items()
     }
     return version.but(format=FORMAT, partitions=partitions, splits=splits)
+
+
+@contextmanager
+def reviewable(store: Store, version: Version) -> Iterator[tuple[Store, Version]]:
+    """The version with keys, and the store that has its parts. Nothing is written to the dataset."""
+    with temporary_faults():
+        scratch = TemporaryDirectory(prefix="speech-etl-")
+    with scratch as folder:
+        into = store if version.format == FORMAT else open_store(folder)
+        yield into, with_keys(store, version, into=into)
 
 
 def _as_stored(shard: Shard, claimed: int) -> Shard:

@@ -39,6 +39,7 @@ def test_more_of_the_same_gets_no_findings(letters):
         ("clipping", {"clipped": {3: 0.02, 7: 0.3, 9: 0.002}}, ["main-7", "main-3"]),
         ("upsampled", {"bandwidth": {3: 4250, 9: 7000}, "source_rate": {7: 8000}}, ["main-7", "main-3"]),
         ("shared_speakers", {"speaker": {0: "ann", 5: "ann", 1: "bo", 11: "bo", 6: "bo"}}, ["main-1", "main-0"]),
+        ("duplicate_audio", {"samples_hash": dict.fromkeys([3, 4], bytes(range(16)))}, ["main-3", "main-4"]),
         ("shared_sentences", {"text": dict.fromkeys([1, 5], "the same long sentence read two times")}, ["main-1"]),
         (
             "rare_characters",
@@ -122,13 +123,14 @@ def test_one_new_voice_is_not_drift():
 def test_new_characters():
     old = rows()
     finding = warnings(old, rows(20, prefix="more", letters="etaoiné"), before=old)["new_characters"]
-    assert "1 character new in version 2: é (U+00E9)" in finding.message
+    assert "1 character that the first ones lacked" in finding.message
+    assert "new in version 2): é (U+00E9)" in finding.message
     assert named(finding)[0].startswith("more-")
 
 
 def test_an_id_under_two_dates():
     found = warnings(rows(50, "2026-01-01"), rows(50, "2026-01-02", prefix="2026-01-01")[:1], dated=True)
-    assert found["repeated_ids"].worst[0].startswith("2026-01-01-0: in 2026-01-01, 2026-01-02, with different audio")
+    assert found["repeated_ids"].worst[0].startswith("2026-01-01-0: also in 2026-01-01, with different audio")
 
 
 def test_an_empty_train_split_that_the_gate_lets_pass():

@@ -94,7 +94,7 @@ def reviewed(*parts, before=None, **options):
         draft = version(store, pa.concat_tables(parts), base.number + 1, base=base, **options)
         with open_review(store, draft, base) as review:
             tally(review)
-            review.draft = review.draft.but(findings=tuple(find_warnings(review)))
+            find_warnings(review)
             yield review
 
 

@@ -1,0 +1,83 @@
+"""Warnings about what was delivered twice: the same samples, or the same id."""
+
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from etl_lib.catalog.version import UNCHECKED
+from etl_lib.checks.findings import Marks
+from etl_lib.checks.review import Review, Row
+from etl_lib.wording import shorten
+
+# Grouping every row by a hash is slow, so a version remembers the hashes that repeat, and the next run looks only at
+# those and its own. Past this many, it looks at all.
+_REMEMBERED = 10_000
+
+
+def _find_repeats(review: Review, check: str, key: str, among: str) -> bool:
+    """Keep, as the table `copies`, the rows of `among` that share their `key` with another. False if none does."""
+    known = None if UNCHECKED in review.base.memory else review.base.memory.get(check, [])
+    suspects = f"select {key} from opened"
+    if known:
+        review.register(known=pa.table({"hash": pa.array(known, pa.uint64())}))
+        suspects += " union all from known"
+    near = f"(from {among}) where {'true' if known is None else f'{key} in ({suspects})'}"
+    review.sql(f"create or replace table repeats as select {key} from {near} group by all having count(*) > 1")
+    found = [value for (value,) in review.sql(f"from repeats order by all limit {_REMEMBERED + 1}")]
+    if found:
+        review.memory[check] = found if len(found) <= _REMEMBERED else None
+        review.sql(
+            f"""create or replace table copies as
+            select part, row, partition, id_hash, samples, sentence, split, reason, new
+            from (from {among}) semi join repeats using ({key})"""
+        )
+    return bool(found)
+
+
+def duplicate_audio(review: Review) -> Iterator[Marks]:
+    """One copy stays unmarked, so that excluding the marked ones keeps it. Not so if the transcripts differ."""
+    if not _find_repeats(review, "duplicate_audio", "samples", "rows"):
+        return
+    rows = """(
+        select *, min(sentence) over same <> max(sentence) over same as differ, row_number() over same as copy,
+            if(copy = 1, nth_value(part, 2) over same, first(part) over same) as twin_part,
+            if(copy = 1, nth_value(row, 2) over same, first(row) over same) as twin_row
+        from (select distinct on (samples, split, id_hash) * from copies order by partition)
+        window same as (
+            partition by samples, split order by partition, id_hash
+            rows between unbounded preceding and unbounded following)
+    ) where copy > 1 or differ"""
+    message = (
+        "The audio of {} is in the same split under another id too. Where the transcripts differ, all copies are "
+        "marked, since one at least is wrong; otherwise all but one. Remove or exclude them."
+    )
+
+    def describe(row: Row) -> str:
+        twin = row["twin"]
+        place = "" if twin["partition"] == row["partition"] else f" in {twin['partition']}"
+        text = (
+            "the same transcript" if twin["text"] == row["text"] else f"another transcript: “{shorten(twin['text'])}”"
+        )
+        return f"the audio of {shorten(twin['id'])}{place}, which has {text}"
+
+    yield Marks("duplicate_audio", rows, message.format, describe, "differ::int", ["text"])
+
+
+def repeated_ids(review: Review) -> Iterator[Marks]:
+    """The copy in the first partition stays unmarked, unless it is the only one that is accepted."""
+    # Among the rejects too: a clip that was delivered again may have been rejected for just that, as `leaked`.
+    among = "listed where reason not in ('excluded', 'duplicate_id')"
+    if len(review.draft.partitions) > 1 and _find_repeats(review, "repeated_ids", "id_hash", among):
+        rows = """(
+            select *, first(partition) over same as other, first(samples) over same = samples as alike from copies
+            window same as (partition by id_hash order by reason = '', partition)
+        ) where partition <> other and reason = ''"""
+        message = (
+            "The id of {} is in another partition too, and each copy counts. If data was delivered twice, remove or "
+            "exclude one delivery; if the recordings differ, give them different ids."
+        )
+
+        def describe(row: Row) -> str:
+            return f"also in {row['other']}, with {'the same' if row['alike'] else 'different'} audio"
+
+        yield Marks("repeated_ids", rows, message.format, describe)

@@ -1,0 +1,70 @@
+"""Every utterance that is marked: a version's are worked out when asked for, and a stopped run's are stored."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
+
+import pyarrow as pa
+
+from etl_lib.catalog.index import REJECTS, read_part, rejected
+from etl_lib.catalog.version import Finding, Version
+from etl_lib.checks import gate
+from etl_lib.checks.findings import LISTED, Marks, list_marks
+from etl_lib.checks.review import Review, open_review
+from etl_lib.checks.warnings import run_checks
+from etl_lib.errors import UsageError
+from etl_lib.storage import Store
+from etl_lib.text.cells import to_csv
+
+_PIECE_BYTES = 2**23
+
+
+def list_findings(store: Store, version: Version) -> Iterator[pa.Table]:
+    """The rows of each of the version's warnings, as LISTED."""
+    if version.findings:
+        with open_review(store, version, version) as review:
+            review.thorough = True
+            yield from _of_warnings(review, "true")
+
+
+def _of_warnings(review: Review, within: str) -> Iterator[pa.Table]:
+    wanted = {finding.check for finding in review.draft.findings}
+    for result in run_checks(review) if wanted else ():
+        if isinstance(result, Marks) and result.check in wanted:
+            yield from list_marks(review, result, within)
+
+
+def stopped_path(kind: str) -> str:
+    return f"reports/stopped/{kind}.csv"
+
+
+def store_lists(review: Review, failures: Sequence[Finding]) -> None:
+    """Keep the findings and rejects of a run that is stopped, in the place of the last one's."""
+    names = _concerned(review)
+    within = "partition in ({})".format(", ".join(f"'{name}'" for name in names))
+    marks = (
+        each for failure in {each.check: each for each in failures}.values() for each in gate.marks_of(review, failure)
+    )
+    findings = chain(*(list_marks(review, each, within) for each in marks), _of_warnings(review, within))
+    review.store.write_stream(stopped_path("findings"), to_csv(LISTED.names, findings))
+    parts = (part for name, each in review.draft.partitions.items() if name in names for part in each.parts)
+    rejects = (rejected(read_part(review.store, part, REJECTS)).select(REJECTS) for part in parts if part.rejects)
+    review.store.write_stream(stopped_path("rejects"), to_csv(REJECTS, rejects))
+
+
+def _concerned(review: Review) -> Collection[str]:
+    """The partitions that the run changed, so that its cost follows its change. All, if `checks.*` changed."""
+    draft, base = review.draft, review.base
+    changed = {part.id for part in draft.parts} ^ {part.id for part in base.parts}
+    everywhere = not changed or draft.settings.checks != base.settings.checks
+    partitions = (*draft.partitions.items(), *base.partitions.items())
+    return {name for name, each in partitions if everywhere or any(part.id in changed for part in each.parts)}
+
+
+def read_list(store: Store, kind: str) -> Iterator[bytes]:
+    """The CSV of the last stopped run's `findings` or `rejects`."""
+    if store.size(stopped_path(kind)) is None:
+        raise UsageError(
+            f"No stopped run of {store.root} has left its {kind}. Leave --stopped out for the current version's."
+        )
+    with store.open(stopped_path(kind)) as file:
+        yield from iter(lambda: file.read(_PIECE_BYTES), b"")

@@ -1,0 +1,48 @@
+"""The limits of the gate, and which warnings are expected."""
+
+import difflib
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from etl_lib.settings.base import Section, Share, split_commas
+
+WARNINGS = (
+    *("mismatch", "long_transcripts", "short_transcripts", "markup", "new_characters", "rare_characters"),
+    *("clipping", "upsampled", "wrong_rate", "no_speech", "duration_drift", "level_drift", "tilt_drift"),
+    *("duplicate_audio", "repeated_ids", "shared_speakers", "shared_sentences"),
+    *("empty_train", "empty_held_out", "mixed_splits", "fixed_split_rule"),
+    *("passed_over", "unmatched_exclusions", "small_vocabulary"),
+)
+
+
+def _by_pattern(value: Any) -> dict[str, list[str]]:
+    """Names alone are for every partition. A mapping may also lead from each warning to its patterns."""
+    found: dict[str, set[str]] = {}
+    for key, entry in value.items() if isinstance(value, Mapping) else [("*", value or ())]:
+        names = split_commas(entry)
+        if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+            raise ValueError(
+                "give warnings, such as upsampled,clipping, or those of each pattern: {'tel-*': upsampled}"
+            )
+        for name in names:
+            pattern, check = (name, key) if key in WARNINGS and name not in WARNINGS else (str(key), name)
+            if check not in WARNINGS:
+                nearest = difflib.get_close_matches(check.lower(), WARNINGS, n=1, cutoff=0)[0]
+                raise ValueError(f"there is no warning {check!r}; the nearest is {nearest}")
+            found.setdefault(pattern, set()).add(check)
+    return {pattern: sorted(found[pattern]) for pattern in sorted(found)}
+
+
+class CheckSettings(Section):
+    stride: int = Field(2, ge=1, le=64)
+    max_seconds: float = Field(300, gt=0, le=3600)
+    max_rejected: Share = 0.1
+    max_removed: Share = 0.2
+    require_train: bool = True
+    accept: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_by_pattern)] = Field({})
+
+    def accepts(self, check: str, partition: str) -> bool:
+        return any(check in checks and fnmatchcase(partition, pattern) for pattern, checks in self.accept.items())
