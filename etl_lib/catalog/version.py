@@ -80,6 +80,7 @@ class Partition(BaseModel, frozen=True):
     rejected: int
     parts: tuple[Part, ...]  # in the order of their ids
     columns: tuple[str, ...] = ()  # the names of those kept from the source
+    archives: tuple[str, ...] | None = None  # the paths of its archives' tables of contents, which expiry spares
 
     @property
     def digests(self) -> tuple[str, ...]:

@@ -17,7 +17,8 @@ from etl_lib.corpora.lookup import Lookup
 from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree, compacted
 from etl_lib.errors import StorageError
 from etl_lib.spill import Spool
-from etl_lib.storage import absolute, open_store
+from etl_lib.storage import absolute
+from etl_lib.storage.archives import open_folder
 from etl_lib.threads import ordered_map
 
 _SAMPLE = 16  # paths of a list that vote on its base
@@ -70,7 +71,7 @@ class Finder:
 
         def files_in(folder: str) -> list[pa.RecordBatch]:
             try:
-                return open_store(folder).files(recursive=widely and "://" in folder).to_batches()
+                return open_folder(folder, tree.archives).files(recursive=widely and "://" in folder).to_batches()
             except StorageError as error:
                 if not (guessing and isinstance(error.__cause__, PermissionError)):
                     raise

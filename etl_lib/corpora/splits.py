@@ -5,6 +5,8 @@ from functools import lru_cache
 
 import regex
 
+from etl_lib.storage.archives import ARCHIVE_EXTENSION
+
 _SPELLINGS = {
     **dict.fromkeys(("train", "training", "trainset", "trn"), "train"),
     **dict.fromkeys(("dev", "devel", "development", "devset", "val", "valid", "validation", "valset"), "dev"),
@@ -76,6 +78,7 @@ def _telling(name: str) -> list[str]:
 
 
 def _words(name: str) -> list[str]:
+    name = re.sub(f"{ARCHIVE_EXTENSION}$", "", name)
     name = re.sub(r"(?<=[a-z]{3})(?=[A-C]\b)", " ", name)  # testA
     name = re.sub(r"\b(held|hold) out\b", r"\1out", " ".join(regex.findall(r"[\p{L}\p{M}\p{N}]+", name.lower())))
     return re.sub(r"\b((tr|train) )?no ?dev\b", "train", name).split()  # ESPnet's tr_no_dev

@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.corpora.columns import Column, pieces_of, put
+from etl_lib.corpora.columns import Column, join, pieces_of, put
 from etl_lib.corpora.corpus import TEXT
+from etl_lib.corpora.splits import plain_part
 from etl_lib.errors import UsageError
 from etl_lib.settings import SourceSettings
-from etl_lib.storage import Store, absolute, locate, open_store
+from etl_lib.storage import Store, absolute
+from etl_lib.storage.archives import ARCHIVE_EXTENSION, Archives, ArchiveStore, open_folder
 from etl_lib.storage.store import FILES
 from etl_lib.threads import ordered_map
 
@@ -42,6 +44,7 @@ class Tree:
     everything: pa.Table  # `files` and then `junk`, in one chunk, from which rows can be taken cheaply
     junk_start: int
     list_file: str | None  # the file that the source names, if it names one; `files` is then only its neighbours
+    archives: Archives
     heads: dict[str, list[str]] = field(default_factory=dict)  # first lines, read once for all layouts
     other_columns: set[str] = field(default_factory=set)  # the names seen so far that no layout reads itself
     kept_columns: set[str] = field(default_factory=set)  # those chosen so far, to hold all lists to one limit
@@ -106,16 +109,24 @@ class Tree:
         return ordered_map(work, items, self.store.parallel_requests)
 
 
-def list_source(source: str, settings: SourceSettings, ignore: str | None) -> Tree:
+def list_source(source: str, settings: SourceSettings, ignore: str | None, archives: Archives | None = None) -> Tree:
     """The source's files, less junk, the ready marker, the folder `ignore` and any other dataset."""
-    source = absolute(source)
-    store, name = locate(source)
+    source, archives = absolute(source), archives or Archives()
+    folder, _, name = source.rpartition("/")
+    store, inside = open_folder(f"{folder}/", archives), archives.find(source)
     is_bucket = store.root.endswith("://")
     list_file = name if name and not is_bucket and store.size(name) is not None else None
-    if not list_file:
-        store = open_store(source)
+    if inside and not inside[1]:
+        list_file, store = None, _top_folder(open_folder(source, archives), archives)
+    elif not list_file:
+        store = open_folder(source, archives)
     files = store.files(recursive=not list_file)
     unwanted = _unwanted(files["path"], source, store.root.removesuffix("/") + "/", settings, ignore)
+    if not inside and (packed := _members(store, files["path"], unwanted, settings, archives, bool(list_file))):
+        is_opened = pc.is_in(files["path"], pa.array(list(packed)))
+        files = pa.concat_tables([files.filter(pc.invert(is_opened)), *packed.values()])
+        store = ArchiveStore(store, archives)
+        unwanted = _unwanted(files["path"], source, store.root.removesuffix("/") + "/", settings, ignore)
     junk, parts = files.filter(unwanted), files.to_batches()
     del files
     start = 0
@@ -123,7 +134,38 @@ def list_source(source: str, settings: SourceSettings, ignore: str | None) -> Tr
         parts[place] = part.filter(pc.invert(unwanted[start : (start := start + len(part))]).combine_chunks())
     parts += junk.to_batches()
     everything = compacted(parts)
-    return Tree(store, settings, everything, len(everything) - len(junk), list_file)
+    return Tree(store, settings, everything, len(everything) - len(junk), list_file, archives)
+
+
+def _top_folder(archive: Store, archives: Archives) -> Store:
+    """The one folder that holds all of an archive, which is what its user would give after unpacking it."""
+    paths = archive.files()["path"]
+    paths = paths.filter(pc.invert(pc.match_substring_regex(paths, f"{_JUNK_NAMES}|{_JUNK_FOLDERS}")))
+    tops = pc.unique(pc.replace_substring_regex(paths, "(?s)/.*", "/")).to_pylist()
+    # The wavs/ of test.zip would not say that it is held out.
+    if len(tops) != 1 or not tops[0].endswith("/") or plain_part(archive.root.rpartition("/")[2]):
+        return archive
+    return open_folder(archive.uri(tops[0]), archives)
+
+
+def _members(
+    store: Store, paths: Column, unwanted: Column, settings: SourceSettings, archives: Archives, is_list: bool
+) -> dict[str, pa.Table]:
+    """The files in each archive of a folder. Archives beside loose audio are most often what it was unpacked from."""
+
+    def ending(extension: str) -> Column:
+        return pc.and_not(pc.match_substring_regex(paths, f"{extension}$"), unwanted)
+
+    names, is_auto = sorted(paths.filter(ending(ARCHIVE_EXTENSION)).to_pylist()), settings.archives == "auto"
+    if not names or settings.archives == "ignore" or (is_auto and (is_list or pc.any(ending(AUDIO_EXTENSION)).as_py())):
+        return {}
+    found = {name: each[0] for name in names if (each := archives.find(store.uri(name)))}
+    members = {
+        name: put(files, path=join(f"{name}/", files["path"].cast(TEXT))).cast(FILES)
+        for name, files in zip(found, archives.files(list(found.values())), strict=True)
+    }
+    audio = (pc.any(pc.match_substring_regex(each["path"], f"{AUDIO_EXTENSION}$")).as_py() for each in members.values())
+    return members if not is_auto or any(audio) else {}
 
 
 def compacted(parts: list[pa.RecordBatch]) -> pa.Table:

@@ -18,11 +18,12 @@ from etl_lib.derived.samples import stage
 from etl_lib.runtime.receipts import Finished
 from etl_lib.settings import Analysis, DatasetSettings
 from etl_lib.storage import Store
+from etl_lib.storage.archives import Archives
 
 _RESULTS = pa.schema([*AUDIO, *FLAC])
 
 
-def decode_rows(store: Store, unit: pa.Table, settings: DatasetSettings) -> Finished:
+def decode_rows(store: Store, unit: pa.Table, settings: DatasetSettings, archives: Archives) -> Finished:
     """The rows' AUDIO and FLAC columns, and the files that hold their features and samples."""
     analysis, nothing = settings.features.analysis, blank(_RESULTS, 1).to_pylist()[0]
     results: dict[int, dict[str, Any]] = {}
@@ -38,7 +39,7 @@ def decode_rows(store: Store, unit: pa.Table, settings: DatasetSettings) -> Fini
                 results[row] |= location
         waiting.clear()
 
-    for row, clip in read_clips(unit, settings):
+    for row, clip in read_clips(unit, settings, archives):
         if isinstance(clip := long_enough(clip, analysis), AudioFault):
             results[row] = nothing | {"audio_reason": clip.reason, "audio_detail": clip.detail}
             waiting.pop(row, None)  # features of a file that then turned out to have changed

@@ -4,7 +4,7 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow as pa
 from etl_lib.audio.decode import AudioFault, Clip, Segment, decode
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store, open_store
+from etl_lib.storage.archives import Archives, ArchiveStore
 from etl_lib.threads import ordered_map
 
 _WHOLE_FILE_BYTES = 16 * 2**20  # a larger file is streamed
@@ -19,19 +20,22 @@ _WHOLE_FILE_BYTES = 16 * 2**20  # a larger file is streamed
 _folder = lru_cache(maxsize=4096)(open_store)
 
 
-def _locate(uri: str) -> tuple[Store, str]:
+def _locate(uri: str, archives: Archives) -> tuple[Store, str]:
     folder, _, name = uri.rpartition("/")
-    return _folder(f"{folder}/"), name
+    store = _folder(f"{folder}/")
+    return ArchiveStore(store, archives) if archives.find(folder) else store, name
 
 
 @contextmanager
-def open_audio(uri: str) -> Iterator[BinaryIO]:
-    store, name = _locate(uri)
+def open_audio(uri: str, archives: Archives) -> Iterator[BinaryIO]:
+    store, name = _locate(uri, archives)
     with store.open(name) as file, store.faults("read", name):
         yield file
 
 
-def read_clips(rows: pa.Table, settings: DatasetSettings) -> Iterator[tuple[int, Clip | AudioFault]]:
+def read_clips(
+    rows: pa.Table, settings: DatasetSettings, archives: Archives
+) -> Iterator[tuple[int, Clip | AudioFault]]:
     """Each row's position in `rows` and its clip, in any order. A file is read once, however many rows it serves.
 
     A file that changed while it was streamed shows that only at its end. Its rows then come again, with a fault.
@@ -41,12 +45,13 @@ def read_clips(rows: pa.Table, settings: DatasetSettings) -> Iterator[tuple[int,
     for position, (uri, size, stamp, *segment) in enumerate(zip(*columns, strict=True)):
         files[uri, size, stamp][position] = Segment(*segment)
 
-    threads = max((_locate(uri)[0].parallel_requests for uri, *_ in files), default=1)
+    threads = max((_locate(uri, archives)[0].parallel_requests for uri, *_ in files), default=1)
     limits = settings.features.sample_rate, settings.checks.max_seconds
-    for (listed, segments), content in zip(files.items(), ordered_map(_fetch, files, threads), strict=True):
+    fetched = ordered_map(partial(_fetch, archives), files, threads)
+    for (listed, segments), content in zip(files.items(), fetched, strict=True):
         positions = list(segments)
         try:
-            with io.BytesIO(content) if content is not None else _open_listed(*listed) as file:
+            with io.BytesIO(content) if content is not None else _open_listed(archives, *listed) as file:
                 for number, clip in decode(file, list(segments.values()), *limits):
                     yield positions[number], clip
         except FileNotFoundError:
@@ -54,13 +59,13 @@ def read_clips(rows: pa.Table, settings: DatasetSettings) -> Iterator[tuple[int,
             yield from ((position, AudioFault("missing_audio", detail)) for position in positions)
 
 
-def _open_listed(uri: str, size: int, stamp: int) -> AbstractContextManager[BinaryIO]:
-    store, name = _locate(uri)
+def _open_listed(archives: Archives, uri: str, size: int, stamp: int) -> AbstractContextManager[BinaryIO]:
+    store, name = _locate(uri, archives)
     return store.open_listed(name, size, stamp, whole=size <= _WHOLE_FILE_BYTES)
 
 
-def _fetch(listed: tuple[str, int, int]) -> bytes | None:
+def _fetch(archives: Archives, listed: tuple[str, int, int]) -> bytes | None:
     if listed[1] <= _WHOLE_FILE_BYTES:
-        with suppress(FileNotFoundError), _open_listed(*listed) as file:  # opening it says so again, in its turn
+        with suppress(FileNotFoundError), _open_listed(archives, *listed) as file:  # it says so again, in its turn
             return file.read()
     return None

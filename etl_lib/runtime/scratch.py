@@ -1,7 +1,7 @@
 """A run's scratch files, through which its steps pass everything but the small reference."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -16,6 +16,8 @@ from etl_lib.errors import DataError, StorageError
 from etl_lib.runtime.leases import Lease, hold, release_all
 from etl_lib.runtime.run import Run
 from etl_lib.storage import Bytes, Store, open_store
+from etl_lib.storage.archives import Archives
+from etl_lib.threads import ordered_map
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -25,6 +27,7 @@ class Scratch:
     store: Store
     attempt: str
     lease: Lease
+    archives: Archives  # the source's, as the run's first step has left them
 
     def write(self, name: str, content: Bytes) -> DataFile:
         self.store.write(path := f"work/{self.attempt}-{name}", content)
@@ -64,13 +67,25 @@ def working(run: Run) -> Iterator[Scratch]:
     """A step's access to the dataset, under a lease that outlasts the step."""
     store = open_store(run.dataset)
     with hold(store, "write", run.id, linger=True) as lease:
-        yield Scratch(store, run.attempt, lease)
+        yield Scratch(store, run.attempt, lease, Archives(store, run.id))
+
+
+@contextmanager
+def unpacking(store: Store, run_id: str) -> Iterator[Archives]:
+    """The archives of a run's first step. They take a lease only once they write, so an idle run still needs none."""
+    with ExitStack() as held:
+        archives = Archives(store, run_id, lambda: held.enter_context(hold(store, "write", run_id, linger=True)))
+        try:
+            yield archives
+        except BaseException:
+            if archives.has_written:  # a retry is a new run, and could not use what this one has unpacked
+                tidy(store, run_id)
+            raise
 
 
 def tidy(store: Store, run_id: str) -> None:
     """Remove an ended run's scratch files and leases. What this misses, `expire` frees."""
     with suppress(StorageError):
-        for path in store.paths("work"):
-            if path.startswith(f"work/{run_id}"):
-                store.delete(path)
+        own = [path for path in store.paths("work") if path.startswith(f"work/{run_id}")]
+        list(ordered_map(store.delete, own, store.parallel_requests))
     release_all(store, "write", run_id)

@@ -19,6 +19,7 @@ _NOT_FOR_FILES = {"idna", "punycode", "undefined", "unicode-escape", "raw-unicod
 class SourceSettings(Section):
     layout: str = "auto"
     encoding: str = "utf-8"
+    archives: Literal["auto", "read", "ignore"] = "auto"
     audio_root: str | None = None
     channel: int | None = Field(None, ge=0, lt=1024)
     splits: Literal["own", "ignore"] = "own"

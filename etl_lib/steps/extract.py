@@ -23,7 +23,7 @@ def extract(run: Run, task: int, workers: int) -> None:
             finished = once(
                 store,
                 digest(unit.select(DECODING.inputs), *grounds),
-                lambda: decode_rows(store, unit, draft.settings),
+                lambda: decode_rows(store, unit, draft.settings, scratch.archives),
                 lasts=lambda result: not equals(result.rows["audio_reason"], "missing_audio").any(),
             )
             advance(len(unit))

@@ -25,7 +25,7 @@ from etl_lib.planning.units import in_units
 from etl_lib.report.page import stop
 from etl_lib.runtime.request import Request
 from etl_lib.runtime.run import Run
-from etl_lib.runtime.scratch import Scratch, working
+from etl_lib.runtime.scratch import Scratch, tidy, unpacking, working
 from etl_lib.runtime.tasks import Tasks, addressed, write_tasks
 from etl_lib.spill import Spool
 from etl_lib.storage import Store, open_store
@@ -53,7 +53,11 @@ class Listed(BaseModel, frozen=True):
 
 def manifest(request: Request, run_id: str) -> Run:
     store = open_store(request.dataset)
-    return survey(store, request, partial(_start, store, run_id))
+    with unpacking(store, run_id) as archives:
+        run = survey(store, request, partial(_start, store, run_id), archives)
+    if run.idle and archives.has_written:
+        tidy(store, run_id)
+    return run
 
 
 def _start(store: Store, run_id: str, found: Survey) -> Run:
@@ -100,6 +104,8 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, 
         )
         if refusals:
             raise _stop(scratch, draft, found.base, refusals)
+        if any(each.archives for each in partitions.values()):
+            found.archives.unpack(uri for rows in pending for uri in rows["audio"].to_pylist())
         order = ["split", "id_hash", "part", "row"]
         tasks = write_tasks(scratch, "extract", in_units(pending), order, found.request.units_per_task)
     if listing := found.listing:

@@ -18,7 +18,7 @@ from etl_lib.progress import track
 from etl_lib.records import framing, speech
 from etl_lib.runtime.receipts import Finished
 from etl_lib.runtime.run import Run
-from etl_lib.runtime.scratch import working
+from etl_lib.runtime.scratch import Scratch, working
 from etl_lib.runtime.tasks import write_results
 from etl_lib.settings import DatasetSettings
 from etl_lib.steps.judge import extraction_receipts
@@ -44,7 +44,7 @@ def validate(run: Run, task: int, workers: int) -> None:
             try:
                 spots = _check_shard(store, file, unit, draft)
                 extracted_badly = True  # from here on, a wrong number casts doubt on all that this run extracted
-                _recompute(store, unit.filter(unit["spot"]), spots, draft.settings)
+                _recompute(scratch, unit.filter(unit["spot"]), spots, draft.settings)
             except DataError as error:
                 extracted_badly |= isinstance(error, _BadAudio)
                 # All of the task's: what spoilt one shard may have spoilt those that the failure leaves unchecked.
@@ -112,15 +112,15 @@ def _samples(record: speech.SpeechRecord, count: int, settings: DatasetSettings)
     return samples
 
 
-def _recompute(store: Store, rows: pa.Table, records: list[speech.SpeechRecord], settings: DatasetSettings) -> None:
+def _recompute(scratch: Scratch, rows: pa.Table, records: list[speech.SpeechRecord], settings: DatasetSettings) -> None:
     """Compare with python_speech_features: the pack from the audio, and the record from the pack."""
     if not len(rows):
         return
     from etl_lib.audio import reference  # SciPy is slow to import, and a refresh of transcripts never gets here
 
     features = settings.features
-    statics = read_static(store, rows, features.analysis.dim)
-    for position, clip in read_clips(rows, settings):
+    statics = read_static(scratch.store, rows, features.analysis.dim)
+    for position, clip in read_clips(rows, settings, scratch.archives):
         record = records[position]
         errors = {"normalised features and deltas": reference.dynamics_error(record.feat, statics[position], features)}
         # A file that has changed since it was decoded proves nothing; the next refresh decodes it again.

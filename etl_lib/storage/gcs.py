@@ -59,6 +59,10 @@ class GcsStore(RemoteStore):
         with self.faults("read", path, FileNotFoundError):
             return self._object(path).packed_size()
 
+    def read_listed(self, path: str, size: int, stamp: int, start: int, end: int) -> bytes:
+        with self.faults("read", path, FileNotFoundError):
+            return self._object(path, str(stamp)).read(start, end)
+
     def _object(self, path: str, generation: str | None = None) -> GcsObject:
         return GcsObject(self.fs, self.uri(path), generation)
 

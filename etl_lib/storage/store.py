@@ -55,6 +55,12 @@ class Store(ABC):
         with self.faults("read", path, FileNotFoundError), self._open_listed(path, size, stamp, whole) as file:
             yield file
 
+    def read_listed(self, path: str, size: int, stamp: int, start: int, end: int) -> bytes:
+        """A range of the file as a listing saw it. If it has changed, FileNotFoundError is raised."""
+        with self.open_listed(path, size, stamp) as file:
+            file.seek(start)
+            return file.read(end - start)
+
     def write(self, path: str, *chunks: Bytes) -> None:
         with self.faults("write", path):
             self._write(path, chunks, replace=True)

@@ -19,13 +19,15 @@ from etl_lib.planning.parts import cut_into_parts
 from etl_lib.settings import SourceSettings
 from etl_lib.spill import Spool
 from etl_lib.storage import Store
+from etl_lib.storage.archives import Archives, contents_path
 
 log = logging.getLogger(__name__)
 
 
-def list_files(dataset: Store, source: str, settings: SourceSettings) -> Tree:
+def list_files(dataset: Store, source: str, settings: SourceSettings, archives: Archives) -> Tree:
     log.info("Listing %s", source)
-    return list_source(source, settings, ignore=dataset.root)
+    archives.listed.clear()
+    return list_source(source, settings, dataset.root, archives)
 
 
 def files_digest(tree: Tree) -> str | None:
@@ -46,10 +48,11 @@ class Listing:
     def __init__(self, source: str, dated: bool, tree: Tree, other_columns: Sequence[str] = ()) -> None:
         """A column that is among `other_columns`, those of the other partitions, is spelled as it is there."""
         self.source, self.dated, self.settings = source, dated, tree.settings
-        self.files, prefix = files_digest(tree), tree.prefix
+        self.files, prefix, archives = files_digest(tree), tree.prefix, tree.archives
         junk = tree.junk["path"].take(np.arange(len(tree.junk)))  # a copy: a slice would keep the whole tree
         corpus = read_tree(tree) or Corpus("none", source, None, iter(()))
         del tree  # sorting needs its memory
+        self.archives = tuple(sorted(map(contents_path, archives.listed))) or None
         self.layout, self.root, self.language = corpus.layout, corpus.root, corpus.language
         spelled = spellings((*other_columns, *corpus.columns))
         self.columns = tuple(spelled[stored_name(name)] for name in corpus.columns)

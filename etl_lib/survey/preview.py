@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl_lib.audio.decode import probe_seconds
-from etl_lib.catalog.columns import counts
+from etl_lib.catalog.columns import counts, values_of
 from etl_lib.catalog.diff import changed_settings
 from etl_lib.catalog.index import INDEX, rejected
 from etl_lib.catalog.summary import summarize
@@ -21,6 +21,7 @@ from etl_lib.planning.carry import needs_decoding
 from etl_lib.runtime.request import Request
 from etl_lib.runtime.run import Outcome
 from etl_lib.storage import Store, open_store
+from etl_lib.storage.archives import Archives
 from etl_lib.survey.refresh import refreshes
 from etl_lib.survey.survey import Survey, survey
 from etl_lib.threads import ordered_map
@@ -58,7 +59,7 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
         "would_publish": not (found.idle or refusals),
         **changes,
         "to_decode": len(to_decode),
-        "hours_to_decode": _estimate_seconds(to_decode) / 3600,
+        "hours_to_decode": _estimate_seconds(to_decode, found.archives) / 3600,
         "settings": changed_settings(found.base.settings, settings) if found.base.number else {},
         "to_repair": sorted(found.damaged),
         "refusals": [finding.message for finding in refusals],
@@ -67,17 +68,18 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
     return summarize(store, found.base) | nothing_done | {"dry_run": forecast}
 
 
-def _estimate_seconds(rows: pa.Table) -> float:
+def _estimate_seconds(rows: pa.Table, archives: Archives) -> float:
     """Segments state their length. For whole files, the headers of a sample give the seconds in a byte."""
     start, end, size = (np.asarray(rows[name]) for name in ("start", "end", "size"))
     whole = (end < 0).nonzero()[0]
-    sample = whole[:: max(1, -(-len(whole) // _HEADERS_READ))]
-    lengths = np.array(list(ordered_map(_probe, rows["audio"].take(sample).to_pylist(), 8)))
+    near = whole[np.fromiter(map(archives.is_near, values_of(rows["audio"].take(whole))), bool)]
+    sample = near[:: max(1, -(-len(near) // _HEADERS_READ))]
+    lengths = np.array(list(ordered_map(partial(_probe, archives), rows["audio"].take(sample).to_pylist(), 8)))
     per_byte = (lengths - start[sample]).clip(0).sum() / max(size[sample].sum(), 1)
     return float((end - start)[end >= 0].sum() + per_byte * size[whole].sum())
 
 
-def _probe(uri: str) -> float:
-    with suppress(FileNotFoundError), open_audio(uri) as file:
+def _probe(archives: Archives, uri: str) -> float:
+    with suppress(FileNotFoundError), open_audio(uri, archives) as file:
         return probe_seconds(file) or 0
     return 0

@@ -32,7 +32,9 @@ class Refresh:
         # Another partition is listed if it has audio to decode, or new audio could be paired with an old transcript.
         if self.known and not self.listing and (self._has_lost_parts() or self._needs_audio(outdated)):
             source, others = self.known.source, found.base.columns_without(name)
-            self.listing = Listing(source, self.known.dated, list_files(store, source, self.known.settings), others)
+            self.listing = Listing(
+                source, self.known.dated, list_files(store, source, self.known.settings, found.archives), others
+            )
         self.changes = Counter[str]()  # in the listing; complete, like `refusals`, once the parts have been iterated
         self._gone, self._gone_ids = 0, list[str]()
 

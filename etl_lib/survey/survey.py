@@ -16,6 +16,7 @@ from etl_lib.runtime.request import Request, is_ready
 from etl_lib.runtime.run import Idle
 from etl_lib.settings import SourceSettings, resolve
 from etl_lib.storage import Store
+from etl_lib.storage.archives import Archives
 from etl_lib.survey.listing import Listing, files_digest, list_files, receipt_path
 from etl_lib.text.tokenizers import tokenizer_key
 
@@ -31,19 +32,23 @@ class Survey:
     base: Version  # less any parts that are lost
     draft: Version  # with the run's settings and split rules, and as yet the base's data
     damaged: frozenset[str]  # the paths that a repair must replace
+    archives: Archives
     idle: Idle | None = None
     listing: Listing | None = None
     receipt: str | None = None  # for the listing
 
 
-def survey(store: Store, request: Request, then: Callable[[Survey], Result]) -> Result:
+def survey(
+    store: Store, request: Request, then: Callable[[Survey], Result], archives: Archives | None = None
+) -> Result:
     """What `then` makes of the survey. No lease is held, so both start again if the base has expired meanwhile."""
     if "://" not in store.root and store.size("") is not None:
         raise UsageError(f"{store.root} is a file. A dataset is a folder.")
+    archives = archives or Archives(store)
     while True:
         traces = history.find_traces(store)
         try:
-            result = then(_survey(store, request, traces))
+            result = then(_survey(store, request, traces, archives))
         except DataError:
             if traces.last not in history.expired_numbers(store):
                 raise
@@ -52,7 +57,7 @@ def survey(store: Store, request: Request, then: Callable[[Survey], Result]) -> 
                 return result
 
 
-def _survey(store: Store, request: Request, traces: history.Traces) -> Survey:
+def _survey(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
     if request.repair:
         base, damaged = _sound_base(store, traces.last)
     else:
@@ -62,10 +67,10 @@ def _survey(store: Store, request: Request, traces: history.Traces) -> Survey:
         raise DataError(f"{request.source} is not ready: it has no {settings.source.ready}, which source.ready names.")
     action = f"{'repair' if damaged else 'build'} {request.partition}"
     fresh = {"settings": settings.stored, "tokenizer": tokenizer_key(settings.text), "revisions": revisions()}
-    found = Survey(request, traces, base, base.next(traces.last + 1, "", action, packs=(), **fresh), damaged)
+    found = Survey(request, traces, base, base.next(traces.last + 1, "", action, packs=(), **fresh), damaged, archives)
 
     standing = _standing_contents(found, settings.source)
-    trees = [list_files(store, request.source, settings.source)]  # in a list, so that the listing can let go of it
+    trees = [list_files(store, request.source, settings.source, archives)]  # in a list, for the listing to let go of
     if standing and (files := files_digest(trees[0])) and store.size(receipt_path(files, standing)) is not None:
         return replace(found, idle="unchanged")
     listing = Listing(request.source, request.dated, trees.pop(), base.columns_without(request.partition))

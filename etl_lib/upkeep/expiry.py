@@ -22,8 +22,8 @@ _OUR_FILES = {
     "index": r"\.parquet",
     "keys": r"\.parquet",
     "shards": r"\.tfrecord",
-    "receipts": r"\.(parquet|listing)",
-    "work": r"-[0-9a-f]{8}-[\w-]+\.(json|parquet)",
+    "receipts": r"\.(parquet|listing|archive)",
+    "work": r"-[0-9a-f]{8}-[\w-]+\.(json|parquet|tar)",
 }
 
 
@@ -76,6 +76,7 @@ def _plan(store: Store, keep: int, older_than: timedelta) -> Expiry:
     for version in history.readable(store, chosen):
         kept.append(version.number)
         needed.update(file.path for file in version.files)
+        needed.update(path for each in version.partitions.values() for path in each.archives or ())
     files = {
         entry["path"]: entry["size"]
         for folder, ending in _OUR_FILES.items()

@@ -138,5 +138,5 @@ def test_work_is_grouped_within_airflows_mapping_limit(tmp_path, utterances, in_
     """Short clips fill a unit by their number, and long ones by their bytes: then there are 20,000 units."""
     rows = pa.table({"unit": np.arange(utterances) // in_a_unit, "part": np.zeros(utterances, int)})
     default = DagSettings(source="a", dataset="b").units_per_task
-    sizes = write_tasks(Scratch(open_store(tmp_path), "run", None), "extract", [rows], [], default).sizes
+    sizes = write_tasks(Scratch(open_store(tmp_path), "run", None, None), "extract", [rows], [], default).sizes
     assert (sum(sizes), len(sizes)) == (utterances, tasks)

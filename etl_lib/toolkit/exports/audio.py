@@ -1,7 +1,9 @@
-"""The audio that a dataset with `shards.audio` holds, so that an export needs no source."""
+"""The audio that an export cannot point to: what a dataset with `shards.audio` holds, and what lies in archives."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +11,15 @@ import pyarrow as pa
 from etl_lib.catalog.columns import with_columns
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.derived import samples
+from etl_lib.derived.clips import open_audio
+from etl_lib.errors import DataError
 from etl_lib.loader.table import Rows
+from etl_lib.storage.archives import ARCHIVE_EXTENSION
 from etl_lib.threads import ordered_map
 from etl_lib.toolkit.exports.split import SplitExport
 
 FOLDER = "audio"
-FILES = rf"{FOLDER}/SPLIT_\d+\.flac"
+FILES = rf"{FOLDER}/SPLIT_\d+\.\w+"
 
 _WHOLE_FILE = {"start": 0, "end": -1, "channel": -1}
 
@@ -43,10 +48,35 @@ def stored_audio(split: SplitExport) -> Iterator[tuple[pa.Table, list[memoryview
 def with_audio_files(split: SplitExport) -> SplitExport:
     """If the dataset holds the audio: write a file for each utterance, and point the rows to those."""
     if not split.version.settings.shards.audio:
-        return split
+        return with_unpacked_audio(split)
     target, pointed = split.target, []
     for rows, flacs in stored_audio(split):
         paths = [f"{FOLDER}/{name}" for name in rows["audio"].to_pylist()]
         list(ordered_map(lambda file: target.write(*file), zip(paths, flacs, strict=True), target.parallel_requests))
         pointed.append(with_columns(rows, pa.table({"audio": pa.array(map(target.uri, paths), TEXT)})))
     return replace(split, rows=pa.concat_tables(pointed), advance=lambda _: None)  # they have been counted
+
+
+def with_unpacked_audio(split: SplitExport) -> SplitExport:
+    """Copy each file that lies in an archive, where no other tool would find it, and point its rows to the copy."""
+    if not any(partition.archives for partition in split.version.partitions.values()):
+        return split
+    uris, copies = split.rows["audio"].to_pylist(), dict[str, str]()
+    for uri in dict.fromkeys(uris):
+        if re.search(f"{ARCHIVE_EXTENSION}/", uri):
+            extension = re.search(r"\.\w+$", uri)
+            copies[uri] = f"{FOLDER}/{split.name}_{len(copies) + 1}{extension[0] if extension else '.bin'}"
+
+    def copy(uri: str) -> None:
+        try:
+            with open_audio(uri, split.archives) as file:
+                split.target.write_stream(copies[uri], iter(partial(file.read, 2**20), b""))
+        except FileNotFoundError:
+            raise DataError(
+                f"{uri} is gone, and the export needs a copy. Restore its archive, or build again."
+            ) from None
+
+    split.archives.unpack(copies)
+    list(ordered_map(copy, copies, split.target.parallel_requests))
+    pointed = pa.array((split.target.uri(copies[uri]) if uri in copies else uri for uri in uris), TEXT)
+    return replace(split, rows=with_columns(split.rows, pa.table({"audio": pointed})))

@@ -8,7 +8,7 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from etl_lib.toolkit.exports.audio import stored_audio
+from etl_lib.toolkit.exports.audio import FILES, FOLDER, stored_audio, with_unpacked_audio
 from etl_lib.toolkit.exports.manifests import any_channel, any_segment
 from etl_lib.toolkit.exports.split import Layout, SplitExport
 
@@ -20,6 +20,7 @@ _PARTS = (
 
 def _write(split: SplitExport) -> list[str]:
     settings = split.version.settings
+    split = split if settings.shards.audio else with_unpacked_audio(split)
     # Decoding a whole recording for one segment's transcript would train on the wrong sound, with no error.
     whole_files = settings.shards.audio or not (any_segment(split.all_rows) or any_channel(split.all_rows))
     feature = {"_type": "Audio", "sampling_rate": settings.features.sample_rate, "decode": whole_files}
@@ -56,4 +57,4 @@ def _parquet_chunks(tables: Iterator[pa.Table]) -> Iterator[bytes]:
     yield sink.getvalue()
 
 
-PARQUET = Layout(r"SPLIT\.parquet", _write)
+PARQUET = Layout(rf"SPLIT\.parquet|{FILES}", _write, folders=("", FOLDER))

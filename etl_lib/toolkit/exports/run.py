@@ -13,6 +13,7 @@ from etl_lib.errors import DataError, UsageError
 from etl_lib.loader.table import Names, Rows, as_names, check_split, matching_partitions
 from etl_lib.progress import track
 from etl_lib.storage import Store, open_store
+from etl_lib.storage.archives import Archives
 from etl_lib.threads import ordered_map
 from etl_lib.toolkit.exports.audio import public_table
 from etl_lib.toolkit.exports.features import CSV_NPY, TFRECORD
@@ -61,11 +62,11 @@ def export(
     write_inventory(list(dict.fromkeys([*sizes, *earlier])), complete=False)
     # A glob over the files of two exports would give records twice.
     list(ordered_map(target.delete, present, target.parallel_requests))
-    notes: list[str] = []
+    notes, archives = list[str](), Archives(source)
     with track("Exporting", len(rows), "records") as advance:
         for name in sizes:
             own = rows.filter(equals(rows["split"], name))
-            notes += LAYOUTS[layout].write(SplitExport(source, version, target, name, own, rows, advance))
+            notes += LAYOUTS[layout].write(SplitExport(source, version, target, name, own, rows, advance, archives))
     write_inventory(list(sizes), complete=True)
     return Exported(version.number, sizes, list(dict.fromkeys(notes)))
 

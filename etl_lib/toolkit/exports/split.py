@@ -8,6 +8,7 @@ import pyarrow as pa
 from etl_lib.catalog.version import Version
 from etl_lib.progress import Advance
 from etl_lib.storage import Store
+from etl_lib.storage.archives import Archives
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class SplitExport:
     rows: pa.Table
     all_rows: pa.Table  # of the whole export, for what its splits must agree on
     advance: Advance
+    archives: Archives  # of the dataset's sources
 
 
 @dataclass(frozen=True)
