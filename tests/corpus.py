@@ -74,6 +74,16 @@ class Corpus:
         return etl_lib.build(self.uri, dataset, settings=settings, **options)
 
 
+def spoken_digits(uri, data, **splits):
+    """A corpus of the named clips of the real digits, with transcripts as people write them."""
+    corpus, words = Corpus(uri), "Zero. One. Two. Three. Four. Five. Six. Seven. Eight. Nine."
+    for split, names in splits.items():
+        for name in names:
+            audio = (data / f"digits/recordings/{name}.wav").read_bytes()
+            corpus.add(name, audio=audio, text=words.split()[int(name[0])], split=split)
+    return corpus
+
+
 def index_rows(dataset, version=None):
     store = open_store(dataset)
     return read_index(store, history.open_version(store, version)).to_pylist()

@@ -1,5 +1,6 @@
 """Each example trains in a process of its own, as a user would run it."""
 
+import json
 import os
 import re
 import subprocess
@@ -10,16 +11,19 @@ from pathlib import Path
 
 import pytest
 
+from etl_lib.storage import open_store
+from tests.corpus import spoken_digits
+
 pytestmark = pytest.mark.slow
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-def train(name, uri, needs, **environment):
+def train(name, uri, needs, *arguments, **environment):
     if missing := [module for module in needs if not find_spec(module)]:
         pytest.skip(f"{missing[0]} is not installed")
-    command = [sys.executable, EXAMPLES / name, uri]
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=240)
+    command = [sys.executable, EXAMPLES / name, uri, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, timeout=600)
     assert done.returncode == 0, done.stderr
     first, _, last = map(float, re.findall(r"loss (\S+)", done.stdout))
     assert 0 < last < 0.97 * first
@@ -51,3 +55,27 @@ def test_keras_fit(made):
 
 def test_tf_distribute_with_sparse_labels(made):
     assert utterances(train("tf_distribute.py", made.uri, ["tensorflow"], KERAS_BACKEND="tensorflow")) == [151] * 3
+
+
+@pytest.fixture(scope="module")
+def digits(data, tmp_path_factory):
+    """Few clips, since Whisper takes as long over one word as over 30 seconds. The filter leaves out the wrong one."""
+    folder = tmp_path_factory.mktemp("digits")
+    corpus = spoken_digits(folder / "corpus", data, train=["3_theo_9", "7_lucas_9", "8_lucas_9"], test=["7_theo_0"])
+    for name, row in corpus.rows.items():
+        row["confidence"] = 0.1 if name == "8_lucas_9" else 0.9
+    corpus.edit("8_lucas_9", text="Wrong.")
+    corpus.build(folder / "dataset", {"shards.audio": True})
+    return str(folder / "dataset")
+
+
+def test_whisper_is_fine_tuned_and_stored_with_its_error_rates(digits, bucket):
+    train("finetune_whisper.py", digits, ["torch", "transformers"], f"{bucket}/model", "--where", "confidence > 0.6")
+    model = open_store(f"{bucket}/model")
+    assert json.loads(model.read("metrics.json")) == {"test": {"wer": 0, "cer": 0, "utterances": 1}}
+    assert {"config.json", "model.safetensors", "tokenizer.json"} <= set(model.paths(""))
+
+
+def test_wav2vec2_is_fine_tuned_with_ctc(digits, tmp_path):
+    train("finetune_wav2vec2.py", digits, ["torch", "transformers"], tmp_path, "--where", "confidence > 0.6")
+    assert (tmp_path / "model.safetensors").exists()

@@ -1,0 +1,76 @@
+"""Fine-tune Whisper on a dataset built with shards.audio: `python finetune_whisper.py DATASET OUTPUT`."""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+import fsspec
+import jiwer
+import torch
+from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+import etl_lib
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("dataset")
+parser.add_argument("output", help="a folder or gs:// URI for the model and its metrics.json")
+parser.add_argument("--version", type=int)
+parser.add_argument("--model", default="openai/whisper-tiny")
+parser.add_argument("--language", default="en")
+parser.add_argument("--epochs", type=int, default=3)
+parser.add_argument("--where", help="a filter on the training utterances, such as 'confidence > 0.6'")
+args = parser.parse_args()
+
+torch.manual_seed(0)
+dataset = etl_lib.open_dataset(args.dataset, args.version)
+device = "cuda" if torch.cuda.is_available() else "cpu"
+processor = WhisperProcessor.from_pretrained(args.model, language=args.language, task="transcribe")
+model = WhisperForConditionalGeneration.from_pretrained(args.model, dtype=torch.float32).to(device)
+optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
+
+
+def batches(split, **options):
+    """Whisper's own features, and the transcripts as written. It hears 30 seconds, so longer clips are left out."""
+    for batch in dataset.batches(split, audio=True, columns=["raw_text"], max_seconds=30, batch_sizes=8, **options):
+        real = batch.audio_len > 0  # the last batch may have filler rows
+        clips = [row[:length] for row, length in zip(batch.audio[real], batch.audio_len[real], strict=True)]
+        inputs = processor(clips, sampling_rate=dataset.sample_rate, return_attention_mask=True, return_tensors="pt")
+        yield inputs.to(device), list(batch.columns["raw_text"][real])
+
+
+model.train()
+for epoch in range(args.epochs):
+    losses = []
+    for inputs, texts in batches("train", epoch=epoch, where=args.where):
+        spaced = [f" {text}" for text in texts]  # as Whisper itself starts a transcript
+        tokens = processor.tokenizer(spaced, padding=True, truncation=True, max_length=448, return_tensors="pt")
+        # The loss skips -100, and the model puts the first token back by itself.
+        labels = tokens.input_ids.masked_fill(tokens.attention_mask == 0, -100)[:, 1:]
+        loss = model(**inputs, labels=labels.to(device)).loss
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        losses.append(loss.item())
+    print(f"epoch {epoch}: {len(losses)} steps, loss {sum(losses) / len(losses):.3f}")
+
+model.eval()
+plain = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation(), jiwer.RemoveMultipleSpaces(), jiwer.Strip()])
+metrics = {}
+for split in sorted(set(dataset.splits) - {"train"}):
+    said, heard = [], []
+    for inputs, texts in batches(split):
+        tokens = model.generate(**inputs, language=args.language, task="transcribe")
+        said += plain(texts)
+        heard += plain(processor.batch_decode(tokens, skip_special_tokens=True))
+    if said:
+        metrics[split] = {"wer": jiwer.wer(said, heard), "cer": jiwer.cer(said, heard), "utterances": len(said)}
+        print(split, metrics[split])
+
+with tempfile.TemporaryDirectory() as folder:
+    model.save_pretrained(folder)
+    processor.save_pretrained(folder)
+    Path(folder, "metrics.json").write_text(json.dumps(metrics))  # Airflow's page shows these
+    files, output = fsspec.url_to_fs(args.output)
+    files.put(f"{folder}/", output, recursive=True)
