@@ -41,7 +41,7 @@ def _write(store: Store, folder: str, content: memoryview) -> DataFile:
 def make_part(rows: pa.Table, version: Version, write: Callable[[str, memoryview], DataFile]) -> Part:
     """`write` stores the content of a file that belongs in the named folder."""
     name, part, good = rows["partition"][0].as_py(), new_part_id(), equals(rows["reason"], "")
-    splits = {}
+    splits, kept = {}, filled_in(rows)
     for split in counts(rows["split"]):
         seconds = rows["seconds"].filter(good & equals(rows["split"], split))
         splits[split] = len(seconds), pc.sum(seconds).as_py() or 0.0
@@ -50,6 +50,7 @@ def make_part(rows: pa.Table, version: Version, write: Callable[[str, memoryview
     return Part(
         id=part,
         digest=listing_digest(rows) if settled else "",
+        labels=digest(rows.select(["raw_text", *kept]).filter(good), *kept)[:16],
         listed=len(rows),
         index=write("index", to_parquet(rows)),
         keys=write("keys", encode_keys(make_keys(part, rows, version.partitions[name], version.split_rules[name]))),

@@ -59,6 +59,7 @@ class Part(BaseModel, frozen=True):
 
     id: int  # random, and new whenever a row changes
     digest: str  # of the rows as the source gave them; empty if they must be planned again whatever it gives
+    labels: str = ""  # a digest of what a trainer can read and no record holds: raw_text and the kept columns
     listed: int
     index: DataFile
     keys: DataFile | None = None  # the file that holds its keys, perhaps among those of other parts

@@ -19,7 +19,11 @@ def recipe_key(settings: TrainSettings) -> str:
 def training_key(version: Version, settings: TrainSettings) -> str:
     """Names the shards, by their content, and the training settings. A rollback or a copied dataset keeps it."""
     shards = {name: sorted((each.size, each.crc32c) for each in split.shards) for name, split in version.splits.items()}
-    return _hash([shards, version.settings.checks.stride, settings.recipe])
+    grounds = [shards, version.settings.checks.stride, settings.recipe]
+    # The user's own trainer may take the transcripts as written, or filter by a column. Neither is in a shard.
+    if settings.command and (version.settings.shards.audio or version.columns):
+        grounds.append([part.labels for _, each in sorted(version.partitions.items()) for part in each.parts])
+    return _hash(grounds)
 
 
 def _hash(value: Any) -> str:

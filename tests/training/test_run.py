@@ -86,6 +86,19 @@ def test_a_new_version_with_the_same_shards_is_not_new_data(corpus, dataset, own
     assert train(str(moved), None, own_trainer()).model == first.model.replace(dataset, str(moved))
 
 
+def test_own_trainer_trains_again_when_punctuation_or_a_column_changes(corpus, dataset, own_trainer):
+    def trains(**cells):
+        corpus.edit("u002", **cells)
+        assert corpus.build(dataset, {"shards.audio": True})["published"]
+        return train(dataset, None, own_trainer()).trained
+
+    assert trains(text="red green")
+    assert trains(text="Red, green.")
+    assert trains(confidence="0.2")
+    corpus.replace_audio("u003", corpus.store.read("u003.wav"))
+    assert not trains()
+
+
 def test_small_changes_are_skipped_until_they_add_up(corpus, dataset, own_trainer):
     settings = own_trainer(min_new_hours=2.5 / 3600)
     first = train(dataset, None, settings)
