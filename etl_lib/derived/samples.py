@@ -5,6 +5,7 @@ the next that replaces it. A reject has no record, so its part holds the FLAC in
 which its transcript is corrected.
 """
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
@@ -82,10 +83,16 @@ def hold_rejects(
 def unstage(store: Store, files: Collection[str], receipts: Collection[str]) -> None:
     """Delete what a run staged, once it has published and let go of its leases. What this leaves, `expire` frees.
 
-    A rival run may have come by the same files through their receipts. So those go first, and then the files only if
-    there is no rival.
+    A rival run may have come by the same files through their receipts. So those go first, and the files only when there
+    is no rival. Runs that overlap, as a backfill's do, each leave a list of theirs, and the last one deletes them all.
     """
-    with suppress(StorageError):
+    with suppress(StorageError, FileNotFoundError):
         list(ordered_map(store.delete, receipts, store.parallel_requests))
-        if not live_leases(store, "write"):
-            list(ordered_map(store.delete, files, store.parallel_requests))
+        lists = [path for path in store.paths("audio") if path.endswith(".spent")]
+        if live_leases(store, "write"):
+            write_file(store, "audio", ".spent", "\n".join(files).encode())
+            return
+        list(ordered_map(store.delete, files, store.parallel_requests))
+        for path in lists:
+            spent = re.findall(r"audio/\w+\.bin", store.read(path).decode(errors="replace"))
+            list(ordered_map(store.delete, [*spent, path], store.parallel_requests))

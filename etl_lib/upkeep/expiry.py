@@ -18,7 +18,7 @@ from etl_lib.threads import ordered_map
 _OUR_FILES = {
     "manifests": r"\.csv",
     "features": r"\.npy",
-    "audio": r"\.bin",
+    "audio": r"\.(bin|spent)",
     "index": r"\.parquet",
     "keys": r"\.parquet",
     "shards": r"\.tfrecord",

@@ -17,6 +17,7 @@ from etl_lib.catalog.history import open_version
 from etl_lib.derived import clips, samples
 from etl_lib.loader.reader import RecordReader
 from etl_lib.records.framing import read_records
+from etl_lib.runtime.leases import hold
 from etl_lib.storage import open_store
 from tests.corpus import Corpus, reasons, wav
 from tests.histories.commands import shown, succeed
@@ -80,6 +81,17 @@ def test_no_correction_needs_the_source_and_each_flac_is_stored_once(corpus, dat
     corpus.build(dataset, {"exclude.ids": ["u002", "u004"]})
     succeed("expire", dataset, "--keep", 1)
     assert copies(dataset) == (24, 24)
+
+
+def test_the_last_of_overlapping_runs_deletes_what_all_have_staged(corpus, dataset):
+    with hold(open_store(dataset), "write"):  # a rival, which may need the staged files
+        corpus.build(dataset, AUDIO)
+    assert copies(dataset) == (20, 40)
+    other = Corpus(Path(dataset).with_name("other"))
+    other.add("x", split="train")
+    other.build(dataset, partition="other")
+    assert copies(dataset)[0] == len(heard(dataset)) == 21
+    assert not list(Path(dataset).glob("audio/*"))
 
 
 def test_turning_it_on_and_off_is_one_build_each(corpus, dataset, tmp_path, monkeypatch):
@@ -212,6 +224,7 @@ def test_the_audio_comes_through_a_dataloaders_workers(varied):
 @pytest.mark.slow
 def test_exports_need_no_source(varied, tmp_path, monkeypatch):
     lhotse, datasets = pytest.importorskip("lhotse"), pytest.importorskip("datasets")
+    pytest.importorskip("torchcodec")
     dataset, expected, _ = varied
     monkeypatch.setattr(samples, "PACK_BYTES", 20_000)
     for layout in ("nemo", "lhotse", "parquet"):
@@ -223,9 +236,7 @@ def test_exports_need_no_source(varied, tmp_path, monkeypatch):
     lhotse.validate(cuts := lhotse.load_manifest(tmp_path / "lhotse/cuts_train.jsonl.gz"), read_data=True)
     assert {cut.id: cut.load_audio()[0].tolist() for cut in cuts} == expected
     table = datasets.Dataset.from_parquet(str(tmp_path / "parquet/train.parquet"), cache_dir=str(tmp_path / "cache"))
-    assert table.features["audio"] == datasets.Audio(sampling_rate=16000)
-    rows = table.cast_column("audio", datasets.Audio(decode=False))
-    assert {row["id"]: soundfile.read(io.BytesIO(row["audio"]["bytes"]))[0].tolist() for row in rows} == expected
+    assert {row["id"]: row["audio"]["array"].tolist() for row in table} == expected
 
     succeed("export", dataset, tmp_path / "nemo", "--as", "nemo", "--split", "train", "--where", "id = 'cut'")
     assert len(list(tmp_path.glob("nemo/audio/*"))) == 1

@@ -102,6 +102,16 @@ def test_hugging_face_datasets_opens_the_folder(built, tmp_path, monkeypatch, ch
         np.testing.assert_array_equal(found, built.samples[row["text"]])
 
 
+@pytest.mark.slow
+def test_hugging_face_datasets_decodes_the_sources_files(built, tmp_path):
+    datasets = pytest.importorskip("datasets")
+    pytest.importorskip("torchcodec")
+    run("export", built.uri, tmp_path, "--as", "parquet", "--partition", "plain")
+    table = datasets.Dataset.from_parquet(str(tmp_path / "test.parquet"), cache_dir=str(tmp_path / "cache"))
+    heard = {row["text"]: row["audio"]["array"].tolist() for row in table}
+    assert heard == {text: built.samples[text].tolist() for text in ("ça va a", "ça va b")}
+
+
 @pytest.mark.parametrize("layout", ["nemo", "lhotse"])
 def test_an_export_builds_the_same_features_again(built, tmp_path, layout):
     run("export", built.uri, tmp_path / "out", "--as", layout, "--where", "id <> 'u003'")
