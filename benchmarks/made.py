@@ -17,10 +17,10 @@ from etl_lib.catalog.parts import write_part
 from etl_lib.catalog.version import Changes, Partition, Shard, Split, SplitRule, Tally, Version
 from etl_lib.planning.placement import fill
 from etl_lib.planning.splitting import assign_splits
+from etl_lib.repack.merging import with_merged_keys
 from etl_lib.settings import SourceSettings, TextSettings
 from etl_lib.storage import open_store
 from etl_lib.text.tokenizers import learn
-from etl_lib.upkeep.merging import with_merged_keys
 
 DROP = 10_000  # utterances, of 50 speakers
 RULE = SplitRule(by="speaker", shares={"train": 0.9, "dev": 0.05, "test": 0.05}, why="")

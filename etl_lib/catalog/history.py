@@ -7,14 +7,19 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
+from pydantic import ValidationError
+
 from etl_lib.catalog import version_file
 from etl_lib.catalog.files import REPAIR, DataFile, describe, is_intact, read_file, unique_name
 from etl_lib.catalog.version import Head, Version
 from etl_lib.errors import DataError, StorageError, UsageError
+from etl_lib.settings.dataset import Excluded, ExcludeSettings
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
 log = logging.getLogger(__name__)
+
+_EARLY = "notes/000000.json"
 
 
 def version_path(number: int) -> str:
@@ -110,8 +115,10 @@ def read_version(store: Store, number: int | None = None) -> Version:
 
 def read_base(store: Store, number: int) -> Version:
     """The version that new work starts from: for number 0 the empty one, and for a damaged file its copy."""
+    if not number:
+        return _with_stray_exclusions(store, Version(number=0, commit=""), [_EARLY])
     try:
-        return read_version(store, number) if number else Version(number=0, commit="")
+        return read_version(store, number)
     except DataError as damage:
         try:
             return _read(store, _copy_path(number))
@@ -120,13 +127,28 @@ def read_base(store: Store, number: int) -> Version:
 
 
 def newest_sound(store: Store, number: int) -> Version:
-    """As `read_base`, but passing over the versions of which nothing can be read."""
-    while True:
-        try:
-            return read_base(store, number)
-        except DataError:
-            log.warning("Version %d and its copy are both lost, and so are its partitions and new token ids.", number)
-            number -= 1
+    """As `read_base`, but passing over the versions of which nothing can be read. Their exclusions may survive."""
+    try:
+        return read_base(store, number)
+    except DataError:
+        log.warning("Version %d and its copy are both lost, and so are its partitions and new token ids.", number)
+        notes = [path for name in ("notes", "copies") for path in store.paths(name) if f"/{number:06d}-" in path]
+        return _with_stray_exclusions(store, newest_sound(store, number - 1), notes)
+
+
+def _with_stray_exclusions(store: Store, version: Version, paths: Iterable[str]) -> Version:
+    """The version, with the exclude command's list also holding the names in these notes."""
+    lists = version.settings.exclude.by_command.model_dump()
+    for path in paths:
+        with suppress(FileNotFoundError, ValidationError):
+            for kind, found in version_file.Notes.model_validate_json(store.read(path)).exclude.by_command:
+                lists[kind] |= {key: sorted({*names, *lists[kind].get(key, ())}) for key, names in found.items()}
+    return version.but(settings=version.settings.excluding(Excluded.model_validate(lists)))
+
+
+def write_early_exclusions(store: Store, listed: Excluded) -> None:
+    """Keep the exclude command's list for a dataset that has no version yet."""
+    store.write(_EARLY, version_file.Notes(exclude=ExcludeSettings(by_command=listed)).model_dump_json().encode())
 
 
 def mend(store: Store, traces: Traces, thorough: bool = False) -> None:

@@ -12,6 +12,7 @@ from etl_lib.checks.findings import LISTED, Marks, list_marks
 from etl_lib.checks.review import Review, open_review
 from etl_lib.checks.warnings import run_checks
 from etl_lib.errors import UsageError
+from etl_lib.repack.upgrade import reviewable
 from etl_lib.storage import Store
 from etl_lib.text.cells import to_csv
 
@@ -21,7 +22,7 @@ _PIECE_BYTES = 2**23
 def list_findings(store: Store, version: Version) -> Iterator[pa.Table]:
     """The rows of each of the version's warnings, as LISTED."""
     if version.findings:
-        with open_review(store, version, version) as review:
+        with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
             review.thorough = True
             yield from _of_warnings(review, "true")
 

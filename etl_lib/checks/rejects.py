@@ -11,7 +11,7 @@ from etl_lib.catalog.columns import among, blank, cleared, equals, values_of, wi
 from etl_lib.catalog.index import VERDICT
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.derived.words import needs_words, with_text, with_tokens
-from etl_lib.planning.carry import is_excluded
+from etl_lib.planning.carry import is_named, is_taken_out
 from etl_lib.settings import DatasetSettings
 from etl_lib.text.normalize import unknown_characters
 from etl_lib.text.state import TokenizerState
@@ -32,7 +32,8 @@ def judge_audio(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
     """The verdicts that need no transcript. The first reason that applies is the one given."""
     limit = settings.checks.max_seconds
     rows = with_columns(rows, blank(VERDICT, len(rows)))
-    rows = _reject(rows, is_excluded(rows, settings), "excluded", "exclude.ids or exclude.speakers names it.")
+    rows = _reject(rows, is_named(rows, settings), "excluded", "exclude.ids or exclude.speakers names it.")
+    rows = _reject(rows, is_taken_out(rows, settings), "excluded", "`speech-etl exclude` took it out; see its --undo.")
     for reason, detail in (("source_reason", "source_detail"), ("audio_reason", "audio_detail")):
         positions = (_is_open(rows) & ~equals(rows[reason], "")).nonzero()[0]
         rows = _set_verdicts(rows, positions, rows[reason].take(positions), rows[detail].take(positions))

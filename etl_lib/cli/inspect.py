@@ -60,10 +60,8 @@ def show(
     if findings:
         from etl_lib.checks.findings import LISTED
         from etl_lib.checks.lists import list_findings
-        from etl_lib.upkeep.upgrade import reviewable
 
-        with reviewable(store, shown) as readable:
-            sys.stdout.buffer.writelines(to_csv(LISTED.names, list_findings(*readable)))
+        sys.stdout.buffer.writelines(to_csv(LISTED.names, list_findings(store, shown)))
     elif manifest or rejects:
         own, kept, keep = (
             (_MANIFEST, shown.columns, index.accepted) if manifest else (index.REJECTS, (), index.rejected)

@@ -79,8 +79,10 @@ def rollback(
 
     published = step.rollback(store := open_store(dataset), version)
     say(f"Published version {published.number}, with the {plural(published.accepted, 'record')} of version {version}.")
+    if any(names for _, names in published.settings.exclude.by_command):
+        say("What `speech-etl exclude` took out stays out.")
     for key, names in step.no_longer_excluded(store, published).items():
-        say(f"It no longer excludes these {key}: {', '.join(names)}. To keep them out, build with exclude.{key} again.")
+        say(f"It no longer excludes these {key}: {', '.join(names)}. To keep them out, run `speech-etl exclude`.")
     say("The next build follows the source again: correct the source first, or pause the schedule.")
 
 

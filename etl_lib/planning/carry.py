@@ -86,10 +86,10 @@ def forget_outdated(rows: pa.Table, base: Version, draft: Version, damaged: Coll
 def with_flacs(rows: pa.Table, decoded: pa.Table | None, settings: DatasetSettings) -> pa.Table:
     """The rows, which have their new AUDIO, with the FLAC of those samples: the one they had, or else the `decoded`.
 
-    Nothing is kept of an excluded utterance's sound.
+    Nothing is kept of the sound of an utterance that a setting excludes. The command keeps it, for `--undo`.
     """
     changed = ~equals(rows["samples_hash"], rows[RECORDED["samples_hash"]])
-    rows = cleared(rows, (changed | is_excluded(rows, settings)) & ~equals(rows["flac_file"], ""), FLAC)
+    rows = cleared(rows, (changed | is_named(rows, settings)) & ~equals(rows["flac_file"], ""), FLAC)
     if decoded is None:
         return rows
     needed = decoded.filter(equals(rows["flac_file"].take(decoded["row"]), ""))
@@ -97,7 +97,21 @@ def with_flacs(rows: pa.Table, decoded: pa.Table | None, settings: DatasetSettin
 
 
 def is_excluded(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
+    return is_named(rows, settings) | is_taken_out(rows, settings)
+
+
+def is_named(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
+    """Whether `exclude.ids` or `exclude.speakers` names each row."""
     return among(rows["id"], settings.exclude.ids) | among(rows["speaker"], settings.exclude.speakers)
+
+
+def is_taken_out(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
+    """Whether the exclude command has named each row of a part."""
+    found, listed = np.zeros(len(rows), bool), settings.exclude.by_command
+    for column, names in (("id", listed.ids), ("speaker", listed.speakers)):
+        if names and len(rows):
+            found |= among(rows[column], (*names.get("", ()), *names.get(rows["partition"][0].as_py(), ())))
+    return found
 
 
 def needs_decoding(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:

@@ -55,15 +55,21 @@ def find_report(store: Store, version: int | None, stopped: bool) -> str:
         if stopped:
             raise UsageError("A run that was stopped has no version. Choose one of --version and --stopped.")
         return _report_of(store, history.read_version(store, version))
-    stops = [match for path in store.paths(_STOPPED) if (match := _STOPPED_NAME.fullmatch(path))]
-    if stops and (stopped or not history.latest_number(store)):
-        return stops[-1][0]
+    stop = last_stop(store)
+    if stop and (stopped or not history.latest_number(store)):
+        return stop[0]
     current = history.read_version(store)
     if stopped:
         raise UsageError(f"The gate has stopped no run of {store.root}. Leave --stopped out for the current version.")
-    if stops and int(stops[-1][1]) > current.number:
+    if stop and stop[1] > current.number:
         log.warning("The gate stopped a run after version %d. Add --stopped for its report.", current.number)
     return _report_of(store, current)
+
+
+def last_stop(store: Store) -> tuple[str, int] | None:
+    """The report of the last run that the gate stopped, and the number that the run wanted."""
+    stops = [match for path in store.paths(_STOPPED) if (match := _STOPPED_NAME.fullmatch(path))]
+    return (stops[-1][0], int(stops[-1][1])) if stops else None
 
 
 def _report_of(store: Store, version: Version) -> str:

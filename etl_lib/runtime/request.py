@@ -14,7 +14,7 @@ from etl_lib.storage import absolute, locate, open_store
 
 
 class Request(BaseModel, frozen=True):
-    source: str
+    source: str  # empty, like the partition, for a run that only changes whom the dataset excludes
     dataset: str
     partition: str
     dated: bool = False

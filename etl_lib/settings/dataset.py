@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo, field_validator
 
 from etl_lib.settings.base import Names, Section
 from etl_lib.settings.checks import CheckSettings
@@ -48,9 +48,23 @@ class ShardSettings(Section):
     audio: bool = False
 
 
+class Excluded(BaseModel, frozen=True):
+    """The exclude command's list. The names are by partition, and those under "" are for every partition."""
+
+    ids: dict[str, tuple[str, ...]] = {}
+    speakers: dict[str, tuple[str, ...]] = {}
+
+
 class ExcludeSettings(Section):
     ids: Names = ()
     speakers: Names = ()
+    # No key sets it, and no summary shows it. It is here since it acts on rows just as the other two do.
+    by_command: Excluded = Field(Excluded(), exclude_if=lambda listed: listed == Excluded())
+
+    def entries(self, kind: str) -> set[tuple[str, str]]:
+        """The `ids` or `speakers` of both lists, each with the place in which it stands there."""
+        listed = {(partition, name) for partition, names in getattr(self.by_command, kind).items() for name in names}
+        return listed | {("the settings", name) for name in getattr(self, kind)}
 
 
 class DatasetSettings(Section):
@@ -69,9 +83,12 @@ class DatasetSettings(Section):
             raise ValueError(f"audio needs a features.sample_rate under 65536 or divisible by 10, not {rate}")
         return shards
 
+    def excluding(self, listed: Excluded) -> Self:
+        return self.model_copy(update={"exclude": self.exclude.model_copy(update={"by_command": listed})})
+
     def explicit(self) -> Self:
-        """The same settings with the feature sizes spelled out, so that equal meanings compare equal."""
+        """What a user can set, with the feature sizes spelled out, so that equal meanings compare equal."""
         analysis = self.features.analysis
         ignored = {"window": FeatureSettings().window} if analysis.kind == "kaldi_fbank" else {}
         features = self.features.model_copy(update={"dim": analysis.dim, "filters": analysis.filters} | ignored)
-        return self.model_copy(update={"features": features})
+        return self.excluding(Excluded()).model_copy(update={"features": features})

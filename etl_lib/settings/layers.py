@@ -49,7 +49,7 @@ def _keys(section: type[Section], prefix: str = "") -> Iterator[str]:
         yield from _keys(inner, f"{prefix}{name}.") if inner else [prefix + name]
 
 
-KEYS = tuple(_keys(Settings))
+KEYS = tuple(key for key in _keys(Settings) if key != "exclude.by_command")
 
 
 def read_overrides(config: str | PathLike[str] | None = None, assignments: Iterable[str] = ()) -> list[Override]:

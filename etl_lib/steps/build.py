@@ -62,7 +62,11 @@ def run_build(request: Request, workers: int | None = None) -> Outcome:
 
 def prepare(request: Request, run_id: str, workers: int | None) -> Run:
     """Every step before publish."""
-    run = manifest(request.model_copy(update={"units_per_task": None}), run_id)
+    return carry_out(manifest(request.model_copy(update={"units_per_task": None}), run_id), workers)
+
+
+def carry_out(run: Run, workers: int | None = None) -> Run:
+    """The steps between manifest and publish."""
     if run.idle:
         return run
     workers = workers or usable_cores()

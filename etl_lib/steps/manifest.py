@@ -22,6 +22,7 @@ from etl_lib.errors import DataError
 from etl_lib.planning.carry import needs_decoding
 from etl_lib.planning.change import Change
 from etl_lib.planning.units import in_units
+from etl_lib.repack.upgrade import with_keys
 from etl_lib.report.page import stop
 from etl_lib.runtime.request import Request
 from etl_lib.runtime.run import Run
@@ -31,9 +32,8 @@ from etl_lib.spill import Spool
 from etl_lib.storage import Store, open_store
 from etl_lib.survey.listing import Listing
 from etl_lib.survey.refresh import Refresh, refreshes
-from etl_lib.survey.survey import Survey, survey
+from etl_lib.survey.survey import Look, Survey, survey
 from etl_lib.text.cells import to_csv
-from etl_lib.upkeep.upgrade import with_keys
 
 log = logging.getLogger(__name__)
 
@@ -51,10 +51,10 @@ class Listed(BaseModel, frozen=True):
         return self.rebuilt or history.read_base(store, run.base)
 
 
-def manifest(request: Request, run_id: str) -> Run:
+def manifest(request: Request, run_id: str, look: Look | None = None) -> Run:
     store = open_store(request.dataset)
     with unpacking(store, run_id) as archives:
-        run = survey(store, request, partial(_start, store, run_id), archives)
+        run = survey(store, request, partial(_start, store, run_id), archives, look)
     if run.idle and archives.has_written:
         tidy(store, run_id)
     return run

@@ -20,6 +20,7 @@ from etl_lib.checks.review import open_review
 from etl_lib.derived.samples import hold_rejects, in_records, unstage
 from etl_lib.errors import DataError, StorageError
 from etl_lib.planning.change import Change
+from etl_lib.repack.merging import with_merged_keys, with_shards
 from etl_lib.report.page import write_report
 from etl_lib.runtime.commit import commit_checked
 from etl_lib.runtime.request import Request
@@ -31,7 +32,6 @@ from etl_lib.steps.judge import read_judged
 from etl_lib.steps.manifest import Listed
 from etl_lib.steps.plan import Planned, Reviewed, hold_to_gate
 from etl_lib.storage import Store, open_store
-from etl_lib.upkeep.merging import with_merged_keys, with_shards
 
 log = logging.getLogger(__name__)
 
@@ -85,13 +85,7 @@ def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[
     for _ in range(MAX_RACES):
         draft = reviewed.change.onto(current)
         if not history.is_taken(store, draft.number):
-            packs = {
-                each.path: each for each in (*current.packs, *draft.packs) if each.path not in reviewed.unused_packs
-            }
-            draft = with_shards(store, draft, current, planned.stale_blocks, new_shards)
-            version = with_merged_keys(store, draft, current).but(
-                packs=tuple(packs.values()), created=datetime.now(UTC)
-            )
+            version = _assemble(store, draft, current, reviewed, planned, new_shards)
             version = version.but(report=write_report(store, version, current, reviewed.figures))
             if commit_checked(scratch.lease, version, () if current is listed.rebuilt else current.files):
                 others = {shard.path for shards in (current.shards, *new_shards.values()) for shard in shards}
@@ -107,6 +101,25 @@ def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[
                 break
             reviewed = hold_to_gate(review)
     return 0, written
+
+
+def uncommitted(run: Run) -> Version:
+    """The version that a validated run makes of its base, with every file but the report, for a caller to commit."""
+    with working(run) as scratch:
+        base, planned = (
+            scratch.read_json("listed", Listed).base(scratch.store, run),
+            scratch.read_json("planned", Planned),
+        )
+        change, new_shards, _ = _store_parts(scratch, planned, base)
+        return _assemble(scratch.store, change.onto(base), base, planned, planned, new_shards)
+
+
+def _assemble(
+    store: Store, draft: Version, base: Version, reviewed: Reviewed, planned: Planned, new: dict[str, list[Shard]]
+) -> Version:
+    packs = {each.path: each for each in (*base.packs, *draft.packs) if each.path not in reviewed.unused_packs}
+    draft = with_merged_keys(store, with_shards(store, draft, base, planned.stale_blocks, new), base)
+    return draft.but(packs=tuple(packs.values()), created=datetime.now(UTC))
 
 
 def _store_parts(scratch: Scratch, planned: Planned, base: Version) -> tuple[Change, dict[str, list[Shard]], int]:

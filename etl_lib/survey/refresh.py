@@ -60,6 +60,8 @@ class Refresh:
         return any(carry.needs_decoding(self._less_outdated(rows), settings).any() for rows in self.read(parts))
 
     def _less_outdated(self, rows: pa.Table) -> pa.Table:
+        if not self._found.request.source:  # it has changed no setting, and may not try missing audio again
+            return rows
         return carry.forget_outdated(rows, self._found.base, self._found.draft, self._found.damaged)
 
     def _as_stored(self) -> Iterator[Part | pa.Table]:
@@ -124,7 +126,8 @@ def _outdated_parts(store: Store, found: Survey) -> set[int]:
     if was == now or not base.parts:
         return set()
     ids, speakers = (
-        pa.table({"hash": hash_names(set(old) ^ set(new))}) for (_, old), (_, new) in zip(was, now, strict=True)
+        pa.table({"hash": hash_names(name for _, name in was.entries(kind) ^ now.entries(kind))})
+        for kind in ("ids", "speakers")
     )
     with open_review(store, base, base) as review:
         review.register(ids=ids, speakers=speakers)

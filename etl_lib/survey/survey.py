@@ -38,8 +38,15 @@ class Survey:
     receipt: str | None = None  # for the listing
 
 
+Look = Callable[[Store, Request, history.Traces, Archives], Survey]  # for a run that has no source to look at
+
+
 def survey(
-    store: Store, request: Request, then: Callable[[Survey], Result], archives: Archives | None = None
+    store: Store,
+    request: Request,
+    then: Callable[[Survey], Result],
+    archives: Archives | None = None,
+    look: Look | None = None,
 ) -> Result:
     """What `then` makes of the survey. No lease is held, so both start again if the base has expired meanwhile."""
     if "://" not in store.root and store.size("") is not None:
@@ -48,7 +55,7 @@ def survey(
     while True:
         traces = history.find_traces(store)
         try:
-            result = then(_survey(store, request, traces, archives))
+            result = then((look or _survey)(store, request, traces, archives))
         except DataError:
             if traces.last not in history.expired_numbers(store):
                 raise

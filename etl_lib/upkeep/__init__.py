@@ -1,1 +1,1 @@
-"""What changes a dataset with no source: rollback, expiry, and bringing a version up to the current format."""
+"""What changes a dataset with no source: exclusion, rollback and expiry."""

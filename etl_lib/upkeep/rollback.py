@@ -1,5 +1,7 @@
 """Making an earlier version current again, as a new version."""
 
+from typing import Any
+
 from etl_lib.catalog import history
 from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.verify import find_damage
@@ -8,16 +10,20 @@ from etl_lib.checks.findings import with_news
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
 from etl_lib.errors import DataError, UsageError
+from etl_lib.repack.upgrade import with_keys
 from etl_lib.report.figures import Figures, gather
 from etl_lib.report.page import write_report
 from etl_lib.runtime.commit import commit_checked
 from etl_lib.runtime.leases import hold
 from etl_lib.storage import Store
-from etl_lib.upkeep.upgrade import with_keys
+from etl_lib.upkeep.sourceless import with_exclusions
 
 
 def rollback(store: Store, number: int) -> Version:
-    """Tokenizers and split rules stay the newest, so that no id changes its meaning and no utterance its split."""
+    """Tokenizers and split rules stay the newest, so that no id changes its meaning and no utterance its split.
+
+    So does the exclude command's list.
+    """
     history.open_version(store, number)
     with hold(store, "write") as lease:
         target = history.open_version(store, number)  # again: it may have expired while the lease waited
@@ -27,9 +33,17 @@ def rollback(store: Store, number: int) -> Version:
             history.mend(store, traces := history.find_traces(store))
             if traces.last == number:
                 raise UsageError(f"Version {number} is the current one. Name an earlier one.")
-            current, target = history.newest_sound(store, traces.last), with_keys(store, target)
-            newest = {"tokenizers": current.tokenizers, "split_rules": current.split_rules}
-            version = target.next(traces.last + 1, unique_name(), f"rollback to {number}", **newest)
+            current = history.newest_sound(store, traces.last)
+            newest: dict[str, Any] = {"tokenizers": current.tokenizers, "split_rules": current.split_rules}
+            newest["settings"] = target.settings.excluding(current.settings.exclude.by_command)
+            header = traces.last + 1, unique_name(), f"rollback to {number}"
+            if newest["settings"] == target.settings:
+                version = (target := with_keys(store, target)).next(*header, **newest)
+            else:
+                stored = history.read_version(store, number)  # as the steps will read it
+                version = with_exclusions(store, stored, stored.next(*header, **newest))
+                newest["tokenizers"] = current.tokenizers | {version.tokenizer: version.tokenizer_state}
+                version = version.next(*header, **newest)
             try:
                 changes, figures = _review(store, version, with_keys(store, current))
             except DataError:  # a damaged version is a reason to roll back, and must not prevent it
@@ -50,4 +64,5 @@ def _review(store: Store, version: Version, before: Version) -> tuple[Changes, F
 def no_longer_excluded(store: Store, published: Version) -> dict[str, list[str]]:
     """The names that the version before excluded and this one does not, by the key in `exclude` that held them."""
     before, after = history.newest_sound(store, published.number - 1).settings.exclude, published.settings.exclude
-    return {key: sorted(back) for key, names in before if (back := set(names) - set(getattr(after, key)))}
+    still = {key: {*getattr(after, key), *getattr(after.by_command, key).get("", ())} for key in ("ids", "speakers")}
+    return {key: sorted(back) for key in still if (back := set(getattr(before, key)) - still[key])}

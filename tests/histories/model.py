@@ -20,6 +20,7 @@ from tests.corpus import wav
 TEXTS = {"go": "go", "Go!": "go", "no": "no", "né": "né", "Да": "да", "ü": "ü", "?": "", "far too long": "far too long"}
 # What an audio file holds is the number of a sound, or one of these.
 JUNK, ABSENT, CHANGED = "junk", "absent", "changed while it was read"
+COMMAND = "the exclude command"
 
 
 class Row(NamedTuple):
@@ -79,7 +80,15 @@ def heard(audio):
 
 
 def is_excluded(row, settings):
-    return row.id in settings["exclude.ids"] or row.speaker in settings["exclude.speakers"]
+    """The exclude command's list is kept among the settings, under COMMAND."""
+    named = {("id", row.id), ("speaker", row.speaker)} & settings.get(COMMAND, set())
+    return bool(named) or row.id in settings["exclude.ids"] or row.speaker in settings["exclude.speakers"]
+
+
+def with_list(base, names, sources):
+    """Each state that may follow `base` when the command's list becomes `names`, and None if that may be refused."""
+    changed = Build("", "", False, {COMMAND: names}, confirm_removal=False, repair=False)
+    return after_build(base, changed, sources, damaged=False)
 
 
 def own_split(row, partition):
@@ -177,9 +186,9 @@ def after_build(base, build, sources, damaged):
         confirmed = build.confirm_removal or not old
         allowed = {True} if confirmed else _losses_allowed(old, rows, settings, damaged)
         choices[name] = [Partition(build.folder, rows, splits) if each else None for each in allowed]
-    elif not build.dated:
+    elif name and not build.dated:
         return [None]
-    elif not (damaged and build.repair):
+    elif name and not (damaged and build.repair):
         return [base]
     for other, kept in base.partitions.items():
         if other != name:
@@ -190,7 +199,7 @@ def after_build(base, build, sources, damaged):
                 choices[other] += [listed if each else None for each in allowed if listed != kept]
 
     rules = ({name: (settings["split.by"], settings["split.shares"])} if rows else {}) | base.rules
-    outcomes = [] if old or rows else [base]
+    outcomes = [] if old or rows or not name else [base]
     for chosen in itertools.product(*choices.values()):
         if None in chosen:
             outcomes.append(None)

@@ -180,17 +180,48 @@ def roll_back(world, mishap=None):
     result = attempt(world, mishap, "rollback", world.dataset, number)
     current = world.base.states
     # Split rules stay the newest, so that no utterance changes its split.
-    allowed = [replace(state, rules=each.rules) for state in target.states for each in current]
+    allowed = [
+        outcome
+        for state in target.states
+        for each in current
+        for outcome in model.with_list(replace(state, rules=each.rules), _commanded(each), world.listings())
+    ]
     published = world.settle(allowed, ended=False)
     if result:
         assert published == (result.status == 0), result.said
     if result and published:
         for key in ("ids", "speakers"):
-            back = set(current[0].settings[f"exclude.{key}"]) - set(allowed[0].settings[f"exclude.{key}"])
+            back = set(current[0].settings[f"exclude.{key}"]) - set(target.states[0].settings[f"exclude.{key}"])
+            back -= {name for kind, name in _commanded(current[0]) if kind == key[:-1]}
             said = re.search(rf"no longer excludes these {key}: (.*?)\.", result.said)
             assert set(said[1].split(", ") if said else ()) == back, f"the rollback brought back {back}: {result.said}"
     elif result:
-        assert was_last or target.expired or world.is_explained(result.said), result.said
+        assert was_last or target.expired or None in allowed or world.is_explained(result.said), result.said
+
+
+def _commanded(state):
+    return state.settings.get(model.COMMAND, set())
+
+
+@move(4, COMMANDS)
+def exclude_or_undo(world, mishap=None):
+    listed = sorted(_commanded(world.base.states[0]))
+    undo = bool(listed) and world.random.random() < 0.5
+    kind, name = world.random.choice(listed if undo else [("id", "u1"), ("id", "u3"), ("speaker", "bo")])
+    was_whole = world.whole
+    result = attempt(world, mishap, "exclude", world.dataset, f"--{kind}", name, *["--undo"] * undo)
+    allowed = [
+        outcome
+        for state in world.base.states
+        for names in [_commanded(state) - {(kind, name)} if undo else _commanded(state) | {(kind, name)}]
+        for outcome in model.with_list(state, names, world.listings())
+    ]
+    published = world.settle(allowed, ended=bool(result) and not result.status)
+    if result and result.status:
+        rows = [row for each in world.base.states[0].partitions.values() for row in each.rows]
+        unknown = not undo and not any(getattr(row, kind) == name for row in rows)
+        assert not published, result.said
+        assert unknown or None in allowed or not was_whole, result.said
 
 
 @move(2, COMMANDS)
@@ -243,7 +274,10 @@ def interrupt_a_command(world):
 @move(1.5)
 def race_a_build(world):
     """A rival runs from start to end between two writes of a build that has not yet committed."""
-    rival, wanted = world.random.choice([build, build, roll_back]), world.version_files(world.last + 1)[0]
+    rival, wanted = (
+        world.random.choice([build, build, roll_back, exclude_or_undo]),
+        world.version_files(world.last + 1)[0],
+    )
 
     def overtake():
         if not wanted.exists():

@@ -1,0 +1,146 @@
+"""The exclude command: a second list of names, beside the settings', that only `undo` shortens."""
+
+import io
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.csv
+
+from etl_lib.catalog import history
+from etl_lib.catalog.keys import hash_names
+from etl_lib.catalog.version import Version
+from etl_lib.checks.lists import read_list, stopped_path
+from etl_lib.checks.review import open_review
+from etl_lib.errors import UsageError
+from etl_lib.repack.upgrade import reviewable
+from etl_lib.report.page import last_stop
+from etl_lib.runtime.run import Outcome
+from etl_lib.settings.dataset import Excluded
+from etl_lib.storage import Store
+from etl_lib.text.cells import restore
+from etl_lib.upkeep.names import Name, may_be_rewritten
+from etl_lib.upkeep.sourceless import publish_exclusions
+from etl_lib.wording import plural, shorten, some
+
+log = logging.getLogger(__name__)
+
+Places = dict[tuple[str, str], set[str]]  # for each kind and name, the partitions that have it
+
+
+def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
+    """If the gate has stopped every run so far, the list waits for the first version."""
+    current = _current(store)
+    places: Places = defaultdict(set)
+    known = entries(current.settings.exclude.by_command)
+    for each in known if undo else (*known, *_listed(store, current, names), *_stopped(store)):
+        places[each.kind, each.value].add(each.partition)
+    partitions = {*current.partitions, *(name for each in places.values() for name in each)}
+    placed = {name: _place(name, places[name.kind, name.value], partitions) for name in names}
+    if unknown := [name for name in names if not placed[name]]:
+        # A stopped run's lists name only some of its rows, so any name may be among the others.
+        if not undo and not any(name.line for name in unknown) and _is_held_up(store):
+            log.warning("%s The stopped run's source may have them, so they stay on the list.", _missing(unknown, undo))
+            placed |= {name: name for name in unknown}
+        elif len(unknown) == len(names) or not all(name.line for name in unknown):
+            raise UsageError(f"{_missing(unknown, undo)} Nothing was changed.")
+        else:
+            log.warning("%s Those rows were passed over.", _missing(unknown, undo))
+    edit = partial(_without if undo else _with, list(filter(None, placed.values())))
+    if current.number:
+        return publish_exclusions(store, "exclude --undo" if undo else "exclude", edit)
+    history.write_early_exclusions(store, edit(current.settings.exclude.by_command))
+    return Outcome(version=0, published=False)
+
+
+def listed_exclusions(store: Store) -> list[Name]:
+    return entries(_current(store).settings.exclude.by_command)
+
+
+def _current(store: Store) -> Version:
+    last = history.find_traces(store).last
+    return history.read_base(store, 0) if not last and last_stop(store) else history.read_version(store, last or None)
+
+
+def entries(excluded: Excluded) -> list[Name]:
+    return [
+        Name(kind, value, partition)
+        for kind in ("ids", "speakers")
+        for partition, values in getattr(excluded, kind).items()
+        for value in values
+    ]
+
+
+def _with(names: Sequence[Name], excluded: Excluded) -> Excluded:
+    lists: dict[str, dict[str, list[str]]] = {"ids": defaultdict(list), "speakers": defaultdict(list)}
+    for kind, value, partition in sorted({each[:3] for each in (*entries(excluded), *names)}):
+        lists[kind][partition].append(value)
+    return Excluded.model_validate(lists)
+
+
+def _without(names: Sequence[Name], excluded: Excluded) -> Excluded:
+    """A name with no partition stands for all, on either side."""
+    exact, anywhere = {each[:3] for each in names}, {each[:2] for each in names}
+
+    def is_named(entry: Name) -> bool:
+        return entry[:3] in exact or (*entry[:2], "") in exact or (not entry.partition and entry[:2] in anywhere)
+
+    return _with([entry for entry in entries(excluded) if not is_named(entry)], Excluded())
+
+
+def _listed(store: Store, version: Version, names: Sequence[Name]) -> Iterator[Name]:
+    """Those of the names that the version lists, once for each partition."""
+    with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
+        for kind, key in (("ids", "id_hash"), ("speakers", "speaker")):
+            if values := [name.value for name in names if name.kind == kind]:
+                review.register(wanted=pa.table({key: hash_names(values), "value": values}))
+                query = f"select distinct value, partition from listed join wanted using ({key})"
+                yield from (Name(kind, *row) for row in review.sql(query))  # type: ignore[arg-type]
+
+
+def _stopped(store: Store) -> Iterator[Name]:
+    """The utterances in the last stopped run's lists."""
+    columns = dict.fromkeys(["id", "partition"], pa.string())
+    options = {
+        "parse_options": pyarrow.csv.ParseOptions(newlines_in_values=True),
+        "convert_options": pyarrow.csv.ConvertOptions(column_types=columns, include_columns=list(columns)),
+    }
+    for kind in ("findings", "rejects"):
+        if store.size(stopped_path(kind)) is not None:
+            rows = pyarrow.csv.read_csv(io.BytesIO(b"".join(read_list(store, kind))), **options)
+            yield from (Name("ids", *row) for row in zip(*(restore(each).to_pylist() for each in rows), strict=True))
+
+
+def _is_held_up(store: Store) -> bool:
+    """Whether the gate has stopped a run, and nothing but exclusions has been published since."""
+    if not (stop := last_stop(store)):
+        return False
+    later = [number for number in history.version_numbers(store) if number >= stop[1]]
+    return all(head.action.startswith("exclude") for head in history.heads(store, later))
+
+
+def _place(name: Name, holders: set[str], partitions: set[str]) -> Name | None:
+    """The name with the partition that it means, or None if it matches nothing."""
+    if holders and (not name.partition or name.partition in holders):
+        return name
+    if name.partition in partitions or not may_be_rewritten(name.partition):
+        return name if "" in holders else None
+    if len(holders) > 1:
+        raise UsageError(
+            f"Line {name.line}: there is no partition {shorten(name.partition)!r}, and {shorten(name.value)} is in "
+            f"{some(sorted(filter(None, holders)))}. A spreadsheet may have rewritten that column: open it as text."
+        )
+    return name._replace(partition=min(holders)) if holders else None
+
+
+def _missing(names: Sequence[Name], undo: bool) -> str:
+    spelled = some([f"{name.value!r}" + (f" (line {name.line})" if name.line else "") for name in names])
+    if undo:
+        return f"The command's list lacks {plural(len(names), 'name')}: {spelled}. `exclude --list` prints it."
+    hint = " Check the partition too; a spreadsheet drops an id's leading zeros unless it opens the column as text."
+    return (
+        f"No utterance matches {plural(len(names), 'name')}: {spelled}. Spell each as `show --manifest` does."
+        + hint * any(name.line for name in names)
+    )

@@ -1,0 +1,56 @@
+"""A run that lists no source: the steps of a build, for a draft that differs from its base only in whom it excludes."""
+
+from collections.abc import Callable
+
+from etl_lib.catalog import history
+from etl_lib.catalog.files import unique_name
+from etl_lib.catalog.version import Version
+from etl_lib.runtime.request import Request
+from etl_lib.runtime.run import Outcome, Run
+from etl_lib.runtime.scratch import tidy
+from etl_lib.settings.dataset import Excluded
+from etl_lib.steps.build import carry_out
+from etl_lib.steps.manifest import manifest
+from etl_lib.steps.publish import publish, uncommitted
+from etl_lib.storage import Store
+from etl_lib.storage.archives import Archives
+from etl_lib.survey.survey import Survey
+
+
+def publish_exclusions(store: Store, action: str, edit: Callable[[Excluded], Excluded]) -> Outcome:
+    """Publish the current version with its list edited. After a lost race, the winner's list is edited."""
+    run_id = unique_name()
+
+    def look(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
+        base = history.read_version(store, traces.last)
+        settings = base.settings.excluding(edit(base.settings.exclude.by_command))
+        draft = base.next(traces.last + 1, "", action, packs=(), settings=settings)
+        return Survey(
+            request, traces, base, draft, frozenset(), archives, "unchanged" if settings == base.settings else None
+        )
+
+    def prepare(request: Request) -> Run:
+        return carry_out(manifest(request, run_id, look))
+
+    try:
+        return publish(prepare(_request(store)), prepare)
+    except BaseException:
+        tidy(store, run_id)
+        raise
+
+
+def with_exclusions(store: Store, base: Version, draft: Version) -> Version:
+    """The draft, with the parts and shards that its list calls for. The caller holds a lease, and commits it."""
+    run_id = unique_name()
+
+    def look(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
+        return Survey(request, traces, base, draft.but(packs=()), frozenset(), archives)
+
+    try:
+        return uncommitted(carry_out(manifest(_request(store), run_id, look)))
+    finally:
+        tidy(store, run_id)
+
+
+def _request(store: Store) -> Request:
+    return Request(source="", dataset=store.root, partition="")
