@@ -6,11 +6,13 @@ holds whatever functions DuckDB gains. The rewriting is also where text that mee
 """
 
 import json
+import logging
 import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import duckdb
@@ -18,6 +20,8 @@ import numpy as np
 import pyarrow as pa
 
 from etl_lib.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 MOST_CHARACTERS = 100_000
 MOST_SECONDS = 30  # and as many again for each million rows
@@ -35,6 +39,7 @@ _CONFINED: dict[str, Any] = {
 
 # The kinds of value, each by the SQL type that text is read as when it meets one.
 _TEXT, _NUMBER, _TRUTH, _TIME, _OTHER = "VARCHAR", "DOUBLE", "BOOLEAN", "TIMESTAMP", ""
+_SPELLINGS = {_NUMBER: "a number, such as 1250.5", _TIME: "a date, such as 2026-01-31", _TRUTH: "true or false"}
 _CASTS = {
     **dict.fromkeys(["VARCHAR", "TEXT", "STRING"], _TEXT),
     **dict.fromkeys(["DOUBLE", "FLOAT", "REAL", "DECIMAL", "NUMERIC", "INT", "INTEGER", "BIGINT"], _NUMBER),
@@ -80,6 +85,7 @@ class Filter:
             timer = threading.Timer(seconds, connection.interrupt)
             timer.start()
             try:
+                self._warn_of_unread_cells(connection, table)
                 # A column of nulls gives the table its rows even if the filter reads no column.
                 rows = {_alias(name, self.schema): table[name] for name in self.columns} | {"_": pa.nulls(len(table))}
                 connection.register("rows", pa.table(rows).__arrow_c_stream__())
@@ -89,6 +95,17 @@ class Filter:
             finally:
                 timer.cancel()
                 timer.join()
+
+    def _warn_of_unread_cells(self, connection: duckdb.DuckDBPyConnection, table: pa.Table) -> None:
+        """A spreadsheet's 0,75 or 31.01.2026 is null to a filter, which would otherwise lose those rows in silence."""
+        for name, (kind, spelling) in product(self.columns, _SPELLINGS.items()):
+            if f"TRY_CAST(({_alias(name, self.schema)}) AS {kind})" in self.sql:  # as `_read_as` writes it
+                connection.register("cells", pa.table({"c": table[name]}).__arrow_c_stream__())
+                query = f"SELECT count(*), min(c) FROM cells WHERE c::TEXT <> '' AND TRY_CAST(c AS {kind}) IS NULL"
+                ((count, example),) = connection.execute(query).fetchall()
+                if count:
+                    message = "The filter reads %s as %s. %s of its cells cannot be read so, and count as null: %.40r."
+                    log.warning(message, name, spelling, f"{count:,}", example)
 
 
 def parse_filter(text: str, schema: pa.Schema) -> Filter:

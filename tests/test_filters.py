@@ -119,3 +119,19 @@ def test_a_slow_filter_is_stopped(monkeypatch):
     monkeypatch.setattr(filters, "MOST_SECONDS", 0.2)
     with pytest.raises(UsageError, match="takes more than"):
         parsed.mask(table)
+
+
+@pytest.mark.parametrize(
+    ("cells", "text", "said"),
+    [
+        (["0,75", "1,5", "1"], "x > 0.6", ["a number, such as 1250.5. 2 of its cells", "'0,75'"]),
+        (["14.03.2026"], "x > date '2026-03-05'", ["a date, such as 2026-01-31. 1 of its cells", "'14.03.2026'"]),
+        (["ja", "true"], "x and x <> ''", ["true or false. 1 of its cells", "'ja'"]),
+        (["0.75", "", None, "nan"], "x > 0.6", []),
+        (["0,75"], "x = '0,75'", []),
+    ],
+)
+def test_cells_that_a_filter_cannot_read_are_named(cells, text, said, caplog):
+    rows(text, pa.table({"x": cells}))
+    assert len(caplog.records) == bool(said)
+    assert all(words in caplog.text for words in said)
