@@ -28,6 +28,26 @@ def wav(seed, seconds=0.5, rate=16000):
     return file.getvalue()
 
 
+def transcoded(samples, container, codec, tracks=1, gap=0, codec_options=None, **options):
+    """16 kHz samples through FFmpeg. Their second half comes `gap` seconds late."""
+    import av
+
+    samples = samples.reshape(len(samples), -1)
+    layout, half = ("mono", "stereo")[samples.shape[1] - 1], len(samples) // 2
+    with av.open(file := io.BytesIO(), "w", format=container, options=options) as target:
+        streams = [target.add_stream(codec, 16000, codec_options, layout=layout) for _ in range(tracks)]
+        for stream in streams:
+            stream.bit_rate = 64_000
+            stream.format = "s16p" if codec == "wavpack" else stream.format  # it would take 8 bits
+        for stream in streams:
+            for part, start in ((samples[:half], 0), (samples[half:], half + 16000 * gap)):
+                frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(part).reshape(1, -1), "s16", layout)
+                frame.rate, frame.pts = 16000, start
+                target.mux(stream.encode(frame))
+            target.mux(stream.encode(None))
+    return file.getvalue()
+
+
 class Corpus:
     """A metadata.csv beside WAV files. Each edit is saved at once."""
 

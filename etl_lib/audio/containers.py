@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from etl_lib.audio import mpeg
+from etl_lib.audio import ffmpeg, mpeg
 from etl_lib.audio.faults import unreadable
 
 Read = Callable[[int, int], bytes]  # so many bytes at an offset; fewer at the file's end
@@ -13,17 +13,8 @@ Read = Callable[[int, int], bytes]  # so many bytes at an offset; fewer at the f
 _MAX_CHUNKS = 1000
 _LONGEST_OGG_PAGE = 65_307
 _STRAY_BYTES = 256  # more than this after a WAV's data, and outside any chunk, is audio that the header leaves out
+_MAX_BOXES = 10**6
 _CONVERT = "Convert it to FLAC or WAV, for example with ffmpeg"
-_FOREIGN = (
-    (rb"....ftyp", "MP4 or M4A audio"),
-    (rb"\x1a\x45\xdf\xa3", "WebM or Matroska audio"),
-    (rb"\x30\x26\xb2\x75", "WMA audio"),
-    (rb"#!AMR", "AMR audio"),
-    (rb"\xff[\xf0\xf1\xf8\xf9]|ADIF", "AAC audio"),
-    (rb"wvpk", "WavPack audio"),
-    (rb"OggS.{24}Speex", "Speex audio"),
-    (rb"ajkg|NIST_1A.*embedded-shorten", "audio compressed with Shorten"),
-)
 _STAND_INS = (
     (rb"version https://git-lfs", "a Git LFS pointer", "Run git lfs pull"),
     (rb"\s*<(?i:!doctype|html|\?xml)", "a web page", "Download it again"),
@@ -38,6 +29,7 @@ class Container(NamedTuple):
     header: bytes = b""
     cut: str = ""  # the sign that the file is cut short, if there is one
     pcm: tuple[int, int, int] | None = None  # offset, frames and rate of plain 16-bit mono samples
+    is_mp3_in_wav: bool = False
 
 
 def examine(read: Read, size: int) -> Container:
@@ -58,24 +50,50 @@ def examine(read: Read, size: int) -> Container:
         return Container(start, size, cut=_ogg_cut(read, start, size))
     if first[:7] == b"NIST_1A":
         return Container(start, size, cut=_sphere_cut(read(start, 4096), size - start))
+    if not start and first[0] in (0, 0xFF) and mpeg.is_chance(read):
+        raise name_the_cause(b"", "")
     if (start or first[0] in (0, 0xFF)) and first[:4] != b"fLaC" and (stream := mpeg.survey(read, start, size)):
         return Container(*stream)
-    return Container(start, size)
+    stated = _stated_size(read, start, size)
+    return Container(start, size, cut=f"it states {stated:,} bytes, and holds {size:,}" if stated > size else "")
 
 
 def name_the_cause(first: bytes, complaint: str) -> Exception:
-    """The fault of a file that starts with these bytes, and that libsndfile would not open."""
-    for pattern, name in _FOREIGN:
-        if re.match(pattern, first, re.DOTALL):
-            return unreadable(f"It is {name}, which libsndfile cannot decode", _CONVERT)
+    """The fault of a file that starts with these bytes, and that no decoder would open."""
     for pattern, name, remedy in _STAND_INS:
         if re.match(pattern, first):
             return unreadable(f"It is {name}, not audio", remedy)
-    if re.match(rb"RIF[FX]|RF64|fLaC|OggS|FORM|NIST_1A|\.snd|caff|riff|ID3", first):
-        return unreadable(
-            f"It is damaged or cut short, or has an encoding that libsndfile lacks ({complaint})", _CONVERT
-        )
-    return unreadable("It is not audio in any format that libsndfile knows")
+    if re.match(rb"NIST_1A.*law,embedded-shorten", first, re.DOTALL):
+        return unreadable("It is SPHERE with mu-law samples in Shorten, which only sph2pipe decodes", "Convert it")
+    found = ffmpeg.format_of(first) if first[:1] != b"\xff" else None  # raw samples may start as AAC does
+    if found or re.match(rb"RIF[FX]|RF64|fLaC|OggS|FORM|NIST_1A|riff|ID3", first):
+        kind = f"{found[1]} that is " if found else ""
+        return unreadable(f"It is {kind}damaged or cut short, or in an unknown encoding ({complaint})", _CONVERT)
+    return unreadable(
+        "It has no header of a known format: it is not audio, or it is raw samples such as .pcm, .ulaw or .gsm",
+        "Give raw samples a header with their rate and encoding, for example with sox or ffmpeg",
+    )
+
+
+def _stated_size(read: Read, start: int, size: int) -> int:
+    """Where an MP4, Matroska or WMA file says that it ends, or 0. FFmpeg reads a cut one as far as it goes."""
+    first = read(start, 256)
+    if first[4:8] in (b"ftyp", b"moov"):
+        for _ in range(_MAX_BOXES):
+            box = read(start, 16)
+            length = int.from_bytes(box[8:] if box[:4] == b"\0\0\0\1" else box[:4])
+            if length < 8 or not _is_chunk_name(box[4:8]) or (start := start + length) >= size:
+                break
+        return start
+    if segment := re.match(rb"\x1a\x45\xdf\xa3.*?\x18\x53\x80\x67(?=[^\0])", first, re.DOTALL):
+        width = 9 - first[segment.end()].bit_length()
+        unknown = 2 ** (7 * width) - 1  # as a browser's recorder leaves it
+        length = int.from_bytes(first[segment.end() : segment.end() + width]) & unknown
+        return 0 if length == unknown else start + segment.end() + width + length
+    if first.startswith(b"\x30\x26\xb2\x75"):
+        properties = read(start, 2**16).partition(b"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11")[2]
+        return start + int.from_bytes(properties[32:40], "little")
+    return 0
 
 
 def _wave(read: Read, start: int, size: int, kind: bytes) -> Container:
@@ -113,6 +131,8 @@ def _wave(read: Read, start: int, size: int, kind: bytes) -> Container:
             )
         stated = held  # a streaming encoder's zero, which libsndfile takes at its word
         container = Container(place, size, read(start, place - start - 4) + b"\xff" * 4)
+    if form[:2] == b"\x55\0" and (stream := mpeg.survey(read, place, place + stated)):
+        return Container(*stream, is_mp3_in_wav=True)  # libsndfile would only guess its length
     if order == "<" and len(form) == 16:
         coding, channels, rate, _, frame_bytes, bits = struct.unpack("<HHIIHH", form)
         if (coding, channels, frame_bytes, bits) == (1, 1, 2, 16):

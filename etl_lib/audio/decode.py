@@ -64,7 +64,7 @@ def probe_seconds(file: BinaryIO) -> float | None:
     """The length that the file states, without decoding it. None if it states none, or is not audio."""
     try:
         with open_stream(file, header_only=True) as stream:
-            return None if stream.frames is None else stream.frames / stream.rate
+            return stream.seconds
     except AudioFault:
         return None
 
@@ -99,9 +99,8 @@ class _Window:
             whole = np.concatenate(pieces) if len(pieces) > 1 else next(iter(pieces), None)
             pieces[:] = [] if whole is None or first >= self.reached else [whole[first - self._first :]]
         self._first = first
-        if self.stream.can_skip and first - self.reached > self.stream.rate and not self._ended:
-            self.stream.skip_to(first)
-            self.reached = first
+        if first - self.reached > self.stream.rate and not self._ended:
+            self.reached = self.stream.skip(self.reached, first)
         while self.reached < first and not self._ended:
             self._read(first - self.reached)
 

@@ -17,6 +17,16 @@ _DECODER_DELAY = 529  # samples
 _RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}  # by the version's bits
 _KILOBITS_1 = (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
 _KILOBITS_2 = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
+_KILOBITS = {  # by whether the version is 1, and the layer's bits
+    (True, 1): _KILOBITS_1,
+    (True, 2): (32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
+    (True, 3): tuple(range(32, 449, 32)),
+    (False, 1): _KILOBITS_2,
+    (False, 2): _KILOBITS_2,
+    (False, 3): (32, 48, 56, 64, 80, 96, 112, 128, 144, 160, 176, 192, 224, 256),
+}
+_ANY_LAYER = re.compile(rb"(?=\xff[\xe2-\xe7\xf2-\xf7\xfa-\xff])")
+_SURE_FRAMES = 5
 _SYNC = re.compile(rb"\xff[\xe2\xe3\xf2\xf3\xfa\xfb]")
 
 
@@ -31,6 +41,36 @@ def tag_length(first: bytes) -> int:
     if len(first) < 10 or not first.startswith(b"ID3") or max(first[6:10]) > 127:
         return 0
     return (first[6] << 21 | first[7] << 14 | first[8] << 7 | first[9]) + (20 if first[5] & 0x10 else 10)
+
+
+def is_chance(read: Callable[[int, int], bytes]) -> bool:
+    """Whether a file starts as MPEG audio does, but has no run of frames. Raw samples often start with -1, and
+    libsndfile would make noise of them.
+    """
+    if not _ANY_LAYER.match(block := read(0, 2**15).lstrip(b"\0")):
+        return False
+    if _SYNC.match(block) and block[2:3] < b"\x10" and block.count(block[:3]) >= _SURE_FRAMES:
+        return False  # a free bit rate, whose frames do not state their length
+    for found in _ANY_LAYER.finditer(block):
+        place, count = found.start(), 0
+        while count < _SURE_FRAMES and block[place : place + 2] == block[found.start() : found.start() + 2]:
+            if not (length := _length(block[place : place + 4])):
+                break
+            place, count = place + length, count + 1
+        if count == _SURE_FRAMES or (not found.start() and count and place + 128 >= len(block)):
+            return False
+    return True
+
+
+def _length(header: bytes) -> int:
+    """Of a frame of any layer, or 0."""
+    if len(header) < 4 or header[2] >> 4 in (0, 15) or header[2] >> 2 & 3 == 3:
+        return 0
+    version, layer, padding = header[1] >> 3 & 3, header[1] >> 1 & 3, header[2] >> 1 & 1
+    bits, rate = 1000 * _KILOBITS[version == 3, layer][(header[2] >> 4) - 1], _RATES[version][header[2] >> 2 & 3]
+    if layer == 3:
+        return 4 * (12 * bits // rate + padding)
+    return (72 if layer == 1 and version != 3 else 144) * bits // rate + padding
 
 
 def survey(read: Callable[[int, int], bytes], start: int, size: int) -> tuple[int, int, bytes, str] | None:
@@ -55,17 +95,11 @@ def survey(read: Callable[[int, int], bytes], start: int, size: int) -> tuple[in
 
 @lru_cache(maxsize=1024)
 def _frame(header: bytes) -> _Frame | None:
-    if len(header) < 4 or not _SYNC.match(header):
+    if not _SYNC.match(header) or not (length := _length(header)):
         return None
-    version, bit_rate, rate_place, mono = header[1] >> 3 & 3, header[2] >> 4, header[2] >> 2 & 3, header[3] >> 6 == 3
-    if bit_rate in (0, 15) or rate_place == 3:
-        return None
-    rate = _RATES[version][rate_place]
-    if version == 3:
-        length, side = 144_000 * _KILOBITS_1[bit_rate - 1] // rate, 17 if mono else 32
-    else:
-        length, side = 72_000 * _KILOBITS_2[bit_rate - 1] // rate, 9 if mono else 17
-    return _Frame(length + (header[2] >> 1 & 1), (rate, mono), 4 + side)
+    version, mono = header[1] >> 3 & 3, header[3] >> 6 == 3
+    side = (17 if mono else 32) if version == 3 else (9 if mono else 17)
+    return _Frame(length, (_RATES[version][header[2] >> 2 & 3], mono), 4 + side)
 
 
 def _xing(first: bytes, frame: _Frame) -> tuple[int | None, int]:

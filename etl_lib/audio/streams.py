@@ -1,16 +1,17 @@
-"""An audio file as a stream of frames, through the quickest decoder that gives exactly libsndfile's samples."""
+"""An audio file as a stream of frames: libsndfile's samples by the quickest way, or else FFmpeg's."""
 
 import io
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
 import soundfile
 
-from etl_lib.audio import flac
+from etl_lib.audio import ffmpeg, flac, opus
 from etl_lib.audio.containers import Container, Read, examine, name_the_cause
 from etl_lib.audio.faults import truncated, unreadable
 
@@ -18,6 +19,7 @@ MIN_RATE, MAX_RATE = 1000, 384_000
 _MAX_WHOLE_FRAMES = 2**23  # a longer FLAC is streamed
 _UNKNOWN_FRAMES = 2**62
 _FULL_SCALE = {"PCM_U8": 32512, "PCM_S8": 32512, "ULAW": 32124, "ALAW": 32256}
+_INCOMPLETE = "its last frames are incomplete or damaged"
 _CUT_IN_LOG = re.compile(r"(?:SSND|Data Size|data|riff) *: (\d+) \(should be (\d+)\)")
 
 
@@ -30,15 +32,21 @@ class Stream:
     cut = ""  # the sign that the file is cut short, if there is one
     damage = ""  # the decoder's complaint, if it gave up before the end
     full_scale = 32767
-    can_skip = True
     flac = b""  # the file, if it is a sound 16-bit mono FLAC
+    is_new = False  # whether release 61faf56 had no way to read it
+
+    @property
+    def seconds(self) -> float | None:
+        """The length that it states."""
+        return None if self.frames is None else self.frames / self.rate
 
     def read(self, frames: int) -> np.ndarray:
         """The next frames, int16 or float32 `[frames, channels]`. Fewer come only at the end."""
         raise NotImplementedError
 
-    def skip_to(self, frame: int) -> None:
-        raise NotImplementedError
+    def skip(self, reached: int, frame: int) -> int:
+        """Jump from `reached` towards `frame`, as far as leaves the samples from `frame` on the same. Returns where."""
+        return reached
 
 
 @contextmanager
@@ -58,7 +66,7 @@ def open_stream(file: BinaryIO, header_only: bool = False) -> Iterator[Stream]:
     elif content and not header_only and (whole := _whole_flac(content)):
         yield _checked(whole)
     else:
-        with _libsndfile(_View(read, container), content is not None) as stream:
+        with _decoder(_View(read, container), content is not None) as stream:
             yield _checked(stream)
 
 
@@ -82,8 +90,9 @@ class _Pcm(Stream):
         self._place += len(content) // 2
         return np.frombuffer(content, "<i2", len(content) // 2)[:, None]
 
-    def skip_to(self, frame: int) -> None:
+    def skip(self, reached: int, frame: int) -> int:
         self._place = frame
+        return frame
 
 
 def _whole_flac(content: bytes) -> Stream | None:
@@ -102,7 +111,7 @@ def _slices(content: bytes | memoryview) -> Read:
 
 
 class _View:
-    """A container as a file for libsndfile. Its callbacks lose exceptions, so one is kept here and raised after."""
+    """A container as a file for a decoder. Its callbacks lose exceptions, so one is kept here and raised after."""
 
     def __init__(self, read: Read, container: Container) -> None:
         self._read, self.container, self._place = read, container, 0
@@ -129,6 +138,10 @@ class _View:
         self._place += len(content)
         return content
 
+    def read_at(self, place: int, count: int) -> bytes:
+        """Without moving, or hiding an exception. Only for a container with no `header`."""
+        return self._read(self.container.start + place, count)
+
     def raise_kept(self) -> None:
         if self._error:
             raise self._error
@@ -142,21 +155,26 @@ class _Forward(soundfile.SoundFile):
 
 
 @contextmanager
-def _libsndfile(view: _View, in_memory: bool) -> Iterator[Stream]:
+def _decoder(view: _View, in_memory: bool) -> Iterator[Stream]:
     first = view.read(1024)
     view.seek(0)
     view.raise_kept()
-    with _for_libsndfile(view, in_memory) as (source, file):
+    with ExitStack() as stack:
+        source, file = stack.enter_context(_for_libsndfile(view, in_memory))
         try:
-            sound = _Forward(source, closefd=False)
+            stream: Stream = _Decoded(stack.enter_context(_Forward(source, closefd=False)), view, file)
         except soundfile.LibsndfileError as error:
+            try:
+                if not (found := ffmpeg.format_of(first)):
+                    raise ffmpeg.Failure(error.error_string.rstrip(".")) from None
+                view.seek(0)
+                stream = _Foreign(stack.enter_context(ffmpeg.open_track(view, found[0])), view)
+            except ffmpeg.Failure as failure:
+                cut = view.container.cut or (_INCOMPLETE if failure.at_end and first[0] != 0xFF else "")
+                raise truncated(cut) if cut else name_the_cause(first, str(failure)) from None
+        finally:
             view.raise_kept()
-            if view.container.cut:
-                raise truncated(view.container.cut) from None
-            raise name_the_cause(first, error.error_string.rstrip(".")) from None
-        with sound:
-            view.raise_kept()
-            yield _Decoded(sound, view, file)
+        yield stream
 
 
 @contextmanager
@@ -181,9 +199,7 @@ class _Decoded(Stream):
             self.frames = None
         self.full_scale = _FULL_SCALE.get(sound.subtype, 32767)
         self.cut = view.container.cut or _cut_in_log(sound)
-        # A lossy decoder gives slightly different samples after a jump, and a jump past a cut fails.
-        is_plain = sound.subtype.startswith(("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW"))
-        self.can_skip = is_plain and self.frames is not None and not self.cut
+        self.is_new = view.container.is_mp3_in_wav
 
     def read(self, frames: int) -> np.ndarray:
         block = np.empty((0 if self._ended else frames, self.channels), np.float32)
@@ -199,20 +215,65 @@ class _Decoded(Stream):
             block *= 32768
         return block
 
-    def skip_to(self, frame: int) -> None:
+    def skip(self, reached: int, frame: int) -> int:
+        # A lossy decoder gives slightly different samples after a jump, and a jump past a cut fails.
+        if self.frames is None or self.cut or self._ended:
+            return reached
+        if self._sound.subtype == "OPUS":
+            frame -= opus.RUN_UP_SECONDS * self.rate
+            if frame - reached < opus.RUN_UP_SECONDS * self.rate or not self._opus_jumps_exactly:
+                return reached
+        elif not self._sound.subtype.startswith(("PCM", "FLOAT", "DOUBLE", "ULAW", "ALAW")):
+            return reached
         try:
-            if not self._ended:
-                self._sound.seek(frame)
+            self._sound.seek(frame)
         except soundfile.LibsndfileError:
             self._ended, self.cut = True, "the decoder cannot reach the place where the segment starts"
         self._view.raise_kept()
+        return frame
+
+    @cached_property
+    def _opus_jumps_exactly(self) -> bool:
+        return self.channels <= 2 and opus.jumps_exactly(self._view.read_at, 0, self._view.size)
 
     def _give_up(self, error: soundfile.LibsndfileError) -> None:
         self._ended = True
         if self._file.tell() >= self._view.size:
-            self.cut = self.cut or "its last frames are incomplete or damaged"
+            self.cut = self.cut or _INCOMPLETE
         else:
             self.damage = error.error_string.removeprefix("Error : ").rstrip(".")
+
+
+class _Foreign(Stream):
+    """Through FFmpeg. Its length is known only at its end, since what a file states is often a guess."""
+
+    frames, is_new = None, True
+
+    def __init__(self, track: ffmpeg.Track, view: _View) -> None:
+        self._view, self._stated, self._blocks, self.cut = view, track.seconds, track.blocks(), view.container.cut
+        if not (first := next(self._blocks, None)):
+            raise ffmpeg.Failure("it has no samples")
+        self._left, self.rate = first
+        self.channels = self._left.shape[1]
+
+    @property
+    def seconds(self) -> float | None:
+        return self._stated
+
+    def read(self, frames: int) -> np.ndarray:
+        blocks, count = [self._left], len(self._left)
+        try:
+            while count < frames and (following := next(self._blocks, None)):
+                blocks.append(following[0])
+                count += len(following[0])
+        except ffmpeg.Failure as failure:
+            if failure.at_end:
+                self.cut = self.cut or _INCOMPLETE
+            else:
+                self.damage = str(failure)
+        self._view.raise_kept()
+        given, self._left = np.split(np.concatenate(blocks), [frames])
+        return given
 
 
 def _cut_in_log(sound: soundfile.SoundFile) -> str:

@@ -57,11 +57,11 @@ def _recording(uri: str, last_end: float) -> Row:
     store, name = locate(uri)
     try:
         with store.open(name) as file, store.faults("read", name, AudioFault), open_stream(file, True) as stream:
-            rate, channels, stated = stream.rate, list(range(stream.channels)), stream.frames
+            rate, channels, stated = stream.rate, list(range(stream.channels)), stream.seconds
     except (FileNotFoundError, AudioFault) as problem:
         cause = problem.detail if isinstance(problem, AudioFault) else "The file is gone."
         raise DataError(f"{uri}: {cause} Lhotse's manifests need its header. Restore it, or build again.") from None
-    samples = max(stated or 0, round(last_end * rate))
+    samples = round(max(stated or 0, last_end) * rate)
     return {
         "id": f"{PurePosixPath(name).stem}-{xxhash.xxh3_64_hexdigest(uri.encode())}",
         "sources": [{"type": "url" if "://" in uri else "file", "channels": channels, "source": uri}],
