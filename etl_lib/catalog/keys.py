@@ -36,6 +36,7 @@ KEYS = pa.schema(
         ("speaker", pa.uint64()),  # a hash; 0 if unknown
         ("split", _NAME),
         ("own_split", pa.bool_()),  # whether the corpus named the split
+        ("unmoved", pa.bool_()),  # whether it stays in another split than that, where an earlier release put it
         ("by_speaker", pa.bool_()),  # whether the rule chose it, by the speaker
         ("reason", _NAME),
         ("seconds", pa.float64()),
@@ -89,6 +90,7 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule) 
         "sentence": hash_names(values_of(text)),
         "speaker": np.where(anonymous, 0, hash_names(speakers)[speaker]),
         "own_split": own_split,
+        "unmoved": own_split & ~equals(rows["own_split"], rows["split"]),
         "by_speaker": ~own_split & ~anonymous & (rule.by == "speaker"),
         "characters": characters,
         "rate": (characters / np.where(seconds, seconds, np.inf)).round(1),

@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field
 
 from etl_lib.catalog.files import DataFile
+from etl_lib.corpora.account import Notice
 from etl_lib.corpora.kept import spellings
 from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.text.state import TokenizerState
@@ -49,7 +50,7 @@ class Split(BaseModel, frozen=True):
 class SplitRule(BaseModel, frozen=True):
     """How a partition's utterances are split where the corpus does not say."""
 
-    by: Literal["speaker", "utterance"]
+    by: Literal["speaker", "recording", "utterance"]
     shares: dict[str, float]
     why: str
 
@@ -81,6 +82,8 @@ class Partition(BaseModel, frozen=True):
     rejected: int
     parts: tuple[Part, ...]  # in the order of their ids
     columns: tuple[str, ...] = ()  # the names of those kept from the source
+    reading: int = 1  # the revision of the code that last listed it
+    notices: tuple[Notice, ...] = ()  # from that listing
     archives: tuple[str, ...] | None = None  # the paths of its archives' tables of contents, which expiry spares
 
     @property

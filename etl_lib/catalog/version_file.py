@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.version import FORMAT, UNCHECKED, Finding, Head, Version
+from etl_lib.corpora.account import Notice
 from etl_lib.errors import DataError, UsageError
 from etl_lib.records.framing import crc32c
 from etl_lib.settings.dataset import ExcludeSettings
@@ -24,6 +25,7 @@ class Notes(BaseModel, frozen=True):
     exclude: ExcludeSettings = ExcludeSettings()
     findings: tuple[Finding, ...] = ()
     memory: dict[str, Any] = {}
+    notices: dict[str, tuple[Notice, ...]] = {}  # by partition
 
 
 class _Stored(Version, frozen=True):
@@ -32,12 +34,14 @@ class _Stored(Version, frozen=True):
 
 def encode(version: Version, write_notes: Callable[[bytes], DataFile]) -> bytes:
     """One JSON object on two lines, the head and the rest. Each ends with the checksum of all that came before."""
-    notes = Notes(exclude=version.settings.exclude, findings=version.findings, memory=version.memory)
+    notices = {name: each.notices for name, each in version.partitions.items() if each.notices}
+    notes = Notes(notices=notices, exclude=version.settings.exclude, findings=version.findings, memory=version.memory)
     stored = _Stored.model_construct(
         **dict(version), notes=write_notes(notes.model_dump_json().encode()) if notes != Notes() else None
     )
     elsewhere: dict[str, Any] = dict.fromkeys((*Head.model_fields, *Notes.model_fields), True) | {
-        "settings": {"exclude"}
+        "settings": {"exclude"},
+        "partitions": {"__all__": {"notices"}},
     }
     head = _sealed(version.head.model_dump_json().encode()[:-1], b"head")
     rest = stored.model_dump_json(exclude=elsewhere, exclude_none=True).encode()[1:-1]
@@ -55,6 +59,8 @@ def decode(content: bytes, uri: str, read_notes: Callable[[DataFile], bytes]) ->
         raise UsageError(f"{uri} was written by a newer release: this one cannot use its {key}. Upgrade.") from None
     settings = stored.settings.model_copy(update={"exclude": notes.exclude})
     fields: dict[str, Any] = {name: getattr(stored, name) for name in Version.model_fields}
+    for name, notices in notes.notices.items():
+        fields["partitions"][name] = stored.partitions[name].model_copy(update={"notices": notices})
     return Version.model_construct(**fields).but(settings=settings, findings=notes.findings, memory=notes.memory)
 
 

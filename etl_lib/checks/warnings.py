@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from etl_lib.catalog.keys import hash_names
-from etl_lib.checks import alphabet, copies, drift, sound, splits
+from etl_lib.checks import alphabet, copies, drift, reading, sound, splits
 from etl_lib.checks.findings import Remark, Result, settle
 from etl_lib.checks.review import Review
 from etl_lib.wording import plural, shorten
@@ -16,6 +16,7 @@ def find_warnings(review: Review) -> None:
 
 def run_checks(review: Review) -> Iterator[Result]:
     """Use each result before taking the next, since checks reuse the names of their tables."""
+    yield from reading.notices(review)
     yield from splits.empty_splits(review)
     yield from _unmatched_exclusions(review)
     for check in CHECKS if review.draft.accepted else ():
@@ -50,6 +51,7 @@ def _small_vocabulary(review: Review) -> Iterator[Remark]:
 
 # In the order of the report: the gravest first. They run only if some utterance is accepted.
 CHECKS: tuple[Callable[[Review], Iterable[Result]], ...] = (
+    reading.unmoved_splits,
     drift.drift,
     copies.duplicate_audio,
     copies.repeated_ids,

@@ -7,8 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from etl_lib.cli.options import ConfigOption, DatasetArgument, JsonOption, SetOption
-from etl_lib.cli.screen import say, say_json, say_summary
-from etl_lib.wording import duration, plural
+from etl_lib.cli.screen import say, say_json, say_summary, say_table
+from etl_lib.wording import duration, plural, shorten, some
+
+_LISTS_SHOWN = 12
 
 
 def build(
@@ -23,7 +25,9 @@ def build(
         str | None, typer.Option(metavar="YYYY-MM-DD", help="The day for a {date} in SOURCE: today by default.")
     ] = None,
     workers: Annotated[int | None, typer.Option(min=1, help="Threads: one a core by default.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would change, and write nothing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Say how SOURCE is read and what would change, and write nothing.")
+    ] = False,
     confirm_removal: Annotated[
         bool, typer.Option("--confirm-removal", help="Accept a loss past checks.max_removed.")
     ] = False,
@@ -61,7 +65,40 @@ def _closing_line(result: Mapping[str, Any], seconds: float) -> str:
     return f"Published version {result['version']} in {seconds:.1f} s: {changes}; {work}."
 
 
+def _say_reading(source: Mapping[str, Any]) -> None:
+    say(f"Layout      {source['layout']}, with {plural(source['listed'], 'utterance')}")
+    lists = list(source["lists"].items())
+    for path, columns in lists[:_LISTS_SHOWN]:
+        say(f"Read        {path}" + (": " if columns else "") + ", ".join(map(" = ".join, columns.items())))
+    if len(lists) > _LISTS_SHOWN:
+        say(f"            and {len(lists) - _LISTS_SHOWN:,} more; see --json")
+    if source["kept_columns"]:
+        say(f"Kept        {some(source['kept_columns'], 20)}")
+    say("Speakers    " + (f"such as {some(source['speakers'])}" if source["speakers"] else "unknown"))
+    rule = "the corpus's own" if source["split_by"] == "corpus" else "by {split_by}: {split_why}".format(**source)
+    say(f"Splits      {rule}")
+    say()
+    rows = [(name, f"{each['utterances']:,}", f"{each['speakers']:,}") for name, each in source["splits"].items()]
+    say_table(("split", "utterances", "speakers"), rows)
+    say()
+    for row in source["transcripts"]:
+        say(f"  {shorten(row['id'])}")
+        say(f"    as typed    {shorten(' '.join(row['raw_text'].split()), 100)}")
+        say(f"    normalised  {shorten(row['text'], 100)}")
+    say()
+    for reason, each in source["rejects"].items():
+        say(f"Reject      {each['utterances']:,} {reason}, such as {each['example']}")
+    for message in source["passed_over"]:
+        say(f"Passed over {message}")
+    for message in source["notes"]:
+        say(f"Note        {message}")
+    if source["rejects"] or source["passed_over"] or source["notes"]:
+        say()
+
+
 def _say_forecast(forecast: Mapping[str, Any]) -> None:
+    if forecast["source"]:
+        _say_reading(forecast["source"])
     if not forecast["would_publish"] and not forecast["refusals"]:
         say("Nothing would change.")
         return

@@ -12,6 +12,7 @@ from etl_lib.corpora.corpus import TEXT
 
 Column = Any  # a pyarrow Array or ChunkedArray
 _NUMBER = r"^[+-]?(\d{1,15}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,2})?$"
+_CLOCK = r"^(?:(?P<h>\d{1,3}):)?(?P<m>\d{1,4}):(?P<s>[0-5]?\d(?:\.\d{0,30})?)$"
 
 
 def texts(values: Iterable[str]) -> pa.Array:
@@ -67,6 +68,25 @@ def numbers(cells: Column, blank: float) -> np.ndarray:
         return np.full(len(cells), float(blank))
     cells = pc.if_else(stated, pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, "nan"), str(blank))
     return np.array(pc.cast(cells, pa.float64()))
+
+
+def seconds(cells: Column, blank: float) -> np.ndarray:
+    """As `numbers`, but a cell may also be a clock time, such as 01:02:03.5, 02:03.5 or a subtitle's 00:00:01,900."""
+    values = numbers(cells, blank)
+    if len(others := np.flatnonzero(np.isnan(values))) and pc.any(pc.match_substring(cells, ":")).as_py():
+        parts = pc.extract_regex(pc.replace_substring(cells.take(others), ",", "."), _CLOCK)
+        hours, minutes, rest = (pc.fill_null(pc.struct_field(parts, name), "") for name in "hms")
+        values = values.copy()
+        values[others] = np.round(3600 * numbers(hours, 0) + 60 * numbers(minutes, 0) + numbers(rest, np.nan), 9)
+    return values
+
+
+def decomposed(paths: Column) -> Column:
+    return paths if is_ascii(paths) else pc.utf8_normalize(paths, "NFD")
+
+
+def is_ascii(paths: Column) -> bool:
+    return pc.all(pc.string_is_ascii(paths)).as_py() is not False
 
 
 def map_distinct(column: Column, work: Callable[[str], str]) -> Column:

@@ -1,9 +1,11 @@
 """What every layout gives: one row an utterance, with no audio read."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyarrow as pa
+
+from etl_lib.corpora.account import Account
 
 TEXT = pa.large_string()  # ten million transcripts pass the 2 GB that a plain string column holds
 
@@ -44,3 +46,4 @@ class Corpus:
     language: str | None  # the locale of most rows, if they state one
     rows: Iterator[pa.Table]  # pieces of schema ROWS and the kept columns, sorted by id; they can be read once
     columns: tuple[str, ...] = ()  # the names of the kept columns
+    account: Account = field(default_factory=Account, compare=False)

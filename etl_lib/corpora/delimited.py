@@ -18,7 +18,8 @@ from etl_lib.corpora.columns import put, texts
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.corpora.lines import HEAD_LINES, Line, blocks, split_lines
 from etl_lib.corpora.listed import CELLS, KEPT, Entry, collect, malformed, with_origins
-from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree
+from etl_lib.corpora.names import AUDIO_EXTENSION
+from etl_lib.corpora.tree import Tree
 from etl_lib.settings import SourceSettings
 
 _DELIMITERS = "\t,;|"
@@ -27,10 +28,14 @@ _MAX_REGULAR_COLUMNS = 200
 _NAMES_AUDIO = re.compile(rf"{AUDIO_EXTENSION}\b")
 
 
+def cells_of(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in _strictly([line], delimiter) or line.split(delimiter)]
+
+
 def find_header(first: Sequence[str], settings: SourceSettings) -> tuple[int, str, list[str]]:
     """The place, delimiter and names of the line that is most like a header. A title may stand above it."""
     tried = [
-        (place, delimiter, [name.strip() for name in _strictly([line], delimiter) or line.split(delimiter)])
+        (place, delimiter, cells_of(line, delimiter))
         for place, line in enumerate(first)
         for delimiter in _DELIMITERS
         if line.strip()
@@ -44,22 +49,25 @@ def find_header(first: Sequence[str], settings: SourceSettings) -> tuple[int, st
     return max(tried, key=likeness, default=(0, ",", []))
 
 
-def read_delimited(tree: Tree, path: str, quoted: bool = True) -> tuple[list[str], Iterator[pa.Table]]:
-    """A table's column names and pieces. Unless `quoted`, a quote is an ordinary character in plain TSV."""
+def read_delimited(tree: Tree, path: str, quoted: bool, made_up: headers.Head | None) -> Iterator[pa.Table]:
+    """A table's pieces, by its own header or one that is `made_up` for it."""
     remaining = dropwhile(lambda block: not block[1].strip(), blocks(tree, path))
     number, text = next(remaining, (1, ""))
     first = text.split("\n")
     filled = list(islice((place for place, line in enumerate(first) if line.strip()), HEAD_LINES))
     if not filled:
-        return [], iter(())
-    choice, delimiter, names = find_header([first[place] for place in filled], tree.settings)
-    quoted = quoted or delimiter != "\t" or '"' in first[filled[choice]]  # a spreadsheet has saved it again
-    number, first = number + filled[choice], first[filled[choice] + 1 :]
-    places = headers.require(names, tree.settings, f"{tree.store.uri(path)} line {number}")
+        return iter(())
+    if made_up:
+        names, delimiter, number = made_up.names, made_up.delimiter, number - 1
+    else:
+        choice, delimiter, names = find_header([first[place] for place in filled], tree.settings)
+        quoted = quoted or delimiter != "\t" or '"' in first[filled[choice]]  # a spreadsheet has saved it again
+        number, first = number + filled[choice], first[filled[choice] + 1 :]
+    places = headers.require(names, tree.settings, f"{tree.store.uri(path)} line {max(number, 1)}")
     places |= kept.choose(tree, path, names, set(places.values()))
     body = chain([(number + 1, "\n".join(first))], remaining)
     pieces = (with_origins(path, piece) for piece in _pieces(body, names, places, delimiter, quoted))
-    return names, pieces if delimiter == "," else map(_with_decimal_points, pieces)
+    return pieces if delimiter == "," else map(_with_decimal_points, pieces)
 
 
 def _pieces(

@@ -3,8 +3,10 @@
 import difflib
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from etl_lib.corpora.corpus import MANIFEST_COLUMNS, PUBLIC_COLUMNS
+from etl_lib.corpora.names import AUDIO_EXTENSION
 from etl_lib.errors import DataError
 from etl_lib.settings import SourceSettings
 
@@ -13,22 +15,34 @@ USUAL = {
     "id": "id utt_id utterance_id uttid audio_id segment_id clip_id key",
     "audio": "audio_filepath wav_filename audio_path audio_file audio_filename audio_file_name wav_path file_name path "
     "audio file_path filepath filename file wav",
-    "text": "text transcript transcription sentence normalized_text normalised_text raw_text txt wrd words",
+    "text": "text transcript transcription sentence normalized_text normalised_text raw_text txt wrd words text_tn",
     "speaker": "speaker speaker_id spk_id spk client_id speaker_name",
     "split": "split set",
     "subset": "subset",
-    "start": "start start_time start_seconds start_secs start_sec start_s segment_start begin begin_time onset offset",
-    "end": "end end_time end_seconds end_secs end_sec end_s segment_end stop stop_time",
+    "start": "start start_time start_seconds start_secs start_sec start_s segment_start begin begin_time onset offset "
+    "begin_time_ss_msec begin_time_hh_mm_ss_ms",
+    "end": "end end_time end_seconds end_secs end_sec end_s segment_end stop stop_time "
+    "end_time_ss_msec end_time_hh_mm_ss_ms",
     "duration": "duration duration_seconds duration_sec duration_s dur",
     "channel": "channel",
     "language": "locale language lang",
 }
 NO_COLUMN = "none"  # as a setting: the table has no such column, whatever its header seems to say
 _NEEDED = ("audio", "text")
+_FILE_NAME = re.compile(rf"\d{AUDIO_EXTENSION}$")
 _EDGE_OF_SEGMENT = re.compile(
     "(seg|segment|utt|utterance|audio|clip|t|time|sample|frame)?(start|begin|onset|offset|end|stop)(time|ts)?(in)?"
     "(s|secs?|seconds|ms|msec|millis|milliseconds|samples?|frames?|index|idx|pos)?"
 )
+
+
+class Head(NamedTuple):
+    """The start of a list, whatever its format."""
+
+    names: list[str]
+    rows: list[list[str]]  # the first few, with a cell for each name
+    delimiter: str = ""  # of a table with no header, whose names are made up
+    notation: str = ""  # of a list with no header that is not a table
 
 
 def plain(name: str) -> str:
@@ -58,7 +72,8 @@ def match(names: Sequence[str], settings: SourceSettings) -> dict[str, int]:
 
 
 def is_header(names: Sequence[str], settings: SourceSettings) -> bool:
-    return match(names, settings).keys() >= set(_NEEDED)
+    """With columns given by number, a row that holds those numbers is no header."""
+    return match(names, settings).keys() >= set(_NEEDED) and not any(map(_FILE_NAME.search, names))
 
 
 def require(names: Sequence[str], settings: SourceSettings, where: str, once: bool = True) -> dict[str, int]:
@@ -83,6 +98,11 @@ def require(names: Sequence[str], settings: SourceSettings, where: str, once: bo
             raise DataError(f"{where}: two columns are named {names[place]}. Rename or remove one.")
     _require_both_edges(names, found, settings, where)
     return found
+
+
+def named(names: Sequence[str], cell: str) -> bool:
+    """Whether one of the names is usual for that cell."""
+    return not set(USUAL[cell].replace("_", "").split()).isdisjoint(map(plain, names))
 
 
 def _require_both_edges(names: Sequence[str], found: dict[str, int], settings: SourceSettings, where: str) -> None:

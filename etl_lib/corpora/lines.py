@@ -3,8 +3,8 @@
 import codecs
 import io
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import chain, islice
 
@@ -16,9 +16,13 @@ MAX_LINE = 4_000_000  # characters; a Lhotse cut with word alignments takes some
 HEAD_LINES = 20  # a header is looked for among this many lines that are not blank
 _BLOCK = 2**20
 _HEAD_BYTES = 2**16
-_SURE_CANDIDATES = 64
+SURE_CANDIDATES = 64  # so many files are looked into before none is taken to fit
 
 Line = tuple[int, str]
+
+
+class NotText(DataError):
+    """The file is not in `source.encoding`."""
 
 
 def lines(tree: Tree, path: str) -> Iterator[Line]:
@@ -33,8 +37,8 @@ def split_lines(parts: Iterable[Line]) -> Iterator[Line]:
 def blocks(tree: Tree, path: str) -> Iterator[Line]:
     """About a megabyte of whole lines at a time, without the last line ending, and the number of the first."""
     number, rest = 1, ""
-    with _open(tree, path) as parts:
-        for block in _decoded(parts, tree, path):
+    with closing(chunks(tree, path)) as decoded:
+        for block in decoded:
             whole, ending, rest = (rest + block).rpartition("\n")
             if len(rest) > MAX_LINE or (len(whole) > MAX_LINE and "\n" not in whole[: MAX_LINE + 1]):
                 raise DataError(
@@ -46,6 +50,12 @@ def blocks(tree: Tree, path: str) -> Iterator[Line]:
                 number += whole.count("\n") + 1
     if rest:
         yield number, rest
+
+
+def chunks(tree: Tree, path: str) -> Generator[str, None, None]:
+    """The file's text, about a megabyte at a time, with "\\n" for every line ending."""
+    with _open(tree, path) as parts:
+        yield from _decoded(parts, tree, path)
 
 
 def small_text(tree: Tree, path: str, max_bytes: int) -> str | None:
@@ -73,7 +83,7 @@ def sniff(tree: Tree, paths: Iterable[str], fits: Callable[[str], bool]) -> list
     """The paths that fit. If none nearest the root does, the rest are not read: there may be one an utterance."""
     nearest = sorted(paths, key=lambda path: (path.count("/"), path))
     found: list[str] = []
-    for group in (nearest[:_SURE_CANDIDATES], nearest[_SURE_CANDIDATES:]):
+    for group in (nearest[:SURE_CANDIDATES], nearest[SURE_CANDIDATES:]):
         found += [path for path, fit in zip(group, tree.each(fits, group), strict=True) if fit]
         if not found:
             break
@@ -120,8 +130,8 @@ def _decoded(parts: Iterable[bytes], tree: Tree, path: str) -> Iterator[str]:
         yield block.replace("\ufeff", "")  # files joined with `cat` have a byte order mark in the middle too
 
 
-def _not_text(tree: Tree, path: str, number: int, sign: str = "") -> DataError:
-    return DataError(
+def _not_text(tree: Tree, path: str, number: int, sign: str = "") -> NotText:
+    return NotText(
         f"{tree.store.uri(path)} line {number}: not {tree.settings.encoding.upper()} text{sign}. "
         "Save the file as UTF-8, or set source.encoding to its encoding, such as cp1252 or utf-16."
     )

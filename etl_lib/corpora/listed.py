@@ -53,6 +53,8 @@ class Listed:
     list_file: str | None = None
     audio_folders: Sequence[str] = ("",)  # where the audio may lie, below that base
     name: str = ""  # what the corpus calls this part, if the list file's own name does not say
+    is_a_locale: bool = False  # or another part that is no split, so that pooling it with others is no news
+    has_lengths: bool = False  # whether its own tools read only as much of a file as its `duration` says
 
 
 def malformed(line: int, detail: str, id: str = "") -> Entry:

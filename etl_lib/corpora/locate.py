@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.corpora.columns import Column, folders_of, join, pieces_of, put, replaced, texts
+from etl_lib.corpora.columns import Column, decomposed, folders_of, is_ascii, join, pieces_of, put, replaced, texts
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.corpora.listed import Listed
 from etl_lib.corpora.lookup import Lookup
-from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree, compacted
+from etl_lib.corpora.names import AUDIO_EXTENSION
+from etl_lib.corpora.tree import Tree, compacted
 from etl_lib.errors import StorageError
 from etl_lib.spill import Spool
 from etl_lib.storage import absolute
@@ -35,11 +36,14 @@ class Finder:
         self._folders = {"", tree.prefix}
         self._known = [_Files([tree.prefix], [len(tree.everything)], tree.everything)]
 
-    def find(self, pieces: Spool | Sequence[pa.Table], guessing: bool = False) -> Iterator[pa.Table]:
-        """For each piece's `uri`, path, size and stamp of the file that it means. An absent one has -1 and 0."""
+    @property
+    def count(self) -> int:
+        return sum(map(len, self._known))
+
+    def find(self, pieces: Spool | Sequence[pa.Table], guessing: bool = False) -> list[np.ndarray]:
+        """For each piece's `uri`, the number of the file that it means, or -1. The tree's files come first."""
         self._list_folders(pieces, guessing)
         known = list(self._known)
-        # Files are numbered through all of `known`, and each row gets its file's number, or -1.
         firsts = np.cumsum([0, *map(len, known)])
         numbers = [np.full(len(piece), -1) for piece in pieces]
 
@@ -53,10 +57,22 @@ class Finder:
             for found, uris in absent():
                 places = files.loosely(_loosened(uris), by_stem) if is_loose else files.exactly(uris)
                 found[found < 0] = np.array(pc.fill_null(pc.add(places, first), -1))
-        if not guessing:
-            for files in known:
-                files.drop_lookups()
-        return (_described(piece["uri"], found, known) for piece, found in zip(pieces, numbers, strict=True))
+        return numbers
+
+    def describe(self, uris: Column, numbers: np.ndarray) -> pa.Table:
+        """Path, size and stamp of the files that `find` gave. An absent one has its URI, -1 and 0."""
+        size, stamp = np.full(len(uris), -1), np.zeros(len(uris), np.int64)
+        for files in self._known:
+            if (here := (numbers >= 0) & (numbers < len(files))).any():
+                found = files.take(numbers[here])
+                uris = replaced(uris, pa.array(here), found["path"])
+                size[here], stamp[here] = found["size"], found["stamp"]
+            numbers = numbers - len(files)
+        return pa.table({"path": uris, "size": size, "stamp": stamp})
+
+    def drop_lookups(self) -> None:
+        for files in self._known:
+            files.drop_lookups()
 
     def _list_folders(self, pieces: Iterable[pa.Table], guessing: bool) -> None:
         tree = self._tree
@@ -131,26 +147,16 @@ class _Files:
 
     @cached_property
     def _decomposed(self) -> Lookup:
-        if _is_ascii(self._folders) and _is_ascii(self._files["path"]):
+        if is_ascii(self._folders) and is_ascii(self._files["path"]):
             return self._exact
-        return Lookup(map(_decomposed, self._paths(range(len(self)))))
+        return Lookup(map(decomposed, self._paths(range(len(self)))))
 
     @cached_property
     def _stems(self) -> tuple[Column, Lookup]:
         # Sorted, so that of a.flac and a.wav it is always the same one.
-        order = pc.sort_indices(_decomposed(self._files["path"])).cast(pa.int64())
-        paths = map(_decomposed, self._paths(np.asarray(order)))
+        order = pc.sort_indices(decomposed(self._files["path"])).cast(pa.int64())
+        paths = map(decomposed, self._paths(np.asarray(order)))
         return order, Lookup(pc.replace_substring_regex(piece, f"{AUDIO_EXTENSION}$", "") for piece in paths)
-
-
-def _described(uris: Column, numbers: np.ndarray, known: Sequence[_Files]) -> pa.Table:
-    size, stamp = np.full(len(uris), -1), np.zeros(len(uris), np.int64)
-    for files in known:
-        if (here := (numbers >= 0) & (numbers < len(files))).any():
-            found = files.take(numbers[here])
-            uris, size[here], stamp[here] = replaced(uris, pa.array(here), found["path"]), found["size"], found["stamp"]
-        numbers = numbers - len(files)
-    return pa.table({"path": uris, "size": size, "stamp": stamp})
 
 
 def choose_bases(tree: Tree, finder: Finder, parts: Sequence[Listed], samples: Sequence[Column]) -> list[str]:
@@ -162,8 +168,7 @@ def choose_bases(tree: Tree, finder: Finder, parts: Sequence[Listed], samples: S
         if not unsure:
             break
         tried = [resolve(samples[n], candidates[n][step]) for n in unsure]
-        [files] = finder.find([pa.table({"uri": pa.chunked_array(tried, TEXT)})], guessing=True)
-        found = np.array(files["size"]) >= 0
+        found = finder.find([pa.table({"uri": pa.chunked_array(tried, TEXT)})], guessing=True)[0] >= 0
         for n, hits in zip(unsure, np.split(found, np.cumsum([len(each) for each in tried])), strict=False):
             if hits.sum() > best[n][0]:
                 best[n] = (hits.sum(), candidates[n][step])
@@ -183,22 +188,29 @@ def relative(paths: Column) -> Column:
 
 
 def sample(counts: Sequence[int], paths_of: Callable[[int], Column]) -> pa.Array:
-    """Relative paths from all over a list, given how many each of its pieces has, and a way to read a piece's."""
+    """Paths from all over a list, given how many each of its pieces has, and a way to read a piece's."""
     total, firsts = sum(counts), np.cumsum([0, *counts])
     spread = np.linspace(0, total - 1, min(_SAMPLE, total), dtype=int)
     pieces = np.searchsorted(firsts, spread, "right") - 1
-    chosen = (relative(paths_of(n)).take(spread[pieces == n] - firsts[n]) for n in np.unique(pieces).tolist())
+    chosen = (paths_of(n).take(spread[pieces == n] - firsts[n]) for n in np.unique(pieces).tolist())
     return texts([path for paths in chosen for path in paths.to_pylist()])
+
+
+def audio_roots(tree: Tree) -> list[str]:
+    """The folders that `source.audio_root` may mean, nearest first. Without it, the source's own."""
+    if not (chosen := tree.settings.audio_root):
+        return [tree.prefix[:-1]]
+    if re.match(_ABSOLUTE, chosen):
+        return [absolute(chosen)]
+    return [_tidy(f"{folder}/{chosen}") for folder in _upwards(tree.store.root)]
 
 
 def _bases(tree: Tree, part: Listed) -> Iterator[str]:
     chosen = tree.settings.audio_root
     if part.list_file is None:
         folders = [tree.store.root]
-    elif chosen and re.match(_ABSOLUTE, chosen):
-        folders = [absolute(chosen)]
     elif chosen:
-        folders = [_tidy(f"{folder}/{chosen}") for folder in _upwards(tree.store.root)]
+        folders = audio_roots(tree)
     else:
         folders = list(_upwards(tree.store.uri(part.list_file).rpartition("/")[0]))
     below = ("", *part.audio_folders) if chosen else part.audio_folders
@@ -237,16 +249,8 @@ def _tidy(uri: str) -> str:
 
 def _loosened(uris: Column) -> Column:
     """The same for a path as typed on Windows, and however its accents are composed."""
-    return _tidied(_decomposed(pc.replace_substring(uris, "\\", "/")))
+    return _tidied(decomposed(pc.replace_substring(uris, "\\", "/")))
 
 
 def _lack_extensions(uris: Column) -> bool:
     return not pc.all(pc.match_substring_regex(uris, f"{AUDIO_EXTENSION}$|^$")).as_py()
-
-
-def _decomposed(paths: Column) -> Column:
-    return paths if _is_ascii(paths) else pc.utf8_normalize(paths, "NFD")
-
-
-def _is_ascii(paths: Column) -> bool:
-    return bool(pc.all(pc.string_is_ascii(paths)).as_py())

@@ -21,8 +21,8 @@ class Lookup:
         self._order = np.argsort(self._hashes, kind="stable").astype(np.uint32)
         self._hashes.sort()
 
-    def places(self, keys: Column) -> pa.Array:
-        """The place of each key, or null."""
+    def places(self, keys: Column, only: bool = False) -> pa.Array:
+        """The place of each key, or null. With `only`, also null for a key that stands in several places."""
         hashes, checks = _hashed(keys)
         found = np.full(len(keys), -1)
         rows = np.argsort(hashes)  # a search in ascending order misses the CPU's cache far less
@@ -33,6 +33,9 @@ class Lookup:
             rows, tried = rows[alike], tried[alike]
             same = self._checks[self._order[tried]] == checks[rows]
             found[rows[same]] = self._order[tried[same]]
+            if only:
+                following = np.minimum(tried + 1, len(self._hashes) - 1)
+                found[rows[same & (following > tried) & (self._hashes[following] == hashes[rows])]] = -1
             rows, tried = rows[~same], tried[~same] + 1
         return pa.array(found, mask=found < 0)
 

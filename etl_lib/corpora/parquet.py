@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 from etl_lib.corpora import headers, kept
 from etl_lib.corpora.columns import Column, join
 from etl_lib.corpora.corpus import TEXT
+from etl_lib.corpora.lines import HEAD_LINES
 from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
 from etl_lib.storage import Store
@@ -31,6 +32,15 @@ def schema_of(tree: Tree, path: str) -> pa.Schema:
         return pq.ParquetFile(pa.BufferReader(b"PAR1" + footer)).schema_arrow
 
 
+def parquet_head(tree: Tree, path: str) -> headers.Head:
+    """A column that is not text or numbers has blank cells."""
+    schema = schema_of(tree, path)
+    scalars = [field.name for field in schema if _is_scalar(field.type) and schema.names.count(field.name) == 1]
+    first = next(_tables(tree, path, scalars, HEAD_LINES), pa.table({}))
+    cells = pa.table({name: _as_text(first[name], name) for name in first.column_names}).to_pylist()
+    return headers.Head(schema.names, [[row.get(name) or "" for name in schema.names] for row in cells])
+
+
 def read_parquet(tree: Tree, path: str) -> Iterator[pa.Table]:
     schema, uri = schema_of(tree, path), tree.store.uri(path)
     header = schema.names
@@ -46,7 +56,9 @@ def read_parquet(tree: Tree, path: str) -> Iterator[pa.Table]:
     if pa.types.is_struct(kind) and "path" in kind.names:
         names["audio"] += ".path"
     first = 1
-    for table in _tables(tree, path, sorted({*names.values(), *(header[place] for place in others.values())})):
+    for table in _tables(
+        tree, path, sorted({*names.values(), *(header[place] for place in others.values())}), _BATCH_ROWS
+    ):
         cells = {cell: _as_text(table[name], f"{uri}: the column {name}") for cell, name in names.items()}
         for key, place in others.items():
             name = header[place]
@@ -56,11 +68,11 @@ def read_parquet(tree: Tree, path: str) -> Iterator[pa.Table]:
         first += len(table)
 
 
-def _tables(tree: Tree, path: str, columns: list[str]) -> Iterator[pa.Table]:
+def _tables(tree: Tree, path: str, columns: list[str], rows: int) -> Iterator[pa.Table]:
     # With a buffer, Arrow reads a column's pages as it needs them. Without one it reads a whole row group.
     with _parsing(tree, path):
         file = pq.ParquetFile(_StoredFile(tree.store, path), buffer_size=_BUFFER_BYTES, pre_buffer=False)
-        for batch in file.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False):
+        for batch in file.iter_batches(rows, columns=columns, use_threads=False):
             batch.validate(full=True)
             yield pa.table(batch).flatten()
 

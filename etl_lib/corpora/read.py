@@ -20,9 +20,13 @@ class Layout(Protocol):
     """A module of `etl_lib.corpora.layouts`."""
 
     SIGN: str  # what it looks for, for the error when that is not there
+    USUAL: str  # matches the lists and the audio that it leaves out by design
 
     def find(self, tree: Tree) -> list[str]:
         """The files that show the source to have this layout, sorted."""
+
+    def guess(self, tree: Tree) -> list[str]:
+        """Optional: as `find`, by signs that are less sure. It is asked only if no layout finds anything."""
 
     def read(self, tree: Tree, found: Sequence[str]) -> Iterable[Listed]:
         """The utterances that those files list, one list after the other."""
@@ -34,13 +38,13 @@ def read_corpus(source: str, settings: SourceSettings, ignore: str | None = None
 
 
 def read_tree(tree: Tree) -> Corpus | None:
-    """All of the source is read, and any error in it raised, before this returns. The rows do not need the tree."""
+    """All of the source is read before this returns. The rows do not need the tree."""
     if not tree.has_data():
         return None
     name, found = _choose_layout(tree)
-    rows, language, columns = make_rows(tree, _layout(name).read(tree, found))
+    rows, language, columns = make_rows(tree, _layout(name).read(tree, found), _layout(name).USUAL)
     pa.default_memory_pool().release_unused()  # else the scratch columns stay with the process
-    return Corpus(name, tree.store.root, language, rows, columns)
+    return Corpus(name, tree.store.root, language, rows, columns, tree.account)
 
 
 def _layout(name: str) -> Layout:
@@ -50,10 +54,11 @@ def _layout(name: str) -> Layout:
 def _choose_layout(tree: Tree) -> tuple[str, list[str]]:
     names = LAYOUTS if tree.settings.layout == "auto" else (tree.settings.layout,)
     fits: dict[str, list[str]] = {}
-    for name in names:
-        taken = set().union(*fits.values())
-        if found := [path for path in _layout(name).find(tree) if path not in taken]:
-            fits[name] = found
+    for way in ("find", "guess"):
+        for name in () if fits else (name for name in names if hasattr(_layout(name), way)):
+            taken = set().union(*fits.values())
+            if found := [path for path in getattr(_layout(name), way)(tree) if path not in taken]:
+                fits[name] = found
     if len(fits) == 1:
         return fits.popitem()
     source = tree.store.uri(tree.list_file or "")
@@ -64,8 +69,9 @@ def _choose_layout(tree: Tree) -> tuple[str, list[str]]:
             "or give one corpus's folder or manifest as the source."
         )
     signs = "".join(f"\n  {name}: {_layout(name).SIGN}" for name in names)
+    chosen = f" with source.lists={','.join(tree.settings.lists)}" if tree.settings.lists else ""
     raise DataError(
-        f"{source} fits no layout{_contents(tree)}. Give the corpus's own folder or manifest as the source, "
+        f"{source} fits no layout{chosen}{_contents(tree)}. Give the corpus's own folder or manifest as the source, "
         f"or change source.layout. Looked for:{signs}"
     )
 

@@ -14,10 +14,14 @@ _SPELLINGS = {
     **dict.fromkeys(("eval", "evaluation", "evalset"), "eval"),
     **dict.fromkeys(("heldout", "holdout"), "heldout"),
 }
-MAY_NAME_A_PART = f"(?i){'|'.join(_SPELLINGS)}|held|hold"  # a quick first test
+MAY_NAME_A_PART = f"(?i:{'|'.join(sorted(_SPELLINGS, key=len, reverse=True))}|held|hold)"  # a quick first test
 _MARK = re.compile(rf"({'|'.join(_SPELLINGS)})(\d+h?)?")  # as in dev and dev93
 _QUALIFIER = re.compile(r"clean|other|(un)?seen|common|small|medium|large|full|wavs?|audio|clips|[abc]|v?\d+[hk]?")
 _FILLER = {"manifest", "metadata", "set", "split", "data", "cuts", "supervisions", "files", "list", "of"}
+_OF_A_LIST = {"filelist", "lists", "file", "id", "ids", "utt", "utts", "uttlist", "speakers", "spk", "fileids", "names"}
+_SHORT_SPELLINGS = {"tr": "train", "dt": "dev", "et": "eval"}
+_SHORT_MARK = re.compile(r"(tr|dt|et)(?=05\b|\d\d-[a-z])|si-(tr|dt|et)\b")
+MAY_BE_SHORT = r"(?i)(^|/)((tr|dt|et)\d\d|si.(tr|dt|et)).*/"  # a quick first test
 _MAX_LENGTH = 64
 
 
@@ -56,6 +60,20 @@ def part_of_list(name: str) -> str:
     """The part that a list file's name states, as in an4_val.json. In a name with no spaces, any words may follow."""
     name = re.sub(r"(\.[A-Za-z]+)+$", "", name)
     return plain_part(name) if " " in name else _part(_telling(_from_mark(name)))
+
+
+def part_of_plain_list(name: str) -> str:
+    """As `part_of_list`, if the rest of the name says only that it is a list: not test_predictions.csv."""
+    words = _words(_from_mark(re.sub(r"(\.[A-Za-z]+)+$", "", name) if " " not in name.partition(".")[0] else ""))
+    return plain_part(" ".join(word for word in words if word not in _OF_A_LIST) or name.partition(".")[0])
+
+
+def short_part(path: str) -> str:
+    """The part that a path names as CHiME and REVERB do, in tr05_real or si_dt_05. Alone, tr is Turkish or a track."""
+    for name in reversed(path.split("/")):
+        if mark := _SHORT_MARK.match("-".join(_words(name.partition(".")[0]))):
+            return _SHORT_SPELLINGS[mark[1] or mark[2]] + mark.string[mark.end() :]
+    return ""
 
 
 def _from_mark(name: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TypeVar
 
@@ -10,10 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.corpora.account import Account
 from etl_lib.corpora.columns import Column, join, pieces_of, put
 from etl_lib.corpora.corpus import TEXT
+from etl_lib.corpora.names import AUDIO_EXTENSION, Names
 from etl_lib.corpora.splits import plain_part
-from etl_lib.errors import UsageError
+from etl_lib.errors import DataError, StorageError, UsageError
 from etl_lib.settings import SourceSettings
 from etl_lib.storage import Store, absolute
 from etl_lib.storage.archives import ARCHIVE_EXTENSION, Archives, ArchiveStore, open_folder
@@ -23,8 +26,6 @@ from etl_lib.threads import ordered_map
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Codecs that libsndfile lacks are here too: such a file is an utterance, and gets its reject.
-AUDIO_EXTENSION = r"\.(?i:wav|wave|flac|mp3|ogg|oga|opus|sph|nist|aif|aiff|au|caf|w64|rf64|m4a|aac|mp4|webm|wma|amr)"
 _JUNK_NAMES = r"(^|/)(\._|~\$|\.~lock\.|(\.DS_Store|Thumbs\.db|desktop\.ini|\.gitkeep|\.keep)$)"
 _JUNK_FOLDERS = r"(^|/)(__MACOSX|@eaDir|\.[^/]+)/"
 # What a job leaves to say that it has finished.
@@ -48,6 +49,7 @@ class Tree:
     heads: dict[str, list[str]] = field(default_factory=dict)  # first lines, read once for all layouts
     other_columns: set[str] = field(default_factory=set)  # the names seen so far that no layout reads itself
     kept_columns: set[str] = field(default_factory=set)  # those chosen so far, to hold all lists to one limit
+    account: Account = field(default_factory=Account)
 
     @property
     def files(self) -> pa.Table:
@@ -64,12 +66,12 @@ class Tree:
         return self.store.root.removesuffix("/") + "/"
 
     @cached_property
-    def _is_audio(self) -> Column:
+    def is_audio(self) -> Column:
         return pc.match_substring_regex(self.files["path"], f"{AUDIO_EXTENSION}$")
 
     @cached_property
     def _others(self) -> Column:
-        return self.files["path"].filter(pc.invert(self._is_audio))
+        return self.files["path"].filter(pc.invert(self.is_audio))
 
     def has_data(self) -> bool:
         """Whether it holds anything but markers."""
@@ -87,7 +89,7 @@ class Tree:
 
     def places(self, pattern: str | None = None) -> np.ndarray:
         """Where in `files` the paths that match stand, in the paths' order. By default, those of audio."""
-        chosen = pc.match_substring_regex(self.files["path"], pattern) if pattern else self._is_audio
+        chosen = pc.match_substring_regex(self.files["path"], pattern) if pattern else self.is_audio
         return self._order[np.array(chosen, bool)[self._order]]
 
     def paths(self, places: np.ndarray) -> Iterator[Column]:
@@ -102,7 +104,21 @@ class Tree:
         """The sorted paths that match; of a source that is one file, that file at most."""
         if self.list_file:
             return [self.list_file] if re.search(pattern, self.list_file) else []
-        return sorted(self.matching(pattern).to_pylist())
+        return sorted(filter(self.is_chosen, self.matching(pattern).to_pylist()))
+
+    def is_chosen(self, path: str) -> bool:
+        """Whether `source.lists` lets it be read: it names the file or a folder above it, or names nothing."""
+        patterns = self.settings.lists
+        return not patterns or any(fnmatchcase(f"{path}/", f"{each.strip('/')}/*") for each in patterns)
+
+    @cached_property
+    def audio_names(self) -> Names:
+        """All audio below the root, even if the source is one file."""
+        return (
+            names_below(self.store.root, self)
+            if self.list_file
+            else Names(self.files["path"].take(self.places()).combine_chunks())
+        )
 
     def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """`work` on each item, in order, with as many requests in flight as the storage likes."""
@@ -166,6 +182,16 @@ def _members(
     }
     audio = (pc.any(pc.match_substring_regex(each["path"], f"{AUDIO_EXTENSION}$")).as_py() for each in members.values())
     return members if not is_auto or any(audio) else {}
+
+
+def names_below(folder: str, tree: Tree) -> Names:
+    """The audio in a folder where it is only sought. One that may not be listed, or is no corpus, has none."""
+    try:
+        return list_source(folder, tree.settings, None, tree.archives).audio_names
+    except (DataError, UsageError, StorageError) as error:
+        if isinstance(error, StorageError) and not isinstance(error.__cause__, PermissionError):
+            raise
+        return Names(pa.array([], TEXT))
 
 
 def compacted(parts: list[pa.RecordBatch]) -> pa.Table:

@@ -8,10 +8,9 @@ import pyarrow.compute as pc
 
 from etl_lib.catalog.columns import among, blank, cleared, equals, same, with_columns, with_rows
 from etl_lib.catalog.index import AUDIO, FLAC, INDEX, LOCATION
-from etl_lib.catalog.version import SplitRule, Version
+from etl_lib.catalog.version import Version
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.derived.columns import DERIVED, ENCODING
-from etl_lib.planning.splitting import assign_splits
 from etl_lib.settings import DatasetSettings
 
 # What a record is made of. While a part is planned, its rows also say what these were when the record was written.
@@ -49,7 +48,7 @@ def _below(uris: pa.ChunkedArray, root: str) -> pa.ChunkedArray:
     return pc.if_else(pc.starts_with(uris, f"{root}/"), pc.utf8_slice_codeunits(uris, len(root) + 1), uris)
 
 
-def carry_over(partition: str, listed: pa.Table, earlier: pa.Table, rule: SplitRule) -> pa.Table:
+def carry_over(partition: str, listed: pa.Table, earlier: pa.Table, splits: pa.ChunkedArray) -> pa.Table:
     """Index rows for the listed ones, with what is still known of their audio, text and record."""
     rows = with_columns(reopen(blank(INDEX, len(listed))), listed)
     for each in DERIVED:
@@ -59,7 +58,17 @@ def carry_over(partition: str, listed: pa.Table, earlier: pa.Table, rule: SplitR
     record = reopen(earlier).select([*LOCATION.names, *RECORDED.values()])
     rows = with_rows(rows, known.nonzero()[0], record.filter(known))
     names = pa.repeat(pa.scalar(partition, TEXT), len(rows))
-    return with_columns(rows, pa.table({"partition": names, "split": assign_splits(rows, rule)}))
+    return with_columns(rows, pa.table({"partition": names, "split": splits}))
+
+
+def unmoved(splits: pa.ChunkedArray, listed: pa.Table, earlier: pa.Table, is_corrected: bool) -> pa.ChunkedArray:
+    """`splits`, but a row stays where it was if its own split has only now been found, or it stayed before.
+
+    An upgrade moves no utterance. Once the source itself gives a row another split, that is followed.
+    """
+    named = same(listed, earlier, "id") & ~equals(listed["own_split"], "")
+    stays = named & (is_corrected | same(listed, earlier, "own_split"))
+    return pc.if_else(stays, earlier["split"], splits) if stays.any() else splits
 
 
 def reopen(rows: pa.Table) -> pa.Table:

@@ -61,5 +61,6 @@ def _state(partition: Partition | None) -> object:
         partition.source,
         partition.settings,
         partition.manifest,
+        partition.notices,
         [each.id for each in partition.parts],
     )

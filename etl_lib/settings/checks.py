@@ -13,8 +13,8 @@ WARNINGS = (
     *("mismatch", "long_transcripts", "short_transcripts", "markup", "new_characters", "rare_characters"),
     *("clipping", "upsampled", "wrong_rate", "no_speech", "duration_drift", "level_drift", "tilt_drift"),
     *("duplicate_audio", "repeated_ids", "shared_speakers", "shared_sentences"),
-    *("empty_train", "empty_held_out", "mixed_splits", "fixed_split_rule"),
-    *("passed_over", "unmatched_exclusions", "small_vocabulary"),
+    *("empty_train", "empty_held_out", "mixed_splits", "fixed_split_rule", "unmoved_splits"),
+    *("passed_over", "corrected", "short_durations", "unmatched_exclusions", "small_vocabulary"),
 )
 
 

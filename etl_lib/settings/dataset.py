@@ -39,7 +39,7 @@ Shares = Annotated[
 
 
 class SplitSettings(Section):
-    by: Literal["auto", "speaker", "utterance"] = "auto"
+    by: Literal["auto", "speaker", "recording", "utterance"] = "auto"
     shares: Shares = Field({"train": 0.9, "dev": 0.05, "test": 0.05})
 
 

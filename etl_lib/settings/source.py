@@ -12,6 +12,7 @@ from etl_lib.settings.base import Names, Section
 
 # Each is a module of etl_lib.corpora.layouts. A file that fits two belongs to the earlier one.
 LAYOUTS = ("librispeech", "commonvoice", "ljspeech", "kaldi", "nemo", "lhotse", "sidecar", "table")
+CHANNEL_NAMES = {"a": "0", "l": "0", "left": "0", "b": "1", "r": "1", "right": "1"}
 # Codecs of Python's that no editor saves in. They fail on ordinary text, or give what is not text.
 _NOT_FOR_FILES = {"idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape", "utf-7"}
 
@@ -20,9 +21,13 @@ class SourceSettings(Section):
     layout: str = "auto"
     encoding: str = "utf-8"
     archives: Literal["auto", "read", "ignore"] = "auto"
+    lists: Names = ()
     audio_root: str | None = None
     channel: int | None = Field(None, ge=0, lt=1024)
     splits: Literal["own", "ignore"] = "own"
+    move_splits: bool = False
+    speaker_pattern: str | None = Field(None, max_length=1000)
+    cut_to_duration: bool = False
     id_column: str | None = None
     audio_column: str | None = None
     text_column: str | None = None
@@ -56,6 +61,24 @@ class SourceSettings(Section):
             raise ValueError("give all, none, or a list of column names")
         word = "all" if value is None else str(value).strip().lower()
         return "all" if word in ("all", "true", "null", "~") else () if word in ("none", "false") else value
+
+    @field_validator("channel", mode="before")
+    @classmethod
+    def _may_be_named(cls, channel: Any) -> Any:
+        return CHANNEL_NAMES.get(channel.strip().lower(), channel) if isinstance(channel, str) else channel
+
+    @field_validator("speaker_pattern")
+    @classmethod
+    def _is_an_expression(cls, pattern: str | None) -> str | None:
+        if not pattern:
+            return None
+        import regex  # parsing a DAG should not pay for it
+
+        try:
+            regex.compile(pattern)
+        except (regex.error, RecursionError, OverflowError) as error:
+            raise ValueError(f"it is not a regular expression ({error}). The first folder is ^([^/]+)/") from None
+        return pattern
 
     @field_validator("encoding")
     @classmethod

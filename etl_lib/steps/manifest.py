@@ -123,6 +123,7 @@ def _describe(store: Store, refresh: Refresh, parts: tuple[Part, ...], damaged: 
     described = dict(known) if known else {"rejected": 0}
     if listing:
         described |= {name: getattr(listing, name) for name in Partition.model_fields if hasattr(listing, name)}
+        described["notices"] = refresh.notices()
     return Partition.model_validate(described | {"manifest": csv, "parts": parts})
 
 

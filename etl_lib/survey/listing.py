@@ -3,6 +3,7 @@
 import logging
 import weakref
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from etl_lib.catalog.columns import among, digest, equals, flags, values_of
 from etl_lib.catalog.keys import hash_names
 from etl_lib.catalog.parts import listing_digest
+from etl_lib.corpora.account import READING, Notice
 from etl_lib.corpora.corpus import Corpus
 from etl_lib.corpora.kept import spellings, stored_name
 from etl_lib.corpora.read import read_tree
@@ -20,6 +22,7 @@ from etl_lib.settings import SourceSettings
 from etl_lib.spill import Spool
 from etl_lib.storage import Store
 from etl_lib.storage.archives import Archives, contents_path
+from etl_lib.survey.lengths import short_durations
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +56,9 @@ class Listing:
         corpus = read_tree(tree) or Corpus("none", source, None, iter(()))
         del tree  # sorting needs its memory
         self.archives = tuple(sorted(map(contents_path, archives.listed))) or None
+        self.account, self.reading, self._archives = corpus.account, READING, archives
+        if not corpus.account.is_within_tree:
+            self.files = None
         self.layout, self.root, self.language = corpus.layout, corpus.root, corpus.language
         spelled = spellings((*other_columns, *corpus.columns))
         self.columns = tuple(spelled[stored_name(name)] for name in corpus.columns)
@@ -71,6 +77,11 @@ class Listing:
     def contents(self) -> tuple[str, ...]:
         """As a Partition's."""
         return *self.digests, *self.columns
+
+    @cached_property
+    def notices(self) -> tuple[Notice, ...]:
+        """This may open a few audio files."""
+        return *self.account.notices, *short_durations(self.account.stated_lengths, self._archives)
 
     def speakers(self) -> set[str]:
         return {name for rows in self.parts for name in pc.unique(rows["speaker"]).to_pylist() if name}

@@ -1,32 +1,31 @@
-"""A dry run: what a build would change, and how much audio it would decode."""
+"""A dry run: how the source is read, what a build would change, and how much audio it would decode."""
 
-from collections import Counter
-from contextlib import suppress
+from collections import Counter, defaultdict
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.audio.decode import probe_seconds
-from etl_lib.catalog.columns import counts, values_of
+from etl_lib.catalog.columns import counts, equals
 from etl_lib.catalog.diff import changed_settings
 from etl_lib.catalog.index import INDEX, rejected
 from etl_lib.catalog.summary import summarize
 from etl_lib.catalog.version import Part
 from etl_lib.checks.gate import too_many_rejected
 from etl_lib.checks.rejects import judge_audio
-from etl_lib.derived.clips import open_audio
 from etl_lib.planning.carry import needs_decoding
+from etl_lib.planning.splitting import assign_splits
 from etl_lib.runtime.request import Request
 from etl_lib.runtime.run import Outcome
 from etl_lib.storage import Store, open_store
-from etl_lib.storage.archives import Archives
+from etl_lib.survey.lengths import estimate_seconds
+from etl_lib.survey.listing import Listing
 from etl_lib.survey.refresh import refreshes
 from etl_lib.survey.survey import Survey, survey
-from etl_lib.threads import ordered_map
+from etl_lib.text.normalize import normalizer
 
-_HEADERS_READ = 128
+_TRANSCRIPTS = 5  # that are shown, and as many speakers
 _MEASURED = ["audio", "size", "start", "end"]
 
 
@@ -59,27 +58,52 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
         "would_publish": not (found.idle or refusals),
         **changes,
         "to_decode": len(to_decode),
-        "hours_to_decode": _estimate_seconds(to_decode, found.archives) / 3600,
+        "hours_to_decode": estimate_seconds(to_decode, found.archives) / 3600,
         "settings": changed_settings(found.base.settings, settings) if found.base.number else {},
         "to_repair": sorted(found.damaged),
         "refusals": [finding.message for finding in refusals],
+        "source": _reading(found, found.listing) if found.listing else None,
     }
     nothing_done = Outcome(version=0, published=False).model_dump(exclude={"version"})
     return summarize(store, found.base) | nothing_done | {"dry_run": forecast}
 
 
-def _estimate_seconds(rows: pa.Table, archives: Archives) -> float:
-    """Segments state their length. For whole files, the headers of a sample give the seconds in a byte."""
-    start, end, size = (np.asarray(rows[name]) for name in ("start", "end", "size"))
-    whole = (end < 0).nonzero()[0]
-    near = whole[np.fromiter(map(archives.is_near, values_of(rows["audio"].take(whole))), bool)]
-    sample = near[:: max(1, -(-len(near) // _HEADERS_READ))]
-    lengths = np.array(list(ordered_map(partial(_probe, archives), rows["audio"].take(sample).to_pylist(), 8)))
-    per_byte = (lengths - start[sample]).clip(0).sum() / max(size[sample].sum(), 1)
-    return float((end - start)[end >= 0].sum() + per_byte * size[whole].sum())
-
-
-def _probe(archives: Archives, uri: str) -> float:
-    with suppress(FileNotFoundError), open_audio(uri, archives) as file:
-        return probe_seconds(file) or 0
-    return 0
+def _reading(found: Survey, listing: Listing) -> dict[str, Any]:
+    """How the source was read, for a user who is looking for its settings."""
+    rule, account = found.draft.split_rules[found.request.partition], listing.account
+    sizes, voices, rejects, examples = Counter[str](), defaultdict[str, set[str]](set), Counter[str](), {}
+    for rows in listing.parts:
+        for reason, count in counts(rows["source_reason"]).items():
+            if reason:
+                rejects[reason] += count
+                row = rows.filter(equals(rows["source_reason"], reason))[:1].to_pylist()[0]
+                examples.setdefault(reason, "{origin}: {source_detail}".format(**row))
+        rows = rows.filter(equals(rows["source_reason"], ""))
+        splits = assign_splits(rows, rule, listing.root)
+        for split, count in counts(splits).items():
+            sizes[split] += count
+            voices[split].update(filter(None, counts(rows["speaker"].filter(equals(splits, split)))))
+    first = listing.parts[0].select(["id", "raw_text", "language"]) if listing.listed else pa.table({})
+    shown = first.take(np.unique(np.linspace(0, len(first) - 1, min(len(first), _TRANSCRIPTS), dtype=int))).to_pylist()
+    text = found.draft.settings.text
+    return {
+        "layout": listing.layout,
+        "listed": listing.listed,
+        "lists": dict(sorted(account.lists.items())),
+        "kept_columns": list(listing.columns),
+        "split_by": "corpus" if listing.own_splits else rule.by,
+        "split_why": "the corpus has its own" if listing.own_splits else rule.why,
+        "splits": {name: {"utterances": sizes[name], "speakers": len(voices[name])} for name in sorted(sizes)},
+        "speakers": sorted(set().union(*voices.values()))[:_TRANSCRIPTS],
+        "rejects": {reason: {"utterances": count, "example": examples[reason]} for reason, count in rejects.items()},
+        "transcripts": [
+            {
+                "id": row["id"],
+                "raw_text": row["raw_text"],
+                "text": normalizer(text, row["language"] or None)(row["raw_text"]),
+            }
+            for row in shown
+        ],
+        "passed_over": [notice.message for notice in listing.notices],
+        "notes": [message for _, message in sorted(account.usual.items())],
+    }

@@ -12,10 +12,12 @@ from etl_lib.catalog.version import Finding, Part
 from etl_lib.checks.findings import WORST
 from etl_lib.checks.gate import too_many_removed
 from etl_lib.checks.review import open_review
+from etl_lib.corpora.account import Notice
 from etl_lib.corpora.kept import stored_name
 from etl_lib.derived.columns import DECODING, NORMALISING
 from etl_lib.planning import carry
 from etl_lib.planning.parts import Cursor
+from etl_lib.planning.splitting import assign_splits
 from etl_lib.storage import Store
 from etl_lib.survey.listing import Listing, list_files
 from etl_lib.survey.survey import Survey
@@ -36,6 +38,9 @@ class Refresh:
                 source, self.known.dated, list_files(store, source, self.known.settings, found.archives), others
             )
         self.changes = Counter[str]()  # in the listing; complete, like `refusals`, once the parts have been iterated
+        # Promise 10: what an earlier release misread is corrected, but no utterance moves to another split.
+        is_older = self.listing and self.known and self.known.reading < self.listing.reading
+        self._corrections = self.listing.account.corrections if self.listing and is_older else set()
         self._gone, self._gone_ids = 0, list[str]()
 
     def __iter__(self) -> Iterator[Part | pa.Table]:
@@ -48,6 +53,18 @@ class Refresh:
         left, limit = self.listing.listed, self._found.draft.settings.checks.max_removed
         lost = max(self._gone, self.known.listed - left) if self._has_lost_parts() else self._gone
         return too_many_removed(self._found.request, limit, self.name, self.known, left, lost, self._gone_ids)
+
+    def notices(self) -> tuple[Notice, ...]:
+        """Of a partition that was listed, once its parts have been iterated."""
+        assert self.listing, "only a listing has notices"
+        what = sorted(self._corrections - {"splits"})  # the warning unmoved_splits tells of those
+        if not what or not any(self.changes[kind] for kind in ("changed_audio", "changed_text", "removed")):
+            return self.listing.notices
+        message = (
+            f"An earlier release misread this source's {' and '.join(what)}. That has been corrected, so some "
+            "utterances have other audio, text or ids. `speech-etl diff` lists them."
+        )
+        return Notice(check="corrected", topic="corrected", message=message), *self.listing.notices
 
     def read(self, parts: Iterable[Part], columns: Sequence[str] = INDEX.names) -> Iterator[pa.Table]:
         return read_partitions(self._store, self._found.base, ((self.name, part) for part in parts), columns)
@@ -70,10 +87,12 @@ class Refresh:
             yield from map(carry.reopen, self.read([part], columns)) if part.id in self._outdated else [part]
 
     def _as_listed(self, listing: Listing) -> Iterator[Part | pa.Table]:
+        may_move = listing.settings.move_splits
+        must_open = may_move and self.known and not self.known.settings.move_splits
         stay = {
             part.digest: part
             for part in self._parts
-            if part.id not in self._outdated and part.digest in listing.digests
+            if part.id not in self._outdated and part.digest in listing.digests and not must_open
         }
         replaced = Cursor(self.read(part for part in self._parts if part.digest not in stay), INDEX)
         old_root, rule = self.known.root if self.known else listing.root, self._found.draft.split_rules[self.name]
@@ -85,15 +104,20 @@ class Refresh:
             old = pa.concat_tables(self._still_listed(each, rows) for each in replaced.through(rows["id"][-1].as_py()))
             earlier = carry.match_listing(rows, old, listing.root, old_root)
             self._count(rows, old, earlier)
-            yield carry.carry_over(self.name, rows, earlier, rule)
+            splits = assign_splits(rows, rule, listing.root)
+            if not may_move:
+                splits = carry.unmoved(splits, rows, earlier, "splits" in self._corrections)
+            yield carry.carry_over(self.name, rows, earlier, splits)
         for rest in replaced.through(None):
             self._still_listed(rest, rest[:0])
 
     def _still_listed(self, old: pa.Table, rows: pa.Table) -> pa.Table:
         """The old rows whose ids are among the listed ones. The others are counted as gone."""
         listed = among(old["id"], rows["id"])
-        self._gone += int((~listed).sum())
-        self._gone_ids += old["id"].filter(~listed)[: WORST - len(self._gone_ids)].to_pylist()
+        # A file that a correction has cut into segments has new ids, but is no loss.
+        gone = ~listed & ~among(old["audio"], rows["audio"]) if self._corrections else ~listed
+        self._gone += int(gone.sum())
+        self._gone_ids += old["id"].filter(gone)[: WORST - len(self._gone_ids)].to_pylist()
         self.changes["removed"] += int((~listed & equals(old["source_reason"], "")).sum())
         return old.filter(listed)
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from etl_lib.catalog import history
 from etl_lib.catalog.verify import find_damage
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Partition, Version
 from etl_lib.derived.columns import DERIVED, revisions
 from etl_lib.errors import DataError, UsageError
 from etl_lib.planning.carry import outdates_every_part
@@ -85,8 +85,10 @@ def _survey(store: Store, request: Request, traces: history.Traces, archives: Ar
         if not request.dated:
             raise UsageError(f"{request.source} does not exist or holds no utterances. Check the path.")
         return found if damaged else replace(found, idle="no_data")
-    if standing and standing == (listing.as_one_part() if base.format == 1 else listing.contents):
-        return replace(found, idle="unchanged", receipt=listing.files and receipt_path(listing.files, standing))
+    is_unchanged = standing == (listing.as_one_part() if base.format == 1 else listing.contents)
+    if standing and is_unchanged and _notices_last(base.partitions[request.partition], listing):
+        receipt = listing.files and receipt_path(listing.files, standing)
+        return replace(found, idle="unchanged", listing=listing, receipt=receipt)
 
     rules = base.split_rules
     if request.partition not in rules:  # a partition's first version fixes its rule
@@ -116,6 +118,16 @@ def _standing_contents(found: Survey, source: SourceSettings) -> tuple[str, ...]
         return None
     unchanged = base.settings.explicit() == draft.settings.explicit() and not outdates_every_part(base, draft)
     return known.contents if unchanged else None
+
+
+def _notices_last(known: Partition, listing: Listing) -> bool:
+    """Ending a warning is worth a version. A stray file in the source is not, so that is only logged."""
+    stored = {notice.topic for notice in known.notices if notice.check != "corrected"}
+    now = listing.notices if "durations" in stored else listing.account.notices
+    for notice in now:
+        if notice not in known.notices:
+            log.warning("%s", notice.message)
+    return stored <= {notice.topic for notice in now}
 
 
 def _sound_base(store: Store, latest: int) -> tuple[Version, frozenset[str]]:

@@ -31,6 +31,9 @@ class Source:
         assert not any(column.null_count for column in rows.columns)
         return replace(corpus, rows=rows)
 
+    def passed_over(self, below="", **settings):
+        return "\n".join(notice.message for notice in self.corpus(below, **settings).account.notices)
+
     def cells(self, names, below="", **settings):
         """A tuple for each row, by file and line, with audio paths relative to the root; of one column, its cells."""
         rows = self.corpus(below, **settings).rows.to_pylist()

@@ -116,10 +116,10 @@ def test_a_bad_json_line_is_one_reject(source):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("metadata.csv", "clip,said\na.wav,x\n", "line 1: .*columns are: clip, said.*source.audio_column"),
-        ("metadata.csv", "a.wav,hello\n", "add a header"),
+        ("metadata.csv", "clip,said\na.wav,x\n", "line 1: .*columns are: clip, said.*source.text_column"),
+        ("metadata.csv", "one,hello\n", "source.audio_column.*add a header"),
         ("metadata.csv", "path,text,Text\na.wav,x,y\n", "two columns are named text"),
-        ("metadata.jsonl", '[\n{"path": "a.wav", "text": "x"}\n]', "not JSON Lines"),
+        ("metadata.jsonl", '[\n{"path": "a.wav", "text": x}\n]', "line 2: not valid JSON"),
         ("metadata.parquet", "path,text\n", "not a whole Parquet file"),
         ("metadata.csv.gz", gzip.compress(CLEAN.encode())[:-9], "not a whole gzip file"),
         ("metadata.csv", "path,text,split\n" + "".join(f"a.wav,x,{n}\n" for n in range(300)), "300 splits"),
@@ -140,12 +140,12 @@ def test_unusual_columns_are_named_in_the_settings(source):
 
 
 def test_times_that_make_no_segment_are_rejects(source):
-    times = ["1,1", "-1,2", "x,2", "nan,", "0,inf", "0:01,0:02", "1e999,"]
+    times = ["1,1", "-1,2", "x,2", "nan,", "0,inf", "0:61,0:62", "1e999,"]
     source.write(
         {"m.csv": "id,path,text,start,end\n" + "".join(f"{n},a.wav,x,{each}\n" for n, each in enumerate(times))}
     )
     assert source.cells("reason start end") == [("bad_segment", 0, 0)] * len(times)
-    assert "'0:01'" in source.cells("detail")[5]
+    assert "'0:61'" in source.cells("detail")[5]
 
 
 @pytest.mark.parametrize(

@@ -10,20 +10,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.corpora import kept
-from etl_lib.corpora.columns import Column, either, first_word, pieces_of, put
+from etl_lib.corpora.columns import Column, either, first_word, map_distinct, pieces_of, put, replaced, texts
+from etl_lib.corpora.commands import understand
 from etl_lib.corpora.lines import lines
 from etl_lib.corpora.listed import Entry, Listed, completed, from_list, reject
 from etl_lib.corpora.lookup import Lookup
+from etl_lib.corpora.names import ends, stems
 from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
+from etl_lib.settings.source import CHANNEL_NAMES
 
 SIGN = "wav.scp beside text"
-_RECORDING = ("origin", "id", "audio", "reason", "detail")
-_SEGMENT = (*_RECORDING, "start", "end", "channel")
-_NOT_A_PATH = (
-    (r"\|$", "a command, and commands are never run. Run it yourself, and list the audio file that it writes"),
-    (r"\.ark:\d+", "a place in a Kaldi archive, which is not read. List the audio file itself"),
+USUAL = r"(^|/)(split\d+\w*/.*|(utt|spk|reco)2[^/]*|stm|glm|ctm|frame_shift|feats_type|audio_format|\w+_shape)$"
+_RECORDING = ("origin", "id", "audio", "channel", "reason", "detail")
+_SEGMENT = (*_RECORDING, "start", "end")
+_COMMAND = (
+    "a command that does more than read a file with sph2pipe, flac, sox or ffmpeg, and commands are never run. "
+    "Run it yourself, and list the audio file that it writes"
 )
+_IN_AN_ARCHIVE = "a place in a Kaldi archive, which is not read. List the audio file itself"
 
 
 def find(tree: Tree) -> list[str]:
@@ -37,7 +42,7 @@ def find(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
-    present = set(tree.matching(r"(^|/)(text|segments|(utt|spk)2[\pL\pN_-]+)$").to_pylist())
+    present = set(tree.matching(r"(^|/)(text|segments|reco2file_and_channel|(utt|spk)2[\pL\pN_-]+)$").to_pylist())
     for path in found:
         folder = path[: path.rfind("/") + 1]
         if f"{folder}text" not in present:
@@ -63,6 +68,10 @@ class _ById:
 
 def _pieces(tree: Tree, folder: str, present: set[str]) -> Iterator[pa.Table]:
     spans = _recordings(tree, f"{folder}wav.scp")
+    names = ("wav.scp", "text", "segments", "utt2spk", "reco2file_and_channel")
+    tree.account.lists |= {folder + name: {} for name in names if name == "wav.scp" or folder + name in present}
+    if f"{folder}reco2file_and_channel" in present:
+        _with_sides(tree, spans, f"{folder}reco2file_and_channel")
     if f"{folder}segments" in present:
         spans = _ById((_segments(piece, spans) for piece in _keyed(tree, f"{folder}segments")), _SEGMENT)
     speakers = _ById(_keyed(tree, f"{folder}utt2spk") if f"{folder}utt2spk" in present else (), ("id", "text"))
@@ -92,11 +101,44 @@ def _keyed(tree: Tree, path: str) -> Iterator[pa.Table]:
 
 
 def _recordings(tree: Tree, path: str) -> _ById:
-    recordings = _ById((put(piece, audio=piece["text"]) for piece in _keyed(tree, path)), _RECORDING)
-    for pattern, cause in _NOT_A_PATH:
-        if len(bad := recordings.table.filter(pc.match_substring_regex(recordings.table["audio"], pattern))):
+    return _ById((_with_files(tree, piece) for piece in _keyed(tree, path)), _RECORDING)
+
+
+def _with_files(tree: Tree, piece: pa.Table) -> pa.Table:
+    is_command = pc.ends_with(piece["text"], "|")
+    understood = list(map(understand, piece["text"].filter(is_command).to_pylist()))
+    for bad, cause in (
+        (piece.filter(is_command).filter(pa.array([each is None for each in understood], pa.bool_())), _COMMAND),
+        (piece.filter(pc.match_substring_regex(piece["text"], r"\.ark:\d+")), _IN_AN_ARCHIVE),
+    ):
+        if len(bad):
             raise DataError(f"{tree.prefix}{bad['origin'][0]} ({bad['id'][0].as_py():.80}): the entry is {cause}.")
-    return recordings
+    piece = put(piece, audio=piece["text"], channel="")
+    if not understood:
+        return piece
+    cells = zip(("audio", "channel"), zip(*filter(None, understood), strict=True), strict=True)
+    return put(piece, **{name: replaced(piece[name], is_command, texts(values)) for name, values in cells})
+
+
+def _with_sides(tree: Tree, recordings: _ById, path: str) -> None:
+    """Give recordings the channel that `reco2file_and_channel` has for them.
+
+    That file is written for scoring. It also lists mono files, all as A, and sides that have been saved apart. So it
+    counts only if it has a second channel, and for a recording whose file is shared or is named for the whole call.
+    """
+    sides, table = _ById(_keyed(tree, path), ("id", "text")), recordings.table
+    call, side = first_word(pc.fill_null(sides.cells("text", table["id"]), ""))
+    names = set(pc.unique(side).to_pylist())
+    if "0" not in names:  # NIST counts from 1
+        side = map_distinct(side, lambda name: str(int(name) - 1) if name.isdecimal() and len(name) < 4 else name)
+    side = map_distinct(side, lambda name: CHANNEL_NAMES.get(name.lower(), name if name.isdecimal() else ""))
+    if set(pc.unique(side).to_pylist()) <= {"", "0"}:
+        return
+    is_shared = Lookup(pieces_of(table["audio"])).places(table["audio"], only=True).is_null()
+    applies = pc.and_(pc.or_(is_shared, pc.equal(ends(stems(table["audio"])), call)), pc.equal(table["channel"], ""))
+    if pc.any(applies).as_py():
+        recordings.table = put(table, channel=pc.if_else(applies, side, table["channel"]))
+        tree.account.corrects("channels")
 
 
 def _segments(table: pa.Table, recordings: _ById) -> pa.Table:
@@ -104,7 +146,8 @@ def _segments(table: pa.Table, recordings: _ById) -> pa.Table:
     rest = table["text"]
     for name in ("recording", "start", "end", "channel"):
         cells[name], rest = first_word(rest)
-    audio = recordings.cells("audio", cells.pop("recording"))
+    recording = recordings.table.select(["audio", "channel"]).take(recordings.places(cells.pop("recording")))
+    audio, cells["channel"] = recording["audio"], either(cells["channel"], pc.fill_null(recording["channel"], ""))
     table = put(table, audio=audio, **cells)
     misshapen = pc.or_(pc.equal(table["end"], ""), pc.not_equal(rest, ""))
     table = reject(table, misshapen, "bad_segment", "Its line in segments is not 'id recording start end'. Correct it.")

@@ -14,6 +14,7 @@ from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
 
 SIGN = "recordings and supervisions, or cuts, as .jsonl or .jsonl.gz"
+USUAL = r"(recordings|cuts|feats|features)[^/]*\.jsonl?(\.gz)?$"
 _KEYS = {
     "cuts": {"supervisions"},
     "recordings": {"sources", "sampling_rate"},
@@ -70,6 +71,7 @@ def _supervisions(tree: Tree, path: str) -> Listed:
     if not (partners := _partners(tree, path, "recordings")):
         raise DataError(f"{tree.store.uri(path)}: no recordings lie beside these supervisions. Add them there.")
     recordings: dict[str, _Recording] = {}
+    tree.account.lists |= {partner: {} for partner in partners}
     for _, row in (each for partner in partners for each in objects(tree, partner)):
         try:
             recordings.setdefault(text_of((row or {})["id"]), _recording(row or {}))
@@ -90,6 +92,7 @@ def _entries(tree: Tree, path: str, convert: Callable[[int, Row], list[Found]]) 
     def keys_for(names: tuple[str, ...]) -> dict[str, str]:
         return {key: names[place] for key, place in kept.choose(tree, path, names).items()}
 
+    tree.account.lists[path] = {}
     for line, row in objects(tree, path):
         try:
             found = [(malformed(line, NOT_AN_OBJECT), {})] if row is None else convert(line, row)

@@ -16,6 +16,7 @@ from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
 
 SIGN = "*.trans.txt files, each beside its chapter's audio"
+USUAL = r"\.(trans|alignment)\.txt$|(^|/)[A-Z]+\.TXT$"
 MAX_CHAPTER_BYTES = 16 * 2**20
 _BATCH_CHARACTERS = 2**22
 _USUAL_SUBSET = re.compile(r"(train|dev|test)(-.+)?")
@@ -26,6 +27,7 @@ def find(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
+    tree.account.lists["*.trans.txt"] = {"line": "name text"}
     yield Listed(_pieces(tree, found))
 
 

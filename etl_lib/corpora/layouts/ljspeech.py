@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
 from itertools import chain, islice
 
 from etl_lib.corpora.delimited import find_header
+from etl_lib.corpora.headerless import are_alike, audio_place
 from etl_lib.corpora.headers import NO_COLUMN, is_header
 from etl_lib.corpora.lines import head, lines, sniff
 from etl_lib.corpora.listed import Entry, Listed, from_list, malformed
-from etl_lib.corpora.tree import AUDIO_EXTENSION, Tree
+from etl_lib.corpora.names import AUDIO_EXTENSION
+from etl_lib.corpora.tables import lists_by_content
+from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError, UsageError
 
-SIGN = "metadata.csv with lines of id|text, and no header"
+SIGN = "metadata.csv, or any file, with lines of id|text or path|text, and no header"
+USUAL = r"\.cleaned$"  # VITS's phonemes
 _EXTENSION = re.compile(f"{AUDIO_EXTENSION}$")
 _SAMPLE = 200  # lines that show what a third cell means
 
@@ -20,14 +23,30 @@ Places = tuple[int, int | None]  # of the text and of the speaker, among a line'
 
 
 def find(tree: Tree) -> list[str]:
-    def fits(path: str) -> bool:
-        first = head(tree, path)
-        rows = sum(bool(re.match(r"[^|\t{]+\|", line)) for line in first)
-        return (
-            rows > 0 and 2 * rows >= len(first) and not is_header(find_header(first, tree.settings)[2], tree.settings)
-        )
+    pattern = r"(?i)\.(csv|txt)$" if tree.list_file or tree.settings.lists else r"(?i)(^|/)metadata\.(csv|txt)$"
+    return sniff(tree, tree.lists(pattern), lambda path: _fits(tree, path))
 
-    return sniff(tree, tree.lists(r"(?i)\.(csv|txt)$" if tree.list_file else r"(?i)(^|/)metadata\.(csv|txt)$"), fits)
+
+def guess(tree: Tree) -> list[str]:
+    found = lists_by_content(tree)
+    return (
+        found if all(_fits(tree, path) and audio_place(tree, _first_cells(tree, path)) == 0 for path in found) else []
+    )
+
+
+def _fits(tree: Tree, path: str) -> bool:
+    first, settings = head(tree, path), tree.settings
+    if ((settings.audio_column or "").isdecimal() and settings.audio_column != "1") or any(
+        str(each).isdecimal()
+        for each in (settings.start_column, settings.id_column, settings.split_column, settings.channel_column)
+    ):
+        return False  # it is for the layout `table`, which takes every column by number
+    rows = sum(bool(re.match(r"[^|\t{]+\|", line)) for line in first)
+    return rows > 0 and 2 * rows >= len(first) and not is_header(find_header(first, settings)[2], settings)
+
+
+def _first_cells(tree: Tree, path: str) -> list[list[str]]:
+    return [[line.partition("|")[0].strip(' "')] for line in head(tree, path)]
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
@@ -38,6 +57,9 @@ def _entries(tree: Tree, path: str) -> Iterator[Entry]:
     remaining = _rows(tree, path)
     first = list(islice(remaining, _SAMPLE))
     chosen = _chosen_places(tree) or _guessed_places(tree.store.uri(path), [cells for _, cells in first])
+    text_place, speaker_place = chosen or _usual_places(first[0][1] if first else [])
+    columns = {"audio": 0, "text": text_place, "speaker": speaker_place}
+    tree.account.lists[path] = {cell: f"column_{place + 1}" for cell, place in columns.items() if place is not None}
     for number, cells in chain(first, remaining):
         if len(cells) < 2 or (any(cells[3:]) and not tree.settings.text_column):
             detail = "Write id|text or id|raw text|normalised text, or give source.text_column as a number."
@@ -78,7 +100,7 @@ def _chosen_places(tree: Tree) -> Places | None:
 def _guessed_places(uri: str, rows: list[list[str]]) -> Places | None:
     """Where the text and the speaker are, if one of three cells is a speaker's name."""
     pairs = [(cells[1][:100], cells[2][:100]) for cells in rows if _usual_places(cells) == (2, None) and cells[1]]
-    if 2 * sum(_are_alike(one.casefold(), other.casefold()) for one, other in pairs) >= len(pairs):
+    if are_alike(pairs):
         return None
     second, third = zip(*pairs, strict=True)
     if _spaced(second) >= 0.5 and _spaced(third) == 0:
@@ -94,12 +116,6 @@ def _guessed_places(uri: str, rows: list[list[str]]) -> Places | None:
         f"{uri}: in a line such as …|{second[0]}|{third[0]}, either cell may be the transcript. Set source.text_column "
         "to 2 or 3, and source.speaker_column to the other if it is a speaker."
     )
-
-
-def _are_alike(raw: str, normalised: str) -> bool:
-    words = set(re.findall(r"\w+", raw))
-    kept = words.intersection(re.findall(r"\w+", normalised))
-    return 2 * len(kept) >= len(words) or SequenceMatcher(None, raw, normalised).ratio() >= 0.6
 
 
 def _are_names(cells: Sequence[str]) -> bool:

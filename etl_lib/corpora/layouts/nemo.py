@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from etl_lib.corpora.json_lines import JSON_NAME, read_json_table
+from etl_lib.corpora.json_lines import JSON_NAME
 from etl_lib.corpora.lines import head, sniff
-from etl_lib.corpora.listed import Listed, from_list
+from etl_lib.corpora.listed import Listed
+from etl_lib.corpora.tables import read_table
 from etl_lib.corpora.tree import Tree
 
 SIGN = ".json or .jsonl files whose lines have audio_filepath"
+USUAL = "^$"
 
 
 def find(tree: Tree) -> list[str]:
@@ -15,4 +17,4 @@ def find(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
-    return (Listed(from_list(path, read_json_table(tree, path)), path) for path in found)
+    return (Listed(read_table(tree, path), path, has_lengths=True) for path in found)

@@ -1,0 +1,48 @@
+"""The account of one reading of a source: which lists were read and how, and what was passed over."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from pydantic import BaseModel
+
+from etl_lib.wording import shorten
+
+# Raise it when a release reads some source otherwise, and have that code call `Account.corrects` in place of today's.
+READING = 2
+_MOST_NOTICES = 20
+
+
+class Notice(BaseModel, frozen=True):
+    """Something to tell the user about a partition's source. It may name files, and so utterances and speakers."""
+
+    check: str = "passed_over"  # the warning that it belongs to
+    topic: str  # the same for as long as its cause lasts, whatever the counts and examples in the message
+    message: str  # what was found, and the setting that would change it
+
+
+@dataclass
+class Account:
+    lists: dict[str, dict[str, str]] = field(default_factory=dict)  # each file read, with the column for each cell
+    usual: dict[str, str] = field(default_factory=dict)  # what a dry run says, but is no cause for a warning
+    corrections: set[str] = field(default_factory=set)  # what the release before READING got wrong in this source
+    time_columns: set[str] = field(default_factory=set)  # unused columns that may bound segments
+    stated_lengths: list[tuple[str, float, str]] = field(default_factory=list)  # audio, seconds and origin, to probe
+    transcript_files: np.ndarray | None = None  # the places in the tree of those that hold one recording's text
+    is_within_tree: bool = True  # whether all that was read lies in the source's own tree
+    _passed_over: dict[str, str] = field(default_factory=dict)
+
+    def pass_over(self, topic: str, message: str, usual: bool = False) -> None:
+        """What is `usual` for the layout, or was asked for, is only noted."""
+        said, message = self.usual if usual else self._passed_over, shorten(message, 700)
+        said[topic] = min(message, said.get(topic, message))  # the same whichever thread comes first
+
+    def has_passed_over(self, topic: str) -> bool:
+        return topic in self._passed_over
+
+    def corrects(self, what: str) -> None:
+        self.corrections.add(what)
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        found = sorted(self._passed_over.items())[:_MOST_NOTICES]
+        return tuple(Notice(topic=topic, message=message) for topic, message in found)
