@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from posixpath import basename
 
 import numpy as np
@@ -67,9 +68,7 @@ class Gathered:
             each.files = [found[self._uri_places[place]] for place in each.places]
         search = moved.Search(tree, self.finder, found)
         for each in self.lists:
-            each.remedy = search.look_again(
-                each.listed, each.part, each.files, lambda number, each=each: entries[each.places[number]]["audio"]
-            )
+            each.remedy = search.look_again(each.listed, each.part, each.files, partial(self._typed, each))
         self.finder.drop_lookups()
 
     def __iter__(self) -> Iterator[tuple[Spooled, pa.Table]]:
@@ -101,6 +100,9 @@ class Gathered:
         for files in (files for each in self.lists for files in each.files):
             np.add.at(counts, files[files >= 0], np.int32(1))
         return counts
+
+    def _typed(self, each: Spooled, number: int) -> Column:
+        return self._entries[each.places[number]]["audio"]
 
     def _spooled(self, listed: Listed) -> Spooled:
         places, counts, keys, spool = [], [], set[str](), self._entries

@@ -53,7 +53,7 @@ class Search:
 
         for _ in range(_MOST_OLD_ROOTS):
             rows = list(map(wanted, range(len(files))))
-            paths = sample(list(map(len, rows)), lambda number, rows=rows: typed(number).take(rows[number]))
+            paths = sample(list(map(len, rows)), partial(_taken_from, typed, rows))
             if not len(paths) or not (
                 best := self._best(self._ways(listed.list_file, part, is_lost, paths), paths, taken)
             ):
@@ -118,6 +118,10 @@ class Search:
                     yield root, self._names[root].within("".join(f"{each}/" for each in folders[:depth]), split)
             if len(self._names[root].paths) or tree.prefix.startswith(f"{root}/"):  # never all of a disk
                 return
+
+
+def _taken_from(typed: Callable[[int], Column], rows: Sequence[np.ndarray], number: int) -> Column:
+    return typed(number).take(rows[number])
 
 
 def _shortened(paths: Column, dropped: int) -> Column:

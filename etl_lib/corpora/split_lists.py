@@ -96,7 +96,7 @@ class SplitLists:
                 f"{path} gives its split to the rows that it names, but {strays:,} of its lines name no row of the "
                 "other lists. Add those rows there, or name the lists to read in source.lists.",
             )
-        if twice := np.count_nonzero(self._chosen[chosen]):
+        if twice := int(np.count_nonzero(self._chosen[chosen])):
             tree.account.pass_over(
                 f"twice {path}",
                 f"{path} and another list of a split both name {plural(twice, 'row')}, which went to "
@@ -132,7 +132,7 @@ def _cells(tree: Tree, path: str) -> dict[str, Column]:
     head = head_of(tree, path)
     places = headers.match(head.names, tree.settings)
     if not head.notation and places.keys() & {"audio", "id", "speaker"}:
-        names = [cell for cell in ("audio", "id", "start", "speaker") if cell in places]
+        names: list[str] = [cell for cell in ("audio", "id", "start", "speaker") if cell in places]
         table = pa.concat_tables(
             completed(piece, names) for piece in chain([pa.table({})], read_cells(tree, path, head, names))
         )

@@ -120,7 +120,7 @@ def _describe(store: Store, refresh: Refresh, parts: tuple[Part, ...], damaged: 
         csv = known.manifest
     else:
         csv = _write_csv(store, refresh)
-    described = dict(known) if known else {"rejected": 0}
+    described: dict[str, object] = dict(known) if known else {"rejected": 0}
     if listing:
         described |= {name: getattr(listing, name) for name in Partition.model_fields if hasattr(listing, name)}
         described["notices"] = refresh.notices()

@@ -71,7 +71,8 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
 def _reading(found: Survey, listing: Listing) -> dict[str, Any]:
     """How the source was read, for a user who is looking for its settings."""
     rule, account = found.draft.split_rules[found.request.partition], listing.account
-    sizes, voices, rejects, examples = Counter[str](), defaultdict[str, set[str]](set), Counter[str](), {}
+    sizes, voices = Counter[str](), defaultdict[str, set[str]](set)
+    rejects, examples = Counter[str](), dict[str, str]()
     for rows in listing.parts:
         for reason, count in counts(rows["source_reason"]).items():
             if reason:
