@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import drops, mixing, pipeline, refresh, speech
+from benchmarks import alarms, drops, mixing, pipeline, refresh, speech
 from benchmarks.measure import Table, hardware
 
 PARTS = {
@@ -23,6 +23,7 @@ PARTS = {
         *(refresh.growth, refresh.first, refresh.scale),
         *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
         mixing.planning,
+        *(alarms.alarms, alarms.faults),
     )
 }
 

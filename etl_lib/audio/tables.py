@@ -4,11 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from etl_lib.audio.cepstrum import cepstrum
 from etl_lib.audio.framing import WINDOWS, frame_geometry
 from etl_lib.audio.kernel import Tables
 from etl_lib.settings import Analysis
 
-_LIFTER = 22
 _KALDI_LOWEST_HZ = 20
 
 
@@ -65,12 +65,5 @@ def kernel_tables(analysis: Analysis) -> Tables:
         filter_ends=np.count_nonzero(filters, axis=1).cumsum(),
         filter_rows=bin_rows[bins],
         filter_weights=(filters[bands, bins] / scale).astype(np.float32),
-        cepstrum=_cepstrum(analysis.dim if analysis.kind == "mfcc" else 0, analysis.filters),
+        cepstrum=cepstrum(analysis.dim if analysis.kind == "mfcc" else 0, analysis.filters),
     )
-
-
-def _cepstrum(dim: int, filters: int) -> np.ndarray:
-    """Rows of the orthonormal DCT-II, times the lifter. The first is never used: the log energy takes its place."""
-    order, band = np.arange(dim)[:, None], np.arange(filters)
-    lifter = 1 + _LIFTER / 2 * np.sin(np.pi * order / _LIFTER)
-    return lifter * np.sqrt(2 / filters) * np.cos(np.pi * order * (band + 0.5) / filters)

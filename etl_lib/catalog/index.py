@@ -32,6 +32,7 @@ AUDIO = pa.schema(
         ("bandwidth", pa.float32()),  # in Hz: up to where the audio holds energy
         ("level", pa.float32()),  # the mean of the first static coefficient, or of all filters
         ("tilt", pa.float32()),  # the mean of the second coefficient, or of the low filters less the high
+        ("swing", pa.float32()),  # how far the level moves between syllables; 0 if unknown
         ("pack", TEXT),
         ("pack_offset", pa.int64()),  # in bytes
         ("pack_crc32c", pa.uint32()),  # of this utterance's bytes alone
@@ -59,10 +60,13 @@ WORDS = pa.schema(
 VERDICT = pa.schema([("reason", TEXT), ("detail", TEXT)])
 # Where the record lies, framing included. `block` is empty for a reject.
 LOCATION = pa.schema([("block", TEXT), ("offset", pa.int64()), ("length", pa.int64())])
+# The number of the version that the run wanted which brought these samples under this id. It tells drops apart.
+ARRIVAL = pa.field("arrival", pa.int32())
 
 INDEX = pa.schema(
     [("partition", TEXT), *ROWS, ("id_hash", pa.uint64()), *AUDIO, *FLAC, *WORDS, ("split", TEXT), *VERDICT, *LOCATION]
-)
+).append(ARRIVAL)
+NOT_IN_FORMAT_1 = pa.schema([*FLAC, AUDIO.field("swing"), ARRIVAL])  # they are blank there
 # What format 1 called the columns that have another name now.
 FORMAT_1_NAMES = {"audio_reason": "fault", "audio_detail": "fault_detail", "block": "shard"}
 REJECTS = ("id", "audio", "reason", "detail", "partition")  # what a list of them shows
@@ -87,13 +91,13 @@ def read_partitions(
         threads = min(store.parallel_requests, _PARTS_AT_ONCE)
         yield from ordered_map(read, parts, threads)
         return
-    present = [name for name in dict.fromkeys((*columns, "partition")) if name not in FLAC.names]
+    present = [name for name in dict.fromkeys((*columns, "partition")) if name not in NOT_IN_FORMAT_1.names]
     stored = [FORMAT_1_NAMES.get(name, name) for name in present]
     file: DataFile
     for file, pairs in groupby(parts, lambda pair: pair[1].index):
         rows = read_table(store, file, stored)
         rows = rows.filter(among(rows["partition"], [name for name, _ in pairs]))
-        yield with_columns(rows.rename_columns(present), blank(FLAC, len(rows))).select(columns)
+        yield with_columns(rows.rename_columns(present), blank(NOT_IN_FORMAT_1, len(rows))).select(columns)
 
 
 def _completed(rows: pa.Table, columns: Sequence[str], partition: Partition, part: Part) -> pa.Table:

@@ -46,6 +46,8 @@ KEYS = pa.schema(
         ("one_word", pa.bool_()),
         ("level", pa.float32()),
         ("tilt", pa.float32()),
+        ("swing", pa.float32()),  # null if unknown
+        ("arrival", pa.int32()),
         ("clipped", pa.float32()),
         ("source_rate", pa.int32()),
         ("reach", pa.float32()),  # in Hz: up to where the audio holds energy
@@ -99,6 +101,7 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule) 
         # Rounded well below what a check could notice, so that few distinct values are stored.
         "level": np.asarray(rows["level"]).round(1),
         "tilt": np.asarray(rows["tilt"]).round(1),
+        "swing": pa.array((swing := np.asarray(rows["swing"])).clip(max=0.5).round(2), mask=swing == 0),
         "reach": np.minimum(np.asarray(rows["bandwidth"]), np.asarray(rows["source_rate"]) / 2).round(),
         "stored": np.asarray(rows["length"]) > 0,
         "alphabet": _in_first_row(alphabet, len(rows)),

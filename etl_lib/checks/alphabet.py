@@ -18,6 +18,8 @@ from etl_lib.wording import code_point, glyph, plural, some
 RARE_COUNT = 10  # a character that occurs this often is never rare
 RARE_SHARE = 1e-4  # below the rarest letters of real alphabets
 STRAY_SHARE, STRAY_COUNT = 0.01, 200  # under both, a whole script is a stranger in the text
+_FOREIGN_LETTERS, _FOREIGN_SHARE = 3, 0.03  # this many new letters, with this share of a run's text, are a language
+_YOUNG_SCRIPT = 20_000  # characters; until a script has this many, its rarer letters are still turning up
 
 # Scripts of hundreds or thousands of signs, of which any healthy corpus uses many only once.
 _LARGE_SCRIPTS = {"CJK", "HIRAGANA", "KATAKANA", "HANGUL", "ETHIOPIC", "YI", "CANADIAN", "VAI", "CHEROKEE"}
@@ -45,7 +47,8 @@ def rare_characters(counts: Mapping[str, int]) -> list[str]:
     def is_rare(character: str) -> bool:
         if script(character) and scripts[script(character)] < min(STRAY_SHARE * total, STRAY_COUNT):
             return True
-        return counts[character] < RARE_SHARE * total and not _comes_with_its_script(character)
+        peers = scripts[script(character)] if character.isalpha() else total
+        return counts[character] < RARE_SHARE * peers and not _comes_with_its_script(character)
 
     return sorted(
         (each for each, count in counts.items() if count < RARE_COUNT and is_rare(each)), key=counts.__getitem__
@@ -58,15 +61,21 @@ def _comes_with_its_script(character: str) -> bool:
 
 def unusual_characters(review: Review) -> Iterator[Marks]:
     counts = count_characters(review)
-    earlier = [chr(point) for point in review.base.memory.get("new_characters", ()) if chr(point) in counts]
-    if new := list(dict.fromkeys(_new_characters(review, counts) + earlier)):
+    earlier, foreign = (
+        [chr(point) for point in review.base.memory.get(key, ()) if chr(point) in counts]
+        for key in ("new_characters", "foreign_letters")
+    )
+    arrived = _new_characters(review, counts)
+    if foreign := foreign + _of_another_language(review, arrived, counts):
+        review.memory["foreign_letters"] = list(map(ord, foreign))
+    if new := [each for each in dict.fromkeys(arrived + earlier) if each not in foreign]:
         review.memory["new_characters"] = list(map(ord, new))
         remedy = (
             "Models trained before cannot write them. If they are mistakes, correct the text, or use text.replace "
             "or text.alphabet."
         )
         yield _rows_with(review, "new_characters", new, counts, "that the first ones lacked", remedy)
-    if rare := rare_characters(counts):
+    if rare := [each for each in rare_characters(counts) if each not in foreign]:
         remedy = "Correct the text, spell numbers out, or map them to usual characters with text.replace."
         yield _rows_with(review, "rare_characters", rare, counts, "too rare to be learnt", remedy)
 
@@ -83,6 +92,22 @@ def _new_characters(review: Review, counts: Mapping[str, int]) -> list[str]:
         (each for each in new if not (_comes_with_its_script(each) and script(each) in scripts)),
         key=lambda each: -counts[each],
     )
+
+
+def _of_another_language(review: Review, new: list[str], counts: Mapping[str, int]) -> list[str]:
+    """Those of the new characters that are no mistake, but letters of a language that the dataset is taking in."""
+    if not (letters := [each for each in new if unicodedata.category(each)[0] in "LM"]):
+        return []
+    stated = [{each.language for each in version.partitions.values()} for version in (review.draft, review.base)]
+    ((written,),) = review.sql("select coalesce(sum(characters), 0) from opened where new and reason = ''")
+    many = len(letters) >= _FOREIGN_LETTERS and sum(map(counts.__getitem__, letters)) >= _FOREIGN_SHARE * written
+    if many or stated[0] - stated[1] - {None}:
+        return letters
+    scripts = Counter[str]()
+    for character, count in counts.items():
+        scripts[script(character)] += count
+    young = {name for name, count in scripts.items() if STRAY_COUNT <= count < _YOUNG_SCRIPT} - {"LATIN", ""}
+    return [each for each in letters if script(each) in young]
 
 
 def spell(character: str) -> str:

@@ -28,23 +28,23 @@ def _find_repeats(review: Review, check: str, key: str, among: str) -> bool:
         review.memory[check] = found if len(found) <= _REMEMBERED else None
         review.sql(
             f"""create or replace table copies as
-            select part, row, partition, id_hash, samples, sentence, split, reason, new
+            select part, row, partition, arrival, id_hash, samples, sentence, split, reason, new
             from (from {among}) semi join repeats using ({key})"""
         )
     return bool(found)
 
 
 def duplicate_audio(review: Review) -> Iterator[Marks]:
-    """One copy stays unmarked, so that excluding the marked ones keeps it. Not so if the transcripts differ."""
+    """The first copy stays unmarked, so that excluding the marked ones keeps it. Not so if the transcripts differ."""
     if not _find_repeats(review, "duplicate_audio", "samples", "rows"):
         return
     rows = """(
         select *, min(sentence) over same <> max(sentence) over same as differ, row_number() over same as copy,
             if(copy = 1, nth_value(part, 2) over same, first(part) over same) as twin_part,
             if(copy = 1, nth_value(row, 2) over same, first(row) over same) as twin_row
-        from (select distinct on (samples, split, id_hash) * from copies order by partition)
+        from (select distinct on (samples, split, id_hash) * from copies order by arrival, partition)
         window same as (
-            partition by samples, split order by partition, id_hash
+            partition by samples, split order by arrival, partition, row, part
             rows between unbounded preceding and unbounded following)
     ) where copy > 1 or differ"""
     message = (
@@ -64,13 +64,13 @@ def duplicate_audio(review: Review) -> Iterator[Marks]:
 
 
 def repeated_ids(review: Review) -> Iterator[Marks]:
-    """The copy in the first partition stays unmarked, unless it is the only one that is accepted."""
+    """The copy that came first stays unmarked, unless it is the only one that is accepted."""
     # Among the rejects too: a clip that was delivered again may have been rejected for just that, as `leaked`.
     among = "listed where reason not in ('excluded', 'duplicate_id')"
     if len(review.draft.partitions) > 1 and _find_repeats(review, "repeated_ids", "id_hash", among):
         rows = """(
             select *, first(partition) over same as other, first(samples) over same = samples as alike from copies
-            window same as (partition by id_hash order by reason = '', partition)
+            window same as (partition by id_hash order by reason = '', arrival, partition)
         ) where partition <> other and reason = ''"""
         message = (
             "The id of {} is in another partition too, and each copy counts. If data was delivered twice, remove or "

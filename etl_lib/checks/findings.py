@@ -7,7 +7,7 @@ pick no row give no warning.
 |---|---|---|
 | `Marks` | utterances, picked by SQL on the keys | `sound.clipping` |
 | `Remark` | a fault that has no row: of a source, a split or a setting | `splits.fixed_split_rules` |
-| `Skipped` | a check that did not run, and why | `drift.drift` |
+| `Skipped` | a check that did not run, and why | `drops.judge_drops` |
 
 To add one, write it, list it in `warnings.CHECKS`, add its name to `WARNINGS` in settings/checks.py, and give it a row
 in docs/checks.md. Counting, telling new from old, `checks.accept`, `show --findings` and the report then follow.

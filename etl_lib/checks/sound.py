@@ -1,4 +1,4 @@
-"""Warnings about single utterances: a transcript that does not fit its audio, clipping, and upsampling."""
+"""Warnings about single utterances: a transcript that does not fit its audio, noise, clipping, upsampling."""
 
 from collections.abc import Iterator
 
@@ -13,6 +13,10 @@ SLACK_SECONDS = 0.3  # one word, trimmed tight, is spoken at any rate
 PAUSE_SECONDS = 3.0  # and may have this much silence around it
 # In characters a second, what is out of reach in any script: these catch a corpus that is wrong throughout.
 FASTEST, SLOWEST = 40.0, 0.5
+# A quick reader of an alphabet reaches this, even among peers who spell letter by letter.
+QUICK = 24.0
+
+STEADY = 0.15  # of `audio.speech.swing`. Noise has about 0.02, and clean speech over 0.7
 
 MAX_CLIPPED = 0.01
 MIN_BANDWIDTH = 0.6  # of half the dataset's rate; telephone speech at 16 kHz has 0.5, with the resampler's skirt 0.56
@@ -36,7 +40,10 @@ def speaking_rates(review: Review) -> Iterator[Marks]:
 
     review.sql(_USUAL)
     # The bounds on the rate alone follow from the full conditions. They let a query skip nearly every row unread.
-    too_fast, too_slow = f"least(usual * {FAST}, {FASTEST})", f"greatest(usual / {SLOW}, {SLOWEST})"
+    too_fast, too_slow = (
+        f"least(greatest(coalesce(usual * {FAST}, {FASTEST}), if(width < 3, {QUICK}, 0)), {FASTEST})",
+        f"greatest(usual / {SLOW}, {SLOWEST})",
+    )
     ((low, high),) = review.sql(f"select max({too_slow}) + 0.1, min({too_fast}) - 0.1 from usual")
     paced = "rows join usual using (corpus, width)"
     fast = f"rate > {high}::float and characters > {too_fast} * (seconds + {SLACK_SECONDS})"
@@ -53,6 +60,25 @@ def speaking_rates(review: Review) -> Iterator[Marks]:
     )
     badness = "coalesce(usual, 1) * seconds / characters"
     yield Marks("short_transcripts", f"{paced} where {slow}", message.format, describe, badness, ["text"])
+
+
+def no_speech(review: Review) -> Iterator[Marks]:
+    """One drawn-out word can be steady too. So a clip under a second counts only in a drop that is mostly steady, and
+    one under two seconds only in a dataset that has speech."""
+    steady = f"rows where swing < {STEADY}::float"
+    if not (names := ", ".join(f"'{name}'" for (name,) in review.sql(f"select distinct partition from {steady}"))):
+        return
+    if review.sql(f"from rows where swing >= {STEADY}::float or (swing is null and seconds >= 2) limit 1"):
+        noisy = f"""select (partition, arrival) from rows where partition in ({names}) group by partition, arrival
+            having count_if(swing < {STEADY}::float) > greatest(count(swing) / 2, 2)"""
+        rows = f"{steady} and (seconds >= 1 or (partition, arrival) in ({noisy}))"
+    else:
+        rows = f"{steady} and seconds >= 2"
+    message = (
+        "There is no speech in {}: the level never moves, as in hiss or hum. Check the microphone, the channel and "
+        "how the files were converted; record them again, or exclude them."
+    )
+    yield Marks("no_speech", rows, message.format, "steady for all of its {0[seconds]:.1f} s".format, "-swing")
 
 
 def clipping(review: Review) -> Iterator[Marks]:

@@ -7,8 +7,9 @@ from etl_lib.checks.findings import WORST, Marks, Remark
 from etl_lib.checks.review import Review, Row
 from etl_lib.wording import percent, plural, shorten, some
 
-# A corpus whose sentences are each read this often repeats them by design, as one of digits or commands does.
-READINGS_BY_DESIGN = 5
+# A corpus whose sentences are each read this often repeats them by design, as one of digits does. For short commands,
+# which come from a small grammar, it takes fewer readings.
+READINGS_BY_DESIGN, COMMAND_READINGS, COMMAND_CHARACTERS = 5, 2, 30
 # Any large corpus says "yes" or "chapter one" in two splits.
 MIN_SHARED_SENTENCES = 0.01
 
@@ -89,7 +90,8 @@ def shared_sentences(review: Review) -> Iterator[Marks]:
     review.sql(
         f"""delete from shared where corpus in (
             select corpus from rows group by corpus
-            having count(*) >= {READINGS_BY_DESIGN} * count(distinct sentence))"""
+            having count(*) >= count(distinct sentence)
+                * if(avg(characters) <= {COMMAND_CHARACTERS}, {COMMAND_READINGS}, {READINGS_BY_DESIGN}))"""
     )
     if _count_shared(review) >= least:
         message = "so a model can score by remembering text. Remove or exclude one side's readings."

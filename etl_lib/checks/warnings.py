@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from etl_lib.catalog.keys import hash_names
-from etl_lib.checks import alphabet, copies, drift, reading, sound, splits
+from etl_lib.checks import alphabet, copies, drops, reading, sound, splits
 from etl_lib.checks.findings import Remark, Result, settle
 from etl_lib.checks.review import Review
 from etl_lib.wording import plural, shorten
@@ -52,7 +52,8 @@ def _small_vocabulary(review: Review) -> Iterator[Remark]:
 # In the order of the report: the gravest first. They run only if some utterance is accepted.
 CHECKS: tuple[Callable[[Review], Iterable[Result]], ...] = (
     reading.unmoved_splits,
-    drift.drift,
+    sound.no_speech,
+    drops.judge_drops,
     copies.duplicate_audio,
     copies.repeated_ids,
     splits.mixed_splits,

@@ -9,6 +9,7 @@ from etl_lib.audio import flac
 from etl_lib.audio.decode import AudioFault, Clip
 from etl_lib.audio.features import static_features
 from etl_lib.audio.framing import long_enough
+from etl_lib.audio.speech import swing
 from etl_lib.catalog.columns import blank
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.index import AUDIO, FLAC
@@ -73,4 +74,5 @@ def _describe(clip: Clip, static: np.ndarray, analysis: Analysis) -> dict[str, A
         "bandwidth": clip.bandwidth,
         "level": float(level),
         "tilt": float(tilt),
+        "swing": swing(static, analysis),
     }

@@ -55,7 +55,7 @@ def carry_over(partition: str, listed: pa.Table, earlier: pa.Table, splits: pa.C
         holds = same(listed, earlier, *each.inputs)
         rows = with_rows(rows, holds.nonzero()[0], earlier.select(each.outputs.names).filter(holds))
     known = same(listed, earlier, "id")
-    record = reopen(earlier).select([*LOCATION.names, *RECORDED.values()])
+    record = reopen(earlier).select([*LOCATION.names, *RECORDED.values(), "arrival"])
     rows = with_rows(rows, known.nonzero()[0], record.filter(known))
     names = pa.repeat(pa.scalar(partition, TEXT), len(rows))
     return with_columns(rows, pa.table({"partition": names, "split": splits}))
@@ -90,6 +90,12 @@ def forget_outdated(rows: pa.Table, base: Version, draft: Version, damaged: Coll
     rows = cleared(rows, retried | among(rows["pack"], damaged), AUDIO)
     blocks = (block.name for shard in base.shards if shard.path in damaged for block in shard.blocks)
     return cleared(rows, among(rows["flac_file"], [*damaged, *blocks]), FLAC)
+
+
+def with_arrivals(rows: pa.Table, number: int) -> pa.Table:
+    """The rows, which have their new AUDIO. Those whose samples have changed arrive in version `number`."""
+    known = equals(rows["samples_hash"], rows[RECORDED["samples_hash"]])
+    return with_columns(rows, pa.table({"arrival": np.where(known, rows["arrival"], number).astype(np.int32)}))
 
 
 def with_flacs(rows: pa.Table, decoded: pa.Table | None, settings: DatasetSettings) -> pa.Table:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from etl_lib.catalog.columns import blank, groups, with_columns
 from etl_lib.catalog.files import read_file
-from etl_lib.catalog.index import FLAC, FORMAT_1_NAMES, read_part
+from etl_lib.catalog.index import FORMAT_1_NAMES, NOT_IN_FORMAT_1, read_part
 from etl_lib.catalog.parquet import open_parquet
 from etl_lib.catalog.parts import write_part
 from etl_lib.catalog.version import FORMAT, Part, Shard, Version
@@ -77,5 +77,5 @@ def _format_1_rows(store: Store, version: Version) -> Iterator[pa.Table]:
     for file in {part.index for part in version.parts}:
         for batch in open_parquet(read_file(store, file)).iter_batches(2**15):
             rows = pa.table(batch).rename_columns({old: new for new, old in FORMAT_1_NAMES.items()})
-            rows = with_columns(rows, blank(FLAC, len(rows)))
+            rows = with_columns(rows, blank(NOT_IN_FORMAT_1, len(rows)))
             yield from (rows[piece] for piece in groups(np.asarray(pc.index_in(rows["partition"], rows["partition"]))))

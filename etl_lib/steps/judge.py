@@ -12,7 +12,7 @@ from etl_lib.catalog.index import AUDIO, read_part
 from etl_lib.catalog.version import Part
 from etl_lib.checks.rejects import judge_tokens, screen
 from etl_lib.derived.words import needs_words
-from etl_lib.planning.carry import with_flacs
+from etl_lib.planning.carry import with_arrivals, with_flacs
 from etl_lib.planning.parts import PART_ROWS
 from etl_lib.planning.placement import fill, unsettle
 from etl_lib.progress import track
@@ -75,7 +75,7 @@ def _judge_part(scratch: Scratch, listed: Listed, part: Part, judged: Judged) ->
         judged.receipts.update(counts(results["receipt"]))
         judged.staged.update(filter(None, counts(results["flac_file"])))
         judged.decoded += int((equals(results["audio_reason"], "") & equals(results["reused"], False)).sum())
-    rows = with_flacs(rows, extracted.rows if extracted else None, draft.settings)
+    rows = with_flacs(with_arrivals(rows, draft.number), extracted.rows if extracted else None, draft.settings)
     rows = screen(with_columns(rows, pa.table({"fresh": fresh})), draft.settings)
     # New characters can have any ids for now, since only tokens are counted. Subwords are learnt from all parts.
     text, known = draft.settings.text, draft.tokenizers.get(draft.tokenizer)

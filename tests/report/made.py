@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.catalog.columns import blank, counts, equals, with_columns
+from etl_lib.catalog.columns import among, blank, counts, equals, with_columns
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.index import INDEX
 from etl_lib.catalog.keys import hash_names
@@ -91,7 +91,10 @@ def reviewed(*parts, before=None, **options):
             with open_review(store, version(store, before), base) as review:
                 tally(review)
                 base = review.draft
-        draft = version(store, pa.concat_tables(parts), base.number + 1, base=base, **options)
+        index = pa.concat_tables(parts)
+        old = among(index["id"], [] if before is None else before["id"])
+        index = with_columns(index, pa.table({"arrival": np.where(old, 0, base.number + 1).astype(np.int32)}))
+        draft = version(store, index, base.number + 1, base=base, **options)
         with open_review(store, draft, base) as review:
             tally(review)
             find_warnings(review)

@@ -1,0 +1,106 @@
+"""Warnings about a whole drop: the audio of one file rate that one run brought to one partition.
+
+A drop is judged once, against the audio that was there, so that a large corpus cannot dilute it. The verdict is
+remembered, and marks the drop's rows for as long as they keep that audio.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from etl_lib.catalog.columns import equals
+from etl_lib.catalog.version import Skipped
+from etl_lib.checks import drift, wrong_rate
+from etl_lib.checks.findings import Marks
+from etl_lib.checks.review import Review, Row
+from etl_lib.checks.sound import STEADY
+from etl_lib.errors import DataError
+
+MIN_NEW = 5
+_DROP = "partition, arrival, source_rate"
+_MOST_DROPS = 4  # in one run; the largest are judged
+_SAMPLE = 50_000  # of more utterances than this, about so many stand for them
+# A row that was only rejected before is not new to the dataset.
+_ARRIVED = "opened where reason = '' and new_audio and arrival > (select coalesce(max(arrival), 0) from replaced)"
+_TEXTS = {"wrong_rate": wrong_rate.describe, **dict.fromkeys(drift.CHECKS, drift.describe)}
+
+
+def judge_drops(review: Review) -> Iterator[Marks | Skipped]:
+    verdicts: list[Row] = review.base.memory.get("drops", [])
+    if verdicts and review.replaces:
+        left = set(review.sql(f"select distinct {_DROP} from listed where {_any_of(verdicts)}"))
+        verdicts = [each for each in verdicts if tuple(each["drop"]) in left]
+    results = list(_judge_arrivals(review, [each for each in verdicts if each["check"] == "wrong_rate"]))
+    if verdicts := verdicts + [each for each in results if not isinstance(each, Skipped)]:
+        review.memory["drops"] = verdicts
+    yield from {each.check: each for each in results if isinstance(each, Skipped)}.values()
+    for check in _TEXTS:
+        if own := [each for each in verdicts if each["check"] == check]:
+            yield _marks(review, check, own)
+
+
+def _any_of(verdicts: list[Row]) -> str:
+    """SQL. The first half lets a query skip the files of other partitions."""
+    drops = sorted({tuple(each["drop"]) for each in verdicts})
+    names = ", ".join(f"'{name}'" for name, *_ in drops)
+    return f"partition in ({names}) and ({_DROP}) in ({', '.join(map(repr, drops))})"
+
+
+def _marks(review: Review, check: str, verdicts: list[Row]) -> Marks:
+    by_drop, rows = {tuple(each["drop"]): each for each in verdicts}, f"rows where {_any_of(verdicts)}"
+
+    def message(how_many: str) -> str:
+        left = set(review.sql(f"select distinct {_DROP} from {rows}"))
+        *earlier, latest = (each for drop, each in by_drop.items() if drop in left)
+        return latest["message"].format(how_many) + " The figures are those of the latest such drop." * bool(earlier)
+
+    def detail(row: Row) -> str:
+        return _TEXTS[check](row, by_drop[row["partition"], row["arrival"], row["source_rate"]])
+
+    return Marks(check, rows, message, detail, verdicts[-1]["badness"])
+
+
+def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skipped]:
+    draft, base = review.draft, review.base
+    query = f"select {_DROP}, count(*) from {_ARRIVED} group by all having count(*) >= {MIN_NEW} order by 4 desc, 1, 3"
+    if base.accepted < drift.MIN_OLD:
+        for check in ("drift", "wrong_rate"):
+            yield Skipped(check=check, why="there is no earlier audio to compare with.", due=False)
+        return
+    for name, arrival, rate, count in review.sql(f"{query} limit {_MOST_DROPS}"):
+        if draft.settings.features.analysis != base.settings.features.analysis:
+            for check in ("drift", "wrong_rate"):
+                yield Skipped(check=check, why="features.* changed, so the new audio cannot be compared with the old.")
+            return
+        # Partitions may be different corpora, so one that has a past of its own is held against that.
+        own_past = base.partitions[name].listed - base.partitions[name].rejected if name in base.partitions else 0
+        past = f"before where not ({_any_of(unsound) if unsound else 'false'})"
+        if own_past >= drift.MIN_OLD:
+            old = _sample(review, f"{past} and partition = '{name}'", own_past)
+        else:
+            old = _sample(review, past, base.accepted)
+        new = _sample(review, f"{_ARRIVED} and ({_DROP}) = {(name, arrival, rate)}", count)
+        if len(old) < drift.MIN_OLD or _is_noise(new) > _is_noise(old):  # after a repair; for no_speech to name
+            continue
+        try:
+            found = list(wrong_rate.judge(review, new, old))
+        except DataError as error:
+            yield Skipped(check="wrong_rate", why=str(error))
+            found = []
+        for each in found or drift.judge(review, new, old):
+            yield each if isinstance(each, Skipped) else each | {"drop": [name, arrival, rate]}
+
+
+def _is_noise(rows: pa.Table) -> bool:
+    return bool(np.mean(equals(rows["steady"], True)) > 0.5)
+
+
+def _sample(review: Review, source: str, rows: int) -> pa.Table:
+    """By id, so that it is the same on every run. `length` and `script` describe the transcripts of the row's drop."""
+    return review.table(
+        f"""select part, row, partition, id_hash, source_rate, speaker, seconds, characters, level, tilt, reach,
+            coalesce(swing < {STEADY}, false) as steady,
+            avg(ln(greatest(characters, 1))) over same as length, round(avg(width) over same) as script
+        from {source} and (id_hash >> 32) % {-(-rows // _SAMPLE)} = 0 window same as (partition by {_DROP})"""
+    )
