@@ -40,7 +40,8 @@ def _measures(kind: str) -> list[Measure]:
         ),
         Measure(
             "level_drift", "level", np.asarray, 6 / _DECIBELS, 5 / _DECIBELS,
-            lambda level: f"{level * _DECIBELS:.0f} dB", ("quieter", "louder"), "a change of gain, bit depth or channel",
+            lambda level: f"{level * _DECIBELS:.0f} dB", ("quieter", "louder"),
+            "a change of gain, bit depth or channel",
         ),
         Measure(
             "tilt_drift", "tilt", np.asarray, least_tilt, 0.8 * least_tilt, "a tilt of {:.1f}".format,

@@ -109,7 +109,7 @@ def _count(review: Review, marks: Marks) -> Finding | None:
         f"{shorten(row['id'])}: {marks.detail(row)}" + (f" (partition {shorten(row['partition'])})" if several else "")
         for row in worst
     ]
-    review.worst[marks.check] = [(row["part"], row["row"]) for row in worst]
+    review.worst[marks.check] = [(row["part"], row["row"], line) for row, line in zip(worst, lines, strict=True)]
     news = f"; {new:,} new in version {review.draft.number}" if new and review.base.number else ""
     how_many = f"{plural(count, 'utterance')} ({percent(count / review.draft.accepted)}{news})"
     return Finding(

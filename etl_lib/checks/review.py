@@ -61,10 +61,10 @@ class Review:
         self.store, self.base = store, base
         self._connection, self._folder = connection, folder
         self._copies: dict[str, tuple[str, int]] = {}  # for each keys file, its local copy and its number of rows
-        # What checks/findings.py has made of the draft: see Version. `worst` has the part and row of those it names.
+        # What checks/findings.py has made of the draft: see Version. `worst` has the part, row and line of each.
         self.expected: dict[str, int] = {}
         self.memory: dict[str, Any] = {}
-        self.worst: dict[str, list[tuple[int, int]]] = {}
+        self.worst: dict[str, list[tuple[int, int, str]]] = {}
         self.thorough = False  # whether a check may read any number of parts
         self._nothing = self._save(encode_keys(KEYS.empty_table()))
         # Opening files costs a query more than reading few rows does, so those are loaded once.

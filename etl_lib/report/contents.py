@@ -1,5 +1,6 @@
 """What the page shows. Every list here has a limit, so that the page does not grow with the dataset."""
 
+import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,6 +40,20 @@ class Contents:
 
     def count(self, state: str) -> int:
         return sum(each == state for each, _ in self.findings)
+
+    @property
+    def dataset(self) -> str:
+        """As a word of a command that can be copied."""
+        root = self.store.root
+        return shlex.quote(root) if len(root) <= 200 and root.isprintable() else "DATASET"
+
+    @property
+    def more_rejects(self) -> int:
+        """Than the version before had, of those that nobody asked for."""
+        now, was = (
+            each.rejected - each.rejects.get("excluded", 0) if each else 0 for each in (self.version, self.previous)
+        )
+        return now - was
 
     @property
     def partitions(self) -> list[tuple[str, Partition]]:

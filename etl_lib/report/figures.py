@@ -10,6 +10,7 @@ from etl_lib.catalog.version import Version
 from etl_lib.checks.alphabet import count_characters, rare_characters
 from etl_lib.checks.review import Review
 from etl_lib.corpora.kept import spellings
+from etl_lib.report.evidence import Evidence, gather_evidence
 from etl_lib.report.pictures import Histogram, histogram
 
 LIMITS = {"findings": 20, "splits": 12, "partitions": 8, "examples": 3, "commonest": 100, "rarest": 30, "samples": 4}
@@ -35,6 +36,7 @@ class Figures(BaseModel, frozen=True):
     alphabet: list[tuple[str, int, bool]]  # each character, the commonest first, its count and whether it is rare
     samples: list[dict[str, Any]]  # chosen by hash, so that they are a fair draw; this run's where it has any
     breakdowns: list[Breakdown]
+    evidence: dict[str, list[Evidence]]
 
 
 def gather(review: Review) -> Figures:
@@ -51,6 +53,7 @@ def gather(review: Review) -> Figures:
         alphabet=sorted(((each, count, each in rare) for each, count in counts.items()), key=lambda c: (c[2], -c[1])),
         samples=_samples(review),
         breakdowns=_breakdowns(review),
+        evidence=gather_evidence(review),
     )
 
 

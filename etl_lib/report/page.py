@@ -15,6 +15,7 @@ from etl_lib.checks.lists import store_lists
 from etl_lib.checks.review import Review
 from etl_lib.errors import DataError, UsageError
 from etl_lib.report.contents import Contents
+from etl_lib.report.evidence import CLIP_SECONDS
 from etl_lib.report.figures import LIMITS, Figures, gather
 from etl_lib.storage import Store
 
@@ -35,7 +36,7 @@ def write_report(store: Store, version: Version, base: Version, figures: Figures
     contents = Contents(store, version, figures, base if base.number else None)
     folder = f"{_STOPPED}/{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-" if contents.stopped else "reports/"
     path = f"{folder}{version.number:06d}-{unique_name()}.html"
-    store.write(path, _template().render(page=contents, limits=LIMITS).encode())
+    store.write(path, _template().render(page=contents, limits=LIMITS, clip_seconds=CLIP_SECONDS).encode())
     return path
 
 

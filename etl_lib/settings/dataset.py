@@ -48,6 +48,10 @@ class ShardSettings(Section):
     audio: bool = False
 
 
+class ReportSettings(Section):
+    clips: bool = True
+
+
 class Excluded(BaseModel, frozen=True):
     """The exclude command's list. The names are by partition, and those under "" are for every partition."""
 
@@ -74,6 +78,7 @@ class DatasetSettings(Section):
     checks: CheckSettings = CheckSettings()
     shards: ShardSettings = ShardSettings()
     exclude: ExcludeSettings = ExcludeSettings()
+    report: ReportSettings = ReportSettings()
 
     @field_validator("shards")
     @classmethod

@@ -9,8 +9,10 @@ from etl_lib.catalog.version import Changes, Version
 from etl_lib.checks.findings import with_news
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
+from etl_lib.checks.warnings import find_warnings
 from etl_lib.errors import DataError, UsageError
 from etl_lib.repack.upgrade import with_keys
+from etl_lib.report.evidence import Evidence, gather_evidence
 from etl_lib.report.figures import Figures, gather
 from etl_lib.report.page import write_report
 from etl_lib.runtime.commit import commit_checked
@@ -50,6 +52,7 @@ def rollback(store: Store, number: int) -> Version:
                 changes, figures = _review(store, version, version)
             stale = [each.model_copy(update={"new": False}) for each in version.findings]
             version = version.but(changes=changes, findings=with_news(stale, current))
+            figures = figures.model_copy(update={"evidence": _evidence(store, version)})
             version = version.but(report=write_report(store, version, current, figures))
             if commit_checked(lease, version, current.files):
                 return version
@@ -59,6 +62,16 @@ def _review(store: Store, version: Version, before: Version) -> tuple[Changes, F
     with open_review(store, version, before) as review:
         tally(review)
         return review.draft.changes, gather(review)
+
+
+def _evidence(store: Store, version: Version) -> dict[str, list[Evidence]]:
+    """The findings stay those of the earlier version. Its checks run again only to find their rows."""
+    if not version.findings:
+        return {}
+    with open_review(store, version, version) as review:
+        find_warnings(review)
+        review.draft = version
+        return gather_evidence(review)
 
 
 def no_longer_excluded(store: Store, published: Version) -> dict[str, list[str]]:

@@ -29,7 +29,7 @@ Asset = dict[str, Any]
 _VERSIONS_IN_LIST, _VERSIONS_ON_PAGE = 10, 100
 _PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'self'"
 # A report comes from storage, so whoever can write there must not get to run a script as an Airflow user.
-_REPORT_POLICY = f"sandbox; {_PAGE_POLICY}"
+_REPORT_POLICY = f"sandbox; {_PAGE_POLICY}; media-src data:"
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("speech_etl_airflow"), autoescape=True, undefined=jinja2.StrictUndefined
