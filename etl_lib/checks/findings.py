@@ -85,7 +85,7 @@ def with_news(findings: Sequence[Finding], before: Version) -> tuple[Finding, ..
     return tuple(each.model_copy(update={"new": each.new or has_grown(each)}) for each in findings)
 
 
-def _unexpected(review: Review, check: str) -> str:
+def unexpected(review: Review, check: str) -> str:
     """SQL for whether a row is in none of the partitions where `checks.accept` expects this warning."""
     accepts = review.draft.settings.checks.accepts
     names = ", ".join(f"'{name}'" for name in review.draft.partitions if accepts(check, name))  # no name holds a quote
@@ -93,7 +93,7 @@ def _unexpected(review: Review, check: str) -> str:
 
 
 def _count(review: Review, marks: Marks) -> Finding | None:
-    wanted = _unexpected(review, marks.check)
+    wanted = unexpected(review, marks.check)
     query = f"select count(*), count_if({wanted}), count_if(new and {wanted}) from (from {marks.rows})"
     ((total, count, new),) = review.sql(query)
     if total > (count or 0):
@@ -144,7 +144,7 @@ def _remark(review: Review, remark: Remark) -> Finding | None:
 def list_marks(review: Review, marks: Marks, within: str = "true") -> Iterator[pa.Table]:
     """Each marked row that is not expected, as LISTED. Within each table the worst come first."""
     query = f"""select *, {marks.badness} as badness from (from {marks.rows})
-        where {_unexpected(review, marks.check)} and {within} order by partition, part, row"""
+        where {unexpected(review, marks.check)} and {within} order by partition, part, row"""
     for found in review.batches(query):
         rows = review.described(found.sort_by([("badness", "descending")]), marks.columns)
         listed = [(row["id"], row["partition"], marks.check, marks.detail(row)) for row in rows]

@@ -3,14 +3,18 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
+import numpy as np
 import pyarrow as pa
 
+from etl_lib.catalog.columns import codes
 from etl_lib.catalog.index import REJECTS, read_part, rejected
+from etl_lib.catalog.keys import hash_names
 from etl_lib.catalog.version import Finding, Version
 from etl_lib.checks import gate
-from etl_lib.checks.findings import LISTED, Marks, list_marks
+from etl_lib.checks.findings import LISTED, Marks, list_marks, unexpected
 from etl_lib.checks.review import Review, open_review
 from etl_lib.checks.warnings import run_checks
+from etl_lib.corpora.corpus import TEXT
 from etl_lib.errors import UsageError
 from etl_lib.repack.upgrade import reviewable
 from etl_lib.storage import Store
@@ -21,17 +25,37 @@ _PIECE_BYTES = 2**23
 
 def list_findings(store: Store, version: Version) -> Iterator[pa.Table]:
     """The rows of each of the version's warnings, as LISTED."""
+    for review, marks in _marks_of(store, version):
+        yield from list_marks(review, marks)
+
+
+def findings_of(store: Store, version: Version, rows: pa.Table) -> pa.Array:
+    """For rows that have `partition` and `id_hash`, the names of the warnings that mark each, with commas between."""
+
+    def keys(table: pa.Table) -> np.ndarray:
+        partition, names = codes(table["partition"])
+        return hash_names(names)[partition] ^ np.asarray(table["id_hash"])
+
+    own, bits, checks = keys(rows), np.zeros(len(rows), np.int64), list[str]()
+    for review, marks in _marks_of(store, version):
+        query = f"select partition, id_hash from (from {marks.rows}) where {unexpected(review, marks.check)}"
+        bits[np.isin(own, keys(review.table(query)))] |= 1 << len(checks)
+        checks.append(marks.check)
+    sets, which = np.unique(bits, return_inverse=True)
+    spelled = [",".join(sorted(check for at, check in enumerate(checks) if each >> at & 1)) for each in sets]
+    return pa.array(spelled, TEXT).take(which)
+
+
+def _marks_of(store: Store, version: Version) -> Iterator[tuple[Review, Marks]]:
     if version.findings:
         with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
             review.thorough = True
-            yield from _of_warnings(review, "true")
+            yield from ((review, marks) for marks in _of_warnings(review))
 
 
-def _of_warnings(review: Review, within: str) -> Iterator[pa.Table]:
+def _of_warnings(review: Review) -> Iterator[Marks]:
     wanted = {finding.check for finding in review.draft.findings}
-    for result in run_checks(review) if wanted else ():
-        if isinstance(result, Marks) and result.check in wanted:
-            yield from list_marks(review, result, within)
+    return (each for each in (run_checks(review) if wanted else ()) if isinstance(each, Marks) and each.check in wanted)
 
 
 def stopped_path(kind: str) -> str:
@@ -42,10 +66,8 @@ def store_lists(review: Review, failures: Sequence[Finding]) -> None:
     """Keep the findings and rejects of a run that is stopped, in the place of the last one's."""
     names = _concerned(review)
     within = "partition in ({})".format(", ".join(f"'{name}'" for name in names))
-    marks = (
-        each for failure in {each.check: each for each in failures}.values() for each in gate.marks_of(review, failure)
-    )
-    findings = chain(*(list_marks(review, each, within) for each in marks), _of_warnings(review, within))
+    failed = (gate.marks_of(review, failure) for failure in {each.check: each for each in failures}.values())
+    findings = (rows for marks in chain(*failed, _of_warnings(review)) for rows in list_marks(review, marks, within))
     review.store.write_stream(stopped_path("findings"), to_csv(LISTED.names, findings))
     parts = (part for name, each in review.draft.partitions.items() if name in names for part in each.parts)
     rejects = (rejected(read_part(review.store, part, REJECTS)).select(REJECTS) for part in parts if part.rejects)

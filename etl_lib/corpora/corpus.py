@@ -34,6 +34,7 @@ ROWS = pa.schema(
 PUBLIC_COLUMNS = (
     *("id", "partition", "split", "subset", "speaker", "language", "text", "raw_text"),
     *("audio", "start", "end", "channel", "seconds", "frames", "tokens", "source_rate", "clipped", "bandwidth"),
+    "findings",
 )
 # The header of a partition's stored manifest, before its kept columns.
 MANIFEST_COLUMNS = tuple({"raw_text": "text", "own_split": "split"}.get(name, name) for name in ROWS.names)

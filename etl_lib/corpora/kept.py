@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 MAX_COLUMNS = 200
 MAX_COLUMN_NAME = 200  # characters
 MAX_VALUE = MAX_TRANSCRIPT
-_TAKEN = (*PUBLIC_COLUMNS, "findings")
 _MOST_NOTED = 1000  # names that are remembered for messages
 _AGAIN = "\n"  # ends the key of a repeated header; no name holds one
 _REMEDY = "Name the columns that you need in source.keep_columns, or set it to none."
@@ -98,7 +97,7 @@ def check_values(tree: Tree, piece: pa.Table) -> None:
 def final_names(keys: Iterable[str]) -> dict[str, str]:
     """What the user calls each column of one list, by its key. Of two spellings, the lower-case one keeps its name."""
     ordered = sorted(keys, key=lambda key: (key != key.casefold(), key))
-    return dict(zip(ordered, free_names(list(map(_name_of, ordered)), _TAKEN), strict=True))
+    return dict(zip(ordered, free_names(list(map(_name_of, ordered)), PUBLIC_COLUMNS), strict=True))
 
 
 def account_for(tree: Tree, keys: Iterable[str]) -> None:
@@ -132,4 +131,4 @@ def _loosely(name: str) -> str:
 
 def _answers_to(name: str) -> list[str]:
     """A setting may give the source's name for a column, or the name that it has in the dataset."""
-    return [_loosely(each) for each in (name, *free_names([name], _TAKEN))]
+    return [_loosely(each) for each in (name, *free_names([name], PUBLIC_COLUMNS))]

@@ -20,7 +20,8 @@ Names = str | Iterable[str] | None
 
 def table_schema(version: Version) -> pa.Schema:
     """The product's own columns, and then those kept from the sources."""
-    return pa.schema([*map(INDEX.field, PUBLIC_COLUMNS), *((name, TEXT) for name in version.columns)])
+    own = (INDEX.field(name) if name in INDEX.names else (name, TEXT) for name in PUBLIC_COLUMNS)
+    return pa.schema([*own, *((name, TEXT) for name in version.columns)])
 
 
 def as_names(names: Names, argument: str) -> tuple[str, ...]:
@@ -74,7 +75,14 @@ class Rows:
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         """The same rows, with columns of the public table; by default, all."""
         names = table_schema(self.version).names if columns is None else list(columns)
-        rows = self.read([name if name in PUBLIC_COLUMNS else stored_name(name) for name in names])
+        rows = self.read(
+            [name if name in PUBLIC_COLUMNS else stored_name(name) for name in names if name != "findings"]
+        )
+        if "findings" in names:
+            from etl_lib.checks.lists import findings_of  # slow to import, like DuckDB
+
+            marked = findings_of(self.store, self.version, self.read(["partition", "id_hash"]))
+            rows = rows.add_column(names.index("findings"), "findings", marked)
         return rows.rename_columns(names) if names else rows  # renaming no columns would lose the number of rows
 
     def passing(self, where: str) -> np.ndarray:

@@ -46,6 +46,7 @@ def stop(review: Review, failures: Sequence[Finding]) -> DataError:
     store_lists(review, failures)
     report = review.store.uri(write_report(review.store, draft, review.base, gather(review)))
     lines = [line for finding in failures for line in (finding.message, *(f"  {each}" for each in finding.worst))]
+    lines += [f"Warning: {each.message}" for each in review.draft.findings if each.new]  # one may be the cause
     lines.append("`speech-etl show --stopped` lists the utterances, with --findings or --rejects.")
     return DataError("\n".join([*lines, f"Nothing was published. The run's report is {report}"]))
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
+import etl_lib
 from etl_lib import DataError, UsageError
 from etl_lib.checks import copies
 from etl_lib.settings import from_mapping, resolve
@@ -51,6 +52,16 @@ def test_a_warning_counts_its_rows_and_lasts_while_they_do(corpus, dataset, list
     rows = listed("--findings")
     assert list(rows[0]) == ["id", "partition", "check", "detail"]
     assert sorted((row["check"], row["id"]) for row in rows) == [(c, f"'{n}") for c in states(result) for n in loud]
+
+    table = etl_lib.open_dataset(dataset).table()
+    assert table["findings"].to_pylist() == ["clipping,new_characters"] * 7 + [""] * 20
+    assert (
+        sum(
+            batch.feat_len.astype(bool).sum()
+            for batch in etl_lib.open_dataset(dataset).batches("train", where="findings <> ''")
+        )
+        == 7
+    )
 
     corpus.remove(*loud[:3])
     result = corpus.build(dataset)

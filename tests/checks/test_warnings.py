@@ -1,4 +1,5 @@
 import io
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import etl_lib
 from etl_lib.catalog import history
 from etl_lib.storage import open_store
 from tests.corpus import Corpus
-from tests.report.made import CYRILLIC, HAN, rows, warnings
+from tests.report.made import CYRILLIC, HAN, reviewed, rows, warnings
 
 
 def named(finding):
@@ -70,6 +71,16 @@ def test_a_corpus_that_is_wrong_throughout_is_caught():
     assert list(warnings(rows(rate=90))) == ["long_transcripts"]
 
 
+def test_short_commands_repeat_by_design_sooner_than_sentences():
+    assert (
+        warnings(rows(seconds=1.2, text=lambda at: f"play track {'abcdefghij'[at % 67 // 10]} {'a' * (at % 67 % 10)}"))
+        == {}
+    )
+    assert "shared_sentences" in warnings(
+        rows(text=lambda at: f"a sentence of quite the usual length {'a' * (at % 67)}")
+    )
+
+
 def test_commands_repeat_by_design():
     assert warnings(rows(seconds=1, text=lambda at: ["turn on the light", "turn off the fan", "zero"][at % 3])) == {}
 
@@ -120,6 +131,25 @@ def test_one_new_voice_is_not_drift():
     assert warnings(old, rows(20, "drop", level=13, speaker="ann", own_split="train", split="train"), before=old) == {}
 
 
+@pytest.mark.parametrize("columns", [{"source_rate": 48000}, {"rate": 3, "seconds": 1}], ids=["rate", "length"])
+def test_another_corpus_is_not_drift(columns):
+    old = rows()
+    with reviewed(old, rows(40, "drop", level=11, tilt=15, **columns), before=old) as review:
+        assert (review.draft.findings, review.draft.green) == ((), True)
+        assert [(each.check, "another corpus" in each.why) for each in review.draft.skipped] == [("drift", True)]
+
+
+def test_a_known_speaker_is_held_against_their_own_past():
+    alone = {"speaker": "ann", "own_split": "train", "split": "train"}
+    old = rows(level=lambda at: 15 + at % 3 / 10, **alone)
+    assert "level_drift" in warnings(old, rows(20, "drop", level=13, **alone), before=old)
+
+
+def test_another_language_brings_no_new_characters():
+    old = rows()
+    assert warnings(old, rows(20, "ru", CYRILLIC), before=old) == {}
+
+
 def test_new_characters():
     old = rows()
     finding = warnings(old, rows(20, prefix="more", letters="etaoiné"), before=old)["new_characters"]
@@ -145,6 +175,12 @@ def test_split_settings_that_come_too_late(settings):
     found = warnings(rows(own_split=""), settings=settings)
     assert found["fixed_split_rule"].worst == ("main: stays split by utterance, 90/5/5",)
     assert warnings(rows(), settings=settings) == {}
+
+
+@pytest.mark.slow
+def test_the_sample_corpus_is_green(tmp_path):
+    result = etl_lib.build(str(files("etl_lib") / "sample/corpus"), tmp_path / "data")
+    assert (result["findings"], result["green"]) == ([], True)
 
 
 def test_a_subword_vocabulary_that_falls_short(tmp_path):

@@ -9,7 +9,7 @@ from etl_lib.catalog import history
 from etl_lib.cli.demo import DAG_ID
 from etl_lib.storage import open_store
 from tests.browser import browser, tab  # noqa: F401
-from tests.corpus import Corpus
+from tests.corpus import Corpus, wav
 from tests.servers import wait_for
 
 pytestmark = pytest.mark.xdist_group("airflow")
@@ -17,10 +17,10 @@ pytestmark = pytest.mark.xdist_group("airflow")
 
 @pytest.fixture(scope="module")
 def store(folder):
-    """A dataset with twelve versions, each one clip longer."""
+    """A dataset with twelve versions, each one clip longer. The last clip gets a warning."""
     corpus, store = Corpus(folder / "page"), open_store(folder / "page <i>dataset")
     for number in range(12):
-        corpus.add(f"u{number}", split="train")
+        corpus.add(f"u{number}", split="train", audio=wav(number, rate=8000 if number == 11 else 16000))
         corpus.build(store.root)
     return store
 
@@ -68,6 +68,17 @@ def test_the_page_lists_versions_and_their_hours(airflow, store):
     assert "Version 12: 6.0 s" in own
     assert "page &lt;i&gt;dataset" in own
     assert "<i>" not in own + everything
+
+
+def test_a_reports_clip_plays_on_the_dataset_tab(airflow, store, tab):  # noqa: F811
+    tab.goto(f"{airflow.url}/dags/page/plugin/speech-dataset")
+    tab.locator("input[name=username]").fill("admin")
+    tab.locator("input[name=password]").fill(airflow.password)
+    tab.locator("button[type=submit]").click()
+    frame = tab.frame_locator("iframe")
+    frame.get_by_role("link", name="Report").first.click()
+    (player := frame.locator("audio")).click(position={"x": 20, "y": 18})
+    wait_for(lambda: player.evaluate("audio => audio.currentTime") > 0.2, "the clip to play", 30)
 
 
 def test_nothing_is_served_without_a_login(airflow, store):

@@ -1,24 +1,32 @@
+import base64
+import io
+import re
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import pyarrow as pa
 import pytest
+import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etl_lib.catalog import history, keys
+from etl_lib.catalog.version import Skipped
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
 from etl_lib.errors import DataError, UsageError
+from etl_lib.report import evidence
 from etl_lib.report.figures import LIMITS, gather
 from etl_lib.report.page import find_report, write_report
 from etl_lib.report.pictures import feature_picture
 from etl_lib.storage import open_store
 from etl_lib.upkeep.rollback import rollback
 from tests.browser import browser, tab  # noqa: F401
-from tests.corpus import Corpus
+from tests.corpus import Corpus, wav
 from tests.report.made import HAN, reviewed, rows
+from tests.servers import wait_for
 
 
 @pytest.fixture
@@ -105,9 +113,68 @@ def test_an_old_warning_is_not_news(corpus, store, show):
     corpus.build(store.root)
     corpus.edit("u002", text="left")
     corpus.build(store.root)
-    assert words(show(), "#verdict") == "✓ Published, with no new warnings shared speakers, as before"
+    assert (
+        words(show(), "#verdict")
+        == "✓ Published, with no new warnings 1 older finding still stands. shared speakers, as before"
+    )
     rollback(store, 1)
     assert "rollback to 1" in words(show(), "header")
+
+
+def narrow_band(corpus, count, seconds=0.5, prefix="tel"):
+    for at in range(count):
+        corpus.add(f"{prefix}{at}", audio=wav((prefix, at), seconds, rate=8000), split="train", text="Red, two!")
+
+
+def clips_of(store, stopped=False):
+    page = store.read(find_report(store, None, stopped)).decode()
+    return [base64.b64decode(each) for each in re.findall(r'src="data:audio/mpeg;base64,([^"]+)"', page)]
+
+
+def test_the_worst_utterances_play_in_a_sandbox_with_no_script(corpus, store, tab):  # noqa: F811
+    narrow_band(corpus, 2, seconds=1.5)
+    corpus.build(store.root)
+    page = store.read(find_report(store, None, False))
+    headers = {"Content-Type": "text/html", "Content-Security-Policy": "sandbox"}
+    tab.route("**/*", lambda route: route.fulfill(body=page, headers=headers))
+    tab.goto("http://127.0.0.1/report")
+    assert f"speech-etl exclude {store.root} --from findings.csv --check upsampled" in words(tab, "#todo")
+    assert words(tab, "#findings .heard").endswith("Transcript Red, two! 1.5 s")
+    (player := tab.locator("audio").first).click(position={"x": 20, "y": 18})
+    wait_for(lambda: player.evaluate("audio => audio.currentTime") > 0.2, "the clip to play", 30)
+
+
+def test_clips_are_short_and_few_and_can_be_turned_off(corpus, store, monkeypatch):
+    monkeypatch.setattr(evidence, "CLIPS", 3)
+    narrow_band(corpus, 6, seconds=14)
+    corpus.build(store.root)
+    assert [(round(soundfile.info(io.BytesIO(each)).duration), len(each) < 32_000) for each in clips_of(store)] == [
+        (10, True)
+    ] * 3
+    corpus.build(store.root, {"report.clips": False})
+    assert clips_of(store) == []
+
+
+@pytest.mark.parametrize("held", [False, True])
+def test_a_clip_needs_the_source_unless_the_dataset_holds_the_samples(corpus, store, held):
+    narrow_band(corpus, 1)
+    corpus.build(store.root, {"shards.audio": held})
+    assert len(clips_of(store)) == 1
+    corpus.edit("u002", text="left")
+    assert corpus.build(store.root)["extracted"] == 0
+    assert len(clips_of(store)) == 1
+    shutil.rmtree(corpus.uri)
+    rollback(store, 1)
+    assert len(clips_of(store)) == held
+
+
+def test_a_check_that_was_due_and_did_not_run_is_not_green():
+    with reviewed(rows()) as review:
+        assert 'id="verdict" class="good"' in (page := page_of(review))
+        assert "Did not run: drift, wrong rate, since there is no earlier audio" in page
+        review.draft = review.draft.but(skipped=(Skipped(check="mismatch", why="it needs more speech."),))
+        assert 'id="verdict" class="new"' in (page := page_of(review))
+        assert "<b>Mismatch</b> did not run: it needs more speech." in page
 
 
 def test_users_text_stays_text_and_fits_a_phone(corpus, store, show):
