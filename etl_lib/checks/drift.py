@@ -52,7 +52,7 @@ def _measures(kind: str) -> list[Measure]:
 
 def judge(review: Review, new: pa.Table, old: pa.Table) -> Iterator[Row | Skipped]:
     """Known speakers are held against their own past, and others against the drops that are of their corpus."""
-    past = old.filter(among(old["speaker"], new["speaker"]) & ~equals(old["speaker"], 0))
+    past = old.filter(among(old["speaker"], new["speaker"]) & (np.asarray(old["speaker"]) != 0))
     if strangers := len(past) < MIN_OLD or among(new["speaker"], past["speaker"]).mean() < 0.5:
         past = old.filter(_of_like_drops(review, new, old))
     if len(past) < MIN_OLD:

@@ -69,7 +69,7 @@ def no_speech(review: Review) -> Iterator[Marks]:
     if not (names := ", ".join(f"'{name}'" for (name,) in review.sql(f"select distinct partition from {steady}"))):
         return
     if review.sql(f"from rows where swing >= {STEADY}::float or (swing is null and seconds >= 2) limit 1"):
-        noisy = f"""select (partition, arrival) from rows where partition in ({names}) group by partition, arrival
+        noisy = f"""select partition, arrival from rows where partition in ({names}) group by partition, arrival
             having count_if(swing < {STEADY}::float) > greatest(count(swing) / 2, 2)"""
         rows = f"{steady} and (seconds >= 1 or (partition, arrival) in ({noisy}))"
     else:
