@@ -45,6 +45,7 @@ class Marks:
     columns: Sequence[str] = ()  # of the index. With `twin_part` and `twin_row` in `rows`, row["twin"] has them too
     variety: str | None = None  # SQL; no two of the worst have the same value
     whole: bool = True  # false if a build has looked at only some of the rows
+    new: str = "new"  # SQL; "new_audio" for a fault of the sound, which a corrected transcript does not make new
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def unexpected(review: Review, check: str) -> str:
 
 def _count(review: Review, marks: Marks) -> Finding | None:
     wanted = unexpected(review, marks.check)
-    query = f"select count(*), count_if({wanted}), count_if(new and {wanted}) from (from {marks.rows})"
+    query = f"select count(*), count_if({wanted}), count_if({marks.new} and {wanted}) from (from {marks.rows})"
     ((total, count, new),) = review.sql(query)
     if total > (count or 0):
         review.expected[marks.check] = total - count
@@ -102,7 +103,7 @@ def _count(review: Review, marks: Marks) -> Finding | None:
         return None
     # This run's rows come first, so that old faults cannot hide a new one.
     chosen = f"distinct on ({marks.variety}) *" if marks.variety else "*"
-    order = f"order by new desc, {marks.badness} desc, partition, row limit {WORST}"
+    order = f"order by {marks.new} desc, {marks.badness} desc, partition, row limit {WORST}"
     worst = review.examples(f"select {chosen} from (from {marks.rows}) where {wanted} {order}", columns=marks.columns)
     several = len(review.draft.partitions) > 1
     lines = [

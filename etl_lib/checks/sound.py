@@ -78,7 +78,8 @@ def no_speech(review: Review) -> Iterator[Marks]:
         "There is no speech in {}: the level never moves, as in hiss or hum. Check the microphone, the channel and "
         "how the files were converted; record them again, or exclude them."
     )
-    yield Marks("no_speech", rows, message.format, "steady for all of its {0[seconds]:.1f} s".format, "-swing")
+    measured = "steady for all of its {0[seconds]:.1f} s"
+    yield Marks("no_speech", rows, message.format, measured.format, "-swing", new="new_audio")
 
 
 def clipping(review: Review) -> Iterator[Marks]:
@@ -87,7 +88,8 @@ def clipping(review: Review) -> Iterator[Marks]:
         "with less gain, or exclude them."
     )
     measured = "{0[clipped]:.1%} of samples at full scale"
-    yield Marks("clipping", f"rows where clipped > {MAX_CLIPPED}", message.format, measured.format, "clipped")
+    rows = f"rows where clipped > {MAX_CLIPPED}"
+    yield Marks("clipping", rows, message.format, measured.format, "clipped", new="new_audio")
 
 
 def upsampling(review: Review) -> Iterator[Marks]:
@@ -105,4 +107,4 @@ def upsampling(review: Review) -> Iterator[Marks]:
 
     rows = f"rows where source_rate < {rate} or reach <= {MIN_BANDWIDTH * rate / 2}"
     measured = "stored at {0[source_rate]:,} Hz, with nothing above {0[reach]:,.0f} Hz"
-    yield Marks("upsampled", rows, message, measured.format, "-reach")
+    yield Marks("upsampled", rows, message, measured.format, "-reach", new="new_audio")

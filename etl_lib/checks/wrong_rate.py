@@ -1,7 +1,7 @@
 """Whether a drop's headers state the wrong sample rate, so that it plays too fast and high, or too slow and low.
 
-A speaker may be fast, and a child's voice high. So the pace and the voice must both be off, by a factor that two usual
-rates explain.
+A speaker may be fast, and a child's voice high. So the speed and the voice are weighed together, and only for a factor
+that two usual rates explain.
 """
 
 from collections.abc import Iterator
@@ -19,7 +19,9 @@ RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
 LEAST_FACTOR = 1.3  # men's and women's formants differ by about 1.2
 _LEAST_SECONDS = 8
 _HEARD_SECONDS, _HEARD_ROWS, _HEARD_PARTS = 200, 48, 8  # the most that is read of either side
-_GAIN = 0.3  # by how much `Voices.likeness` must rise, for each unit of the factor's logarithm
+# The evidence that it takes, for each unit of the factor's logarithm. Less will do for the rate that the earlier audio
+# has, since a wrong header is likelier than a new recorder.
+_FOR_USUAL, _FOR_OTHER = 0.5, 0.8
 
 
 def judge(review: Review, new: pa.Table, old: pa.Table) -> Iterator[Row | Skipped]:
@@ -39,10 +41,13 @@ def judge(review: Review, new: pa.Table, old: pa.Table) -> Iterator[Row | Skippe
     speed = (pace + tempo / (0.9 if tempo > 0 else 0.55)) / 2
     as_stated, fits = ours.likeness(theirs, 1), {}
     for rate in {*RATES, usual}:
-        if abs(factor := np.log(stated / rate)) >= np.log(LEAST_FACTOR) and 0.35 < speed / factor < 2.5:
-            gain = ours.likeness(theirs, stated / rate) - as_stated
-            if gain > _GAIN * abs(factor):
-                fits[rate] = gain - abs(speed - factor) / 2 + 0.15 * (rate == usual)
+        if abs(factor := np.log(stated / rate)) < np.log(LEAST_FACTOR):
+            continue
+        gain = ours.likeness(theirs, stated / rate) - as_stated
+        by_voice, by_tempo = gain / abs(factor), tempo / factor
+        agree = by_voice > -0.25 and (by_tempo > 0.25 or speed / factor > 0.35)
+        if agree and by_voice + by_tempo > (_FOR_USUAL if rate == usual else _FOR_OTHER):
+            fits[rate] = gain - abs(speed - factor) / 2 + 0.15 * (rate == usual)
     if fits:
         rate = max(fits, key=fits.__getitem__)
         sound = f"{stated / rate:.1f} times too fast" if stated > rate else f"{rate / stated:.1f} times too slow"

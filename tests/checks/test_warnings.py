@@ -8,6 +8,7 @@ import soxr
 
 import etl_lib
 from etl_lib.catalog import history
+from etl_lib.checks import wrong_rate
 from etl_lib.storage import open_store
 from tests.corpus import Corpus
 from tests.report.made import CYRILLIC, HAN, reviewed, rows, warnings
@@ -132,7 +133,8 @@ def test_one_new_voice_is_not_drift():
 
 
 @pytest.mark.parametrize("columns", [{"source_rate": 48000}, {"rate": 3, "seconds": 1}], ids=["rate", "length"])
-def test_another_corpus_is_not_drift(columns):
+def test_another_corpus_is_not_drift(columns, monkeypatch):
+    monkeypatch.setattr(wrong_rate, "judge", lambda *_: ())  # it reads features, which these rows lack
     old = rows()
     with reviewed(old, rows(40, "drop", level=11, tilt=15, **columns), before=old) as review:
         assert (review.draft.findings, review.draft.green) == ((), True)
