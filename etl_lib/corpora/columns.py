@@ -12,7 +12,7 @@ from etl_lib.corpora.corpus import TEXT
 
 Column = Any  # a pyarrow Array or ChunkedArray
 _NUMBER = r"^[+-]?(\d{1,15}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,2})?$"
-_CLOCK = r"^(?:(?P<h>\d{1,3}):)?(?P<m>\d{1,4}):(?P<s>[0-5]?\d(?:\.\d{0,30})?)$"
+_CLOCK = r"^(?:0 days )?(?:(?P<h>\d{1,3}):)?(?P<m>\d{1,4}):(?P<s>[0-5]?\d(?:\.\d{0,30})?)$"
 
 
 def texts(values: Iterable[str]) -> pa.Array:
@@ -71,7 +71,10 @@ def numbers(cells: Column, blank: float) -> np.ndarray:
 
 
 def seconds(cells: Column, blank: float) -> np.ndarray:
-    """As `numbers`, but a cell may also be a clock time, such as 01:02:03.5, 02:03.5 or a subtitle's 00:00:01,900."""
+    """As `numbers`, but a cell may also be a clock time, such as 01:02:03.5, 02:03.5 or a subtitle's 00:00:01,900.
+
+    pandas writes "0 days" before one.
+    """
     values = numbers(cells, blank)
     if len(others := np.flatnonzero(np.isnan(values))) and pc.any(pc.match_substring(cells, ":")).as_py():
         parts = pc.extract_regex(pc.replace_substring(cells.take(others), ",", "."), _CLOCK)

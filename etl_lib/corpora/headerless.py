@@ -27,6 +27,9 @@ _LINES = {
     ),
     "sw2001A-ms98-a-0001 start end text": rf"(?P<id>sw(?P<call>\d{{4}})(?P<channel>[AB])-\S+)[ \t]+{_TIMES}{_REST}",
     "file start end text": rf"(?P<audio>[^\s|,;]+) +{_TIMES}{_REST}",
+    "id file length text": rf"(?P<id>\S+) +(?P<audio>\S+{AUDIO_EXTENSION}) +\d+\.?\d* +(?P<text>.*)",  # wav2letter
+    "id file text": rf"(?P<id>[^\s|,;]+) +(?P<audio>[^\s|,;]+{AUDIO_EXTENSION}) +(?P<text>.*)",
+    "file length text": r"(?P<audio>[^\s|,;]+) +\d+\.\d+ +(?P<text>.*)",
     '( name "text" )': r'\( *(?P<audio>\S+) +"(?P<text>.*)" *\)',  # Festival, as in CMU Arctic
     "text (name)": r"(?P<text>.*)\((?P<audio>[^()\s]+)\)",  # Sphinx and sclite
 }
@@ -35,13 +38,14 @@ _PAIRS = {
     "\t": r"(?P<audio>[^\t]+)(?:\t(?P<text>.*))?",
     ",": r"(?P<audio>[^,]+),(?P<text>.*?),*",
     ";": r"(?P<audio>[^;]+);(?P<text>.*?);*",
-    ":": r"(?P<audio>[^:]+):(?P<text>.*)",
+    ":": r"(?P<audio>[^:]+)::?(?P<text>.*)",
     " ": rf"(?P<audio>\S+){_REST}",
 }
 _PATTERNS = _LINES | {f"name{mark}text".replace("\t", "<tab>"): pattern for mark, pattern in _PAIRS.items()}
 _FLEURS = ["sentence_id", "file_name", "raw_transcription", "transcription", "graphemes", "num_samples", "gender"]
 _AS_FLEURS = re.compile(r"\d+\t\S+\.wav(\t[^\t]*){3}\t\d+\t[A-Z]+")
 _AS_A_CODE = re.compile(r"[^\s]*[\d_/-][^\s]*")
+_NO_ROW = r"^;?([;,]|$)|^# |^sep=.?$"  # blank, a comment, or Excel's note of the delimiter
 _FEW_FILES = 10_000
 
 
@@ -66,7 +70,7 @@ def guess(tree: Tree, first: Sequence[str]) -> Head | None:
     """From a file's first lines, if they name audio. The first may be a header of unknown names."""
     lines = [line.strip(" ") for line in first if not line.startswith(";;")]
     if _mostly([_AS_FLEURS.fullmatch(line) for line in lines]):
-        return Head(_FLEURS, [line.split("\t") for line in lines], delimiter="\t")
+        return Head(_FLEURS, [line.split("\t") for line in lines if _AS_FLEURS.fullmatch(line)], delimiter="\t")
     numbered = any(str(value).isdecimal() for name, value in tree.settings if name.endswith("_column"))
     if not numbered and not _mostly(["\t" in line and not re.search(r"\t(\S+\t){4}", line) for line in lines]):
         for notation in _LINES:
@@ -100,10 +104,9 @@ def _in_notation(tree: Tree, lines: Sequence[str], notation: str) -> Head | None
 
 
 def _is_a_header(tree: Tree, rows: list[list[str]], place: int) -> bool:
-    are_names = all(re.fullmatch(r"(\D\S*( \S+){0,2})?", cell) for cell in rows[0]) and not re.search(
-        r"\d", rows[0][place]
-    )
-    return are_names and not names_audio(tree, [row[place] for row in rows])[0]
+    """A title, in one cell, is none."""
+    are_names = sum(map(bool, rows[0])) > 1 and all(re.fullmatch(r"(\D\S*( \S+){0,2})?", cell) for cell in rows[0])
+    return are_names and not re.search(r"\d", rows[0][place]) and not names_audio(tree, [row[place] for row in rows])[0]
 
 
 def _is_prose(rests: Sequence[str], delimiter: str) -> bool:
@@ -141,12 +144,15 @@ def _parsed(lines: pa.Array, notation: str) -> pa.Table:
         table = put(table, channel=pc.fill_null(texts("0011").take(channel), ""))
     elif notation in ("name,text", "name;text"):
         table = put(table, **{name: _unquoted(table[name]) for name in ("audio", "text")})
+    elif notation == "name<tab>text":  # a quote is part of the text, unless a spreadsheet has quoted the name too
+        text = pc.if_else(pc.starts_with(table["audio"], '"'), _unquoted(table["text"]), table["text"])
+        table = put(table, audio=_unquoted(table["audio"]), text=text)
     return table
 
 
 def _unquoted(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
-    return pc.if_else(pc.match_substring_regex(cells, r'^"([^"]|"")*"$'), inner, cells)
+    return pc.if_else(pc.match_substring_regex(cells, r'^"([^"]|"")*"$'), pc.utf8_trim_whitespace(inner), cells)
 
 
 def read_lines(tree: Tree, path: str, notation: str) -> Iterator[pa.Table]:
@@ -154,8 +160,8 @@ def read_lines(tree: Tree, path: str, notation: str) -> Iterator[pa.Table]:
     for number, block in blocks(tree, path):
         lines = pc.utf8_trim_whitespace(pc.split_pattern(texts([block]), "\n").flatten())
         piece = put(_parsed(lines, notation), line=pa.array(np.arange(len(lines)) + number), reason="", detail="")
-        piece = piece.filter(pc.match_substring_regex(lines, "^;?[^;,]"))  # neither blank nor a comment
-        if "start" not in piece.column_names:
+        piece = piece.filter(pc.invert(pc.match_substring_regex(lines, _NO_ROW)))
+        if {"start", "id"}.isdisjoint(piece.column_names):
             piece = put(piece, id=stems(piece["audio"]))
         detail = f"It is not `{notation}`, as the file's other lines are. Correct or remove it."
         yield with_origins(path, reject(piece, pc.equal(piece["audio"], ""), "malformed_row", detail))

@@ -52,6 +52,12 @@ class _Text:
                     self._move(error.pos)
                     raise self.fault(error.msg.removesuffix(" at").lower()) from None
 
+    def name(self) -> str:
+        """Of an object's next field."""
+        if not isinstance(name := self.value(), str) or not self.take(":"):
+            raise self.fault("a name and a colon should stand here")
+        return name
+
     def fault(self, cause: str) -> DataError:
         return DataError(f"{self._uri} line {self.line}: not valid JSON ({cause}). Correct it.")
 
@@ -74,6 +80,15 @@ def document_rows(tree: Tree, path: str, parse: Parse, is_row: Callable[[Row], b
         yield from _rows(text, is_row)
 
 
+def texts_by_name(tree: Tree, path: str, parse: Parse) -> Iterator[tuple[int, Row]]:
+    """The rows of an object such as {"a.wav": "its text"}."""
+    text = _Text(tree, path, parse)
+    text.take("{")
+    while not text.take("}"):
+        name = text.name()
+        yield text.line, {"audio": name, "text": text.value()}
+
+
 def _rows(text: _Text, is_row: Callable[[Row], bool]) -> Iterator[tuple[int, Any]]:
     if text.take("["):
         while not text.take("]"):
@@ -83,8 +98,7 @@ def _rows(text: _Text, is_row: Callable[[Row], bool]) -> Iterator[tuple[int, Any
     if not text.take("{"):
         raise text.fault("an array or an object should start here")
     while not text.take("}"):
-        if not isinstance(key := text.value(), str) or not text.take(":"):
-            raise text.fault("a name and a colon should stand here")
+        key = text.name()
         if text.next() == "[" and not is_row(fields):  # such as {"data": [...]} or {"train": [...]}
             yield from ((at, row | {HOLDER: key}) for at, row in _rows(text, is_row) if isinstance(row, dict))
             continue

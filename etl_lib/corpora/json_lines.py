@@ -8,7 +8,8 @@ from itertools import chain, islice
 from typing import Any
 
 from etl_lib.corpora import headers, kept
-from etl_lib.corpora.json_documents import HOLDER, Row, document_rows
+from etl_lib.corpora.headerless import audio_place
+from etl_lib.corpora.json_documents import HOLDER, Row, document_rows, texts_by_name
 from etl_lib.corpora.lines import HEAD_LINES, head, lines
 from etl_lib.corpora.listed import Entry, malformed
 from etl_lib.corpora.names import AUDIO_EXTENSION
@@ -21,6 +22,8 @@ NOT_AN_OBJECT = "It is not one whole JSON object. Correct or remove the line."
 
 _NESTED = {list, dict}
 _INSIDE = ".\t"  # joins the names of an object and its field; the tab tells it from a name that has a dot
+_NAME = re.compile(r'[{,]\s*"([^"]+)"\s*:')
+_PAIRS = re.compile(r'\{\s*"[^"]*[\d./_-][^"]*"\s*:\s*"')  # the first field has a text, under what may name a file
 _CONSTANTS = {"NaN": None, "Infinity": "inf", "-Infinity": "-inf"}  # pandas means an empty cell by NaN
 _parse = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=_CONSTANTS.get, strict=False).raw_decode
 
@@ -45,6 +48,9 @@ def objects(tree: Tree, path: str, is_row: Callable[[Row], bool] = lambda _: Tru
     """The line and the object of each row, or None where it is no object. For `is_row`, see `document_rows`."""
     first = [line.strip() for line in head(tree, path)]
     parsed = list(map(parse, first))
+    pairs = _PAIRS.match(start := "".join(first)[:2000]) and not any(parsed[1:])
+    if pairs and audio_place(tree, [[name] for name in _NAME.findall(start)]) == 0:
+        return texts_by_name(tree, path, _parse)
     is_document = first and first[0][0] in "[{" and (first[0][0] == "[" or first[0] == "{" or not any(parsed))
     holds_rows = (
         len(first) == 1 and parsed[0] and not is_row(parsed[0]) and _NESTED & set(map(type, parsed[0].values()))

@@ -79,6 +79,7 @@ def _judged(tree: Tree, lists: Iterable[Listed], usual: str, columns: dict[str, 
         given, once = SplitLists(rows, others), once_each(rows, uses)
         rivals = Rivals(tree, (once(*each) for each in rows), uses)
         speakers, lengths, unsplit = Speakers(tree, len(rows)), StatedLengths(), set[str]()
+        has_splits = False
         for each in rows.lists:
             base = text_base(rows, each)
             for piece in rows.pieces(each):
@@ -88,7 +89,9 @@ def _judged(tree: Tree, lists: Iterable[Listed], usual: str, columns: dict[str, 
                 piece = rivals.rejected(piece if base is None else with_named_texts(rows, base, piece))
                 if tree.settings.id_column == NO_COLUMN and not each.listed.is_a_locale:
                     piece = put(piece, id="")
-                unsplit |= _unsplit(tree, each, piece)
+                unsplit |= (pooled := _unsplit(tree, each, piece))
+                if each.path not in pooled and not has_splits:
+                    has_splits = pc.any(pc.not_equal(piece["split"], "")).as_py()
                 if each.listed.has_lengths and not tree.settings.cut_to_duration:
                     lengths.add(piece)
                 piece = speakers.of(_with_ids(tree, _with_segments(piece, tree.settings)))
@@ -98,7 +101,7 @@ def _judged(tree: Tree, lists: Iterable[Listed], usual: str, columns: dict[str, 
         unread.account_for_lists(tree, others)
         unread.account_for_audio(rows, uses, usual)
         unread.account_for_archives(tree)
-        unread.account_for_pooling(tree, unsplit)
+        unread.account_for_pooling(tree, unsplit, has_splits)
 
 
 def _own_splits(tree: Tree, stated: Column, seen: set[str]) -> Column | str:

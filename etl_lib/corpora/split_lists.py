@@ -1,29 +1,21 @@
-"""Lists that are named for splits, beside a list of everything. They give the splits, in any layout."""
+"""Lists of splits, beside a list of everything. They give the splits, in any layout."""
 
 import posixpath
-import re
 from collections.abc import Callable, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.corpora import headers
 from etl_lib.corpora.columns import Column, either, join, pieces_of, texts
 from etl_lib.corpora.gathered import Gathered, Spooled
-from etl_lib.corpora.lines import blocks
-from etl_lib.corpora.listed import completed
 from etl_lib.corpora.lookup import Lookup
 from etl_lib.corpora.names import ends, stems
-from etl_lib.corpora.splits import part_of_plain_list, split_name
-from etl_lib.corpora.tables import head_of, read_cells
-from etl_lib.corpora.tree import Tree
+from etl_lib.corpora.split_files import Cells, stated_parts
+from etl_lib.corpora.splits import split_name
 from etl_lib.errors import DataError
 from etl_lib.wording import plural
-
-_FIRST_CELL = r'^[\s"\[]*(?P<key>[^\t|,;"]*?\.[A-Za-z]\w{1,3}|[^\s|,;"]*)(?:[\s|,;"].*)?$'
 
 
 class _Form(NamedTuple):
@@ -60,9 +52,11 @@ class SplitLists:
         tree = rows.tree
         if not len(self._chosen) or tree.settings.splits == "ignore":
             return
-        named = [(part, path) for path in unread if tree.is_chosen(path) and (part := _part_of(path))]
+        paths = list(filter(tree.is_chosen, unread))
+        stated = dict(zip(paths, tree.each(self._stated, paths), strict=True))
+        named = [(part, path) for path in paths for part in stated[path]]
         for part, path in sorted(named, key=lambda each: (split_name(each[0]) != "train", each)):
-            self._read(part, path)
+            self._take(part, path, stated[path][part])
         if len(self._parts) > 1:
             tree.account.corrects("splits")
             if "train" not in map(split_name, self._parts):  # Speech Commands lists only what is held out
@@ -75,12 +69,16 @@ class SplitLists:
         self._given += count
         return texts(self._parts).take(self._chosen[self._given - count : self._given])
 
-    def _read(self, part: str, path: str) -> None:
-        tree = self._rows.tree
+    def _stated(self, path: str) -> dict[str, Cells]:
         try:
-            cells = _cells(tree, path)
+            return stated_parts(self._rows.tree, path)
         except DataError:
-            return  # it is then among the lists that were not read
+            return {}  # it is then among the lists that were not read
+
+    def _take(self, part: str, path: str, cells: Cells) -> None:
+        tree = self._rows.tree
+        if "audio" in cells and "start" in cells:
+            cells = cells | {"segment": join(_plain(cells["audio"]), "@", cells["start"])}
         folder = tree.prefix + posixpath.join(posixpath.dirname(path), "")
         for form in (form for form in _FORMS if form.cell in cells):
             keys = pc.unique(form.of_key(cells[form.cell].filter(pc.not_equal(cells[form.cell], "")), folder))
@@ -89,7 +87,8 @@ class SplitLists:
                 break
         else:
             return
-        tree.account.lists[path] = {"split": split_name(part)}
+        read = tree.account.lists.setdefault(path, {})
+        read["split"] = f"{read.get('split', '')} {split_name(part)}".lstrip()
         if strays:
             tree.account.pass_over(
                 f"strays {path}",
@@ -118,31 +117,6 @@ class SplitLists:
         if 2 * strays > len(keys) or (form.is_loose and (least < most).any()):
             return None
         return np.concatenate(chosen), strays
-
-
-def _part_of(path: str) -> str:
-    """By the file's name or, as in test/ids.txt, by its folder's."""
-    folder, name = posixpath.split(path)
-    is_bare = re.fullmatch(r"(?i)(ids?|list|files?|utts?|filelist|uttlist)(\.\w+)?", name)
-    return part_of_plain_list(posixpath.basename(folder) if is_bare else name)
-
-
-def _cells(tree: Tree, path: str) -> dict[str, Column]:
-    """What the list may name rows by."""
-    head = head_of(tree, path)
-    places = headers.match(head.names, tree.settings)
-    if not head.notation and places.keys() & {"audio", "id", "speaker"}:
-        names: list[str] = [cell for cell in ("audio", "id", "start", "speaker") if cell in places]
-        table = pa.concat_tables(
-            completed(piece, names) for piece in chain([pa.table({})], read_cells(tree, path, head, names))
-        )
-        cells = {name: table[name] for name in names if name != "speaker" or len(names) == 1}
-        if "audio" in cells and "start" in cells:
-            cells["segment"] = join(_plain(cells["audio"]), "@", cells["start"])
-        return {"audio": cells["id"]} | cells if "id" in cells else cells
-    lines = (pc.split_pattern(texts([block]), "\n").flatten() for _, block in blocks(tree, path))
-    keys = [pc.struct_field(pc.extract_regex(each, _FIRST_CELL), "key").drop_null() for each in lines]
-    return dict.fromkeys(("audio", "id", "speaker"), pa.chunked_array(keys, texts([]).type))
 
 
 def once_each(rows: Gathered, uses: np.ndarray) -> Callable[[Spooled, pa.Table], pa.Table]:

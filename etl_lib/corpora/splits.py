@@ -15,6 +15,7 @@ _SPELLINGS = {
     **dict.fromkeys(("heldout", "holdout"), "heldout"),
 }
 MAY_NAME_A_PART = f"(?i:{'|'.join(sorted(_SPELLINGS, key=len, reverse=True))}|held|hold)"  # a quick first test
+OF_ALL_SPLITS = re.compile(r"(?i)(?<![a-z])(split|partition|fold|subset)s?(?![a-z])[^/]*$")  # a file's name
 _MARK = re.compile(rf"({'|'.join(_SPELLINGS)})(\d+h?)?")  # as in dev and dev93
 _QUALIFIER = re.compile(r"clean|other|(un)?seen|common|small|medium|large|full|wavs?|audio|clips|[abc]|v?\d+[hk]?")
 _FILLER = {"manifest", "metadata", "set", "split", "data", "cuts", "supervisions", "files", "list", "of"}

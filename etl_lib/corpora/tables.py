@@ -15,7 +15,7 @@ from etl_lib.corpora.json_lines import is_json, json_head, read_json_table
 from etl_lib.corpora.lines import head, sniff
 from etl_lib.corpora.listed import KEPT, completed, from_list, reject
 from etl_lib.corpora.parquet import parquet_head, read_parquet
-from etl_lib.corpora.splits import MAY_NAME_A_PART
+from etl_lib.corpora.splits import MAY_NAME_A_PART, OF_ALL_SPLITS, usual_part
 from etl_lib.corpora.tree import Tree
 from etl_lib.corpora.unused_columns import account_for_columns
 from etl_lib.errors import DataError
@@ -24,8 +24,8 @@ from etl_lib.text import cells
 
 # Any file may be a list, but these are looked into first, and alone once a layout has been found.
 LIST_NAME = (
-    r"(?i)(^|/)[^./]+$"
-    r"|\.(csv|[tp]sv|tab|txt|text|jsonl?|ndjson|parquet|li?st|ids?|stm|trn|trans\w*|data|manifest)(\.gz)?$"
+    rf"(?i)(^|/)[^./]+$|{MAY_NAME_A_PART}[^/]*\.(scp|spk|ctl)$"
+    r"|\.(csv|[tp]sv|tab|txt|text|jsonl?|ndjson|parquet|\w*li?st|\w*ids?|stm|trn|trans\w*|data|manifest)(\.gz)?$"
 )
 _OWN_COLUMNS = {"id", "audio", "subset", "channel"}  # a manifest that this product wrote
 _STRUCTURE = r"""^(\[\s*["'{].*["'}]\s*\]|\{\s*["'][^"']*["']\s*:.*\})$"""  # a list or an object, in JSON or Python
@@ -59,6 +59,8 @@ def prose_share(tree: Tree, path: str) -> float | None:
     if "audio" not in places and headerless.audio_place(tree, found.rows) is None:
         return None
     said = [[row[places["text"]]] if "text" in places else row for row in found.rows]
+    if OF_ALL_SPLITS.search(path) and all(usual_part(row[-1]) for row in said):
+        return None
     share = sum(any(map(_WORDS.search, row)) for row in said) / max(len(said), 1)
     has_letters = any(re.search(r"^[^/]*[^\W\d_]", cell) for row in said for cell in row)
     return share if share or ("text" in places and has_letters) else None
@@ -105,7 +107,7 @@ def read_cells(tree: Tree, path: str, found: Head, cells: Sequence[str]) -> Iter
     """Only some cells of a table, which need not be a whole list of utterances."""
     places = headers.match(found.names, tree.settings)
     first = found.names[places[cells[0]]]
-    chosen = {f"{cell}_column": headers.NO_COLUMN for cell in ("id", "start", "end", "speaker")}
+    chosen = {f"{cell}_column": headers.NO_COLUMN for cell in ("id", "start", "end", "speaker", "split")}
     chosen |= {f"{cell}_column": found.names[places[cell]] for cell in cells}
     settings = SourceSettings(
         encoding=tree.settings.encoding, keep_columns=(), **{"audio_column": first, "text_column": first} | chosen

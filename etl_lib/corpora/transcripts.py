@@ -27,6 +27,7 @@ _PATH = re.compile(
     r"(\S+|.*[/\\].*)(\.(?i:txt|lab|trn|text|transcript|json|textgrid|eaf|cha|srt|vtt|xml|trs|stm|docx?|pdf|csv|tsv)"
     rf"|{AUDIO_EXTENSION})|\w+://\S+"
 )
+_CODE = re.compile(r"(?=.*\d)(?=.*[^\W\d_])\S{2,200}")
 _PLAIN_TEXT = re.compile(r"(?i)\.(txt|lab|trn|text|transcript)$")
 
 
@@ -49,10 +50,16 @@ def text_base(rows: Gathered, each: Spooled) -> str | None:
     """If the list's transcripts are paths of text files, the folder that they start from."""
     cells, tree = list(filter(None, rows.first_cells(each, "text", _SAMPLE))), rows.tree
     paths = [cell for cell in cells if len(cell) < 1024 and _PATH.fullmatch(cell)]
-    if not each.path or 2 * len(paths) <= len(cells):
+    column = tree.account.lists.get(each.path, {}).get("text", "text")
+    if 2 * len(paths) <= len(cells):
+        _account_for_names(rows, each, column)
         return None
+    if not each.path:
+        raise DataError(
+            f"{tree.store.root}: its transcripts are paths such as {paths[0]:.80}. Give the folder that holds those "
+            "files as the source."
+        )
     if not all(map(_PLAIN_TEXT.search, paths)):
-        column = tree.account.lists.get(each.path, {}).get("text", "text")
         raise DataError(
             f"{tree.store.uri(each.path)}: its {column:.40} holds paths such as {paths[0]:.80}, not transcripts, and "
             "only plain text files are read. Put the transcripts in the list, or name their column in "
@@ -70,6 +77,18 @@ def text_base(rows: Gathered, each: Spooled) -> str | None:
     ]
     found = rows.finder.find([pa.table({"uri": resolve(texts(paths), folder)}) for folder in folders], guessing=True)
     return folders[int((found[1] >= 0).sum() >= (found[0] >= 0).sum())]
+
+
+def _account_for_names(rows: Gathered, each: Spooled, column: str) -> None:
+    """The transcript of yes.wav may well be "yes", but that of clip_7.wav is not "clip_7"."""
+    said, audio = (rows.first_cells(each, name, _SAMPLE) for name in ("text", "audio"))
+    same = [text for text, path in zip(said, audio, strict=True) if _CODE.fullmatch(text) and text in path]
+    if each.path and 2 * len(same) > len(said):
+        rows.tree.account.pass_over(
+            "names as text",
+            f"The {column:.40} of {each.path} only repeats the names of its audio, such as {same[0]:.80}. If another "
+            "column has the transcripts, name it in source.text_column.",
+        )
 
 
 def with_named_texts(rows: Gathered, base: str, piece: pa.Table) -> pa.Table:

@@ -10,7 +10,8 @@ import pyarrow.compute as pc
 from etl_lib.corpora.columns import texts
 from etl_lib.corpora.gathered import Gathered
 from etl_lib.corpora.lines import SURE_CANDIDATES
-from etl_lib.corpora.splits import MAY_NAME_A_PART, part_of_plain_list
+from etl_lib.corpora.split_files import is_named_for_splits
+from etl_lib.corpora.splits import MAY_NAME_A_PART
 from etl_lib.corpora.tables import LIST_NAME, prose_share
 from etl_lib.corpora.tree import Tree
 from etl_lib.storage.archives import ARCHIVE_EXTENSION
@@ -39,7 +40,7 @@ def unread_files(tree: Tree, usual: str) -> list[str]:
 
 def account_for_lists(tree: Tree, unread: Sequence[str]) -> None:
     def is_a_list(path: str) -> bool:
-        return bool(part_of_plain_list(posixpath.basename(path))) or prose_share(tree, path) is not None
+        return is_named_for_splits(path) or prose_share(tree, path) is not None
 
     unread = [path for path in unread if path not in tree.account.lists]
     if lists := [path for path, fits in zip(unread, tree.each(is_a_list, unread), strict=True) if fits]:
@@ -86,11 +87,20 @@ def account_for_archives(tree: Tree) -> None:
         tree.account.pass_over(f"archives {is_unpacked}", message, usual=is_unpacked)
 
 
-def account_for_pooling(tree: Tree, unsplit: set[str]) -> None:
-    """`unsplit` has the lists, or a layout's top folders, whose rows were left to the split rule."""
+def account_for_pooling(tree: Tree, unsplit: set[str], has_splits: bool) -> None:
+    """`unsplit` has the lists or top folders that were left to the split rule. With `has_splits`, some were not."""
     if tree.account.has_passed_over("speaker folders"):
         unsplit = {name for name in unsplit if not name.endswith("/")}
-    if 1 < len({_SHARD.sub("", name) for name in unsplit}) <= _FEW and tree.settings.splits != "ignore":
+    count = len({_SHARD.sub("", name) for name in unsplit})
+    if tree.settings.splits == "ignore" or count > _FEW:
+        return
+    if count == 1 and has_splits:
+        tree.account.pass_over(
+            "pooled",
+            f"Rows of {min(unsplit)} were left to the split rule, since its name gives no split, though others do. "
+            "Put train, dev or test in its name, or leave it out with source.lists.",
+        )
+    elif count > 1:
         tree.account.pass_over(
             "pooled",
             f"{some(sorted(unsplit))} were pooled and left to the split rule, since their names give no split. If one "

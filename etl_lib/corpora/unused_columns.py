@@ -25,6 +25,7 @@ _SPEAKER = re.compile(
 )
 _NESTED_TIMES = re.compile(r"""["'](start|begin)\w*["']\s*:.*["'](end|stop)\w*["']\s*:""")
 _REGIONS = re.compile(r"""["']labels["']\s*:""")  # as Label Studio writes them
+_FEWEST_ROWS = 2  # from which values alone make two columns look like times
 
 
 def account_for_columns(tree: Tree, path: str, head: Head, used: Mapping[str, int]) -> None:
@@ -42,7 +43,7 @@ def account_for_columns(tree: Tree, path: str, head: Head, used: Mapping[str, in
     lacking -= {"split"} if settings.splits == "ignore" else set()
     lacking -= {"speaker"} if settings.speaker_pattern else set()
     if "start" in lacking:
-        _times(tree, path, columns)
+        _times(tree, path, columns, [row[used["text"]] for row in head.rows] if "text" in used else [])
     for name, cells in columns.items():
         words = _words(name)
         likeness = {
@@ -58,7 +59,7 @@ def account_for_columns(tree: Tree, path: str, head: Head, used: Mapping[str, in
             )
 
 
-def _times(tree: Tree, path: str, columns: Mapping[str, Sequence[str]]) -> None:
+def _times(tree: Tree, path: str, columns: Mapping[str, Sequence[str]], said: Sequence[str]) -> None:
     remedy = "or set source.start_column=none if the files are meant whole"
     times = {name: seconds(texts(cells), np.nan) for name, cells in columns.items()}
     times = {name: values for name, values in times.items() if (values >= -1).all()}
@@ -66,10 +67,10 @@ def _times(tree: Tree, path: str, columns: Mapping[str, Sequence[str]]) -> None:
     starts, ends = ([name for name in times if pattern.search(_words(name))] for pattern in (_START, _END))
     ends += [name for name in times if re.search(r"\b(dur\w*|len\w*)\b", _words(name))]
     named = [(start, end) for start in starts for end in ends if start != end]
-    # Such as a column `span` of "0.5-1.9".
+    named += [(start, end) for start, end in rising if _would_hold(times[end] - times[start], said)]
     spans = [name for name, cells in columns.items() if all(map(_is_a_span, cells))]
     nested = [name for name, cells in columns.items() if any(_NESTED_TIMES.search(cell[:500]) for cell in cells)]
-    tree.account.time_columns.update(name[:40] for pair in (named or rising)[:1] for name in pair)
+    tree.account.time_columns.update(f"{start:.40}, {end:.40}" for start, end in (named or rising)[:1])
     tree.account.time_columns.update(name[:40] for name in spans)
     if named:
         start, end = (f"{name:.40}" for name in named[0])
@@ -87,8 +88,22 @@ def _times(tree: Tree, path: str, columns: Mapping[str, Sequence[str]]) -> None:
         )
 
 
+def _would_hold(lengths: np.ndarray, said: Sequence[str]) -> bool:
+    """Whether the transcripts would be spoken at a human rate, if these were their seconds or milliseconds."""
+    if not _FEWEST_ROWS <= len(said) == len(lengths):
+        return False
+    rates = np.array(list(map(len, said))) / lengths
+    return any(
+        np.mean((rates * unit > 3) & (rates * unit < 30)) > 0.8
+        for unit in (1, 1000)
+        if (lengths % 1).any() == (unit == 1)
+    )
+
+
 def _is_a_span(cell: str) -> bool:
-    return bool(re.fullmatch(r"[\[(]?[\d:]+\.\d+ *(-+>?|–|,) *[\d:]+\.\d+[\])]?", cell))
+    """Such as 0.5-1.9, or [0, 2] in JSON."""
+    bare, listed = r"[\d:]+\.\d+", r"'?\d[\d:.]*'?"
+    return bool(re.fullmatch(rf"[\[(]?{bare} *(-+>?|–|,) *{bare}[\])]?|[\[(]{listed}, *{listed}[\])]", cell))
 
 
 def _words(name: str) -> str:

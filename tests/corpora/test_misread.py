@@ -33,6 +33,7 @@ EVERYTHING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", EVERYTHING)
 @pytest.mark.parametrize(
     ("name", "header", "line"),
@@ -40,6 +41,7 @@ EVERYTHING = {
         ("{}.txt", "", "u{n}"),
         ("splits/{}_list.txt", "", "./wavs/u{n}.wav"),
         ("x_{}.csv", "n,filename\n", "1,/old/wavs/u{n}.wav"),
+        ("{}.scp", "", "u{n} /old/u{n}.wav"),
     ],
 )
 def test_lists_of_splits_give_the_splits_in_any_layout(source, layout, name, header, line):
@@ -76,6 +78,33 @@ def test_so_do_lists_that_have_the_text_too(source, layout, lists):
     assert sorted(source.cells("audio split reason")) == [
         (path, "dev" if "3" in path else "train", "") for path in AUDIO
     ]
+
+
+SPLITS = {"u0": "train", "u1": "train", "u2": "train", "u3": "test"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layout", ["table", "sidecar", "no header"])
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"splits.json": json.dumps({"train": ["u0", "u1", "u2"], "test": ["u3"]}, indent=1)},
+        {"split.json": json.dumps(SPLITS)},
+        {"train.json": '["u0", "u1", "u2"]', "test.json": '["wavs/u3.wav"]'},
+        {"data_split.txt": "".join(f"{name}.wav {split}\n" for name, split in SPLITS.items())},
+        {"train_test_split.csv": "usage,file\n" + "".join(f"{split},{name}\n" for name, split in SPLITS.items())},
+        {"info.tsv": "file\tset\n" + "".join(f"{name}\t{split}\n" for name, split in SPLITS.items())},
+    ],
+)
+def test_so_does_one_file_of_all_splits_and_so_does_json(source, layout, lists):
+    source.write(EVERYTHING[layout] | lists, *AUDIO)
+    assert sorted(source.cells("audio text split")) == [(AUDIO[n], f"say {n}", SPLITS[f"u{n}"]) for n in range(4)]
+    assert source.passed_over() == ""
+
+
+def test_a_file_of_splits_that_is_not_understood_is_named(source):
+    source.write({"metadata.csv": TABLE, "folds.csv": "file,fold\n" + each("u{n},{n}")}, *AUDIO)
+    assert source.passed_over().startswith("Not read: folds.csv.")
 
 
 def test_a_list_of_a_split_may_name_speakers_or_segments(source):
@@ -125,6 +154,8 @@ def test_pooled_lists_and_folders_are_named(source):
     source.write({f"b/part-0000{n}.csv": f"path,text\n{n}.wav,x" for n in (0, 1)})
     source.write({"c/cv/a.txt": "x", "c/tt/a.txt": "y"}, "c/cv/a.wav", "c/tt/a.wav")
     assert "seen.csv, unseen.csv were pooled" in source.passed_over("a")
+    source.write({f"d/{name}.csv": f"path,text\n{name}.wav,x" for name in ("train", "blind")})
+    assert "Rows of blind.csv were left to the split rule" in source.passed_over("d")
     assert "cv/, tt/ were pooled" in source.passed_over("c")
     assert source.passed_over("a", splits="ignore") == source.passed_over("b") == ""
 
@@ -155,6 +186,7 @@ def test_a_sidecar_with_no_audio_is_named(source):
         ("t0,t1", "0.5,1.5", "start_column"),
         ("Debut,Fin", "0:01,0:02", "start_column"),
         ("span", "0.5-1.5", "start_column"),
+        ("stamp", '"[0, 2]"', "start_column"),
         ("side", "B", "channel_column"),
         ("usage", "test", "split_column"),
         ("is_valid", "False", "split_column"),
@@ -165,6 +197,12 @@ def test_a_column_that_looks_like_a_cell_is_named_with_the_setting(source, names
     source.write({"m.csv": f"path,text,{names}\na.wav,x,{cells}\n"}, "a.wav")
     assert re.search(f"{names.partition(',')[0]} .*source.{setting}", source.passed_over())
     assert source.passed_over(**{setting: "none"}) == ""
+
+
+@pytest.mark.parametrize(("cells", "are_times"), [("0.5,2", True), ("500,2000", True), ("95.5,210", False)])
+def test_times_are_known_by_their_values_too(source, cells, are_times):
+    source.write({"m.csv": "path,text,alku,loppu\n" + each("wavs/u{n}.wav,open the gate," + cells)}, *AUDIO)
+    assert ("alku and loppu look like times" in source.passed_over()) == are_times
 
 
 def test_ordinary_columns_are_not(source):
@@ -213,6 +251,9 @@ def test_the_same_words_or_another_channel_are_no_rival(source):
         ("list", "a 61.5 63.0 x\n"),
         ("a.txt", "61.500000\t63.000000\tx\n\\\t100.0\t200.0\n"),
         ("a.txt", "[01:01.500 --> 01:03.000]  x\n"),
+        ("a.txt", "61.5|63.0|x\n"),
+        ("a.txt", "61.50-63.00: x\n"),
+        ("m.csv", "path,text,start,end\na.wav,x,0 days 00:01:01.500000,0 days 00:01:03\n"),
         ("a.lab", "0.0 61.5\n61.5 63.0 x\n"),
         ("a.srt", "1\n00:01:01,500 --> 00:01:03,000\n<i>x</i>\n\n"),
         ("a.vtt", "WEBVTT\n\nNOTE a b\n\ncue\n01:01.500 --> 01:03.000 align:start\n<v Ann>x\n"),
@@ -237,6 +278,10 @@ def test_a_field_of_an_inner_object_can_be_named(source):
         "0 5000000 sil\n5000000 9000000 yes\n",
         "start\tend\ttext\n0\t1500\tgo\n1500\t3000\ton\n",
         "[00:12] go on",
+        '"0.5"\t"1.5"\t"go on"',
+        "Ann (00:12): go on",
+        "<|0.00|> go on<|1.50|>",
+        "0.5\t1.5\tann\tgo on",
         "a 1 0.1 0.3 go\na 1 0.4 0.2 on",
     ],
 )
@@ -269,6 +314,13 @@ def test_transcripts_that_are_paths_are_read_or_stop_the_build(source):
         source.write({"lists/m.csv": "path,text\n" + each("wavs/u{n}.wav,t/{n}.TextGrid")}).corpus()
 
 
+def test_sidecars_of_paths_stop_the_build_and_texts_that_repeat_names_are_named(source):
+    with pytest.raises(DataError, match=r"transcripts are paths such as ../data/a.wav.trn"):
+        source.write({"s/a.wav.trn": "../data/a.wav.trn"}, "s/a.wav").corpus("s")
+    source.write({"m.csv": "path,text,said\n" + each("wavs/u{n}.wav,u{n},go on")}, *AUDIO)
+    assert "only repeats the names of its audio, such as u0" in source.passed_over("m.csv")
+
+
 @pytest.mark.parametrize(
     ("name", "line"),
     [
@@ -278,6 +330,10 @@ def test_transcripts_that_are_paths_are_read_or_stop_the_build(source):
         ("index.csv", '"wavs/u{n}.wav","Well, say {n}",,'),
         ("metadata.csv", "u{n};Well, say {n}"),
         ("transcript_utf8.txt", "u{n}:Well, say {n}"),
+        ("x.tsv", '"u{n}"\t"Well, say {n}"'),
+        ("x.trn", "wavs/u{n}.wav :: Well, say {n}"),
+        ("x.lst", "id{n} wavs/u{n}.wav 1234.5 Well, say {n}"),
+        ("x.txt", "wavs/u{n}.wav 1.25 Well, say {n}"),
         ("x.transcription", "Well, say {n} (u{n})"),
         ("x.tsv", "Well, say {n}\twavs/u{n}.wav"),
         ("x.tsv", "u{n}\tWell; say {n}!\tWell, say {n}"),
@@ -299,6 +355,16 @@ def test_any_other_takes_its_columns_by_number(source, delimiter):
     assert source.cells("speaker start end text reason", **numbers) == [("ann", 0.5, 2, "say it", "")] * 4
 
 
+def test_a_title_above_such_a_list_is_a_reject_and_a_comment_is_no_row(source):
+    source.write({"x.csv": "Our clips,\n# by ann\nsep=,\n" + each("u{n}.wav,go on")}, *AUDIO)
+    assert source.cells("reason") == ["missing_audio"] + [""] * 4
+
+
+def test_a_stray_line_in_fleurs_is_a_reject(source):
+    source.write({"dev.tsv": "```\n" + each("7\tu{n}.wav\tGo on.\tgo on\tg o |\t24000\tMALE")}, *AUDIO)
+    assert source.cells("text reason") == [("", "malformed_row")] + [("go on", "")] * 4
+
+
 def test_a_name_is_sought_nearest_first_and_never_guessed(source):
     lists = {"train.txt": "1 say a\n", "test.txt": "1 say b\n"}
     source.write({f"x/{name}": text for name, text in lists.items()}, "x/audio/train/1.wav", "x/audio/test/1.wav")
@@ -317,7 +383,12 @@ def test_a_lost_file_is_not_replaced_by_its_namesake(source):
 
 @pytest.mark.parametrize(
     ("texts", "audio"),
-    [("txt/{}/1.txt", "wav/{}/1.wav"), ("{}/text/1.lab", "{}/audio/1.flac"), ("labels/{}.txt", "a/b/c/{}_ch1.wav")],
+    [
+        ("txt/{}/1.txt", "wav/{}/1.wav"),
+        ("{}/text/1.lab", "{}/audio/1.flac"),
+        ("t/{}_transcript.txt", "w/{}.wav"),
+        ("labels/{}.txt", "a/b/c/{}_ch1.wav"),
+    ],
 )
 def test_sidecars_in_a_parallel_folder(source, texts, audio):
     source.write({texts.format(name): name for name in ("ann", "bob")}, *map(audio.format, ("ann", "bob", "cat")))
@@ -336,6 +407,12 @@ def test_one_json_document(source, document, indent, monkeypatch):
     monkeypatch.setattr("etl_lib.corpora.lines._BLOCK", 7)
     source.write({"all.json": json.dumps(document, indent=indent)}, *AUDIO)
     assert source.cells("id text reason") == [(name, row["words"], "") for name, row in BY_ID.items()]
+
+
+@pytest.mark.parametrize(("name", "indent"), [("u{}", None), ("wavs/u{}.wav", 1)])
+def test_an_object_of_texts_by_name(source, name, indent):
+    source.write({"all.json": json.dumps({name.format(n): f"say {n}" for n in range(4)}, indent=indent)}, *AUDIO)
+    assert source.cells("audio text") == [(AUDIO[n], f"say {n}") for n in range(4)]
 
 
 def test_a_document_may_hold_its_splits_and_names_its_faults(source):

@@ -124,8 +124,10 @@ def test_every_encoding_that_is_accepted_gives_rows_or_a_clear_error(source):
     for codec, name in itertools.product(pkgutil.iter_modules(encodings.__path__), ("m.csv", "n.csv")):
         try:
             outcomes[len(source.corpus(name, encoding=codec.name).rows)] += 1
-        except (DataError, ValidationError) as error:
-            outcomes[type(error)] += 1
+        except DataError:
+            outcomes[DataError] += 1
+        except ValidationError:
+            outcomes[ValidationError] += 1
     assert min(outcomes[each] for each in (1, DataError, ValidationError)) > 20
 
 

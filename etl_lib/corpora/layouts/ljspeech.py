@@ -29,9 +29,14 @@ def find(tree: Tree) -> list[str]:
 
 def guess(tree: Tree) -> list[str]:
     found = lists_by_content(tree)
-    return (
-        found if all(_fits(tree, path) and audio_place(tree, _first_cells(tree, path)) == 0 for path in found) else []
-    )
+
+    def is_a_file_list(path: str) -> bool:
+        """Longer lines are for the layout `table`, which shows the cells and asks for their numbers."""
+        rows = [[cell.strip(' "') for cell in line.split("|")] for line in head(tree, path)]
+        is_short = 2 * sum(any(row[3:]) for row in rows) < len(rows) or bool(tree.settings.text_column)
+        return is_short and audio_place(tree, [row[:1] for row in rows]) == 0
+
+    return found if all(_fits(tree, path) and is_a_file_list(path) for path in found) else []
 
 
 def _fits(tree: Tree, path: str) -> bool:
@@ -43,10 +48,6 @@ def _fits(tree: Tree, path: str) -> bool:
         return False  # it is for the layout `table`, which takes every column by number
     rows = sum(bool(re.match(r"[^|\t{]+\|", line)) for line in first)
     return rows > 0 and 2 * rows >= len(first) and not is_header(find_header(first, settings)[2], settings)
-
-
-def _first_cells(tree: Tree, path: str) -> list[list[str]]:
-    return [[line.partition("|")[0].strip(' "')] for line in head(tree, path)]
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:

@@ -20,13 +20,13 @@ SIGN = "a .txt or .lab file for at least half of the audio files (for any, if so
 USUAL = r"\.(trans|book)\.tsv$|\.original\.txt$"  # LibriTTS has each transcript four times
 _EXAMPLES = 1000  # of the transcript files, which show the layout
 _ENDINGS = (r"(?i)\.txt$", r"(?i)\.lab$", r"\.normalized\.txt$")  # the last is LibriTTS's
-_MORE_ENDINGS = (*_ENDINGS, r"(?i)\.trn$", r"(?i)\.srt$", r"(?i)\.vtt$")
+_MORE_ENDINGS = (*_ENDINGS, r"(?i)\.trn$", r"(?i)\.srt$", r"(?i)\.vtt$", r"(?i)[_.-](trans\w*|text|label)\.txt$")
 _MICROPHONE = r"(?i)[_.-]((mic|ch|chan|channel)_?\d+|headset|lapel|close|near|far)$"
 _NO_TRANSCRIPT = (
     r"(?i)(^|/)[^/]*(readme|licen[cs]e|copying|info|speakers|chapters|books|notes?|update)[^/]*$"
     r"|\.original\.txt$|(^|/)doc/"
 )
-_OF_A_SPLIT = rf"(^|/)[^/\d]*({MAY_NAME_A_PART})[^/\d]*$"
+_OF_A_SPLIT = rf"(^|/)[^/\d]*({MAY_NAME_A_PART}|(?i:split))[^/\d]*$"
 
 
 class _Pairing(NamedTuple):
