@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import xxhash
 
 from etl_lib.audio.bandwidth import bandwidth
 from etl_lib.audio.faults import AudioFault, truncated, unreadable
+from etl_lib.audio.sides import apartness
 from etl_lib.audio.streams import Stream, open_stream
 
 __all__ = ["AudioFault", "Clip", "Segment", "decode", "probe_seconds"]
@@ -35,6 +36,7 @@ class Clip:
     clipped: float  # the share of samples at full scale
     bandwidth: float  # in Hz: up to where the source holds energy
     flac: bytes = b""  # the source file, if it is a 16-bit mono FLAC of exactly `samples`
+    apart: float = 0  # of the first two channels, if they were mixed; see sides.py
 
 
 def decode(
@@ -50,11 +52,15 @@ def decode(
         except AudioFault as fault:
             yield from ((place, fault.with_traceback(None)) for place in range(len(segments)))
             return
-        window = _Window(stream, {each.channel for each in segments if each.channel < stream.channels})
+        channels = {each.channel for each in segments if each.channel < stream.channels}
+        is_mixed = -1 in channels and stream.channels > 1
+        window = _Window(stream, channels | {0, 1} if is_mixed else channels)
         for place in sorted(range(len(segments)), key=segments.__getitem__):
             result: Clip | AudioFault
             try:
-                result = _clip(_samples(window, segments[place], max_seconds), stream, sample_rate)
+                result = _clip(samples := _samples(window, segments[place], max_seconds), stream, sample_rate)
+                if is_mixed and segments[place].channel < 0:
+                    result = replace(result, apart=apartness(*window.sides(len(samples)), rate=stream.rate))
             except AudioFault as fault:
                 result = fault.with_traceback(None)
             yield place, result
@@ -91,6 +97,10 @@ class _Window:
         if len(pieces) != 1:
             pieces[:] = [np.concatenate(pieces) if pieces else np.empty(0, np.float32)]
         return pieces[0][: last - first]
+
+    def sides(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first two channels of the `count` samples that were last taken."""
+        return self.take(self._first, self._first + count, 0), self.take(self._first, self._first + count, 1)
 
     def _drop_before(self, first: int) -> None:
         if first == self._first:

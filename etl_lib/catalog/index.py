@@ -32,6 +32,7 @@ AUDIO = pa.schema(
         ("bandwidth", pa.float32()),  # in Hz: up to where the audio holds energy
         ("level", pa.float32()),  # the mean of the first static coefficient, or of all filters
         ("tilt", pa.float32()),  # the mean of the second coefficient, or of the low filters less the high
+        ("apart", pa.float32()),  # how unlike the channels are that were mixed; 0 if none were
         ("swing", pa.float32()),  # how far the level moves between syllables; 0 if unknown
         ("pack", TEXT),
         ("pack_offset", pa.int64()),  # in bytes
@@ -66,7 +67,7 @@ ARRIVAL = pa.field("arrival", pa.int32())
 INDEX = pa.schema(
     [("partition", TEXT), *ROWS, ("id_hash", pa.uint64()), *AUDIO, *FLAC, *WORDS, ("split", TEXT), *VERDICT, *LOCATION]
 ).append(ARRIVAL)
-NOT_IN_FORMAT_1 = pa.schema([*FLAC, AUDIO.field("swing"), ARRIVAL])  # they are blank there
+NOT_IN_FORMAT_1 = pa.schema([*FLAC, AUDIO.field("apart"), AUDIO.field("swing"), ARRIVAL])  # they are blank there
 # What format 1 called the columns that have another name now.
 FORMAT_1_NAMES = {"audio_reason": "fault", "audio_detail": "fault_detail", "block": "shard"}
 REJECTS = ("id", "audio", "reason", "detail", "partition")  # what a list of them shows

@@ -46,6 +46,7 @@ KEYS = pa.schema(
         ("one_word", pa.bool_()),
         ("level", pa.float32()),
         ("tilt", pa.float32()),
+        ("apart", pa.float32()),
         ("swing", pa.float32()),  # null if unknown
         ("arrival", pa.int32()),
         ("clipped", pa.float32()),

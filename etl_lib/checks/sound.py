@@ -18,6 +18,7 @@ QUICK = 24.0
 
 STEADY = 0.15  # of `audio.speech.swing`. Noise has about 0.02, and clean speech over 0.7
 
+MAX_APART = 0.5
 MAX_CLIPPED = 0.01
 MIN_BANDWIDTH = 0.6  # of half the dataset's rate; telephone speech at 16 kHz has 0.5, with the resampler's skirt 0.56
 
@@ -80,6 +81,18 @@ def no_speech(review: Review) -> Iterator[Marks]:
     )
     measured = "steady for all of its {0[seconds]:.1f} s"
     yield Marks("no_speech", rows, message.format, measured.format, "-swing", new="new_audio")
+
+
+def mixed_channels(review: Review) -> Iterator[Marks]:
+    message = (
+        "The channels hold different sound in {}, and were mixed. If each is one side of a call, choose one with "
+        "source.channel, or give each row its own in a column `channel`: 0 or A, 1 or B."
+    )
+    rows = f"rows where apart > {MAX_APART}"
+    measured = "the loudness of its channels has a correlation of {:.2f}"
+    yield Marks(
+        "mixed_channels", rows, message.format, lambda row: measured.format(1 - row["apart"]), "apart", new="new_audio"
+    )
 
 
 def clipping(review: Review) -> Iterator[Marks]:

@@ -60,6 +60,7 @@ CHECKS: tuple[Callable[[Review], Iterable[Result]], ...] = (
     splits.shared_speakers,
     splits.shared_sentences,
     sound.speaking_rates,
+    sound.mixed_channels,
     sound.clipping,
     sound.upsampling,
     alphabet.unusual_characters,

@@ -74,5 +74,6 @@ def _describe(clip: Clip, static: np.ndarray, analysis: Analysis) -> dict[str, A
         "bandwidth": clip.bandwidth,
         "level": float(level),
         "tilt": float(tilt),
+        "apart": clip.apart,
         "swing": swing(static, analysis),
     }

@@ -14,7 +14,7 @@ WARNINGS = (
     *("clipping", "upsampled", "wrong_rate", "no_speech", "duration_drift", "level_drift", "tilt_drift"),
     *("duplicate_audio", "repeated_ids", "shared_speakers", "shared_sentences"),
     *("empty_train", "empty_held_out", "mixed_splits", "fixed_split_rule", "unmoved_splits"),
-    *("passed_over", "corrected", "short_durations", "unmatched_exclusions", "small_vocabulary"),
+    *("passed_over", "corrected", "short_durations", "mixed_channels", "unmatched_exclusions", "small_vocabulary"),
 )
 
 

@@ -39,6 +39,7 @@ def test_more_of_the_same_gets_no_findings(letters):
         ("long_transcripts", {"seconds": {3: 0.8, 7: 0.2}}, ["main-7", "main-3"]),
         ("short_transcripts", {"seconds": {3: 60, 7: 200}}, ["main-7", "main-3"]),
         ("clipping", {"clipped": {3: 0.02, 7: 0.3, 9: 0.002}}, ["main-7", "main-3"]),
+        ("mixed_channels", {"apart": {3: 0.7, 7: 1.1, 9: 0.2}}, ["main-7", "main-3"]),
         ("upsampled", {"bandwidth": {3: 4250, 9: 7000}, "source_rate": {7: 8000}}, ["main-7", "main-3"]),
         ("shared_speakers", {"speaker": {0: "ann", 5: "ann", 1: "bo", 11: "bo", 6: "bo"}}, ["main-1", "main-0"]),
         ("duplicate_audio", {"samples_hash": dict.fromkeys([3, 4], bytes(range(16)))}, ["main-3", "main-4"]),
