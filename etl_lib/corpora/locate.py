@@ -19,7 +19,7 @@ from etl_lib.corpora.tree import Tree, compacted
 from etl_lib.errors import StorageError
 from etl_lib.spill import Spool
 from etl_lib.storage import absolute
-from etl_lib.storage.archives import open_folder
+from etl_lib.storage.archives import IN_A_TABLE, open_folder
 from etl_lib.threads import ordered_map
 
 _SAMPLE = 16  # paths of a list that vote on its base
@@ -76,13 +76,17 @@ class Finder:
 
     def _list_folders(self, pieces: Iterable[pa.Table], guessing: bool) -> None:
         tree = self._tree
-        wanted: set[str] = set()
+        wanted, has_tables = set[str](), any(path.lower().endswith(".parquet") for path in tree.account.lists)
         for uris in (piece["uri"] for piece in pieces):
-            outside = uris if tree.list_file else uris.filter(pc.invert(pc.starts_with(uris, tree.prefix)))
+            is_listed = pc.starts_with(uris, tree.prefix)
+            if has_tables:
+                is_listed = pc.and_not(is_listed, pc.match_substring_regex(uris, IN_A_TABLE))
+            outside = uris if tree.list_file else uris.filter(pc.invert(is_listed))
             wanted.update(pc.unique(folders_of(pc.replace_substring(outside, "\\", "/"))).to_pylist())
         folders = sorted(folder for folder in wanted - self._folders if self._may_list(folder))
         self._folders.update(folders)
-        local, remote = [each for each in folders if "://" not in each], [each for each in folders if "://" in each]
+        remote = [each for each in folders if "://" in each and not re.search(IN_A_TABLE, each)]
+        local = sorted(set(folders).difference(remote))
         widely = len(remote) > _MAX_REMOTE_FOLDERS
 
         def files_in(folder: str) -> list[pa.RecordBatch]:

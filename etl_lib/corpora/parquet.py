@@ -1,4 +1,4 @@
-"""A Parquet table of audio paths and transcripts."""
+"""A Parquet table of transcripts, with the paths of their audio or the audio itself."""
 
 import io
 from collections.abc import Iterator
@@ -10,15 +10,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from etl_lib.corpora import headers, kept
-from etl_lib.corpora.columns import Column, join
+from etl_lib.corpora.columns import Column, join, texts
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.corpora.lines import HEAD_LINES
 from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
 from etl_lib.storage import Store
+from etl_lib.storage.archives.parquet import MemberNames, holds_files
 
 _MAX_FOOTER_BYTES = 2**26
 _BUFFER_BYTES = 2**22
+_FIRST_FILES = 4  # that show whether a column of bytes has any
 _BATCH_ROWS = 2**13
 
 
@@ -48,18 +50,20 @@ def read_parquet(tree: Tree, path: str) -> Iterator[pa.Table]:
     names = {cell: header[place] for cell, place in places.items()}
     chosen = kept.choose(tree, path, header, set(places.values()))
     others = {key: place for key, place in chosen.items() if _is_scalar(schema.types[place])}
-    kind = schema.field(names["audio"]).type
-    if pa.types.is_struct(kind) and {"bytes", "array"} & set(kind.names) and not _has_files(tree):
-        raise DataError(
-            f"{uri}: the audio is inside the table, where it is not read. Save it as files, and list those."
-        )
+    kind, audio = schema.field(names["audio"]).type, names["audio"]
+    members = MemberNames(audio) if _has_audio_inside(tree, path, audio, kind) else None
     if pa.types.is_struct(kind) and "path" in kind.names:
         names["audio"] += ".path"
+    elif members:
+        del names["audio"]
     first = 1
     for table in _tables(
         tree, path, sorted({*names.values(), *(header[place] for place in others.values())}), _BATCH_ROWS
     ):
         cells = {cell: _as_text(table[name], f"{uri}: the column {name}") for cell, name in names.items()}
+        if members:
+            paths = table[names["audio"]].to_pylist() if "audio" in names else [None] * len(table)
+            cells["audio"] = join(f"{uri}/", texts(map(members.next, paths)))
         for key, place in others.items():
             name = header[place]
             column = table[table.schema.get_all_field_indices(name)[header[:place].count(name)]]  # a name may repeat
@@ -97,8 +101,21 @@ class _StoredFile(io.RawIOBase):
         return content
 
 
-def _has_files(tree: Tree) -> bool:
-    return bool(tree.settings.audio_root or tree.audio_count)
+def _has_audio_inside(tree: Tree, path: str, column: str, kind: pa.DataType) -> bool:
+    """Where the source has audio files too, the paths beside the bytes are taken to mean those."""
+    fields = set(kind.names) if pa.types.is_struct(kind) else set()
+    if "path" in fields and (tree.settings.audio_root or tree.audio_count):
+        return False
+    if holds_files(kind):
+        first = next(_tables(tree, path, [f"{column}.bytes" if fields else column], _FIRST_FILES), None)
+        if first is None or first[0].null_count == len(first):
+            return False
+    elif "array" not in fields:
+        return False
+    if not holds_files(kind) or tree.archives.find(tree.store.uri(path)):
+        remedy = "Unpack its archive" if holds_files(kind) else "Save its arrays of samples as files, and list those"
+        raise DataError(f"{tree.store.uri(path)}: the audio is inside the table, where it is not read. {remedy}.")
+    return True
 
 
 def _is_scalar(kind: pa.DataType) -> bool:

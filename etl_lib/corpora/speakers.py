@@ -91,6 +91,7 @@ def _speaker_folders(paths: Sequence[str]) -> tuple[int, list[str]] | None:
     for depth in range(min(max(map(len, split), default=0) - 1, 30)):
         deep = [parts for parts in split if len(parts) > depth + 1]
         names = sorted(name for name in {parts[depth] for parts in deep} if not part_in_folders(f"{name}/"))
+        names = [name for name in names if not name.lower().endswith(".parquet")]  # shards with the audio inside
         # A folder for each file is no speaker's. A full sample cannot show that.
         if (
             len(names) >= _MANY_FOLDERS

@@ -68,10 +68,21 @@ def test_parquet_numbers_and_nulls(source):
     assert source.write({"m.parquet": content}).cells("text speaker start end") == [("x", "7", 0.5, 2), ("", "", 0, -1)]
 
 
-def test_audio_inside_parquet_is_named_as_the_cause(source_at, tmp_path):
-    content = parquet(audio=[{"bytes": b"RIFF", "path": "a.wav"}], text=["x"])
-    with pytest.raises(DataError, match="audio is inside the table"):
-        source_at(tmp_path / "hub").write({"data/train-00000-of-00001.parquet": content}).corpus()
+def test_audio_inside_parquet_is_named_by_its_path_or_its_row(source):
+    cells = [{"bytes": b"RIFF", "path": path} for path in ("/old/a.wav", "b/a.wav", None, "..")]
+    source.write({"a/test.parquet": parquet(audio=[*cells, {"bytes": None, "path": "c.wav"}], text=[*"vwxyz"])})
+    names = [f"a/test.parquet/audio/{name}" for name in ("a.wav", "2-a.wav", "3", "4", "c.wav")]
+    assert source.cells("audio size split", "a") == [(name, -1 if "c." in name else 4, "test") for name in names]
+    source.write({"b/m.parquet": parquet(wav=[b"RIFF"], text=["x"])})
+    assert source.cells("id size", "b") == source.cells("id size", "b/m.parquet") == [("m.parquet/wav/1", 4)]
+
+
+def test_parquet_with_no_bytes_leads_to_files_and_one_with_arrays_stops(source):
+    source.write({"a/m.parquet": parquet(audio=[{"bytes": None, "path": f"{source.root}/a.wav"}], text=["x"])}, "a.wav")
+    assert source.cells("audio reason", "a") == [("a.wav", "")]
+    source.write({"b/m.parquet": parquet(audio=[{"array": [0.5], "path": "a.wav"}], text=["x"])})
+    with pytest.raises(DataError, match=r"audio is inside the table.*Save its arrays"):
+        source.corpus("b")
 
 
 @pytest.mark.parametrize(("encoding", "line"), [("cp1252", 2), ("utf-16", 1), ("utf-16-le", 1)])

@@ -6,9 +6,12 @@ import shutil
 from collections import defaultdict
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 import etl_lib
 from tests.corpus import Corpus, index_rows, wav
-from tests.histories.commands import ask, succeed
+from tests.histories.commands import ask, stored, succeed
 
 
 def said(result, check):
@@ -51,6 +54,24 @@ def test_a_short_nemo_duration_names_the_setting_that_cuts(tmp_path):
         "2": 0.5,
         "3": 1.5,
     }
+
+
+def test_audio_inside_parquet_gives_the_records_of_its_files_and_is_decoded_once(tmp_path):
+    corpus, dataset = Corpus(tmp_path / "raw", 4, split="train"), tmp_path / "out"
+    (source := tmp_path / "hub").mkdir()
+    rows = [
+        {"id": name, "audio": {"bytes": corpus.store.read(f"{name}.wav"), "path": f"{name}.wav"}, "text": row["text"]}
+        for name, row in corpus.rows.items()
+    ]
+    for count, decoded in ((3, 3), (3, 0), (4, 1)):
+        pq.write_table(pa.Table.from_pylist(rows[:count]), source / "train-00000-of-00001.parquet", row_group_size=2)
+        result = ask("build", source, dataset)
+        assert (result["extracted"], said(result, "passed_over")) == (decoded, None)
+    corpus.build(tmp_path / "plain")
+    assert stored(dataset) == stored(tmp_path / "plain")
+    assert not list(dataset.glob("work/*"))
+    succeed("export", dataset, tmp_path / "nemo", "--as", "nemo")
+    assert {path.read_bytes() for path in tmp_path.glob("nemo/*/*.wav")} == {row["audio"]["bytes"] for row in rows}
 
 
 def test_a_recordings_segments_share_a_split_wherever_the_corpus_lies(tmp_path):

@@ -22,6 +22,7 @@ import xxhash
 
 from etl_lib.errors import DataError
 from etl_lib.storage import Store, open_store
+from etl_lib.storage.archives import parquet
 from etl_lib.storage.archives.contents import Contents, write_contents
 from etl_lib.storage.archives.formats import BLOCK, IN_TAR, Member, Texts, tar_members, unzip, zip_members
 from etl_lib.storage.packed import is_compressed, unpack
@@ -33,7 +34,9 @@ log = logging.getLogger(__name__)
 ARCHIVE_EXTENSION = r"\.(?i:zip|tar|tar\.(?:gz|bz2|xz)|tgz|tbz2?|txz)"
 PIECE_BYTES = 32 * 2**20
 _MAX_AT_ONCE = 8  # archives; each holds a piece in memory
-_ARCHIVE_IN_URI = re.compile(f"{ARCHIVE_EXTENSION}(?=/|$)")
+# A Parquet table is a file like any other, and an archive only to a path that leads into it.
+IN_A_TABLE = r"\.(?i:parquet)/[^/]"
+_ARCHIVE_IN_URI = re.compile(rf"{ARCHIVE_EXTENSION}(?=/|$)|\.(?i:parquet)(?=/[^/])")
 
 
 def contents_path(archive: str) -> str:
@@ -157,7 +160,7 @@ class Archives:
                 store = open_store(f"{folder}/")
                 files = zip(*store.files(recursive=False).to_pydict().values(), strict=True)
                 self._folders[folder] = {
-                    file[0]: Archive(store, *file) for file in files if _ARCHIVE_IN_URI.search(file[0])
+                    file[0]: Archive(store, *file) for file in files if _ARCHIVE_IN_URI.search(f"{file[0]}/a")
                 }
             return self._folders[folder]
 
@@ -191,7 +194,8 @@ class Archives:
         with tempfile.TemporaryFile() as kept:
             with archive.open() as file:
                 first = file.read(512)
-                in_place = not is_compressed(first) and archive.store.packed_size(archive.name) is None
+                is_packed = is_compressed(first) or first.startswith(parquet.MAGIC)
+                in_place = not is_packed and archive.store.packed_size(archive.name) is None
                 if first.startswith((b"PK\3\4", b"PK\5\6")):
                     members = zip_members(file, archive.uri, archive.size, Texts(kept))
                 else:
@@ -279,4 +283,6 @@ def _uncompressed(file: BinaryIO, uri: str) -> Iterator[bytes]:
     file.seek(0)
     first = file.read(512)
     file.seek(0)
+    if first.startswith(parquet.MAGIC):
+        return parquet.as_tar(file, uri)
     return unpack(file, uri) if is_compressed(first) else iter(partial(file.read, BLOCK), b"")

@@ -14,7 +14,7 @@ from etl_lib.derived import samples
 from etl_lib.derived.clips import open_audio
 from etl_lib.errors import DataError
 from etl_lib.loader.table import Rows
-from etl_lib.storage.archives import ARCHIVE_EXTENSION
+from etl_lib.storage.archives import ARCHIVE_EXTENSION, IN_A_TABLE
 from etl_lib.threads import ordered_map
 from etl_lib.toolkit.exports.split import SplitExport
 
@@ -63,7 +63,7 @@ def with_unpacked_audio(split: SplitExport) -> SplitExport:
         return split
     uris, copies = split.rows["audio"].to_pylist(), dict[str, str]()
     for uri in dict.fromkeys(uris):
-        if re.search(f"{ARCHIVE_EXTENSION}/", uri):
+        if re.search(f"{ARCHIVE_EXTENSION}/|{IN_A_TABLE}", uri):
             extension = re.search(r"\.\w+$", uri)
             copies[uri] = f"{FOLDER}/{split.name}_{len(copies) + 1}{extension[0] if extension else '.bin'}"
 
