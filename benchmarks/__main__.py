@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import alarms, drops, mixing, pipeline, refresh, speech
+from benchmarks import alarms, drops, listening, mixing, pipeline, refresh, speech
 from benchmarks.measure import Table, hardware
 
 PARTS = {
@@ -24,6 +24,7 @@ PARTS = {
         *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
         mixing.planning,
         *(alarms.alarms, alarms.faults),
+        listening.listening,
     )
 }
 

@@ -36,6 +36,7 @@ The **Dataset** tab shows its versions, reports and models.
 | `manifest` | Lists the source, writes the CSV manifest, and finds what changed |
 | `extract` | Decodes new audio into `.npy` packs; skipped when there is none |
 | `parts`, `judge` | Share out the parts of the index that changed, and reject their bad utterances |
+| `learn`, `listen` | With `checks.listen`, train the listener if that would help, and check each new transcript |
 | `plan` | Applies the checks across the whole dataset, and lays out the shards |
 | `shard`, `validate` | Write the changed TFRecord shards, then read them back and check them |
 | `publish` | Commits the version and makes its asset event; skipped when nothing changed |
@@ -50,6 +51,7 @@ reuses finished work. Storage faults are retried; bad data is not.
 | The log says | Do |
 |---|---|
 | Too many utterances were rejected | Open the task's **Report**, correct the data, and trigger a new run |
+| Transcripts do not fit their audio | Play the clips in the task's **Report**, correct them, and trigger a new run |
 | The source has lost utterances | Restore them or, if the removal is real, trigger with **Confirm removal** |
 | A file of the dataset is damaged or missing | Trigger with **Repair** |
 | The source has no marker | When the drop is complete, clear `wait_for_source` with its downstream tasks |
@@ -132,6 +134,8 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
         extract = mapped("extract", manifest)
         parts = operators.PartsOperator(task_id="parts", reference=XComArg(manifest, "run"), **after_mapped)
         judge = mapped("judge", parts)
+        learn = operators.LearnOperator(task_id="learn", reference=XComArg(manifest, "run"), **after_mapped)
+        listen = mapped("listen", learn)
         plan = operators.PlanOperator(task_id="plan", reference=XComArg(manifest, "run"), **after_mapped)
         shard = mapped("shard", plan)
         validate = mapped("validate", plan)
@@ -145,7 +149,8 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
         # A run's state is that of its last tasks, and the training branch goes on after a failure.
         done = EmptyOperator(task_id="done", trigger_rule="none_failed")
 
-        manifest >> extract >> parts >> judge >> plan >> shard >> validate >> publish >> [choose, done]
+        manifest >> extract >> parts >> judge >> learn >> listen >> plan
+        plan >> shard >> validate >> publish >> [choose, done]
         train >> done
 
         if source.ready:

@@ -1,6 +1,7 @@
 """Progress of long work: a bar on a terminal, and a log line now and then elsewhere."""
 
 import logging
+import os
 import sys
 import threading
 import time
@@ -47,3 +48,16 @@ def _lines(work: str, total: int, unit: str) -> Iterator[Advance]:
                 log.info("%s: %s of %s %s", work, f"{done:,}", f"{total:,}", unit)
 
     yield advance
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """TensorFlow's C++ writes to stderr as it loads, whatever its log level."""
+    stderr = os.dup(2)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)

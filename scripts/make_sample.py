@@ -1,6 +1,6 @@
 """Make the demo's sample corpus: short commands, spoken by espeak-ng. All of it is synthetic speech.
 
-Run `python scripts/make_sample.py` with espeak-ng on the PATH. It rewrites the audio and the table in etl_lib/sample.
+Run `python scripts/make_sample.py` with espeak-ng on the PATH. It rewrites the audio and the tables in etl_lib/sample.
 """
 
 import csv
@@ -25,6 +25,8 @@ VOICES = {
     "dev": ["en-gb+m4", "en-us+f4"],
     "test": ["en-us+m7", "en-gb+f3"],
 }
+LATER_VOICES = {"train": ["en-gb-x-rp+m3", "en-gb-x-rp+f1"]}
+WRONG_ROWS = (7, 29, 52)
 ROOMS = ["kitchen", "garden", "office", "hall"]
 NUMBERS = ["one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 PATTERNS = [
@@ -36,8 +38,12 @@ PATTERNS = [
 ]
 
 
+def phrase(pattern: list[list[str]], dice: random.Random) -> str:
+    return " ".join(dice.choice(words) for words in pattern)
+
+
 def speak(voice: str, dice: random.Random) -> tuple[str, np.ndarray]:
-    text = " ".join(dice.choice(words) for words in dice.choice(PATTERNS))
+    text = phrase(dice.choice(PATTERNS), dice)
     manner = ["-s", str(dice.randint(155, 195)), "-p", str(dice.randint(35, 65))]
     wav = subprocess.run(["espeak-ng", "-z", "--stdout", "-v", voice, *manner, text], capture_output=True, check=True)
     samples, rate = soundfile.read(io.BytesIO(wav.stdout), dtype="float32")
@@ -49,33 +55,30 @@ def save(name: str, samples: np.ndarray) -> None:
     soundfile.write(SAMPLE / name, samples, RATE, format="OGG", subtype="OPUS", compression_level=0.965)
 
 
+def record(folder: str, voices: dict[str, list[str]], dice: random.Random, wrong: tuple[int, ...] = ()) -> None:
+    """The rows at the positions in `wrong` get the text of another kind of command."""
+    rows = []
+    for split, voice in ((split, voice) for split, some in voices.items() for voice in some):
+        speaker = "synthetic-" + voice.replace("+", "-")
+        texts, clips = zip(*(speak(voice, dice) for _ in range(PHRASES_PER_VOICE)), strict=True)
+        save(f"{folder}/{speaker}.opus", np.concatenate(clips))
+        edges = [f"{edge:.3f}" for edge in np.cumsum([0, *map(len, clips)]) / RATE]
+        for at, text in enumerate(texts):
+            rows.append([f"{speaker}-{at:02d}", f"{speaker}.opus", edges[at], edges[at + 1], speaker, split, text])
+    for at in wrong:
+        first_word = rows[at][-1].split()[0]
+        rows[at][-1] = phrase(dice.choice([each for each in PATTERNS if first_word not in each[0]]), dice)
+    with (SAMPLE / folder / "metadata.csv").open("w", newline="") as file:
+        header = ["id", "audio", "start", "end", "speaker", "split", "text"]
+        csv.writer(file, lineterminator="\n").writerows([header, *rows])
+
+
 def main() -> None:
-    dice, rows = random.Random(0), []
-    for split, voices in VOICES.items():
-        for voice in voices:
-            speaker = "synthetic-" + voice.replace("+", "-")
-            texts, clips = zip(*(speak(voice, dice) for _ in range(PHRASES_PER_VOICE)), strict=True)
-            save(f"corpus/{speaker}.opus", np.concatenate(clips))
-            edges = np.cumsum([0, *map(len, clips)]) / RATE
-            rows += [
-                [
-                    f"{speaker}-{at:02d}",
-                    f"{speaker}.opus",
-                    f"{edges[at]:.3f}",
-                    f"{edges[at + 1]:.3f}",
-                    speaker,
-                    split,
-                    text,
-                ]
-                for at, text in enumerate(texts)
-            ]
-    with (SAMPLE / "corpus" / "metadata.csv").open("w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows(
-            [["id", "audio", "start", "end", "speaker", "split", "text"], *rows]
-        )
+    record("corpus", VOICES, dice := random.Random(0))
     for voice in VOICES["test"] * 2:
         text, samples = speak(voice, dice)
         save(f"unheard/{text.replace(' ', '-')}.opus", samples)
+    record("second-drop", LATER_VOICES, random.Random(1), WRONG_ROWS)
 
 
 if __name__ == "__main__":

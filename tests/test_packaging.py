@@ -49,13 +49,18 @@ def test_the_demo_runs_from_the_wheel(site):
     )
     corpus = site.parent / "demo/dags/sample.yaml"
     corpus.write_text(re.sub(r"epochs: \d+", "epochs: 1", corpus.read_text()))
-    table = site.parent / "demo/sample/corpus/metadata.csv"
-    table.write_text("".join(table.read_text().splitlines(keepends=True)[::10]))
     demo = run(site, "-m", "etl_lib", "demo", "demo")
     assert demo.returncode == 0, demo.stderr
-    assert "80 listed = 80 accepted" in demo.stdout
-    assert "test: WER" in demo.stdout
-    assert demo.stdout.count(".opus") == 4
+    first, model, second = re.split(r"\nModel |, version 2\n", demo.stdout)
+    assert "800 listed = 800 accepted" in first
+    assert not re.search("Warning|Not run", first)
+    assert "test: WER" in model
+    assert model.count(".opus") == 4
+    assert "880 listed = 880 accepted" in second
+    assert "80 need decoding" in demo.stderr
+    findings = run(site, "-m", "etl_lib", "show", "demo/dataset", "--findings").stdout.splitlines()[1:]
+    wrong = {f"synthetic-en-gb-x-rp-{name},main,mismatch" for name in ("m3-07", "m3-29", "f1-12")}
+    assert {",".join(line.split(",")[:3]) for line in findings} == wrong
 
 
 def test_the_demo_leaves_a_folder_of_other_files_alone(site):

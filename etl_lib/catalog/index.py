@@ -57,6 +57,16 @@ WORDS = pa.schema(
         ("repeats", pa.int32()),  # tokens equal to the one before, between which CTC needs a blank
     ]
 )
+# What the listener made of the two together.
+HEARING = pa.schema(
+    [
+        ("mismatch", pa.float32()),  # about 0 if the transcript fits the audio, and about 1 if it is another's
+        ("looks_cut", pa.int8()),  # 1 if the audio ends in speech, with text left over
+        ("shift", pa.int8()),  # if a nearby row's transcript fits instead, how many rows below it stands
+        ("heard", TEXT),  # empty if the transcript fits
+        ("fit", TEXT),  # one of listener/verdicts.py; empty until it has been listened to
+    ]
+)
 # Worked out whenever the row's part is planned. `reason` is empty for an accepted utterance.
 VERDICT = pa.schema([("reason", TEXT), ("detail", TEXT)])
 # Where the record lies, framing included. `block` is empty for a reject.
@@ -64,10 +74,11 @@ LOCATION = pa.schema([("block", TEXT), ("offset", pa.int64()), ("length", pa.int
 # The number of the version that the run wanted which brought these samples under this id. It tells drops apart.
 ARRIVAL = pa.field("arrival", pa.int32())
 
+_DERIVED = (*AUDIO, *FLAC, *WORDS, *HEARING)
 INDEX = pa.schema(
-    [("partition", TEXT), *ROWS, ("id_hash", pa.uint64()), *AUDIO, *FLAC, *WORDS, ("split", TEXT), *VERDICT, *LOCATION]
+    [("partition", TEXT), *ROWS, ("id_hash", pa.uint64()), *_DERIVED, ("split", TEXT), *VERDICT, *LOCATION]
 ).append(ARRIVAL)
-NOT_IN_FORMAT_1 = pa.schema([*FLAC, AUDIO.field("apart"), AUDIO.field("swing"), ARRIVAL])  # they are blank there
+NOT_IN_FORMAT_1 = pa.schema([*FLAC, *HEARING, AUDIO.field("apart"), AUDIO.field("swing"), ARRIVAL])  # blank there
 # What format 1 called the columns that have another name now.
 FORMAT_1_NAMES = {"audio_reason": "fault", "audio_detail": "fault_detail", "block": "shard"}
 REJECTS = ("id", "audio", "reason", "detail", "partition")  # what a list of them shows

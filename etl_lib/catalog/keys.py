@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
-from etl_lib.catalog.columns import codes, equals, flags, values_of
+from etl_lib.catalog.columns import among, codes, equals, flags, values_of
 from etl_lib.catalog.version import Partition, SplitRule
 from etl_lib.corpora.kept import filled_in
+from etl_lib.listener.verdicts import CUT, UNSURE, WRONG
 
 FEW_VALUES = 50  # a kept column with more, or with longer ones, is not summed by its values
 _VALUE_CHARACTERS = 200
@@ -52,6 +53,9 @@ KEYS = pa.schema(
         ("clipped", pa.float32()),
         ("source_rate", pa.int32()),
         ("reach", pa.float32()),  # in Hz: up to where the audio holds energy
+        ("mismatch", pa.float32()),  # 0 unless the listener has named it
+        ("shift", pa.int8()),
+        ("untold", pa.bool_()),  # whether the listener has no verdict on it
         ("pack", _NAME),
         ("block", _NAME),
         ("stored", pa.bool_()),  # whether its block holds the record as it should be now
@@ -104,6 +108,8 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule) 
         "tilt": np.asarray(rows["tilt"]).round(1),
         "swing": pa.array((swing := np.asarray(rows["swing"])).clip(max=0.5).round(2), mask=swing == 0),
         "reach": np.minimum(np.asarray(rows["bandwidth"]), np.asarray(rows["source_rate"]) / 2).round(),
+        "mismatch": np.where(among(rows["fit"], [WRONG, CUT]), np.asarray(rows["mismatch"]), 0),
+        "untold": among(rows["fit"], ["", UNSURE]),
         "stored": np.asarray(rows["length"]) > 0,
         "alphabet": _in_first_row(alphabet, len(rows)),
         "sums": _in_first_row(pa.array(list(_sums(rows)), _SUM), len(rows)),

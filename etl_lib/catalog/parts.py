@@ -56,4 +56,5 @@ def make_part(rows: pa.Table, version: Version, write: Callable[[str, memoryview
         keys=write("keys", encode_keys(make_keys(part, rows, version.partitions[name], version.split_rules[name]))),
         splits=splits,
         rejects=counts(rows["reason"].filter(~good)),
+        fits=counts(rows["fit"].filter(good & ~equals(rows["fit"], ""))) or None,
     )

@@ -67,6 +67,15 @@ class Part(BaseModel, frozen=True):
     held: tuple[DataFile, ...] | None = None  # with shards.audio, the files that hold the samples of its rejects
     splits: dict[str, tuple[int, float]] = {}  # each split that has a row, with its accepted records and seconds
     rejects: dict[str, int] = {}  # by reason
+    fits: dict[str, int] | None = None  # the accepted rows that have been listened to, by verdict
+
+    @property
+    def accepted(self) -> int:
+        return sum(records for records, _ in self.splits.values())
+
+    @property
+    def seconds(self) -> float:
+        return sum(seconds for _, seconds in self.splits.values())
 
 
 class Partition(BaseModel, frozen=True):
@@ -129,6 +138,13 @@ class Skipped(BaseModel, frozen=True):
     )
 
 
+class Listener(BaseModel, frozen=True):
+    file: DataFile | None = None  # None if it could not learn to hear
+    level: float  # the usual score of right transcripts that it has not learnt from
+    seconds: float  # of speech in the dataset, when it last learnt from all of it
+    made_for: str  # a digest of the features and the recipe
+
+
 class Head(BaseModel, frozen=True):
     """What a list of versions shows of one. It is the first line of the version file, and can be read alone."""
 
@@ -166,6 +182,7 @@ class Version(BaseModel, frozen=True):
     expected: dict[str, int] = {}  # the warnings that checks.accept has silenced, each with the utterances it marks
     skipped: tuple[Skipped, ...] = ()
     memory: dict[str, Any] = {}  # what each check leaves for the next run
+    listener: Listener | None = None
     packs: tuple[DataFile, ...] = ()
     report: str | None = None  # the path of its HTML page
 
@@ -222,7 +239,8 @@ class Version(BaseModel, frozen=True):
         """Every data file that this version needs, once."""
         of_parts = (file for part in self.parts for file in (part.index, part.keys, *(part.held or ())) if file)
         files = (*of_parts, *(each.manifest for each in self.partitions.values()), *self.packs, *self.shards)
-        return list({file.path: file for file in files}.values())
+        listener = (self.listener.file,) if self.listener and self.listener.file else ()
+        return list({file.path: file for file in (*files, *listener)}.values())
 
     def but(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

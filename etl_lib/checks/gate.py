@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from etl_lib.catalog.version import Finding, Partition, Version
 from etl_lib.checks.findings import WORST, Marks
+from etl_lib.checks.mismatch import too_many_mismatched
 from etl_lib.checks.review import Review
 from etl_lib.checks.tally import count_rejects
 from etl_lib.runtime.request import Request
@@ -58,7 +59,12 @@ def _commonest(rejects: Mapping[str, int]) -> list[str]:
 
 def failures(review: Review) -> list[Finding]:
     """What is wrong with a judged and tallied draft."""
-    return [*_rejects(review), *_empty_training_split(review.draft), *_speakers_in_two_splits(review)]
+    return [
+        *_rejects(review),
+        *_empty_training_split(review.draft),
+        *_speakers_in_two_splits(review),
+        *too_many_mismatched(review),
+    ]
 
 
 def marks_of(review: Review, failure: Finding) -> Iterator[Marks]:

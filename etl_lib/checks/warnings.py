@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from etl_lib.catalog.keys import hash_names
 from etl_lib.checks import alphabet, copies, drops, reading, sound, splits
 from etl_lib.checks.findings import Remark, Result, settle
+from etl_lib.checks.mismatch import mismatches
 from etl_lib.checks.review import Review
 from etl_lib.wording import plural, shorten
 
@@ -54,6 +55,7 @@ CHECKS: tuple[Callable[[Review], Iterable[Result]], ...] = (
     reading.unmoved_splits,
     sound.no_speech,
     drops.judge_drops,
+    mismatches,
     copies.duplicate_audio,
     copies.repeated_ids,
     splits.mixed_splits,

@@ -1,4 +1,4 @@
-"""What `speech-etl demo` does: an Airflow home of its own, the sample corpus, one run of the DAG, and the results."""
+"""What `speech-etl demo` does: an Airflow home of its own, the sample corpus, a trained model, and a faulty drop."""
 
 import logging
 import os
@@ -23,7 +23,15 @@ from etl_lib.training.transcriber import Transcriber
 log = logging.getLogger(__name__)
 
 DAG_ID = "speech_etl_sample"
-_CORPUS_YAML = "dag:\n  source: ../sample/corpus\n  dataset: ../dataset\n  retries: 0\ntrain:\n  epochs: 20\n"
+_CORPUS_YAML = """dag:
+  source: ../sample/corpus
+  dataset: ../dataset
+  retries: 0
+checks:
+  listen: true
+train:
+  epochs: 20
+"""
 
 
 def prepare(folder: Path) -> dict[str, str]:
@@ -60,9 +68,28 @@ def run_demo(folder: Path) -> None:
     say_summary(summarize(store, history.read_version(store)))
     if models := list_models(store):
         _say_model(models[-1], folder / "sample" / "unheard")
+    if _deliver(folder / "sample" / "second-drop", folder / "sample" / "corpus"):
+        say()
+        log.info("A second drop has come, with three wrong transcripts. Running the DAG again, without training.")
+        _airflow(folder, environment, "dags", "test", DAG_ID, "--conf", '{"train": false}')
+        say()
+        say_summary(summarize(store, history.read_version(store)))
+        say("\nOpen that report in a browser, to play the clips that it names.")
     say()
     say(f"Done in {time.monotonic() - started:.0f} s.")
     say(f"To see a refresh, change a transcript in {folder / 'sample/corpus/metadata.csv'} and run this again.")
+
+
+def _deliver(drop: Path, corpus: Path) -> bool:
+    """Move the drop's recordings and rows into the corpus, if that has yet to happen."""
+    if not (table := drop / "metadata.csv").exists():
+        return False
+    for recording in drop.glob("*.opus"):
+        recording.rename(corpus / recording.name)
+    rows = (corpus / table.name).read_bytes().splitlines() + table.read_bytes().splitlines()[1:]
+    (corpus / table.name).write_bytes(b"\n".join([*rows, b""]))
+    shutil.rmtree(drop)
+    return True
 
 
 def _airflow(folder: Path, environment: dict[str, str], *arguments: str) -> None:

@@ -42,7 +42,7 @@ def demo(
         "speech-etl-demo"
     ),
 ) -> None:
-    """Run the real DAG, on Airflow with SQLite, over a synthetic sample corpus through to a trained model."""
+    """Run the real DAG, on Airflow with SQLite, from synthetic speech to a model, and catch wrong transcripts."""
     from etl_lib.cli.demo import run_demo
 
     run_demo(folder.absolute())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from etl_lib.catalog.index import AUDIO, FLAC, WORDS
+from etl_lib.catalog.index import AUDIO, FLAC, HEARING, WORDS
 from etl_lib.catalog.version import Version
 from etl_lib.settings import DatasetSettings
 
@@ -30,7 +30,13 @@ NORMALISING = Derived("normalising", 1, ("raw_text", "language"), lambda setting
 # A FLAC follows its id, and not its file: one that was only touched or moved keeps its record, and so the FLAC in it.
 # Whether the samples are the same shows only after decoding, in `carry.with_flacs`.
 ENCODING = Derived("encoding", 1, ("id",), lambda each: each.shards.audio and each.features.sample_rate, FLAC)
-DERIVED = (DECODING, NORMALISING, ENCODING)
+# So does a score, until `carry.without_stale_scores` finds other samples or text. A later listener leaves it alone.
+LISTENING = Derived("listening", 1, ("id",), lambda _: (), HEARING)
+DERIVED = (DECODING, NORMALISING, ENCODING, LISTENING)
+
+# The other transcripts that the listener tries on an utterance's audio: some of like length, and those of nearby rows.
+DECOYS = ("decoy_1", "decoy_2", "decoy_3")
+NEIGHBOURS = {shift: f"neighbour_{shift}" for shift in (-2, -1, 1, 2)}
 
 
 def revisions() -> dict[str, int]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.catalog.columns import among, blank, cleared, equals, same, with_columns, with_rows
-from etl_lib.catalog.index import AUDIO, FLAC, INDEX, LOCATION
+from etl_lib.catalog.index import AUDIO, FLAC, HEARING, INDEX, LOCATION
 from etl_lib.catalog.version import Version
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.derived.columns import DERIVED, ENCODING
@@ -109,6 +109,11 @@ def with_flacs(rows: pa.Table, decoded: pa.Table | None, settings: DatasetSettin
         return rows
     needed = decoded.filter(equals(rows["flac_file"].take(decoded["row"]), ""))
     return with_rows(rows, np.asarray(needed["row"]), needed.select(FLAC.names))
+
+
+def without_stale_scores(rows: pa.Table) -> pa.Table:
+    kept = equals(rows["samples_hash"], rows[RECORDED["samples_hash"]]) & equals(rows["text"], rows[RECORDED["text"]])
+    return cleared(rows, ~kept & ~equals(rows["fit"], ""), HEARING)
 
 
 def is_excluded(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:

@@ -21,6 +21,7 @@ class Change(BaseModel, frozen=True):
             partitions=altered,
             split_rules={name: draft.split_rules[name] for name in altered},
             splits={name: split.model_copy(update={"shards": ()}) for name, split in draft.splits.items()},
+            listener=None if draft.listener == base.listener else draft.listener,
             tokenizers={key: state for key, state in draft.tokenizers.items() if key == draft.tokenizer},
         )
         return cls(draft=own, removed=frozenset(base.partitions.keys() - draft.partitions.keys()))
@@ -38,6 +39,7 @@ class Change(BaseModel, frozen=True):
             partitions=dict(sorted((others | self.draft.partitions).items())),
             split_rules=base.split_rules | self.draft.split_rules,
             tokenizers=base.tokenizers | longer,
+            listener=self.draft.listener or base.listener,
         )
 
     def fits(self, base: Version, current: Version) -> bool:

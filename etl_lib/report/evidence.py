@@ -10,7 +10,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from etl_lib.catalog.columns import with_columns
-from etl_lib.catalog.index import FLAC, INDEX
+from etl_lib.catalog.index import FLAC
 from etl_lib.checks.review import Review
 from etl_lib.derived.columns import FINGERPRINT
 from etl_lib.derived.samples import located, read_flacs
@@ -24,14 +24,13 @@ _RATE = 16000
 _MP3 = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0.89}  # 24 kbit/s; every browser plays it
 _PATIENCE = 20  # seconds; the end of a long recording can be slow to reach
 _TEXT = 400  # characters
-_COLUMNS = ["raw_text", "speaker", "seconds", *FINGERPRINT, "id", *FLAC.names]
-_COLUMNS += [name for name in INDEX.names if name == "heard"]
+_COLUMNS = ["raw_text", "speaker", "seconds", "heard", *FINGERPRINT, "id", *FLAC.names]
 
 
 class Evidence(BaseModel, frozen=True):
     line: str  # as among a finding's worst
     text: str  # as the source has it
-    heard: str  # by the listener; empty if it has not listened
+    heard: str  # by the listener; empty unless it doubts the transcript
     speaker: str
     seconds: float
     clip: str | None  # a `data:` URI
@@ -54,7 +53,7 @@ def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
     clips = {at: _clip(review, rows.slice(at, 1), archives) for at in turns if time.monotonic() < deadline}
     found: dict[str, list[Evidence]] = {}
     for at, row in enumerate(rows.to_pylist()):
-        words = {"text": shorten(row["raw_text"], _TEXT), "heard": shorten(row.get("heard", ""), _TEXT)}
+        words = {"text": shorten(row["raw_text"], _TEXT), "heard": shorten(row["heard"], _TEXT)}
         words["speaker"] = shorten(row["speaker"], 20)
         each = Evidence(line=lines[at], seconds=row["seconds"], clip=clips.get(at), **words)
         found.setdefault(checks[at], []).append(each)

@@ -14,6 +14,7 @@ class Run(BaseModel, frozen=True):
     attempt: str  # names its scratch files; new when the run starts over
     base: int  # the version that it started from
     idle: Idle | None = None
+    listens: bool = False
     tasks: tuple[int, ...] = ()  # for each task of the next step, how many utterances it has
     extracted: int = 0
 

@@ -42,6 +42,8 @@ class CheckSettings(Section):
     max_rejected: Share = 0.1
     max_removed: Share = 0.2
     require_train: bool = True
+    listen: bool = False
+    max_mismatched: Share = 0.3
     accept: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_by_pattern)] = Field({})
 
     def accepts(self, check: str, partition: str) -> bool:

@@ -16,6 +16,7 @@ from etl_lib.runtime.run import Outcome, Run
 from etl_lib.runtime.scratch import tidy
 from etl_lib.settings import from_mapping, read_overrides
 from etl_lib.steps.judge import share_parts
+from etl_lib.steps.learn import learn
 from etl_lib.steps.manifest import manifest
 from etl_lib.steps.plan import plan
 from etl_lib.steps.publish import publish
@@ -72,6 +73,7 @@ def carry_out(run: Run, workers: int | None = None) -> Run:
     workers = workers or usable_cores()
     _map("extract", run, workers)
     _map("judge", run := share_parts(run), workers)
+    _map("listen", run := learn(run), workers)
     _map("shard", run := plan(run), workers)
     _map("validate", run, workers)
     return run

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 from etl_lib.catalog.columns import counts, equals, values_of, with_columns, with_rows
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.index import AUDIO, read_part
-from etl_lib.catalog.version import Part
+from etl_lib.catalog.version import Part, Version
 from etl_lib.checks.rejects import judge_tokens, screen
 from etl_lib.derived.words import needs_words
-from etl_lib.planning.carry import with_arrivals, with_flacs
+from etl_lib.planning.carry import with_arrivals, with_flacs, without_stale_scores
 from etl_lib.planning.parts import PART_ROWS
 from etl_lib.planning.placement import fill, unsettle
 from etl_lib.progress import track
@@ -54,6 +54,11 @@ def read_judged(scratch: Scratch, listed: Listed) -> Iterator[Judged]:
     return (scratch.read_json(f"judged-{task}", Judged) for task in range(len(_shares(scratch, listed))))
 
 
+def judged_draft(listed: Listed, base: Version, judged: list[Judged]) -> Version:
+    draft = listed.change.onto(base).with_parts({old: part for each in judged for old, part in each.parts.items()})
+    return draft.but(packs=tuple(pack for each in judged for pack in each.packs))
+
+
 def extraction_receipts(scratch: Scratch) -> Iterator[str]:
     for judged in read_judged(scratch, scratch.read_json("listed", Listed)):
         yield from judged.receipts
@@ -76,7 +81,7 @@ def _judge_part(scratch: Scratch, listed: Listed, part: Part, judged: Judged) ->
         judged.staged.update(filter(None, counts(results["flac_file"])))
         judged.decoded += int((equals(results["audio_reason"], "") & equals(results["reused"], False)).sum())
     rows = with_flacs(with_arrivals(rows, draft.number), extracted.rows if extracted else None, draft.settings)
-    rows = screen(with_columns(rows, pa.table({"fresh": fresh})), draft.settings)
+    rows = without_stale_scores(screen(with_columns(rows, pa.table({"fresh": fresh})), draft.settings))
     # New characters can have any ids for now, since only tokens are counted. Subwords are learnt from all parts.
     text, known = draft.settings.text, draft.tokenizers.get(draft.tokenizer)
     if known or text.tokenizer == "characters":

@@ -80,7 +80,7 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
         change, rebuilt = Change.between(base, draft), base if found.damaged or base is not found.base else None
         listed = Listed(request=request, change=change, damaged=found.damaged, rebuilt=rebuilt, extraction=extraction)
         scratch.write_json("listed", listed)
-    return run.but(tasks=extraction.sizes)
+    return run.but(tasks=extraction.sizes, listens=draft.settings.checks.listen)
 
 
 def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, Tasks]:

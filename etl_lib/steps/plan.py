@@ -25,8 +25,9 @@ from etl_lib.report.figures import Figures, gather
 from etl_lib.report.page import stop
 from etl_lib.runtime.run import Run
 from etl_lib.runtime.scratch import Scratch, working
-from etl_lib.runtime.tasks import Tasks, addressed, write_tasks
-from etl_lib.steps.judge import read_judged
+from etl_lib.runtime.tasks import Tasks, addressed, read_results, write_tasks
+from etl_lib.steps.judge import judged_draft, read_judged
+from etl_lib.steps.learn import Learnt
 from etl_lib.steps.manifest import Listed
 from etl_lib.text.tokenizers import learn
 
@@ -55,8 +56,9 @@ def plan(run: Run) -> Run:
     with working(run) as scratch:
         listed = scratch.read_json("listed", Listed)
         base, judged = listed.base(scratch.store, run), list(read_judged(scratch, listed))
-        draft = listed.change.onto(base).with_parts({old: part for each in judged for old, part in each.parts.items()})
-        draft = draft.but(packs=tuple(pack for each in judged for pack in each.packs))
+        draft = judged_draft(listed, base, judged)
+        if run.listens:
+            draft = _with_fits(scratch, draft, scratch.read_json("learnt", Learnt))
         draft = _with_tokenizer(scratch, draft, base, {character for each in judged for character in each.characters})
 
         with open_review(scratch.store, draft, base) as review:
@@ -85,6 +87,17 @@ def hold_to_gate(review: Review, damaged: frozenset[str] = frozenset()) -> Revie
         used = {pack for (pack,) in review.sql("select distinct pack from listed")}
         unused = frozenset(pack.path for pack in review.base.packs) - used
     return Reviewed(change=Change.between(review.base, review.draft), figures=gather(review), unused_packs=unused)
+
+
+def _with_fits(scratch: Scratch, draft: Version, learnt: Learnt) -> Version:
+    def judged(part: Part, rows: pa.Table) -> pa.Table:
+        from etl_lib.derived.listening import with_fits
+
+        scores = read_results(scratch, "listen", learnt.scoring, part.id)
+        return with_fits(rows, scores.rows, learnt.listener.level) if scores and learnt.listener else rows
+
+    heard = [part for part in draft.parts if part.id in learnt.scoring.of_part]
+    return _revise(scratch, draft.but(listener=learnt.listener), heard, judged)
 
 
 def _settle_leaks(scratch: Scratch, review: Review) -> None:

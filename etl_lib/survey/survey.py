@@ -11,6 +11,7 @@ from etl_lib.catalog.version import Partition, Version
 from etl_lib.derived.columns import DERIVED, revisions
 from etl_lib.errors import DataError, UsageError
 from etl_lib.planning.carry import outdates_every_part
+from etl_lib.planning.listening import needs_new_listener
 from etl_lib.planning.splitting import choose_rule
 from etl_lib.runtime.request import Request, is_ready
 from etl_lib.runtime.run import Idle
@@ -117,7 +118,7 @@ def _standing_contents(found: Survey, source: SourceSettings) -> tuple[str, ...]
     if not known or found.damaged or (known.source, known.settings) != (found.request.source, source):
         return None
     unchanged = base.settings.explicit() == draft.settings.explicit() and not outdates_every_part(base, draft)
-    return known.contents if unchanged else None
+    return known.contents if unchanged and not needs_new_listener(base) else None
 
 
 def _notices_last(known: Partition, listing: Listing) -> bool:
@@ -146,4 +147,5 @@ def _sound_base(store: Store, latest: int) -> tuple[Version, frozenset[str]]:
         name: each.model_copy(update={"parts": tuple(part for part in each.parts if part.index.path not in damage)})
         for name, each in base.partitions.items()
     }
-    return base.but(partitions=partitions), frozenset({*damage, *lost})
+    deaf = base.listener and base.listener.file and base.listener.file.path in damage
+    return base.but(partitions=partitions, listener=None if deaf else base.listener), frozenset({*damage, *lost})

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from etl_lib.errors import UsageError
+from etl_lib.progress import muted
 
 _BACKENDS = ("tensorflow", "jax")
 _STEPS_TO_REPAY_XLA = 120  # compiling one shape takes about as long as this many steps save
@@ -23,23 +24,10 @@ def load_keras() -> None:
     if (name := os.environ.setdefault("KERAS_BACKEND", installed[0])) not in installed:
         raise UsageError(f"KERAS_BACKEND is {name}. Set it to {' or '.join(installed)}, or unset it.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with _muted():
+    with muted():
         import keras  # noqa: F401
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="keras")
-
-
-@contextmanager
-def _muted() -> Iterator[None]:
-    """TensorFlow's C++ writes to stderr as it loads, whatever its log level."""
-    stderr = os.dup(2)
-    with open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
-    try:
-        yield
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
 
 
 def _is_jax() -> bool:
@@ -53,7 +41,7 @@ def list_devices(kind: str) -> list[str]:
     import keras
 
     try:
-        with _muted():
+        with muted():
             return keras.distribution.list_devices(kind)
     except RuntimeError:  # JAX's way to say that there is none
         return []

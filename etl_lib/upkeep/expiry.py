@@ -21,6 +21,7 @@ _OUR_FILES = {
     "audio": r"\.(bin|spent)",
     "index": r"\.parquet",
     "keys": r"\.parquet",
+    "listeners": r"\.npz",
     "shards": r"\.tfrecord",
     "receipts": r"\.(parquet|listing|archive)",
     "work": r"-[0-9a-f]{8}-[\w-]+\.(json|parquet|tar)",

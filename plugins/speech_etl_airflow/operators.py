@@ -121,7 +121,7 @@ class ManifestOperator(_Reporting):
 
 
 class UnitsOperator(BaseOperator):
-    """One mapped task of extract, judge, shard or validate, whichever its task id names."""
+    """One mapped task of extract, judge, listen, shard or validate, whichever its task id names."""
 
     template_fields = ("reference",)
 
@@ -152,6 +152,14 @@ class PartsOperator(_Following):
 
         with self.working():
             return _hand_on(context, share_parts(_as_run(self.reference)))
+
+
+class LearnOperator(_Following):
+    def execute(self, context: Context) -> list[dict[str, Any]]:
+        from etl_lib.steps.learn import learn
+
+        with self.working():
+            return _hand_on(context, learn(_as_run(self.reference)))
 
 
 class PlanOperator(_Following):

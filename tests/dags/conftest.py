@@ -25,6 +25,8 @@ def folder(tmp_path_factory):
     home = tmp_path_factory.mktemp("ui")
     prepare(home)
     parse_seldom(home)
+    sample = home / "dags/sample.yaml"  # the demo's own test trains its listener
+    sample.write_text(sample.read_text().replace("listen: true", "listen: false"))
     for name, content in corpus_files().items():
         content["dag"]["id"] = name
         (home / "dags" / f"{name}.yaml").write_text(yaml.safe_dump(content))

@@ -85,7 +85,7 @@ def parsed(tmp_path_factory):
 def test_each_sound_file_gives_its_dag(parsed):
     dags = parsed["dags"]
     assert set(dags) == {"speech_etl_plain", "speech_etl_Daily_drops", "speech_etl_template"}
-    steps = {"manifest", "extract", "parts", "judge", "plan", "shard", "validate", "publish"}
+    steps = {"manifest", "extract", "parts", "judge", "learn", "listen", "plan", "shard", "validate", "publish"}
     steps |= {"choose_version", "train", "done"}
     assert set(dags["speech_etl_plain"]["tasks"]) == steps
     assert set(dags["speech_etl_Daily_drops"]["tasks"]) == {*steps, "wait_for_source", "look_back", "recheck"}

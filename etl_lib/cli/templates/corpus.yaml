@@ -5,6 +5,8 @@ dag:
   dataset: {dataset}
   schedule: "@daily"  # a cron expression, in UTC; remove it to run only when triggered
   train: true
+checks:
+  listen: true  # check each new transcript against its audio; it needs the `train` extra
 
 # Any other setting may follow. These are the defaults.
 # features:
@@ -12,7 +14,5 @@ dag:
 #   dim: 13
 # text:
 #   tokenizer: characters
-# checks:
-#   max_rejected: 0.1
 # train:
 #   launcher: local

@@ -1,0 +1,104 @@
+"""What the listener found: the warning `mismatch`, the gate's `max_mismatched`, and what it could not tell."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from etl_lib.catalog.version import Finding, Skipped, Version
+from etl_lib.checks.findings import Marks
+from etl_lib.checks.review import Review, Row
+from etl_lib.listener.verdicts import CUT, FITS, WRONG
+from etl_lib.planning.listening import LEAST_SECONDS, can_learn, listener_of
+from etl_lib.wording import plural, shorten
+
+_NAMED = "rows where mismatch > 0"
+_LEAST_TO_STOP = 5  # in a run of a few corrections, one slip would be a large share
+
+
+def mismatches(review: Review) -> Iterator[Marks | Skipped]:
+    if not review.draft.settings.checks.listen:
+        yield Skipped(check="mismatch", why="checks.listen is off.", due=False)
+        return
+    fits = _fits(review.draft)
+    if fits[WRONG] + fits[CUT]:
+        shift = _shift(review, _NAMED)
+        message = (
+            "The transcript does not fit the audio in {}. " + shift + "Play the worst. Correct those that are wrong, "
+            "or leave them out with `speech-etl exclude`."
+        )
+        yield Marks("mismatch", _NAMED, message.format, _describe, "mismatch", ["text", "heard", "fit"])
+    if untold := review.draft.accepted - fits[WRONG] - fits[CUT] - fits[FITS]:
+        yield Skipped(check="mismatch", why=_why_not(review.draft, untold), due=_is_due(review))
+
+
+def _fits(version: Version) -> Counter[str]:
+    return sum((Counter(part.fits) for part in version.parts if part.fits), Counter())
+
+
+def _describe(row: Row) -> str:
+    if row["shift"]:
+        cause = f"the transcript {_away(row['shift'])} fits its audio"
+    elif row["fit"] == CUT:
+        cause = "the audio seems to stop before the transcript does"
+    else:
+        cause = "the transcript does not fit" if row["heard"] else "no speech was heard"
+    return f"{cause} (score {row['mismatch']:.2f}): “{shorten(row['text'])}”, heard as “{shorten(row['heard'])}”"
+
+
+def _away(shift: int) -> str:
+    return f"{plural(abs(shift), 'row')} {'below' if shift > 0 else 'above'}"
+
+
+def _shift(review: Review, rows: str) -> str:
+    """A sentence, if one shift explains many of the rows. Swapped pairs give as many of its opposite, and none."""
+    found = dict(review.sql(f"select shift, count(*) from {rows} group by shift"))
+    shift = max(found.keys() - {0}, key=found.__getitem__, default=0)
+    if not shift or found[shift] < max(3, sum(found.values()) / 4, 2 * found.get(-shift, 0)):
+        return ""
+    return (
+        f"The source's transcripts are shifted by {plural(abs(shift), 'row')}: "
+        f"{found[shift]:,} of these clips fit the transcript {_away(shift)} their own. "
+    )
+
+
+def _why_not(draft: Version, untold: int) -> str:
+    listener, seconds = listener_of(draft), sum(part.seconds for part in draft.parts)
+    if listener and listener.file:
+        return (
+            f"the listener could not tell for {plural(untold, 'utterance')}. Either their speech is unlike any that it "
+            "has learnt, and too little to learn from, or most of their transcripts are wrong. Play a few."
+        )
+    if not can_learn():
+        return "the listener needs TensorFlow. Install the `train` extra, and build again."
+    if listener:
+        return (
+            f"the listener could not learn to hear from {seconds / 60:.0f} minutes. Either that is too little speech "
+            "of this kind, or most transcripts are wrong. It will try again when half as much again has come."
+        )
+    return (
+        f"there is too little speech for the listener to learn from: {seconds / 60:.1f} minutes, where it needs at "
+        f"least {LEAST_SECONDS // 60}. It will listen to all of it once there is enough."
+    )
+
+
+def _is_due(review: Review) -> bool:
+    """Only what this run brought keeps it from being green, as with a warning."""
+    brought = "new" if review.base.settings.checks.listen else "true"
+    names = review.sql(f"select distinct partition from rows where untold and {brought}")
+    return not all(review.draft.settings.checks.accepts("mismatch", name) for (name,) in names)
+
+
+def too_many_mismatched(review: Review) -> Iterator[Finding]:
+    checks, fits = review.draft.settings.checks, _fits(review.draft)
+    if not (checks.listen and fits[WRONG] + fits[CUT]):
+        return
+    ((new, named),) = review.sql(
+        "select count(*), count(*) filter (mismatch > 0) from opened where new and reason = ''"
+    )
+    if named >= _LEAST_TO_STOP and named / new > checks.max_mismatched:
+        message = (
+            f"The transcript does not fit the audio in {named:,} of this run's {new:,} new utterances "
+            f"({named / new:.0%}; checks.max_mismatched is {checks.max_mismatched:g}). "
+            f"{_shift(review, f'{_NAMED} and new')}"
+            "`speech-etl show --stopped --findings` lists them. Correct the source, or raise checks.max_mismatched."
+        )
+        yield Finding(check="max_mismatched", severity="failure", message=message)

@@ -1,0 +1,106 @@
+"""The listener's network, and the form in which it takes sound and text. Listening needs only NumPy."""
+
+import io
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import regex
+from scipy.fft import dct
+
+from etl_lib.settings.features import Analysis
+
+Tensor = Any  # NumPy's or TensorFlow's
+
+CHANNELS = 128
+DILATIONS = (1, 2, 1, 2, 1)  # one for each block. An output hears about half a second
+OUTPUT_MS = 30
+
+_CEPSTRA = 13
+_LOUDNESS_RANGE = 14  # in nats, 60 dB: digital silence lies far below that, and would swamp an utterance's mean
+_UNSPOKEN = regex.compile(r"[^\p{L}\p{M}\p{N}']+")
+
+
+def cepstra(static: np.ndarray, analysis: Analysis) -> np.ndarray:
+    """Any kind of static features as the listener takes them: loudness and 12 cepstra, less their means."""
+    if analysis.kind == "mfcc":
+        sound = static[:, :_CEPSTRA].copy()
+    else:
+        sound = dct(static, norm="ortho")[:, :_CEPSTRA] / np.float32(static.shape[1] ** 0.5)
+    sound[:, 0] = np.maximum(sound[:, 0], sound[:, 0].max() - _LOUDNESS_RANGE)
+    return sound - sound.mean(axis=0)
+
+
+def spelling(text: str) -> str:
+    """Accents and the letters of a Korean syllable stand apart, so that there are few characters to learn."""
+    return _UNSPOKEN.sub(" ", unicodedata.normalize("NFD", text.lower())).strip()
+
+
+def windows(sound: np.ndarray, stride: int) -> np.ndarray:
+    """A row for each output: its `stride` frames, and as many before and after them."""
+    outputs = -(-len(sound) // stride)
+    steps = np.pad(sound, ((stride, (outputs + 1) * stride - len(sound)), (0, 0))).reshape(outputs + 2, -1)
+    return np.concat([steps[:-2], steps[1:-1], steps[2:]], axis=1)
+
+
+def logits(
+    ops: Any, weights: Sequence[Tensor], inputs: Tensor, real: Tensor, dropout: Callable[[Tensor, int], Tensor]
+) -> Tensor:
+    """`ops` is NumPy, or has its `concat`, `maximum`, `mean` and `pad`.
+
+    `real` is a column of ones, with zeros in any gaps between utterances. As an input it gives each layer its bias.
+    """
+
+    def layer(matrix: Tensor, *columns: Tensor) -> Tensor:
+        return ops.concat([*columns, real], axis=1) @ matrix
+
+    def normalised(values: Tensor) -> Tensor:
+        return values * (real * (ops.mean(values * values, axis=1, keepdims=True) + 1e-5) ** -0.5)
+
+    hidden = ops.maximum(layer(weights[0], inputs), 0.0)
+    for block, reach in enumerate(DILATIONS):
+        padded = ops.pad(now := normalised(hidden), ((reach, reach), (0, 0)))
+        found = layer(weights[1 + block], padded[: -2 * reach], now, padded[2 * reach :])
+        hidden += dropout(ops.maximum(found, 0.0), block)
+    return layer(weights[-1], normalised(hidden))
+
+
+@dataclass(frozen=True)
+class Network:
+    alphabet: str  # token 0 is the blank, and these follow
+    stride: int  # frames to an output
+    scale: np.ndarray  # the spread of each of the `cepstra` in the first speech that it learnt from
+    weights: tuple[np.ndarray, ...]
+
+    @cached_property
+    def _tokens(self) -> dict[str, int]:
+        return {character: token for token, character in enumerate(self.alphabet, 1)}
+
+    def tokens(self, text: str) -> np.ndarray:
+        """Without the characters that it does not know."""
+        return np.fromiter(filter(None, map(self._tokens.get, spelling(text))), np.uint32)
+
+    def costs(self, sound: np.ndarray) -> np.ndarray:
+        """How much less likely each token is, at each output, than the likeliest."""
+        inputs = windows(sound / self.scale, self.stride)
+        found = logits(np, self.weights, inputs, np.ones((len(inputs), 1), np.float32), lambda values, _: values)
+        return found.max(axis=1, keepdims=True) - found
+
+    def best_text(self, costs: np.ndarray) -> str:
+        path = costs.argmin(axis=1)
+        said = path[(path > 0) & (path != np.r_[0, path[:-1]])]
+        return " ".join(unicodedata.normalize("NFC", "".join(self.alphabet[token - 1] for token in said)).split())
+
+    def to_bytes(self) -> bytes:
+        file = io.BytesIO()
+        np.savez(file, *self.weights, alphabet=list(map(ord, self.alphabet)), stride=self.stride, scale=self.scale)
+        return file.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        arrays = np.load(io.BytesIO(content))
+        weights = tuple(arrays[f"arr_{layer}"] for layer in range(len(DILATIONS) + 2))
+        return cls("".join(map(chr, arrays["alphabet"])), int(arrays["stride"]), arrays["scale"], weights)

@@ -1,0 +1,147 @@
+"""One listener, trained on AN4 with faults planted in it, and what happens to its dataset afterwards."""
+
+import csv
+import io
+import random
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+import etl_lib
+from benchmarks.planting import GROSS, hold_out, plant, read_clips, shifted, write_source
+from etl_lib.catalog import history
+from etl_lib.derived import listeners
+from etl_lib.planning import listening
+from etl_lib.steps import listen
+from etl_lib.storage import open_store
+from tests.cli.conftest import cli  # noqa: F401
+from tests.corpus import Corpus
+
+LISTEN = {"checks.listen": True}
+
+
+@pytest.fixture(scope="module")
+def first(data, tmp_path_factory):
+    folder, draw = tmp_path_factory.mktemp("listening"), random.Random(0)
+    most, new = hold_out(read_clips(data / "an4"), 10, draw)
+    clips = plant(most, dict.fromkeys(GROSS, 10), draw, folder / "faults")
+    result = etl_lib.build(write_source(clips, folder / "source"), folder / "dataset", settings=LISTEN)
+    return SimpleNamespace(folder=folder, healthy=most, clips=clips, new=new, result=result)
+
+
+@pytest.fixture
+def dataset(first, tmp_path):
+    return shutil.copytree(first.folder / "dataset", tmp_path / "dataset")
+
+
+@pytest.fixture
+def named(cli, dataset):  # noqa: F811
+    def details(*flags):
+        rows = csv.DictReader(io.StringIO(cli("show", str(dataset), "--findings", *flags).out))
+        return {row["id"]: row["detail"] for row in rows if row["check"] == "mismatch"}
+
+    return details
+
+
+@pytest.fixture
+def heard(monkeypatch):
+    """The texts that have been scored. No listener may be trained meanwhile."""
+    texts, score_all = [], listen.score_all
+    monkeypatch.setattr(
+        listen, "score_all", lambda net, some: texts.extend(u.text for u in some) or score_all(net, some)
+    )
+    monkeypatch.setattr(listeners, "learn", lambda *_: pytest.fail("a listener was trained"))
+    return texts
+
+
+def listener(dataset):
+    return history.read_version(open_store(dataset)).listener
+
+
+def not_run(result):
+    return next((each["why"] for each in result["skipped"] if each["check"] == "mismatch" and each["due"]), None)
+
+
+def test_planted_faults_are_named_and_nothing_is_rejected(first, named):
+    faulty, found = {clip.id for clip in first.clips if clip.fault}, named()
+    assert len(found.keys() & faulty) >= 0.9 * len(faulty) > 30
+    assert len(found.keys() - faulty) <= 0.01 * len(first.clips)
+    assert (first.result["green"], first.result["rejected"]) == (False, 0)
+    assert sum("the transcript 1 row above fits" in detail for detail in found.values()) >= 8
+    assert sum("seems to stop before" in detail for detail in found.values()) >= 6
+
+
+def test_only_a_drop_is_heard_and_by_the_stored_listener(first, dataset, named, heard, tmp_path, monkeypatch):
+    monkeypatch.setattr(listening, "can_learn", lambda: False)
+    before, drop = named(), plant(first.new, {"swapped": 4}, random.Random(1), tmp_path)
+    etl_lib.build(write_source(drop, tmp_path / "drop"), dataset, partition="drop")
+    assert sorted(heard) == sorted(clip.text for clip in drop)
+    assert before.items() <= named().items()
+    faulty, found = {clip.id for clip in drop if clip.fault}, named().keys() - before.keys()
+    assert faulty <= found
+    assert len(found - faulty) <= 3
+
+
+def test_a_corrected_transcript_is_heard_again_and_cleared(first, dataset, named, heard, tmp_path):
+    before = named()
+    at = next(at for at, clip in enumerate(first.clips) if clip.fault == "swapped" and clip.id in before)
+    clips = [*first.clips[:at], first.healthy[at], *first.clips[at + 1 :]]
+    result = etl_lib.build(write_source(clips, tmp_path / "source"), dataset)
+    assert (heard, result["extracted"], result["green"]) == ([clips[at].text], 0, True)
+    assert named().keys() == before.keys() - {clips[at].id}
+
+
+def test_a_shifted_drop_is_stopped_and_the_shift_is_named(first, dataset, named, heard, tmp_path):
+    source = write_source(shifted(first.new), tmp_path / "drop")
+    with pytest.raises(etl_lib.DataError, match=r"shifted by 1 row: \d+ of these clips fit the transcript 1 row above"):
+        etl_lib.build(source, dataset, partition="drop")
+    assert len(named("--stopped")) >= 0.9 * len(first.new)
+    heard.clear()
+    assert etl_lib.build(source, dataset, partition="drop", settings={"checks.max_mismatched": 1})["version"] == 2
+    assert heard == []
+
+
+def test_speech_that_it_cannot_hear_is_published_and_not_accused(first, dataset, named, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(listeners, "_FURTHER_OUTPUTS", 5000)
+    before, clips = named(), read_clips(data / "commonvoice/ru") + read_clips(data / "commonvoice/tw")
+    result = etl_lib.build(write_source(clips, tmp_path / "drop"), dataset, partition="drop")
+    assert (named(), result["green"]) == (before, False)
+    assert f"could not tell for {len(clips)} utterances" in not_run(result)
+
+
+def test_the_listener_outlives_expiry_and_is_replaced_when_lost(first, dataset, named, cli, monkeypatch):  # noqa: F811
+    before, stored = named(), listener(dataset)
+    etl_lib.build(first.folder / "source", dataset, settings={"checks.listen": False})
+    cli("expire", str(dataset), "--keep", "1")
+    assert (named(), (dataset / stored.file.path).exists()) == ({}, True)
+    etl_lib.build(first.folder / "source", dataset, settings=LISTEN)
+    assert (named(), listener(dataset)) == (before, stored)
+
+    (dataset / stored.file.path).unlink()
+    monkeypatch.setattr(listeners, "_FIRST_OUTPUTS", 5000)
+    etl_lib.build(first.folder / "source", dataset, repair=True)
+    assert (named(), listener(dataset).file) == (before, None)
+
+
+@pytest.mark.slow
+def test_a_listener_that_learns_nothing_accuses_nothing_and_waits_for_more(tmp_path, monkeypatch):
+    monkeypatch.setattr(listening, "LEAST_SECONDS", 10)
+    corpus, dataset = Corpus(tmp_path / "raw", 60, split="train"), tmp_path / "dataset"
+    result = corpus.build(dataset, LISTEN)
+    assert "could not learn to hear" in not_run(result)
+    assert "mismatch" not in {each["check"] for each in result["findings"]}
+    corpus.add("one more", split="train")
+    corpus.build(dataset)
+    assert listener(dataset).seconds == 30
+    corpus.add(*map(str, range(30)), split="train")
+    corpus.build(dataset)
+    assert listener(dataset).seconds == 45.5
+
+
+@pytest.mark.parametrize(("installed", "why"), [(True, "too little speech"), (False, "Install the `train` extra")])
+def test_without_speech_or_tensorflow_it_says_that_it_did_not_run(tmp_path, monkeypatch, installed, why):
+    monkeypatch.setattr(listening, "find_spec", lambda name: installed or None)
+    result = Corpus(tmp_path / "raw", 5, split="train").build(tmp_path / "dataset", LISTEN)
+    assert why in not_run(result)
+    assert (result["green"], result["accepted"]) == (False, 5)
