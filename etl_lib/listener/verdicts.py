@@ -35,5 +35,5 @@ def judge(
             continue
         verdicts[group[ratio[group] > threshold(usual)]] = WRONG
         # Audio that stops in the middle of speech, with text left over, needs only half the evidence.
-        verdicts[group[looks_cut[group] & (ratio[group] > (usual + threshold(usual)) / 2)]] = CUT
+        verdicts[group[(looks_cut[group] != 0) & (ratio[group] > (usual + threshold(usual)) / 2)]] = CUT
     return verdicts

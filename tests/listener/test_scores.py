@@ -34,7 +34,8 @@ def test_every_script_is_spelt_in_few_characters():
 
 def verdicts(*groups, cut=(), shift=0, least_level=0.0):
     ratio, peers = np.concat(groups), np.repeat(np.arange(len(groups)), list(map(len, groups)))
-    return judge(ratio, np.isin(np.arange(len(ratio)), cut), np.full(len(ratio), shift), peers, least_level).tolist()
+    looks_cut = np.isin(np.arange(len(ratio)), cut).astype(np.int8)  # as the index has it
+    return judge(ratio, looks_cut, np.full(len(ratio), shift), peers, least_level).tolist()
 
 
 def test_a_score_is_judged_among_its_peers():
