@@ -122,6 +122,8 @@ def _flattened(tree: Tree, row: Row, cells: Cells) -> Row:
             inner = cells(tuple(value)) if name == audio else {}
             lifted = {key: value[key] for cell, key in inner.items() if cell in ("start", "end", "duration", "channel")}
             flat = lifted | flat | {f"{name}{_INSIDE}{key}": value[key] for key in value if key not in lifted}
+            if not tree.settings.id_column:  # by its name, audio.id would be taken for the utterance's
+                flat.pop(f"{name}{_INSIDE}id", None)
             if "audio" in inner:
                 flat[name] = flat.pop(f"{name}{_INSIDE}{inner['audio']}")
             if "start" in inner:
