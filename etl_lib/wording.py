@@ -27,10 +27,10 @@ def shorten(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-((limit - 1) // 2) :]}"
 
 
-def some(names: Collection[str], limit: int = 5) -> str:
+def some(names: Collection[str], limit: int = 5, length: int = 40) -> str:
     """The first few names, and how many more there are."""
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
-    return ", ".join(shorten(name, 40) for name in islice(names, limit)) + rest
+    return ", ".join(shorten(name, length) for name in islice(names, limit)) + rest
 
 
 def compact(count: int) -> str:

@@ -76,7 +76,7 @@ def name_the_cause(first: bytes, complaint: str) -> Exception:
 
 
 def _stated_size(read: Read, start: int, size: int) -> int:
-    """Where an MP4, Matroska or WMA file says that it ends, or 0. FFmpeg reads a cut one as far as it goes."""
+    """How far an MP4, Matroska, WMA or WavPack file says that it goes, or 0. FFmpeg reads a cut one in part."""
     first = read(start, 256)
     if first[4:8] in (b"ftyp", b"moov"):
         for _ in range(_MAX_BOXES):
@@ -93,7 +93,7 @@ def _stated_size(read: Read, start: int, size: int) -> int:
     if first.startswith(b"\x30\x26\xb2\x75"):
         properties = read(start, 2**16).partition(b"\xa1\xdc\xab\x8c\x47\xa9\xcf\x11")[2]
         return start + int.from_bytes(properties[32:40], "little")
-    return 0
+    return start + 8 + int.from_bytes(first[4:8], "little") if first.startswith(b"wvpk") else 0
 
 
 def _wave(read: Read, start: int, size: int, kind: bytes) -> Container:

@@ -1,9 +1,12 @@
 """A part's keys: the few narrow columns that checks across the whole dataset read.
 
-Ids, speakers and transcripts are there only as hashes. The values of a kept column are there as text, if they are few.
+Ids, speakers and transcripts are there only as hashes. The values of a kept column are there as text, if they are few,
+and so are the commonest words that have notation.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +18,8 @@ from etl_lib.catalog.columns import among, codes, equals, flags, values_of
 from etl_lib.catalog.version import Partition, SplitRule
 from etl_lib.corpora.kept import filled_in
 from etl_lib.listener.verdicts import CUT, UNSURE, WRONG
+from etl_lib.settings import TextSettings
+from etl_lib.text.notation import MAY_HAVE_NOTATION, notation_finder
 
 FEW_VALUES = 50  # a kept column with more, or with longer ones, is not summed by its values
 _VALUE_CHARACTERS = 200
@@ -22,6 +27,8 @@ _WORD_BYTES = 12  # in a script without spaces, four characters
 _ROWS_AT_ONCE = 2048  # their code points stay in the processor's cache
 _NAME = pa.string()
 _SUM = pa.struct([("name", _NAME), ("value", _NAME), ("utterances", pa.int64()), ("seconds", pa.float64())])
+_NOTATION = pa.struct([("kind", pa.int8()), ("word", _NAME), ("times", pa.int64())])
+_WORDS_A_NOTATION = 10
 _DURATION = pa.struct([("seconds", pa.float32()), ("utterances", pa.int64())])
 _PACE = pa.struct([("corpus", pa.uint64()), ("width", pa.int8()), ("rate", pa.float32()), ("utterances", pa.int64())])
 
@@ -45,6 +52,7 @@ KEYS = pa.schema(
         ("rate", pa.float32()),  # characters a second, to one decimal
         ("width", pa.int8()),  # bytes to a character, which tell the English rows of a mixed corpus from the Chinese
         ("one_word", pa.bool_()),
+        ("markup", pa.int32()),  # how many notations its transcript has
         ("level", pa.float32()),
         ("tilt", pa.float32()),
         ("apart", pa.float32()),
@@ -61,6 +69,8 @@ KEYS = pa.schema(
         ("stored", pa.bool_()),  # whether its block holds the record as it should be now
         # In the part's first row alone: how often each code point occurs in its accepted text.
         ("alphabet", pa.list_(pa.struct([("point", pa.int32()), ("times", pa.int64())]))),
+        # Likewise: how often each kind of notation occurs, by its word. An empty word stands for the rarer ones.
+        ("notations", pa.list_(_NOTATION)),
         # Likewise: the accepted rows by each value of each kept column. One null value stands for too many.
         ("sums", pa.list_(_SUM)),
         # Likewise: how many accepted rows have each length, and each rate among their peers.
@@ -81,7 +91,7 @@ def samples_key(rows: pa.Table) -> np.ndarray:
     return np.frombuffer(hashes.buffers()[1], "<u8", 2 * len(hashes), 16 * hashes.offset)[::2]
 
 
-def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule) -> pa.Table:
+def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, settings: TextSettings) -> pa.Table:
     text, name = rows["text"], "" if partition.dated else rows["partition"][0].as_py()
     (language, languages), (speaker, speakers) = codes(rows["language"]), codes(rows["speaker"])
     own_split, anonymous = ~equals(rows["own_split"], ""), equals(rows["speaker"], "")
@@ -114,11 +124,28 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule) 
         "alphabet": _in_first_row(alphabet, len(rows)),
         "sums": _in_first_row(pa.array(list(_sums(rows)), _SUM), len(rows)),
     }
+    columns["markup"], columns["notations"] = _notations(rows, good, settings)
     decoded = good & (seconds > 0)
     lengths = np.where(seconds < 2, seconds.round(2), seconds.round(1))
     columns["durations"] = _tallied({"seconds": lengths}, decoded, _DURATION)
     columns["paces"] = _tallied({each: columns[each] for each in ("corpus", "width", "rate")}, decoded, _PACE)
     return pa.table({each: columns[each] if each in columns else rows[each] for each in KEYS.names}).cast(KEYS)
+
+
+def _notations(rows: pa.Table, good: np.ndarray, settings: TextSettings) -> tuple[np.ndarray, pa.ListArray]:
+    markup, words = np.zeros(len(rows), np.int32), Counter[tuple[int, str]]()
+    suspects = (good & flags(pc.match_substring_regex(rows["raw_text"], MAY_HAVE_NOTATION))).nonzero()[0]
+    finder = cache(partial(notation_finder, settings))
+    for row, typed, language in zip(
+        suspects, *(values_of(rows[name].take(suspects)) for name in ("raw_text", "language")), strict=True
+    ):
+        words.update(found := finder(language)(typed))
+        markup[row] = len(found)
+    kept, named = Counter[tuple[int, str]](), Counter[int]()
+    for (kind, word), times in words.most_common():
+        named[kind] += 1
+        kept[kind, word if named[kind] <= _WORDS_A_NOTATION else ""] += times
+    return markup, _in_first_row(pa.array([(*key, times) for key, times in kept.items()], _NOTATION), len(rows))
 
 
 def _in_first_row(values: pa.Array, rows: int) -> pa.ListArray:

@@ -47,13 +47,14 @@ def make_part(rows: pa.Table, version: Version, write: Callable[[str, memoryview
         splits[split] = len(seconds), pc.sum(seconds).as_py() or 0.0
     # A file that vanished after the listing may come back as it was: its part must not pass for unchanged then.
     settled = not equals(rows["audio_reason"], "missing_audio").any()
+    keys = make_keys(part, rows, version.partitions[name], version.split_rules[name], version.settings.text)
     return Part(
         id=part,
         digest=listing_digest(rows) if settled else "",
         labels=digest(rows.select(["raw_text", *kept]).filter(good), *kept)[:16],
         listed=len(rows),
         index=write("index", to_parquet(rows)),
-        keys=write("keys", encode_keys(make_keys(part, rows, version.partitions[name], version.split_rules[name]))),
+        keys=write("keys", encode_keys(keys)),
         splits=splits,
         rejects=counts(rows["reason"].filter(~good)),
         fits=counts(rows["fit"].filter(good & ~equals(rows["fit"], ""))) or None,

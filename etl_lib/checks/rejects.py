@@ -13,7 +13,7 @@ from etl_lib.corpora.corpus import TEXT
 from etl_lib.derived.words import needs_words, with_text, with_tokens
 from etl_lib.planning.carry import is_named, is_taken_out
 from etl_lib.settings import DatasetSettings
-from etl_lib.text.normalize import unknown_characters
+from etl_lib.text.normalize import is_spreadsheet_error, unknown_characters
 from etl_lib.text.state import TokenizerState
 
 
@@ -68,12 +68,12 @@ def _set_verdicts(rows: pa.Table, positions: np.ndarray, reasons: Any, details: 
 
 
 def _reject_empty(rows: pa.Table, empty: np.ndarray) -> pa.Table:
-    return _reject(
-        rows,
-        empty,
-        "empty_text",
-        lambda row: f"nothing is left of the transcript {row['raw_text'][:60]!r}. Transcribe it or remove the row.",
-    )
+    def detail(row: dict[str, Any]) -> str:
+        if is_spreadsheet_error(typed := row["raw_text"]):
+            return f"{typed.strip()[:60]} is a spreadsheet's error value. Restore the transcript, in a cell of text."
+        return f"nothing is left of the transcript {typed[:60]!r}. Transcribe it or remove the row."
+
+    return _reject(rows, empty, "empty_text", detail)
 
 
 def _reject_bad_text(rows: pa.Table, settings: DatasetSettings) -> pa.Table:

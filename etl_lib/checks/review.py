@@ -51,7 +51,8 @@ create or replace view before as from (from kept union all from replaced) where 
 create or replace table voices as
 select speaker, split, own_split, by_speaker, opened, count(*) as utterances, count_if(new) as news
 from rows group by all;
-create or replace table firsts as select part, opened, alphabet, sums, durations, paces from listed where row = 0;
+create or replace table firsts as select part, partition, opened, alphabet, notations, sums, durations, paces
+from listed where row = 0;
 create or replace view alphabets as select part, opened, unnest(alphabet, recursive := true) from firsts;
 """
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from etl_lib.catalog.keys import hash_names
-from etl_lib.checks import alphabet, copies, drops, reading, sound, splits
+from etl_lib.checks import alphabet, copies, drops, markup, reading, sound, splits
 from etl_lib.checks.findings import Remark, Result, settle
 from etl_lib.checks.mismatch import mismatches
 from etl_lib.checks.review import Review
@@ -65,6 +65,7 @@ CHECKS: tuple[Callable[[Review], Iterable[Result]], ...] = (
     sound.mixed_channels,
     sound.clipping,
     sound.upsampling,
+    markup.markup,
     alphabet.unusual_characters,
     _small_vocabulary,
     splits.fixed_split_rules,

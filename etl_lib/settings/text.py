@@ -1,14 +1,19 @@
 """`text.*`: how a transcript becomes tokens."""
 
+import math
 import os
 import re
 import unicodedata
 from collections import Counter
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
 from etl_lib.settings.base import Section
+
+MAX_PATTERNS, MAX_PATTERN_LENGTH = 200, 1000
+MAX_REPEATS = 100_000  # compiling writes out each counted repeat, so ((a{999}){999}){999} would fill the memory
 
 
 class TextSettings(Section):
@@ -17,6 +22,7 @@ class TextSettings(Section):
     alphabet: str | None = None
     normalize: Literal["standard", "none"] = "standard"
     remove_tags: bool = True
+    patterns: tuple[tuple[str, str], ...] = Field((), max_length=MAX_PATTERNS)
     replace: dict[str, str] = Field({})
     start_end_tokens: bool = False
     bpe_size: int = Field(5000, ge=8, le=1_000_000)
@@ -47,7 +53,43 @@ class TextSettings(Section):
             raise ValueError("a rule has nothing to look for")
         return rules
 
+    @field_validator("patterns", mode="before")
+    @classmethod
+    def _as_pairs(cls, rules: Any) -> Any:
+        """Their order counts, so they are stored as pairs. They may be typed as a mapping, or as a list of those."""
+        pairs = []
+        for each in rules if isinstance(rules, list | tuple) else [rules] if rules else ():
+            if not isinstance(each, Mapping) and not (isinstance(each, list | tuple) and len(each) == 2):
+                raise ValueError("give each pattern with its replacement, such as {'_\\d': ''}")
+            pairs += each.items() if isinstance(each, Mapping) else [each]
+        return [(pattern, "" if replacement is None else replacement) for pattern, replacement in pairs]
+
+    @field_validator("patterns")
+    @classmethod
+    def _are_regular_expressions(cls, rules: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+        for pattern, replacement in rules:
+            if problem := _problem(pattern, replacement):
+                raise ValueError(f"in the rule for '{pattern:.80}', {problem}")
+        return rules
+
     @field_validator("bpe_model")
     @classmethod
     def _is_absolute(cls, path: str | None) -> str | None:
         return path if path is None or "://" in path else os.path.abspath(os.path.expanduser(path))
+
+
+def _problem(pattern: str, replacement: str) -> str:
+    import regex  # the DAG's file reads settings, and must be quick to parse
+
+    if not pattern or max(len(pattern), len(replacement)) > MAX_PATTERN_LENGTH:
+        return f"a pattern has 1 to {MAX_PATTERN_LENGTH:,} characters, and a replacement at most as many"
+    if math.prod(max(1, int(count)) for count in re.findall(r"\{\s*(\d+)", pattern)) > MAX_REPEATS:
+        return f"the counts in braces multiply to more than {MAX_REPEATS:,}"
+    if re.search("[\1-\10]", pattern + replacement):
+        return r"a \b or \1 has become a control character. Put it in single quotes, or in Python in r''"
+    try:
+        compiled = regex.compile(pattern)
+        regex.compile(f"|{pattern}").sub(replacement, "")  # a replacement is read only at a match
+    except (regex.error, IndexError, ValueError, KeyError, OverflowError, RecursionError) as error:
+        return f"the regular expression or its replacement is not valid: {error}"
+    return r"a group is written \1, not $1" if compiled.groups and re.search(r"\$\{?\d", replacement) else ""

@@ -79,6 +79,8 @@ class Refresh:
     def _less_outdated(self, rows: pa.Table) -> pa.Table:
         if not self._found.request.source:  # it has changed no setting, and may not try missing audio again
             return rows
+        for correction in self._found.corrections.get(self.name, ()):
+            rows = correction.undone(rows)
         return carry.forget_outdated(rows, self._found.base, self._found.draft, self._found.damaged)
 
     def _as_stored(self) -> Iterator[Part | pa.Table]:
@@ -137,7 +139,7 @@ def refreshes(store: Store, found: Survey) -> Iterator[Refresh]:
     if found.listing and found.request.partition not in base.partitions:
         yield Refresh(store, found, found.request.partition, ())
     for name, partition in base.partitions.items():
-        parts = [part for part in partition.parts if part.id in outdated]
+        parts = [part for part in partition.parts if part.id in outdated or name in found.corrections]
         if parts or found.damaged or name == found.request.partition:
             yield Refresh(store, found, name, parts)
 

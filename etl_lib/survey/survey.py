@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from etl_lib.catalog import history
 from etl_lib.catalog.verify import find_damage
 from etl_lib.catalog.version import Partition, Version
 from etl_lib.derived.columns import DERIVED, revisions
+from etl_lib.derived.corrections import CORRECTIONS, Correction, due_corrections
 from etl_lib.errors import DataError, UsageError
 from etl_lib.planning.carry import outdates_every_part
 from etl_lib.planning.listening import needs_new_listener
@@ -37,6 +38,7 @@ class Survey:
     idle: Idle | None = None
     listing: Listing | None = None
     receipt: str | None = None  # for the listing
+    corrections: dict[str, set[Correction]] = field(default_factory=dict)  # those that are due, by partition
 
 
 Look = Callable[[Store, Request, history.Traces, Archives], Survey]  # for a run that has no source to look at
@@ -74,8 +76,11 @@ def _survey(store: Store, request: Request, traces: history.Traces, archives: Ar
     if not is_ready(request.source, settings.source.ready):
         raise DataError(f"{request.source} is not ready: it has no {settings.source.ready}, which source.ready names.")
     action = f"{'repair' if damaged else 'build'} {request.partition}"
-    fresh = {"settings": settings.stored, "tokenizer": tokenizer_key(settings.text), "revisions": revisions()}
-    found = Survey(request, traces, base, base.next(traces.last + 1, "", action, packs=(), **fresh), damaged, archives)
+    seen_to = revisions() | {each.name: 1 for each in CORRECTIONS}
+    fresh = {"settings": settings.stored, "tokenizer": tokenizer_key(settings.text), "revisions": seen_to}
+    draft = base.next(traces.last + 1, "", action, packs=(), **fresh)
+    corrections = _corrections(store, base, request, archives)
+    found = Survey(request, traces, base, draft, damaged, archives, corrections=corrections)
 
     standing = _standing_contents(found, settings.source)
     trees = [list_files(store, request.source, settings.source, archives)]  # in a list, for the listing to let go of
@@ -85,7 +90,7 @@ def _survey(store: Store, request: Request, traces: history.Traces, archives: Ar
     if not listing.listed and request.partition not in base.partitions:
         if not request.dated:
             raise UsageError(f"{request.source} does not exist or holds no utterances. Check the path.")
-        return found if damaged else replace(found, idle="no_data")
+        return found if damaged or corrections else replace(found, idle="no_data")
     is_unchanged = standing == (listing.as_one_part() if base.format == 1 else listing.contents)
     if standing and is_unchanged and _notices_last(base.partitions[request.partition], listing):
         receipt = listing.files and receipt_path(listing.files, standing)
@@ -99,6 +104,17 @@ def _survey(store: Store, request: Request, traces: history.Traces, archives: Ar
             log.warning("This release has corrected its %s, so that is done again for every utterance.", each.name)
     receipt = listing.files and receipt_path(listing.files, listing.contents)
     return replace(found, draft=found.draft.but(split_rules=rules), listing=listing, receipt=receipt)
+
+
+def _corrections(store: Store, base: Version, request: Request, archives: Archives) -> dict[str, set[Correction]]:
+    corrections = due_corrections(store, base, archives)
+    for name, due in corrections.items():
+        for each in due:
+            log.warning("This release %s, so partition %s changes.", each.news, name)
+    if (known := base.partitions.get(request.partition)) and known.source != request.source:
+        # Its files could not be tried where they were.
+        corrections[request.partition] = {each for each in CORRECTIONS if each.name not in base.revisions}
+    return corrections
 
 
 def _stored_source_settings(base: Version, request: Request) -> SourceSettings | None:
@@ -115,7 +131,12 @@ def _standing_contents(found: Survey, source: SourceSettings) -> tuple[str, ...]
     """The partition's contents, if a change in them is the only possible reason to publish."""
     base, draft = found.base, found.draft
     known = base.partitions.get(found.request.partition)
-    if not known or found.damaged or (known.source, known.settings) != (found.request.source, source):
+    if (
+        not known
+        or found.damaged
+        or found.corrections
+        or (known.source, known.settings) != (found.request.source, source)
+    ):
         return None
     unchanged = base.settings.explicit() == draft.settings.explicit() and not outdates_every_part(base, draft)
     return known.contents if unchanged and not needs_new_listener(base) else None

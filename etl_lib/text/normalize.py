@@ -4,10 +4,12 @@ import html
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
+from functools import cache
 
 import regex
 
 from etl_lib.settings import TextSettings
+from etl_lib.text.patterns import rewriter
 
 _DOTLESS_I = {"tr", "tur", "az", "aze", "crh", "gag", "turkish"}
 _CER_LANGUAGES = {"zh", "zho", "cmn", "yue", "nan", "wuu", "hak", "ja", "jpn", "th", "tha", "lo", "lao"}
@@ -24,34 +26,55 @@ _ENTITY = re.compile(r"&(amp|apos|quot|nbsp|lt|gt|[lr][sd]quo|#\d{1,7}|#x[0-9A-F
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")  # left in a recogniser's terminal output
 # Ligatures, Arabic letter shapes, and full and half widths. NFKC on everything would also take Thai vowels apart.
 _PRESENTATION_FORMS = re.compile(r"[\ufb00-\ufdff\ufe70-\ufefc\uff00-\uffef]+")
-# What changes only the look of a word. The non-joiner is spelling in Persian, and a zero-width space parts words.
-_INVISIBLE = r"[[\p{Cf}\p{Variation_Selector}\u0640%s]--[\u200b\u200c]]|(?<!\p{Arabic})\u200c|\u200c(?!\p{Arabic})"
+# Invisible characters that are spelling: Persian's non-joiner, the joiners that choose a conjunct's form in Sinhala and
+# the scripts of India, and Mongolian's vowel separator and variant selectors.
+_UNSEEN_SPELLING = (
+    r"(?<=\p{Arabic})\u200c(?=\p{Arabic})|(?<=[\p{ccc=Virama}--\p{Myanmar}])[\u200c\u200d]"
+    r"|(?<=\p{L})\u200d(?=\p{ccc=Virama})"
+    r"|(?<=[\p{Mongolian}&&\p{L}])[\u180b-\u180f]"
+)
+# The others change only the look of a word. A zero-width space parts words.
+_INVISIBLE = rf"(?=[[\p{{Cf}}\p{{Variation_Selector}}\u0640%s]--\u200b])(?!{_UNSEEN_SPELLING})."
+# Signs that Unicode counts as punctuation or symbols, but that spell a word: the middle dot of Catalan and Occitan,
+# Hebrew's geresh and gershayim, the colon and equals sign that are tone letters, and words of Sindhi and Burmese.
+_SPELLING_SIGN = (
+    r"(?<=\p{Latin})·(?=\p{Latin})|(?<=[א-ת]\p{M}*)(?:׳|״(?=[א-ת]))|(?<=\p{L}\p{M}*)[꞉꞊]|[۽۾၌-၏]"
+    r"|(?<=\p{Mongolian})\u202f(?=\p{Mongolian})"
+)
+# What is typed for those, and Armenian's marks of a question or stress, which stand inside a word.
+_MIDDLE_DOT, _GERSHAYIM = re.compile("(?<=l)[‧•∙⋅](?=l)"), re.compile('(?<=[א-ת])["”](?=[א-ת](?![א-ת]))')
+_ARMENIAN_MARK = re.compile("[՛՜՞]")
+_TYPED_OTHERWISE = re.compile("[ŀ‧•∙⋅א-ת՛՜՞]")
+_SPREADSHEET_ERROR = regex.compile(r"\s*(#[¿¡]?\p{Lu}[\p{Lu}\d/_.]+[?!]|#\p{Lu}/\p{Lu}|#NV|Err:5\d\d)\s*")
+# For RE2: release 61faf56 gave today's result for every transcript that has no match of this.
+CORRECTED_SPELLING = (
+    r"[\x{200c}\x{200d}\x{180b}-\x{180f}\x{202f}\x{387}·ŀĿ‧•∙⋅׳״꞉꞊۽۾၌-၏՛՜՞]|[א-ת]\pM*[\x22”＂]|^\s*(#|Err:)"
+)
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 _HAS_UNSPACED = regex.compile(_UNSPACED)
-_PUNCTUATION = r"[^\p{L}\p{M}\p{N}\s]"
+_PUNCTUATION = r"[^\p{L}\p{M}\p{N}\s၌-၏]"
 _UNSPACED_PUNCTUATION = regex.compile(
     rf"(?<=(?!\p{{P}}){_UNSPACED}){_PUNCTUATION}++|(?<!{_PUNCTUATION}){_PUNCTUATION}++(?={_UNSPACED})"
 )
 _APOSTROPHE = re.compile(r"[’‘`´′]|(?<=\w)ʼ(?=\w)")
-_WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}]*+(?:['\u200c][\p{L}\p{N}][\p{L}\p{M}\p{N}]*+)*+")
+_WORD = regex.compile(
+    rf"[\p{{L}}\p{{N}}۽۾၌-၏](?:[\p{{L}}\p{{M}}\p{{N}}\u200d\u180e]++|['\u200c](?=[\p{{L}}\p{{N}}])"
+    rf"|(?<=\p{{ccc=Virama}})\u200c|{_SPELLING_SIGN})*+"
+)
 _ASCII_SPACES = bytes(code if chr(code).isalnum() else 39 if chr(code) in "'`" else 32 for code in range(256))
 _ASCII_LOOSE_APOSTROPHE = re.compile(r"'(?:(?<![a-z0-9]')|(?![a-z0-9]))")
 
 
 def normalizer(settings: TextSettings, corpus_language: str | None) -> Callable[[str], str]:
     """The function that normalises a transcript: lower case, words of letters, marks and digits, single spaces."""
+    prepare = preparer(settings)
     if settings.normalize == "none":
-        return str
-    fold = _folder(_language(settings, corpus_language))
-    replace = _replacer({fold(old): fold(new) for old, new in settings.replace.items() if fold(old)})
+        return prepare
+    fold, replace = folding(settings, corpus_language)
     remove_tags = settings.remove_tags
 
     def normalize(text: str) -> str:
-        if remove_tags and "&" in text:
-            text = _ENTITY.sub(lambda match: html.unescape(match[0]), text)
-        if remove_tags and "\x1b" in text:
-            text = _COLOUR.sub("", text)
-        text = fold(text)
+        text = fold(prepare(text))
         if replace:
             text = replace(text)
         if remove_tags and ("[" in text or "<" in text):
@@ -61,6 +84,39 @@ def normalizer(settings: TextSettings, corpus_language: str | None) -> Callable[
     return normalize
 
 
+def preparer(settings: TextSettings) -> Callable[[str], str]:
+    """The first stage, on the transcript as typed: `text.patterns`, and then what tools have left in it."""
+    rewrite = rewriter(settings.patterns) if settings.patterns else None
+    decodes = settings.remove_tags and settings.normalize != "none"
+
+    def prepare(text: str) -> str:
+        if ("#" in text or "Err:" in text) and is_spreadsheet_error(text):
+            return ""
+        if rewrite and (rewritten := rewrite(text)) != text:
+            text = " ".join(rewritten.split())
+        if decodes and "&" in text:
+            text = _ENTITY.sub(lambda match: html.unescape(match[0]), text)
+        if decodes and "\x1b" in text:
+            text = _COLOUR.sub("", text)
+        return text
+
+    return prepare
+
+
+def folding(
+    settings: TextSettings, corpus_language: str | None
+) -> tuple[Callable[[str], str], Callable[[str], str] | None]:
+    """The next two stages: one spelling for each letter, and `text.replace` if it applies."""
+    fold = _folder(language_of(settings, corpus_language))
+    rules = settings.replace if settings.normalize != "none" else {}
+    return fold, _replacer({fold(old): fold(new) for old, new in rules.items() if fold(old)})
+
+
+def is_spreadsheet_error(text: str) -> bool:
+    """Such as #NAME?, which Excel saves in the place of a transcript that starts with a hyphen."""
+    return _SPREADSHEET_ERROR.fullmatch(text) is not None
+
+
 def unknown_characters(text: str, settings: TextSettings) -> str:
     """The characters of a normalised text that `text.alphabet` lacks, each once."""
     return "".join(sorted(set(text).difference(settings.alphabet))) if settings.alphabet else ""
@@ -68,13 +124,14 @@ def unknown_characters(text: str, settings: TextSettings) -> str:
 
 def leads_with_cer(settings: TextSettings, corpus_language: str | None) -> bool:
     """Whether the language is written without spaces between words, so that a word error rate means nothing."""
-    return _language(settings, corpus_language) in _CER_LANGUAGES
+    return language_of(settings, corpus_language) in _CER_LANGUAGES
 
 
-def _language(settings: TextSettings, corpus_language: str | None) -> str:
+def language_of(settings: TextSettings, corpus_language: str | None) -> str:
     return re.split("[-_]", (settings.language or corpus_language or "").lower())[0]
 
 
+@cache
 def _folder(language: str) -> Callable[[str], str]:
     """The function that gives one spelling to all the ways of typing the same letters."""
     invisible = regex.compile(_INVISIBLE % _OPTIONAL_MARKS.get(language, ""), regex.VERSION1)
@@ -99,6 +156,8 @@ def _replacer(rules: Mapping[str, str]) -> Callable[[str], str] | None:
 
 
 def _words(text: str) -> str:
+    if _TYPED_OTHERWISE.search(text):
+        text = _ARMENIAN_MARK.sub("", _GERSHAYIM.sub("״", _MIDDLE_DOT.sub("·", text.replace("ŀl", "l·l"))))
     if _HAS_UNSPACED.search(text):
         text = unicodedata.normalize("NFC", _UNSPACED_PUNCTUATION.sub("", text))
     return " ".join(_WORD.findall(text))

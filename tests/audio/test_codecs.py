@@ -40,6 +40,29 @@ def test_lossy_codecs_keep_their_length_and_scale(form):
     assert [reason(one(content, max_seconds=1)), reason(one(content, 1, 3))] == ["too_long", "bad_segment"]
 
 
+def shortened_sphere(samples):
+    """As the LDC ships WSJ: blocks of 256 differences, in Rice codes. FFmpeg has no encoder for it."""
+
+    def rice(value, bits):
+        return "0" * (value >> bits) + "1" + f"{value | 1 << bits:b}"[-bits:]
+
+    code = "".join(rice(9, 2) + rice(value, 9) for value in (5, 1, 256, 0, 0, 0))  # 16 bits, mono, no predictor
+    for block in np.diff(samples.astype(int), prepend=0).reshape(-1, 256).tolist():
+        code += rice(1, 2) + rice(9, 3) + "".join(rice(2 * each if each >= 0 else ~each * 2 + 1, 10) for each in block)
+    code += rice(4, 2).ljust(32 - len(code) % 32 + 32, "0")
+    header = (
+        f"NIST_1A\n   1024\nchannel_count -i 1\nsample_count -i {len(samples)}\nsample_rate -i {RATE}\n"
+        "sample_n_bytes -i 2\nsample_byte_format -s2 01\nsample_coding -s26 pcm,embedded-shorten-v2.00\nend_head\n"
+    )
+    return header.encode().ljust(1024) + b"ajkg\2" + int(code, 2).to_bytes(len(code) // 8)
+
+
+def test_sphere_with_shorten():
+    content = shortened_sphere(voice())
+    assert np.array_equal(one(content).samples, voice())
+    assert reason(one(content[: len(content) // 2])) == "truncated"
+
+
 def test_amr_is_decoded():
     frames = (b"\x3c" + np.random.default_rng(number).bytes(31) for number in range(50))
     clip = one(b"#!AMR\n" + b"".join(frames))
