@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
@@ -75,8 +75,8 @@ def scalars(row: dict[str, Any], names: dict[str, str]) -> dict[str, str]:
     return {key: text_of(row[name]) for key, name in names.items() if not isinstance(row[name], list | dict)}
 
 
-def _utterances(tree: Tree, path: str) -> Iterator[tuple[int, Row | None]]:
-    """The rows, with no object inside an object, and a recording that lists its segments as a row for each."""
+def utterances(tree: Tree, rows: str | Iterable[tuple[int, Row | None]]) -> Iterator[tuple[int, Row | None]]:
+    """A file's rows, or these, with no object inside an object, and a row for each segment that a recording lists."""
 
     @lru_cache(maxsize=256)
     def cells(names: tuple[str, ...]) -> dict[str, str]:
@@ -86,7 +86,7 @@ def _utterances(tree: Tree, path: str) -> Iterator[tuple[int, Row | None]]:
         names_audio = any(isinstance(value, str) and re.search(f"{AUDIO_EXTENSION}$", value) for value in row.values())
         return names_audio or not cells(tuple(row)).keys().isdisjoint(("audio", "text"))
 
-    for number, row in objects(tree, path, is_row):
+    for number, row in objects(tree, rows, is_row) if isinstance(rows, str) else rows:
         if row is None or (HOLDER not in row and _NESTED.isdisjoint(map(type, row.values()))):
             yield number, row
         else:
@@ -132,7 +132,11 @@ def _flattened(tree: Tree, row: Row, cells: Cells) -> Row:
 
 
 def json_head(tree: Tree, path: str) -> headers.Head:
-    rows = [row for _, row in islice(_utterances(tree, path), HEAD_LINES) if row]
+    return head_of_rows(utterances(tree, path))
+
+
+def head_of_rows(numbered: Iterable[tuple[int, Row | None]]) -> headers.Head:
+    rows = [row for _, row in islice(numbered, HEAD_LINES) if row]
     names = list(dict.fromkeys(name for row in rows for name in row))[:1000]
 
     def cell(value: Any) -> str:
@@ -146,14 +150,17 @@ def json_head(tree: Tree, path: str) -> headers.Head:
 
 def read_json_table(tree: Tree, path: str) -> Iterator[Entry]:
     """The entries of a file whose keys are a table's column names."""
-    remaining = _utterances(tree, path)
+    remaining = utterances(tree, path)
     first = list(islice(remaining, HEAD_LINES))
     if first:
         names = list(dict.fromkeys(name.replace(_INSIDE, ".") for _, row in first for name in row or ()))
         if not names:
             raise DataError(f"{tree.store.uri(path)} line {first[0][0]}: {NOT_AN_OBJECT}")
         headers.require(names, tree.settings, f"{tree.store.uri(path)} line {first[0][0]}", once=False)
+    yield from read_rows(tree, path, chain(first, remaining))
 
+
+def read_rows(tree: Tree, path: str, rows: Iterable[tuple[int, Row | None]]) -> Iterator[Entry]:
     @lru_cache(maxsize=64)
     def keys_for(names: tuple[str, ...]) -> list[dict[str, str]]:
         places = headers.match(names, tree.settings)
@@ -161,7 +168,7 @@ def read_json_table(tree: Tree, path: str) -> Iterator[Entry]:
         both = places, kept.choose(tree, path, outer, set(places.values()))
         return [{cell: names[place] for cell, place in each.items()} for each in both]
 
-    for number, row in chain(first, remaining):
+    for number, row in rows:
         if row is None:
             yield malformed(number, NOT_AN_OBJECT)
             continue

@@ -97,7 +97,7 @@ def _telling(name: str) -> list[str]:
 
 
 def _words(name: str) -> list[str]:
-    name = re.sub(f"{ARCHIVE_EXTENSION}$", "", name)
+    name = re.sub(rf"([-_.]\d+(-of-\d+)?(?=\.tar))?{ARCHIVE_EXTENSION}$", "", name)  # dev-12.tar is a shard of dev
     name = re.sub(r"(?<=[a-z]{3})(?=[A-C]\b)", " ", name)  # testA
     name = re.sub(r"\b(held|hold) out\b", r"\1out", " ".join(regex.findall(r"[\p{L}\p{M}\p{N}]+", name.lower())))
     return re.sub(r"\b((tr|train) )?no ?dev\b", "train", name).split()  # ESPnet's tr_no_dev

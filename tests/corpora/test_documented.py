@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 
 from etl_lib.corpora.headers import USUAL, plain
 from etl_lib.settings import TextSettings
@@ -25,6 +26,12 @@ def test_each_layout_has_an_example_that_reads(source, layout):
 def test_the_usual_column_names_are_those_listed():
     listed = re.findall(r"`(\w+)`", PAGE.partition("| Cell |")[2].partition("\n\n")[0])
     assert set(map(plain, listed)) == {plain(name) for names in USUAL.values() for name in names.split()}
+
+
+def test_the_example_of_patterns():
+    rules = yaml.safe_load(re.search(r"### Notation.*?```yaml\n(.*?)```", PAGE, re.DOTALL)[1])["text"]
+    normalize = normalizer(TextSettings(**rules), "en")
+    assert normalize("it 's the(2) [laughter-boat] ignore_time_segment_in_scoring") == "it's the boat"
 
 
 def test_the_normalised_examples():
