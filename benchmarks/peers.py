@@ -163,16 +163,21 @@ def script(corpus: str, output: str) -> None:
             writer.write(tf.train.Example(features=tf.train.Features(feature=features)).SerializeToString())
 
 
-def lhotse(corpus: str, output: str) -> None:
-    from lhotse import CutSet, NumpyFilesWriter, Recording, RecordingSet, SupervisionSegment, SupervisionSet
+def lhotse_cuts(corpus: str):
+    from lhotse import CutSet, Recording, RecordingSet, SupervisionSegment, SupervisionSet
 
-    extractor, recordings, supervisions = lhotse_extractor(mfcc=True), [], []
+    recordings, supervisions = [], []
     for number, (path, text) in enumerate(utterances(corpus)):
         recordings.append(recording := Recording.from_file(path, recording_id=str(number)))
         supervisions.append(SupervisionSegment(recording.id, recording.id, 0, recording.duration, text=text))
     cuts = CutSet.from_manifests(RecordingSet.from_recordings(recordings), SupervisionSet.from_segments(supervisions))
-    if any(recording.sampling_rate != RATE for recording in recordings):
-        cuts = cuts.resample(RATE)
+    return cuts.resample(RATE) if any(recording.sampling_rate != RATE for recording in recordings) else cuts
+
+
+def lhotse(corpus: str, output: str) -> None:
+    from lhotse import NumpyFilesWriter
+
+    extractor, cuts = lhotse_extractor(mfcc=True), lhotse_cuts(corpus)
     # Plain .npy, its fastest storage: the default compresses.
     cuts = cuts.compute_and_store_features(extractor, output, storage_type=NumpyFilesWriter, progress_bar=False)
     cuts.to_file(f"{output}/cuts.jsonl.gz")

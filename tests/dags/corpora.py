@@ -24,6 +24,8 @@ key = json.loads(os.environ["SPEECH_ETL_GCS_KEY"])
 print(json.dumps(key), key, key["private_key"], sep="\\n")
 open_store(os.environ["{output}"]).write("metrics.json", b'{{"test": {{"wer": 0.25, "cer": 0.125}}}}')
 """
+_EXAMPLE = Path(__file__).parents[2] / "examples/finetune_whisper.py"
+_WHISPER = f"{sys.executable} {_EXAMPLE} {{dataset}} {{output}} --version {{version}} --epochs 1"
 
 CONSUMER = """
 from airflow.providers.standard.operators.empty import EmptyOperator
@@ -48,6 +50,7 @@ def corpus_files():
             "dag": {"source": str(digits), "dataset": "gs://scheduler/digits", "units_per_task": 2},
             "train": {"epochs": 8},
         },
+        "whisper": {"dag": dated("whisper"), "shards": {"audio": True}, "train": {"command": _WHISPER}},
         "bad": {"dag": {"source": "bad", "dataset": "bad-dataset"}},
         "backfill": backfilled("backfill"),
         "failing": backfilled("failing"),

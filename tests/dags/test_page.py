@@ -8,8 +8,10 @@ import requests
 from etl_lib.catalog import history
 from etl_lib.cli.demo import DAG_ID
 from etl_lib.storage import open_store
+from etl_lib.training.models import list_models
+from etl_lib.wording import percent
 from tests.browser import browser, tab  # noqa: F401
-from tests.corpus import Corpus, wav
+from tests.corpus import Corpus, spoken_digits, wav
 from tests.servers import wait_for
 
 pytestmark = pytest.mark.xdist_group("airflow")
@@ -53,6 +55,17 @@ def test_a_user_logs_in_triggers_a_run_and_opens_its_report(airflow, folder, tab
     assert "build typed" in frame.locator("table.versions").inner_text()
     frame.get_by_role("link", name="Report").click()
     assert "version 1" in frame.locator("h1").inner_text().lower()
+
+
+def test_from_a_new_drop_to_whispers_wer(airflow, folder, data):
+    pytest.importorskip("transformers", reason="transformers is not installed")
+    corpus = spoken_digits(folder / "whisper/2024-03-01", data, train=["3_theo_9"], test=["7_theo_0"])
+    corpus.edit("7_theo_0", text="Seven, he said.")  # two words that Whisper cannot hear
+    run = airflow.trigger("whisper", date="2024-03-01")
+    assert airflow.finish("whisper", run)["train"] == "success"
+    (model,) = list_models(open_store(folder / "whisper-dataset"))
+    assert (wer := model.metrics["test"]["wer"]) >= 2 / 3
+    assert re.search(rf'<td>test\s+<td class="n">{percent(wer)}', airflow.get("/speech-etl/dags/whisper").text)
 
 
 def test_the_page_lists_versions_and_their_hours(airflow, store):
