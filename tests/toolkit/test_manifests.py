@@ -102,6 +102,18 @@ def test_hugging_face_datasets_opens_the_folder(built, tmp_path, monkeypatch, ch
         np.testing.assert_array_equal(found, built.samples[row["text"]])
 
 
+def test_hugging_face_datasets_has_each_split_whatever_its_name(tmp_path, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    names = {"train": "train", "dev": "validation", "dev-clean": "dev_clean", "dev-other": "dev_other", "ward": "ward"}
+    Corpus(tmp_path / "corpus", 5, seconds=0.3, split=list(names).__getitem__).build(tmp_path / "dataset")
+    for choice in (("--split", "dev"), ()):  # the second export replaces the first
+        said = run("export", tmp_path / "dataset", tmp_path / "out", "--as", "parquet", *choice)
+    assert "dev is validation, dev-clean is dev_clean" in said
+    opened = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
+    assert {name: rows["split"][:] for name, rows in opened.items()} == {new: [old] for old, new in names.items()}
+
+
 @pytest.mark.slow
 def test_hugging_face_datasets_decodes_the_sources_files(built, tmp_path):
     datasets = pytest.importorskip("datasets")

@@ -2,16 +2,20 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
 from itertools import chain
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import yaml
 
+from etl_lib.corpora.kept import free_names
 from etl_lib.toolkit.exports.audio import FILES, FOLDER, stored_audio, with_unpacked_audio
 from etl_lib.toolkit.exports.manifests import any_channel, any_segment
 from etl_lib.toolkit.exports.split import Layout, SplitExport
 
+_CARD = ".huggingface.yaml"
 _PARTS = (
     "Some utterances are a segment or one channel of their file, and `datasets` would decode all of it. "
     "Cut each by the columns start, end and channel, or build with shards.audio and export again."
@@ -27,7 +31,21 @@ def _write(split: SplitExport) -> list[str]:
     metadata = {"huggingface": json.dumps({"info": {"features": {"audio": feature}}})}
     tables = (_with_audio(rows, contents).replace_schema_metadata(metadata) for rows, contents in _pieces(split))
     split.target.write_stream(f"{split.name}.parquet", _parquet_chunks(tables))
-    return [] if whole_files else [_PARTS]
+    return _write_card(split) + ([] if whole_files else [_PARTS])
+
+
+def _write_card(split: SplitExport) -> list[str]:
+    """Name each split's file. `datasets` would else guess: it pools dev-clean with dev-other, and skips `holdout`."""
+    ours = sorted(split.all_rows["split"].unique().to_pylist())
+    usual = {} if "validation" in ours else {"dev": "validation"}
+    # It allows no hyphen in a name, and reserves `all`.
+    theirs = dict(
+        zip(ours, free_names([usual.get(name, re.sub(r"\W", "_", name)) for name in ours], ["all"]), strict=True)
+    )
+    files = [{"split": theirs[name], "path": f"{name}.parquet"} for name in ours]
+    split.target.write(_CARD, yaml.safe_dump({"configs": [{"config_name": "default", "data_files": files}]}).encode())
+    renamed = ", ".join(f"{name} is {theirs[name]}" for name in ours if theirs[name] != name)
+    return [f"In `datasets`, {renamed}."] if renamed else []
 
 
 def _pieces(split: SplitExport) -> Iterator[tuple[pa.Table, pa.Array]]:
@@ -57,4 +75,4 @@ def _parquet_chunks(tables: Iterator[pa.Table]) -> Iterator[bytes]:
     yield sink.getvalue()
 
 
-PARQUET = Layout(rf"SPLIT\.parquet|{FILES}", _write, folders=("", FOLDER))
+PARQUET = Layout(rf"SPLIT\.parquet|{re.escape(_CARD)}|{FILES}", _write, folders=("", FOLDER))

@@ -102,9 +102,10 @@ def _own_files(target: Store, layout: str, splits: list[str]) -> tuple[list[str]
         raise UsageError(f"{target.root} holds an export as {earlier_layout}. Choose another folder.")
     folders = (target.files(folder, recursive=False) for folder in LAYOUTS[layout].folders)
     paths = [path for files in folders for path in files["path"].to_pylist()]
-    if others := _matching(paths, layout, [name for name in splits if name not in earlier]):
+    own = _matching(paths, layout, earlier)
+    if others := sorted(set(_matching(paths, layout, splits)).difference(own)):
         raise UsageError(f"{target.uri(others[0])} is not from an export. Move it, or choose another folder.")
-    return _matching(paths, layout, earlier), earlier
+    return own, earlier
 
 
 def _matching(paths: list[str], layout: str, splits: list[str]) -> list[str]:
