@@ -10,13 +10,14 @@ import etl_lib
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("dataset")
 parser.add_argument("output", help="a folder for the model")
+parser.add_argument("--version", type=int)
 parser.add_argument("--model", default="facebook/wav2vec2-base-960h")
 parser.add_argument("--epochs", type=int, default=3)
 parser.add_argument("--where", help="a filter on the training utterances, such as 'confidence > 0.6'")
 args = parser.parse_args()
 
 set_seed(0)
-dataset = etl_lib.open_dataset(args.dataset)
+dataset = etl_lib.open_dataset(args.dataset, args.version)
 device = "cuda" if torch.cuda.is_available() else "cpu"
 processor = Wav2Vec2Processor.from_pretrained(args.model)
 # No time masking: this checkpoint lacks the vector that it puts in.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import fsspec
 import jiwer
+import pyarrow.compute as pc
 import torch
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
@@ -25,8 +26,10 @@ args = parser.parse_args()
 torch.manual_seed(0)
 dataset = etl_lib.open_dataset(args.dataset, args.version)
 device = "cuda" if torch.cuda.is_available() else "cpu"
-processor = WhisperProcessor.from_pretrained(args.model, language=args.language, task="transcribe")
 model = WhisperForConditionalGeneration.from_pretrained(args.model, dtype=torch.float32).to(device)
+# The English-only models, such as whisper-tiny.en, refuse a language.
+prompt = {"language": args.language, "task": "transcribe"} if model.generation_config.is_multilingual else {}
+processor = WhisperProcessor.from_pretrained(args.model, **prompt)
 optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
 
 
@@ -58,15 +61,15 @@ for epoch in range(args.epochs):
 model.eval()
 plain = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation(), jiwer.RemoveMultipleSpaces(), jiwer.Strip()])
 metrics = {}
-for split in sorted(set(dataset.splits) - {"train"}):
+short = dataset.table().filter(pc.field("seconds") <= 30)  # a split of only long clips has nothing to score
+for split in sorted(set(short["split"].to_pylist()) - {"train"}):
     said, heard = [], []
     for inputs, texts in batches(split):
-        tokens = model.generate(**inputs, language=args.language, task="transcribe")
+        tokens = model.generate(**inputs, **prompt)
         said += plain(texts)
         heard += plain(processor.batch_decode(tokens, skip_special_tokens=True))
-    if said:
-        metrics[split] = {"wer": jiwer.wer(said, heard), "cer": jiwer.cer(said, heard), "utterances": len(said)}
-        print(split, metrics[split])
+    metrics[split] = {"wer": jiwer.wer(said, heard), "cer": jiwer.cer(said, heard), "utterances": len(said)}
+    print(split, metrics[split])
 
 with tempfile.TemporaryDirectory() as folder:
     model.save_pretrained(folder)
