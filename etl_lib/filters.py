@@ -49,7 +49,8 @@ _CASTS = {
 _ARITHMETIC = "+ - * / // % ^ ** abs ceil exp floor ln log log10 log2 mod pow power round sign sqrt"
 _RESULTS = {
     _NUMBER: f"{_ARITHMETIC} array_length char_length instr len length position strlen strpos",
-    _TEXT: "|| concat left lower ltrim regexp_extract right rtrim split_part strip_accents substr substring trim upper",
+    _TEXT: "|| concat left lower ltrim regexp_extract replace right rtrim split_part strip_accents substr substring "
+    "trim upper",
     _TRUTH: "~~ !~~ ~~* !~~* ~~~ ^@ like_escape not_like_escape ilike_escape not_ilike_escape "
     "contains ends_with prefix regexp_full_match regexp_matches starts_with suffix",
     _OTHER: "split str_split string_split",
@@ -66,6 +67,7 @@ _COMPARISONS = {
     "COMPARE_DISTINCT_FROM": "IS DISTINCT FROM",
     "COMPARE_NOT_DISTINCT_FROM": "IS NOT DISTINCT FROM",
 }
+_QUOTING = "a column whose name has a space, or is a keyword such as end or group, goes in double quotes"
 _TESTS = {"OPERATOR_NOT": "NOT {}", "OPERATOR_IS_NULL": "{} IS NULL", "OPERATOR_IS_NOT_NULL": "{} IS NOT NULL"}
 
 Node = dict[str, Any]
@@ -112,7 +114,9 @@ def parse_filter(text: str, schema: pa.Schema) -> Filter:
     """Raises UsageError unless `text` is a condition on the columns of `schema`."""
     with _connect(text, schema) as connection:
         writer = _Writer(schema)
-        condition = writer.write(_condition(connection, text))
+        condition = writer.write(node := _condition(connection, text))
+        if node["type"] == "COLUMN_REF" and condition.kind == _TEXT:  # a flag, such as `verified`
+            condition = _Value(f"CAST(nullif({condition.sql}, '') AS {_TRUTH})", _TRUTH)
         if condition.kind != _TRUTH:
             raise _Refusal("it gives a value, not true or false")
     parsed = Filter(text, schema, tuple(writer.columns), condition.sql)
@@ -158,7 +162,7 @@ def _condition(connection: duckdb.DuckDBPyConnection, text: str) -> Node:
         except RecursionError:
             raise _Refusal("it is nested too deeply") from None
         if parsed["error"]:
-            raise _Refusal(parsed["error_message"])
+            raise _Refusal(f"{parsed['error_message'].splitlines()[0]} ({_QUOTING})")
         return [statement["node"] for statement in parsed["statements"]]
 
     (first, *others), (plain,) = statements(text), statements("true")
@@ -238,8 +242,8 @@ class _Writer:
                 (value, low, high), _ = _alike(self._all([node["input"], node["lower"], node["upper"]]))
                 return _Value(f"{value} >= {low} AND {value} <= {high}", _TRUTH)
             case "COMPARE_IN" | "COMPARE_NOT_IN":
-                (value, *options), _ = _alike(self._all(node["children"]))
-                return _Value(f"{value} {'NOT ' * ('NOT' in kind)}IN ({','.join(options)})", _TRUTH)
+                among = self._among(node["children"][0], node["children"][1:])
+                return among._replace(sql=f"{'NOT ' * ('NOT' in kind)}{among.sql}")
             case "CASE_EXPR":
                 return self._case(node)
             case "OPERATOR_CAST":
@@ -249,8 +253,11 @@ class _Writer:
             case "FUNCTION" if "schema" not in node and "filter" not in node and not node["distinct"]:
                 if any(each.get("name") for each in node.get("arguments", [])):
                     raise _Refusal("an argument may not be named")
-                name = _known_function(node["function_name"].lower())
-                return _call(name, self._all([each["expression"] for each in node.get("arguments", [])]))
+                name, arguments = _known_function(node["function_name"].lower()), _arguments(node)
+                if name == "contains" and len(arguments) == 2 and arguments[0].get("function_name") == "list_value":
+                    # This is how `x in ['a', 'b']` is parsed, which a Python list in an f-string gives.
+                    return self._among(arguments[1], _arguments(arguments[0]))
+                return _call(name, self._all(arguments))
             case "SUBQUERY":
                 raise _Refusal("a subquery is not allowed")
         raise _Refusal(f"an expression of the kind {kind} is not allowed")
@@ -266,6 +273,10 @@ class _Writer:
         kind = _NUMBER if number else _TRUTH if pa.types.is_boolean(stored) else _TEXT
         return _Value(_alias(found[0], self._schema), kind)
 
+    def _among(self, item: Node, listed: Sequence[Node]) -> _Value:
+        (value, *options), _ = _alike(self._all([item, *listed]))
+        return _Value(f"{value} IN ({','.join(options)})" if options else "false", _TRUTH)
+
     def _case(self, node: Node) -> _Value:
         checks = node["case_checks"]
         tests = self._all([check["when_expr"] for check in checks])
@@ -278,7 +289,14 @@ class _Writer:
             raise _Refusal(f"a cast may be to {', '.join(_CASTS)}, but not to {name}")
         sizes = ",".join(value.sql for value in self._all(node["type_expr"].get("children", [])))
         target = f"{name}({sizes})" if sizes else name
-        return _Value(f"{'TRY_' * node['try_cast']}CAST({self.write(node['child']).sql} AS {target})", _CASTS[name])
+        value = self.write(node["child"])
+        # An empty cell is null, and not a fault of the whole filter.
+        sql = f"nullif({value.sql}, '')" if value.kind == _TEXT != _CASTS[name] else value.sql
+        return _Value(f"{'TRY_' * node['try_cast']}CAST({sql} AS {target})", _CASTS[name])
+
+
+def _arguments(call: Node) -> list[Node]:
+    return [each["expression"] for each in call.get("arguments", [])]
 
 
 def _constant(literal: Node) -> _Value:
@@ -302,6 +320,12 @@ def _known_function(name: str) -> str:
     return name
 
 
+def _never_lengthens(pair: Sequence[_Value]) -> bool:
+    """Replacements that lengthen a text, one inside another, would soon fill the memory."""
+    sizes = [len(value.sql.replace("''", "'").encode()) for value in pair if value.constant and value.kind == _TEXT]
+    return len(sizes) == 2 and sizes[1] <= sizes[0]
+
+
 def _call(name: str, values: list[_Value]) -> _Value:
     if name == "nullif":
         if len(values) != 2:
@@ -312,6 +336,8 @@ def _call(name: str, values: list[_Value]) -> _Value:
     if name in _CHOICES:
         arguments, kind = _alike(values)
         return _Value(f"{name.replace('ifnull', 'coalesce')}({', '.join(arguments)})", kind)
+    if name == "replace" and not _never_lengthens(values[1:]):
+        raise _Refusal("replace takes a text and two constants, the second no longer than the first")
     if name in _ARITHMETIC.split():
         values = [_read_as(_NUMBER, value) for value in values]
     sql = f'"{name}"({", ".join(value.sql for value in values)})'

@@ -106,9 +106,9 @@ class SplitIndex:
         split = self._rows.split
         if len(self._seconds):
             asked = ", ".join(f"{key}={value!r}" for key, value in vars(selection).items() if value is not None)
+            lengths = f": its utterances last from {self._seconds.min():.2f} to {self._seconds.max():.2f} s"
             raise UsageError(
-                f"No utterance of {split} fits {asked}. Widen the selection: "
-                f"its utterances last from {self._seconds.min():.2f} to {self._seconds.max():.2f} s."
+                f"No utterance of {split} fits {asked}. Widen the selection{lengths * ('seconds' in asked)}."
             )
         if self._rows.partitions is not None:
             raise UsageError(f"No utterance of {split} is in those partitions. Choose others, or another split.")
@@ -137,10 +137,10 @@ class SplitIndex:
 
     def _column_arrays(self, columns: Names) -> dict[str, pa.Array]:
         names = known_columns(self._rows.version, columns)
-        if missing := [name for name in names if name not in self._columns]:
+        if missing := sorted(set(names.values()).difference(self._columns)):
             table = self._rows.table(missing)
             self._columns |= {name: table[name].combine_chunks() for name in missing}
-        return {name: self._columns[name] for name in names}
+        return {asked: self._columns[name] for asked, name in names.items()}
 
     def _read(self, chosen: np.ndarray, items: np.ndarray, feat: np.ndarray, audio: np.ndarray | None = None) -> Labels:
         items = chosen[items]

@@ -32,11 +32,12 @@ def as_names(names: Names, argument: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(str, listed)))
 
 
-def known_columns(version: Version, columns: Names) -> tuple[str, ...]:
-    names, known = as_names(columns, "columns"), table_schema(version).names
-    if unknown := [name for name in names if name not in known]:
-        raise UsageError(f"There is no column {unknown[0]!r}. The columns are {', '.join(known)}.")
-    return names
+def known_columns(version: Version, columns: Names) -> dict[str, str]:
+    """The table's spelling of each name. Case is ignored, as in filters: partitions may spell a column differently."""
+    names, known = as_names(columns, "columns"), {name.casefold(): name for name in table_schema(version).names}
+    if unknown := [name for name in names if name.casefold() not in known]:
+        raise UsageError(f"There is no column {unknown[0]!r}. The columns are {', '.join(known.values())}.")
+    return {name: known[name.casefold()] for name in names}
 
 
 def check_split(store: Store, version: Version, split: str) -> None:

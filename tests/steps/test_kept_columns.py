@@ -75,7 +75,8 @@ def test_the_loader_gives_and_filters_them(awkward):
     dataset, expected = awkward
     assert kept(dataset) == expected
     where = 'SCORE > 9 and shard = \'my shard\' and "=a,""b"".<i>\'" = \'=1+<b>\''
-    (batch,) = etl_lib.open_dataset(dataset).batches("train", where=where, columns=["id", "score", "length"])
+    (batch,) = etl_lib.open_dataset(dataset).batches("train", where=where, columns=["ID", "Score", "length"])
+    assert list(batch.columns) == ["ID", "Score", "length"]
     assert [cells[0] for cells in batch.columns.values()] == ["u001", "10", "my length"]
     assert "my size" not in Path(dataset, "versions/000001.json").read_text()
 
