@@ -23,7 +23,9 @@ def parse_seldom(home):
     key = urlsafe_b64encode(secrets.token_bytes(32)).decode()
     (home / "airflow").mkdir(exist_ok=True)
     (home / "airflow/airflow.cfg").write_text(
-        f"[dag_processor]\nmin_file_process_interval = {PARSE_SECONDS}\n[core]\nfernet_key = {key}\n"
+        # On a busy machine a parse can outlast Airflow's time limits, and the next one comes too late for the tests.
+        f"[dag_processor]\nmin_file_process_interval = {PARSE_SECONDS}\ndag_file_processor_timeout = 180\n"
+        f"[core]\ndagbag_import_timeout = 180\nfernet_key = {key}\n"
         f"[api]\nsecret_key = {key}\n[api_auth]\njwt_secret = {secrets.token_hex(64)}\n"
     )
 
