@@ -9,7 +9,6 @@ from etl_lib.catalog import history
 from etl_lib.cli.demo import DAG_ID
 from etl_lib.storage import open_store
 from etl_lib.training.models import list_models
-from etl_lib.wording import percent
 from tests.browser import browser, tab  # noqa: F401
 from tests.corpus import Corpus, spoken_digits, wav
 from tests.servers import wait_for
@@ -65,7 +64,7 @@ def test_from_a_new_drop_to_whispers_wer(airflow, folder, data):
     assert airflow.finish("whisper", run)["train"] == "success"
     (model,) = list_models(open_store(folder / "whisper-dataset"))
     assert (wer := model.metrics["test"]["wer"]) >= 2 / 3
-    assert re.search(rf'<td>test\s+<td class="n">{percent(wer)}', airflow.get("/speech-etl/dags/whisper").text)
+    assert re.search(rf'<td>test\s+<td class="n">{wer:.1%}', airflow.get("/speech-etl/dags/whisper").text)
 
 
 def test_the_page_lists_versions_and_their_hours(airflow, store):
