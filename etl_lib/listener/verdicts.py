@@ -9,6 +9,9 @@ FITS, WRONG, CUT, UNSURE = "fits", "wrong", "cut", "unsure"
 CLEAR = 0.35  # a ratio under this shows that a text fits, and a level under it that the listener hears such speech
 DOUBTFUL = 0.45  # the least ratio at which a transcript is taken for wrong
 
+# Where speech is hard to hear, right transcripts spread up to this many times their level, but seldom past _CERTAIN.
+_SPREAD, _CERTAIN = 3, 0.8
+
 
 def level(ratios: Sequence[float] | np.ndarray) -> float:
     """The ratio that is usual for right transcripts here. It holds while over a third of them are right."""
@@ -33,7 +36,8 @@ def judge(
         if usual >= CLEAR:
             verdicts[group[ratio[group] >= CLEAR]] = UNSURE
             continue
-        verdicts[group[ratio[group] > threshold(usual)]] = WRONG
+        suspects = group[ratio[group] > min(_SPREAD * usual, _CERTAIN)]
+        verdicts[suspects[ratio[suspects] > threshold(usual)]] = WRONG
         # Audio that stops in the middle of speech, with text left over, needs only half the evidence.
-        verdicts[group[(looks_cut[group] != 0) & (ratio[group] > (usual + threshold(usual)) / 2)]] = CUT
+        verdicts[suspects[(looks_cut[suspects] != 0) & (ratio[suspects] > (usual + threshold(usual)) / 2)]] = CUT
     return verdicts

@@ -39,7 +39,7 @@ def verdicts(*groups, cut=(), shift=0, least_level=0.0):
 
 
 def test_a_score_is_judged_among_its_peers():
-    easy, harder, unheard = [0, 0, 0, 0.5], [0.3, 0.3, 0.5, 1], [0.2, 0.8, 0.9, 1]
+    easy, harder, unheard = [0, 0, 0, 0.5], [0.3, 0.3, 0.75, 0.9], [0.2, 0.8, 0.9, 1]
     expected = [FITS, FITS, FITS, WRONG], [FITS, FITS, FITS, WRONG], [FITS, UNSURE, UNSURE, UNSURE]
     assert verdicts(easy, harder, unheard) == [each for group in expected for each in group]
     assert verdicts(easy, least_level=0.2) == [FITS] * 4
