@@ -87,7 +87,7 @@ def _new_seconds(store: Store, part: Part) -> float:
     return float(np.asarray(rows["seconds"])[equals(rows["reason"], "") & equals(rows["length"], 0)].sum())
 
 
-def _read(store: Store, part: Part, fits: Sequence[str] | None) -> pa.Table:
+def rows_to_hear(store: Store, part: Part, fits: Sequence[str] | None) -> pa.Table:
     """The part's accepted rows that have one of those fits, with all that listening needs."""
     from etl_lib.derived.listening import COLUMNS
 
@@ -104,7 +104,7 @@ def _sample(store: Store, parts: Sequence[Part], fits: Sequence[str] | None, sec
     drawn = shuffled[
         : max(len(list(takewhile(lambda so_far: so_far < _PARTS_SAMPLED * seconds, before))), _PARTS_SAMPLED)
     ]
-    tables = (_read(store, part, fits) for part in drawn)
+    tables = (rows_to_hear(store, part, fits) for part in drawn)
     rows = pa.concat_tables(
         _first(each.filter(np.asarray(each["seconds"]) <= _LONGEST_SECONDS), seconds) for each in tables
     )
@@ -117,6 +117,6 @@ def _first(rows: pa.Table, seconds: float) -> pa.Table:
 
 def _in_units(store: Store, parts: Sequence[Part], fits: Sequence[str]) -> Iterator[pa.Table]:
     for number, part in enumerate(parts):
-        rows = _read(store, part, fits)
+        rows = rows_to_hear(store, part, fits)
         unit = (number << 32) + (np.cumsum(np.asarray(rows["seconds"])) // _UNIT_SECONDS).astype(np.int64)
         yield with_columns(rows, pa.table({"unit": unit}))
