@@ -120,7 +120,7 @@ def _series(drops: dict[str, list[Drop]], draw: random.Random) -> Iterator[tuple
         yield f"others after {start}", [[row for drop in drops[start][:4] for row in drop], *others], dated
 
 
-def alarms(bench: Bench, seed: int = 0) -> None:
+def alarms(bench: Bench, seed: int = 1) -> None:
     draw, tried, raised = random.Random(seed), 0, Counter[str]()
     drops = {corpus: cut(corpus, draw) for corpus in CORPORA}
     for name, series, dated in _series(drops, draw):
@@ -134,7 +134,7 @@ def alarms(bench: Bench, seed: int = 0) -> None:
     bench.table.target("of those, with a new warning, %", 100 * raised.total() / tried, most=5)
 
 
-def faults(bench: Bench, seed: int = 0) -> None:
+def faults(bench: Bench, seed: int = 1) -> None:
     draw, named, tried = random.Random(seed), 0, 0
     for corpus in ("five-hours", "an4"):
         drops, start = cut(corpus, draw), bench.scratch / "sound"

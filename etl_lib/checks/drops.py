@@ -63,16 +63,19 @@ def _marks(review: Review, check: str, verdicts: list[Row]) -> Marks:
 
 def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skipped]:
     draft, base = review.draft, review.base
-    query = f"select {_DROP}, count(*) from {_ARRIVED} group by all having count(*) >= {MIN_NEW} order by 4 desc, 1, 3"
     if base.accepted < drift.MIN_OLD:
-        for check in ("drift", "wrong_rate"):
-            yield Skipped(check=check, why="there is no earlier audio to compare with.", due=False)
+        yield from _unjudged("there is no earlier audio to compare with.")
         return
-    for name, arrival, rate, count in review.sql(f"{query} limit {_MOST_DROPS}"):
-        if draft.settings.features.analysis != base.settings.features.analysis:
-            for check in ("drift", "wrong_rate"):
-                yield Skipped(check=check, why="features.* changed, so the new audio cannot be compared with the old.")
-            return
+    drops = review.sql(f"select {_DROP}, count(*) from {_ARRIVED} group by all order by 4 desc, 1, 3")
+    if drops and drops[0][-1] < MIN_NEW:
+        yield from _unjudged(f"a drop needs {MIN_NEW} utterances of one sample rate to be judged.")
+    elif drops and draft.settings.features.analysis != base.settings.features.analysis:
+        yield from _unjudged("features.* changed, so the new audio cannot be compared with the old.", due=True)
+        return
+    drops = [each for each in drops if each[-1] >= MIN_NEW]
+    if len(drops) > _MOST_DROPS:
+        yield from _unjudged(f"only the {_MOST_DROPS} largest of this run's {len(drops)} drops were judged.")
+    for name, arrival, rate, count in drops[:_MOST_DROPS]:
         # Partitions may be different corpora, so one that has a past of its own is held against that.
         own_past = base.partitions[name].listed - base.partitions[name].rejected if name in base.partitions else 0
         past = f"before where not ({_any_of(unsound) if unsound else 'false'})"
@@ -86,10 +89,15 @@ def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skippe
         try:
             found = list(wrong_rate.judge(review, new, old))
         except DataError as error:
-            yield Skipped(check="wrong_rate", why=str(error))
-            found = []
-        for each in found or drift.judge(review, new, old):
+            found = [Skipped(check="wrong_rate", why=str(error))]
+        if all(isinstance(each, Skipped) for each in found):  # a wrong rate would explain any drift
+            found += drift.judge(review, new, old)
+        for each in found:
             yield each if isinstance(each, Skipped) else each | {"drop": [name, arrival, rate]}
+
+
+def _unjudged(why: str, due: bool = False) -> Iterator[Skipped]:
+    return (Skipped(check=check, why=why, due=due) for check in ("drift", "wrong_rate"))
 
 
 def _is_noise(rows: pa.Table) -> bool:

@@ -27,6 +27,7 @@ _FOR_USUAL, _FOR_OTHER = 0.5, 0.8
 def judge(review: Review, new: pa.Table, old: pa.Table) -> Iterator[Row | Skipped]:
     new, old = (rows.filter(equals(rows["steady"], False)) for rows in (new, old))
     if min(np.sum(rows["seconds"]) for rows in (new, old)) < _LEAST_SECONDS:
+        yield Skipped(check="wrong_rate", why=f"it needs {_LEAST_SECONDS} s of new speech, and of old.", due=False)
         return
     stated, usual = new["source_rate"][0].as_py(), max((had := counts(old["source_rate"])), key=had.__getitem__)
     pace = _pace(new) - _pace(old)

@@ -24,11 +24,12 @@ _RATE = 16000
 _MP3 = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0.89}  # 24 kbit/s; every browser plays it
 _PATIENCE = 20  # seconds; the end of a long recording can be slow to reach
 _TEXT = 400  # characters
-_COLUMNS = ["raw_text", "speaker", "seconds", "heard", *FINGERPRINT, "id", *FLAC.names]
+_COLUMNS = ["raw_text", "text", "speaker", "seconds", "heard", *FINGERPRINT, "id", *FLAC.names]
 
 
 class Evidence(BaseModel, frozen=True):
     line: str  # as among a finding's worst
+    measured: str  # the line, less the words that are shown in full below it
     text: str  # as the source has it
     heard: str  # by the listener; empty unless it doubts the transcript
     speaker: str
@@ -55,6 +56,8 @@ def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
     for at, row in enumerate(rows.to_pylist()):
         words = {"text": shorten(row["raw_text"], _TEXT), "heard": shorten(row["heard"], _TEXT)}
         words["speaker"] = shorten(row["speaker"], 20)
+        quoted = (f": “{shorten(row['text'])}”", f", heard as “{shorten(row['heard'])}”")
+        words["measured"] = lines[at].replace(quoted[0], "").replace(quoted[1], "")
         each = Evidence(line=lines[at], seconds=row["seconds"], clip=clips.get(at), **words)
         found.setdefault(checks[at], []).append(each)
     return found

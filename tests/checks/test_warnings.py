@@ -142,6 +142,21 @@ def test_another_corpus_is_not_drift(columns, monkeypatch):
         assert [(each.check, "another corpus" in each.why) for each in review.draft.skipped] == [("drift", True)]
 
 
+def test_a_drop_too_small_to_judge_says_so_and_is_green():
+    old = rows()
+    with reviewed(old, rows(4, "drop", level=5), before=old) as review:
+        assert review.draft.green
+        assert [each.check for each in review.draft.skipped if "5 utterances" in each.why] == ["drift", "wrong_rate"]
+
+
+def test_drift_is_judged_where_the_rate_cannot_be(monkeypatch):
+    monkeypatch.setattr(wrong_rate, "_LEAST_SECONDS", 10**6)
+    old = rows()
+    with reviewed(old, rows(40, "drop", level=5), before=old) as review:
+        assert [each.check for each in review.draft.findings] == ["level_drift"]
+        assert "wrong_rate" in [each.check for each in review.draft.skipped]
+
+
 def test_a_known_speaker_is_held_against_their_own_past():
     alone = {"speaker": "ann", "own_split": "train", "split": "train"}
     old = rows(level=lambda at: 15 + at % 3 / 10, **alone)
