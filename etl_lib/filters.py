@@ -133,6 +133,7 @@ def _connect(text: object, schema: pa.Schema) -> Iterator[duckdb.DuckDBPyConnect
     """A connection for each use, since none survives a fork. What goes wrong with it becomes a UsageError."""
     try:
         with duckdb.connect(config=_CONFINED) as connection:
+            connection.execute("SET enable_progress_bar = false")  # in a notebook it would print one
             yield connection
     except (_Refusal, duckdb.Error) as problem:
         cause = re.sub(r"^[\w ]+ Error: | when casting from source column \w+", "", str(problem).partition("\n")[0])
