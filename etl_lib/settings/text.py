@@ -57,7 +57,7 @@ class TextSettings(Section):
     @classmethod
     def _as_pairs(cls, rules: Any) -> Any:
         """Their order counts, so they are stored as pairs. They may be typed as a mapping, or as a list of those."""
-        pairs = []
+        pairs: list[Any] = []
         for each in rules if isinstance(rules, list | tuple) else [rules] if rules else ():
             if not isinstance(each, Mapping) and not (isinstance(each, list | tuple) and len(each) == 2):
                 raise ValueError("give each pattern with its replacement, such as {'_\\d': ''}")

@@ -76,6 +76,7 @@ def test_every_sample_is_accounted_for(source):
     assert source.cells("reason") == ["", "malformed_row", "malformed_row", "missing_transcript", "missing_transcript"]
     assert source.cells("id") == [f"0.tar/{key}" for key in "abcde"]
     assert "No audio was found for 1 sample, such as 0.tar/f.json" in source.passed_over()
+    assert "such as f.json" in source.passed_over("0.tar")
 
 
 def test_a_field_of_another_name(source):

@@ -152,7 +152,8 @@ def _account_for_members(tree: Tree, found: Sequence[str]) -> None:
             message = f"Members such as {path} were not read. If they hold the text, set source.text_column={ending}."
             tree.account.pass_over(f"members {ending:.40}", message, usual=True)
     spare = tree.files["path"].take(places).filter(pc.invert(is_member))
-    if len(spare := spare.filter(pc.match_substring_regex(spare, r"(?i)\.tar(\.\w+)?/.*\.json$"))):
+    within = "(?i)" if _IN_TAR.search(tree.prefix) else _IN_TAR.pattern  # not a dataset_info.json beside the shards
+    if len(spare := spare.filter(pc.match_substring_regex(spare, rf"{within}.*\.json$"))):
         tree.account.pass_over(
             "texts",
             f"No audio was found for {plural(len(spare), 'sample')}, such as {spare[0]}. Add it under the same name.",
