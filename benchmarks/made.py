@@ -36,8 +36,8 @@ def daily(folder: Path, utterances: int) -> Path:
     version = Version(number=0, commit="", tokenizer="characters")
     version = version.but(tokenizers={"characters": learn(TextSettings(), None, (), ())})
     for number in range(1, days + 1):
-        name, random = str(date(2020, 1, 1) + timedelta(number)), np.random.default_rng(number)
-        rows, shards, packs = _drop(name, words, random)
+        name = str(date(2020, 1, 1) + timedelta(number))
+        rows, shards, packs = _drop(name, number, words)
         described = {"source": f"/raw/{name}", "root": f"/raw/{name}", "layout": "table", "dated": True, "rejected": 0}
         described |= {"own_splits": False, "settings": SourceSettings(), "manifest": _file("manifests", ".csv", 0)}
         partition, base = Partition(listed=DROP, parts=(), **described), version
@@ -61,7 +61,8 @@ def _file(folder: str, suffix: str, size: int) -> DataFile:
     return DataFile(path=f"{folder}/{unique_name()}{suffix}", size=size, crc32c=2**31)
 
 
-def _drop(name: str, words: list[str], random: np.random.Generator) -> tuple[pa.Table, dict, list[DataFile]]:
+def _drop(name: str, day: int, words: list[str]) -> tuple[pa.Table, dict, list[DataFile]]:
+    random = np.random.default_rng(day)
     seconds = (random.lognormal(np.log(5), 0.3, DROP) * 16000).round() / 16000
     frames, ids = (seconds * 100).astype(int), [f"{name}-{number:05d}" for number in range(DROP)]
     starts = random.integers(0, len(words) - 60, (DROP, 2)).tolist()
@@ -86,6 +87,8 @@ def _drop(name: str, words: list[str], random: np.random.Generator) -> tuple[pa.
         "bandwidth": [8000] * DROP,
         "level": random.normal(15, 1, DROP),
         "tilt": random.normal(-5, 7, DROP),
+        "swing": random.normal(1, 0.1, DROP),
+        "arrival": [day] * DROP,
         "pack": [packs[each].path for each in (id_hash >> 60).tolist()],
         "length": 156 * frames,
     }

@@ -18,7 +18,13 @@ os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # the tests' few steps take 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
 
-SLOW_FOLDERS = {"dags", "docker", "histories", "training"}
+# Folders and files whose tests start servers, train, or each build several datasets.
+SLOW_PATHS = (
+    *("dags", "docker", "histories", "listener", "report", "training"),
+    *("catalog/test_full_disk.py", "catalog/test_verify.py", "checks/test_findings.py", "cli/test_exclude.py"),
+    *("steps/test_archives.py", "steps/test_audio.py", "steps/test_dates.py", "steps/test_kept_columns.py"),
+    *("steps/test_parts.py", "steps/test_validate.py"),
+)
 SLOW_FIXTURES = {"browser", "data"}
 
 
@@ -26,10 +32,11 @@ SLOW_FIXTURES = {"browser", "data"}
 def pytest_collection_modifyitems(items):
     """Mark the kinds of test that are always slow. docs/development.md has the rule."""
     for item in items:
-        folders = set(item.path.relative_to(Path(__file__).parent).parts)
+        path = item.path.relative_to(Path(__file__).parent).as_posix()
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         on_gcs = "emulator" in item.fixturenames or any(type(each) is str and each == "gcs" for each in parameters)
-        if folders & SLOW_FOLDERS or SLOW_FIXTURES & set(item.fixturenames) or (on_gcs and "storage" not in folders):
+        needs_more = SLOW_FIXTURES & set(item.fixturenames) or (on_gcs and not path.startswith("storage"))
+        if needs_more or path.startswith(SLOW_PATHS):
             item.add_marker("slow")
 
 
