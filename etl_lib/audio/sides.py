@@ -19,4 +19,4 @@ def apartness(left: np.ndarray, right: np.ndarray, rate: int) -> float:
     swings = loudness.std(axis=1)
     if not swings.min() > _FAINT * max(swings.max(), loudness.mean()):  # one is silent, steady or not a number
         return 0
-    return 1 - np.corrcoef(loudness).item(1)
+    return 1 - float(np.asarray(np.corrcoef(loudness))[0, 1])

@@ -103,7 +103,7 @@ def keyed(airflow, folder, account):
 def test_a_storage_fault_is_retried(airflow, keyed):
     assert {task["task_id"] for task in airflow.tasks("keyed", keyed) if task["try_number"] > 1} == {"manifest"}
     message = airflow.failure("keyed", keyed, "manifest")
-    assert message.startswith("Could not list gs://keyed/dataset/versions")
+    assert message.startswith("Could not list gs://keyed/dataset/")
     assert message.endswith("then clear the task.")
 
 

@@ -80,7 +80,7 @@ def _samples(tree: Tree) -> Iterator[_Sample]:
     """One for each audio file. Names may hold dots, so a member goes with the longest one that it starts with."""
     paths = chain.from_iterable(piece.to_pylist() for piece in tree.paths(tree.places("^")))
     for key, group in groupby(paths, lambda path: path[: f"{path}.".index(".", path.rfind("/") + 1)]):
-        audio, others = [], []
+        audio, others = list[str](), list[str]()
         for path in group:
             (audio if _IS_AUDIO.search(path) else others).append(path)
         stems, members = {path.rpartition(".")[0] for path in audio}, defaultdict[str, dict[str, str]](dict)
