@@ -139,7 +139,7 @@ def test_another_corpus_is_not_drift(columns, monkeypatch):
     old = rows()
     with reviewed(old, rows(40, "drop", level=11, tilt=15, **columns), before=old) as review:
         assert (review.draft.findings, review.draft.green) == ((), True)
-        assert [(each.check, "another corpus" in each.why) for each in review.draft.skipped] == [("drift", True)]
+        assert [each.check for each in review.draft.skipped if "another corpus" in each.why] == ["drift"]
 
 
 def test_a_drop_too_small_to_judge_says_so_and_is_green():

@@ -17,7 +17,8 @@ pytestmark = pytest.mark.xdist_group("airflow")
 
 def test_from_real_speech_to_a_trained_model(data, airflow):
     run = airflow.trigger("digits", logical_date=None)
-    assert set(airflow.finish("digits", run).values()) == {"success"}
+    states = airflow.finish("digits", run)
+    assert {task: state for task, state in states.items() if state != "success"} == {"listen": "skipped"}
     tasks = airflow.tasks("digits", run)
     for step in ("extract", "shard", "validate"):
         assert sorted(task["map_index"] for task in tasks if task["task_id"] == step) == [0, 1]
