@@ -161,11 +161,20 @@ def test_the_first_new_version_keeps_every_pack_and_shard(legacy, mute, monkeypa
     assert stored(legacy.dataset) == records_of(result)
 
 
+def as_far_as(old, new):
+    """An answer of today's, without the fields that an old one lacks."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: as_far_as(old[key], value) for key, value in new.items() if key in old}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(as_far_as, old, new))
+    return new
+
+
 def test_old_versions_can_be_shown_diffed_and_rolled_back_to(first_release, legacy, mute):
     questions = [("show", "--version", 2), ("diff", 2, 7), ("diff", 6, 7)]
     expected = [first_release.ask(command, legacy.dataset, *rest) for command, *rest in questions]
     succeed("rollback", legacy.dataset, 2)
-    assert [ask(command, legacy.dataset, *rest) for command, *rest in questions] == expected
+    assert as_far_as(expected, [ask(command, legacy.dataset, *rest) for command, *rest in questions]) == expected
     assert (formats(legacy.dataset)[-1], stored(legacy.dataset)) == (2, records_of(expected[0]))
     succeed("expire", legacy.dataset, "--keep", 2)
     for version in (7, 8):

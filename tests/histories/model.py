@@ -102,11 +102,19 @@ def drawn_split(row, rule):
     return ("train", "dev", "test")[(draw >= np.cumsum(weights / weights.sum())[:2]).sum()]
 
 
-def _reason(row, record, repeated, settings):
+def _is_contested(row, rows):
+    """Whether rows of other ids give its whole file different transcripts."""
+    whole = [each for each in rows if each.file == row.file and each.end is None and each.sound != ABSENT]
+    return row in whole and len({TEXTS[each.text] for each in {each.id: each for each in reversed(whole)}.values()}) > 1
+
+
+def _reason(row, record, repeated, contested, settings):
     if is_excluded(row, settings):
         return "excluded"
     if repeated:
         return "duplicate_id"
+    if contested:
+        return "bad_segment"
     if row.sound in (ABSENT, CHANGED, JUNK):
         return "unreadable" if row.sound == JUNK else "missing_audio"
     if not record.text:
@@ -126,7 +134,8 @@ def verdicts(state):
             text = TEXTS[row.text].translate(str.maketrans(state.settings["text.replace"]))
             split = own_split(row, partition) or drawn_split(row, state.rules[name])
             record = Record(name, row.id, row.speaker, split, text, (row.sound, row.end))
-            judged.append((record, _reason(row, record, at and partition.rows[at - 1].id == row.id, state.settings)))
+            repeated, contested = at and partition.rows[at - 1].id == row.id, _is_contested(row, partition.rows)
+            judged.append((record, _reason(row, record, repeated, contested, state.settings)))
     held_out = {record.audio for record, reason in judged if not reason and record.split != "train"}
     accepted, rejects = [], []
     for record, reason in judged:
@@ -218,7 +227,8 @@ def most_to_decode(base, state):
             (name, row.id, row.file, row.end, row.mtime, each.settings["features.dim"], audio)
             for name, partition in each.partitions.items()
             for row in {row.id: row for row in reversed(partition.rows)}.values()  # the first of each id
-            if isinstance(row.sound, int) and not is_excluded(row, each.settings)
+            if isinstance(row.sound, int)
+            and not (is_excluded(row, each.settings) or _is_contested(row, partition.rows))
         }
 
     return len(decoded(state) - decoded(base))

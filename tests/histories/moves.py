@@ -113,7 +113,7 @@ def _command_line(world, build):
 def _outcomes(world, build, listings):
     return [
         outcome
-        for state in world.base.states
+        for state in world.starts
         for sources in listings
         for outcome in model.after_build(state, build, sources, damaged=not world.whole)
     ]
@@ -178,7 +178,7 @@ def roll_back(world, mishap=None):
     number = world.random.randint(max(1, world.last - 4), max(1, world.last - 1))
     target, was_last = world.versions[number], number == world.last
     result = attempt(world, mishap, "rollback", world.dataset, number)
-    current = world.base.states
+    current = world.starts
     # Split rules stay the newest, so that no utterance changes its split.
     allowed = [
         outcome

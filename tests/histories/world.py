@@ -1,6 +1,6 @@
 """Real sources and a real dataset, beside the model's account of them, and the checks that hold the two together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -84,6 +84,17 @@ class World:
     def base(self):
         """The version that the next command starts from."""
         return self.versions[max(number for number in self.versions if not self.is_lost(number))]
+
+    @property
+    def starts(self):
+        """The states of the base. What `exclude` took out in a later version that is lost may stay out too."""
+        states = list(self.base.states)
+        for number, lost in self.versions.items():
+            if all(self.is_lost(later) for later in range(number, self.last + 1)):
+                names = lost.states[0].settings.get(model.COMMAND, set())
+                lists = [{model.COMMAND: names | each.settings.get(model.COMMAND, set())} for each in states]
+                states += [replace(each, settings=each.settings | own) for each, own in zip(states, lists, strict=True)]
+        return states
 
     def settle(self, allowed, ended):
         """Take in what a command did, given the states that it may have left. True if it published a version."""

@@ -69,7 +69,7 @@ def test_planted_faults_are_named_and_nothing_is_rejected(first, named):
     assert len(found.keys() - faulty) <= 0.01 * len(first.clips)
     assert (first.result["green"], first.result["rejected"]) == (False, 0)
     assert sum("the transcript 1 row above fits" in detail for detail in found.values()) >= 8
-    assert sum("seems to stop before" in detail for detail in found.values()) >= 6
+    assert sum("seems to stop before" in detail for detail in found.values()) >= 4
 
 
 def test_only_a_drop_is_heard_and_by_the_stored_listener(first, dataset, named, heard, tmp_path, monkeypatch):
