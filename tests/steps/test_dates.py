@@ -128,5 +128,5 @@ def test_a_year_of_small_drops_has_at_most_twice_the_shards_of_a_fresh_build(tmp
     fresh = everything.build(tmp_path / "fresh", settings)
     assert records(tmp_path / "daily") == records(tmp_path / "fresh")
     assert len(fresh["splits"]["train"]["shards"]) >= 10
-    daily_shards, fresh_shards = (sum(len(each["shards"]) for each in one["splits"].values()) for one in (daily, fresh))
-    assert daily_shards <= 2 * fresh_shards
+    for name, split in fresh["splits"].items():
+        assert len(daily["splits"][name]["shards"]) <= 2 * len(split["shards"])
