@@ -1,3 +1,4 @@
+import csv
 import os
 import re
 import subprocess
@@ -60,7 +61,7 @@ def test_the_demo_runs_from_the_wheel(site):
     assert "80 need decoding" in demo.stderr
     findings = run(site, "-m", "etl_lib", "show", "demo/dataset", "--findings").stdout.splitlines()[1:]
     wrong = {f"synthetic-en-gb-x-rp-{name},main,mismatch" for name in ("m3-07", "m3-29", "f1-12")}
-    assert {",".join(line.split(",")[:3]) for line in findings} == wrong
+    assert {",".join(row[:3]) for row in csv.reader(findings)} == wrong
 
 
 def test_the_demo_leaves_a_folder_of_other_files_alone(site):
