@@ -6,10 +6,10 @@ UV := $(BIN)/uv
 # Many container images set this. Each Airflow task and each test's child process would then compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench help install run ui test test-quick lint format lock
+.PHONY: bench help install run ui test test-quick test-pinned lint format lock
 
 help:  ## List these commands
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 install: $(VENV)/installed  ## Install the project into .venv, at the versions pinned in requirements.txt
 
@@ -37,6 +37,10 @@ test: $(VENV)/installed-dev  ## Run every test; set SPEECH_ETL_TEST_DATA to incl
 
 test-quick:  ## Run the tests of the core that are not slow, for use between commits
 	$(MAKE) test ARGS='-m "not slow" $(ARGS)'
+
+test-pinned: $(VENV)/installed-dev  ## Run the tests of storage, filters and checks on the older libraries that Airflow pins
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps --target $(VENV)/pinned -r tests/airflow-pins.txt
+	PYTHONPATH=$(abspath $(VENV))/pinned $(MAKE) test ARGS='tests/storage tests/test_filters.py tests/checks tests/upkeep/test_taking_out.py'
 
 lint: $(VENV)/installed-dev  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

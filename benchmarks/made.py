@@ -15,6 +15,7 @@ from etl_lib.catalog.index import INDEX
 from etl_lib.catalog.keys import hash_names
 from etl_lib.catalog.parts import write_part
 from etl_lib.catalog.version import Changes, Partition, Shard, Split, SplitRule, Tally, Version
+from etl_lib.derived.corrections import seen_to
 from etl_lib.planning.placement import fill
 from etl_lib.planning.splitting import assign_splits
 from etl_lib.repack.merging import with_merged_keys
@@ -33,7 +34,7 @@ def daily(folder: Path, utterances: int) -> Path:
         return folder
     shutil.rmtree(folder, ignore_errors=True)
     words = " ".join(speech.sentences()).lower().split()
-    version = Version(number=0, commit="", tokenizer="characters")
+    version = Version(number=0, commit="", tokenizer="characters", revisions=seen_to())
     version = version.but(tokenizers={"characters": learn(TextSettings(), None, (), ())})
     for number in range(1, days + 1):
         name = str(date(2020, 1, 1) + timedelta(number))

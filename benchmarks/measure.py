@@ -6,13 +6,21 @@ import platform
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 SPEECH_ETL = [sys.executable, "-m", "etl_lib"]
 _THREAD_VARIABLES = ["OMP", "MKL", "OPENBLAS", "NUMBA", "RAYON"]
+# Linux starts a child's peak memory at its parent's size, so the command's parent must be a small process.
+_LAUNCHER = """
+import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as costs:
+    print(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, file=costs)
+sys.exit(bool(status))
+"""
 
 
 @dataclass(frozen=True)
@@ -32,22 +40,17 @@ def run(*command: object, cores: int = 1, **variables: str) -> Timing:
     allowed = sorted(os.sched_getaffinity(0))[-cores:]
     environment = os.environ | {f"{name}_NUM_THREADS": "1" for name in _THREAD_VARIABLES} | variables
     os.sync()  # so that the last command's unwritten files are not billed to this one
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            [str(word) for word in command],
-            stdout=output,
-            stderr=errors,
+    with tempfile.NamedTemporaryFile("r") as costs:
+        done = subprocess.run(
+            [sys.executable, "-S", "-c", _LAUNCHER, costs.name, *map(str, command)],
+            capture_output=True,
+            text=True,
             env=environment,
             preexec_fn=lambda: os.sched_setaffinity(0, allowed),
         )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-        output.seek(0)
-        errors.seek(0)
-        if status:
-            sys.exit(f"{' '.join(map(str, command))} failed:\n{errors.read()[-3000:]}")
-        return Timing(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output.read())
+        if done.returncode:
+            sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-3000:]}")
+        return Timing(*map(float, costs.read().split()), done.stdout)
 
 
 def typical(measure: Callable[[], Timing]) -> Timing:

@@ -4,6 +4,7 @@ import logging
 from datetime import UTC, datetime, time, timedelta
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, BaseOperator, CronDataIntervalTimetable, XComArg, get_parsing_context
@@ -11,6 +12,7 @@ from airflow.sdk.definitions.mappedoperator import MappedOperator
 
 from etl_lib.errors import UsageError
 from speech_etl_airflow import operators
+from speech_etl_airflow.alerts import NotifyOperator
 from speech_etl_airflow.choosing import ChooseVersionOperator
 from speech_etl_airflow.corpus import TAG, CorpusFile, corpus_paths
 from speech_etl_airflow.credentials import use_connection
@@ -28,7 +30,7 @@ Keeps a speech dataset equal to its source, and trains on it when it has changed
     dataset   {corpus.dataset}
     settings  {corpus.path.name}
 
-The **Dataset** tab shows its versions, reports and models.
+The **Dataset** tab says how each recent run ended and why, and shows the versions, reports and models.
 
 | Task | Does |
 |---|---|
@@ -42,6 +44,8 @@ The **Dataset** tab shows its versions, reports and models.
 | `publish` | Commits the version and makes its asset event; skipped when nothing changed |
 | `look_back`, `recheck` | In a scheduled run of a dated source, build the earlier dates whose data came late |
 | `choose_version`, `train` | Train on new data, once no other run has yet to publish |
+| `expire` | With `dag.keep_versions`, frees what older versions hold |
+| `notify`, `notify_model` | With `dag.notify`, tell people of the data, and then of the training |
 
 ### When a task fails
 
@@ -61,6 +65,11 @@ reuses finished work. Storage faults are retried; bad data is not.
 ### Other dates
 
 For one date of a dated source, trigger with **Date**. For many, choose **Backfill**: it trains once, at the end.
+
+**A backfill ignores the form's params unless "Override parameters on existing runs" is ticked**, for new runs too.
+Without that tick, a backfill with **Train** off still trains.
+
+A date with no data succeeds and publishes nothing. The **Dataset** tab says so, in red for a run by hand.
 """
 
 
@@ -161,4 +170,18 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
                 task_id="recheck", corpus=corpus, map_index_template="{{ task.day }}", **publishes
             ).expand(day=look_back.output)
             publish >> look_back >> recheck >> [choose, done]
+
+        building = [task for task in dag.tasks if task.task_id not in ("choose_version", "train", "done")]
+        last = [task for task in building if task.task_id in ("publish", "recheck")]
+        after: list[BaseOperator] = [choose, train]
+        if settings.keep_versions:
+            # Not after a failure: the next run reuses that one's finished work, which expiry would delete.
+            options: dict[str, Any] = {"corpus": corpus, "keep": settings.keep_versions, "trigger_rule": "none_failed"}
+            after.append(expire := operators.ExpireOperator(task_id="expire", **options))
+            [*last, train] >> expire >> done
+        if settings.notify:  # twice, so that news of the data does not wait for a training job
+            for name, watched in (("notify", building), ("notify_model", after)):
+                names = [task.task_id for task in watched]
+                options = {"corpus": corpus, "watched": names, "checks_silence": watched is building}
+                watched >> NotifyOperator(task_id=name, inlets=[asset], **options) >> done
     return dag

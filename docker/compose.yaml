@@ -9,7 +9,7 @@ x-hardened: &hardened
   security_opt: ["no-new-privileges:true"]
 
 x-environment: &environment
-  AIRFLOW__API__BASE_URL: http://127.0.0.1:${AIRFLOW_PORT:-8080}
+  AIRFLOW__API__BASE_URL: ${AIRFLOW_BASE_URL:-http://127.0.0.1:${AIRFLOW_PORT:-8080}}
   AIRFLOW__API__SECRET_KEY: ${AIRFLOW_SECRET_KEY:?run python3 docker/make_env.py}
   AIRFLOW__API_AUTH__JWT_SECRET: ${AIRFLOW_JWT_SECRET:?run python3 docker/make_env.py}
   AIRFLOW__CELERY__BROKER_URL: redis://:${REDIS_PASSWORD:?run python3 docker/make_env.py}@redis:6379/0

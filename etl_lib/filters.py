@@ -12,6 +12,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -159,7 +160,7 @@ def _condition(connection: duckdb.DuckDBPyConnection, text: str) -> Node:
         query = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true)"
         ((tree,),) = connection.execute(query, [f"SELECT 1 WHERE {condition}"]).fetchall()
         try:
-            parsed = json.loads(tree)
+            parsed = json.loads(tree, object_hook=_as_version_2 if duckdb.__version__.startswith("1.") else None)
         except RecursionError:
             raise _Refusal("it is nested too deeply") from None
         if parsed["error"]:
@@ -170,6 +171,33 @@ def _condition(connection: duckdb.DuckDBPyConnection, text: str) -> Node:
     if others or first | {"where_clause": None} != plain | {"where_clause": None}:
         raise _Refusal("it is more than a condition")
     return first["where_clause"]
+
+
+def _as_version_2(node: Node) -> Node:
+    """A node of DuckDB 1, which Airflow 3.3 pins, as DuckDB 2 spells it."""
+
+    def constant(kind: str, text: object) -> Node:
+        return {"type": "VALUE_CONSTANT", "literal": {"kind": kind, "text": str(text)}}
+
+    match node:
+        case {"class": "CONSTANT", "value": {"is_null": True}}:
+            return constant("NULL_LITERAL", "")
+        case {"class": "CONSTANT", "value": {"type": {"id": "VARCHAR"}} as value}:
+            return constant("STRING", value.get("value", ""))
+        case {"class": "CONSTANT", "value": {"type": kind, "value": int() | float() as number}}:
+            return constant("NUMERIC", Decimal(str(number)).scaleb(-kind.get("type_info", {}).get("scale", 0)))
+        case {"class": "CONSTANT"}:
+            return constant("OTHER", "")
+        case {"class": "CAST", "cast_type": kind}:
+            sizes = [kind["type_info"][each] for each in ("width", "scale")] if kind["id"] == "DECIMAL" else []
+            target = {"type_name": kind["id"], "children": [constant("INTEGER", each) for each in sizes]}
+            return node | {"type_expr": target}
+        case {"class": "FUNCTION"}:
+            arguments = [{"expression": each, "name": each.get("alias")} for each in node.get("children", [])]
+            return {key: value for key, value in node.items() if (key, value) != ("schema", "main")} | {
+                "arguments": arguments
+            }
+    return node
 
 
 class _Value(NamedTuple):

@@ -1,19 +1,41 @@
 """Work in threads, with bounded memory."""
 
+import math
 import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import islice
+from pathlib import Path
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_GROUPS, _GROUPS_OF_PROCESS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that this process may run on, within its container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, math.ceil(min(cores, *_quotas())))
+
+
+def _quotas() -> Iterator[float]:
+    """In cores: of this process's control group and of each above it, under cgroup v2 or v1."""
+    yield math.inf
+    with suppress(OSError):
+        for _, controllers, path in (line.split(":", 2) for line in _GROUPS_OF_PROCESS.read_text().splitlines()):
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            for group in (own := Path(path.lstrip("/")), *own.parents):
+                with suppress(OSError, ValueError):  # absent, or "max"
+                    text = " ".join((_GROUPS / controllers / group / name).read_text() for name in names)
+                    quota, period = map(int, text.split())
+                    yield quota / period if quota > 0 else math.inf
 
 
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:

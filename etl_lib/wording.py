@@ -50,3 +50,7 @@ def glyph(character: str) -> str:
     if unicodedata.category(character).startswith("M"):
         return f"◌{character}"
     return "␣" if character == " " else character if character.isprintable() else "▯"
+
+
+def megabytes(size: int) -> str:
+    return f"{size / 2**20:,.1f} MB"

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import shutil
 import uuid
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,11 +9,13 @@ import pytest
 import requests
 from hypothesis import HealthCheck, settings
 
+from etl_lib.storage import open_store
 from tests import faults, servers
+from tests.releases import first_release  # noqa: F401 (a fixture)
 
-os.environ.update(servers.OFFLINE_GCS)
-# Until a test starts the emulator, gs:// leads to a closed port on loopback and never to Google.
-os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
+os.environ.update(servers.OFFLINE_GCS | servers.OFFLINE_S3)
+# Until a test starts their servers, gs:// and s3:// lead to a closed port on loopback and never to a cloud.
+os.environ["STORAGE_EMULATOR_HOST"] = os.environ["AWS_ENDPOINT_URL_S3"] = "http://127.0.0.1:9"
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # the tests' few steps take less time than optimising them
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
@@ -20,7 +23,7 @@ settings.load_profile("seeded")
 
 # Folders and files whose tests start servers, train, or each build several datasets.
 SLOW_PATHS = (
-    *("dags", "docker", "histories", "listener", "report", "training"),
+    *("dags", "docker", "histories", "listener", "report", "training", "upkeep"),
     *("catalog/test_full_disk.py", "catalog/test_verify.py", "checks/test_findings.py", "cli/test_exclude.py"),
     *("steps/test_archives.py", "steps/test_audio.py", "steps/test_dates.py", "steps/test_kept_columns.py"),
     *("steps/test_parts.py", "steps/test_validate.py"),
@@ -34,8 +37,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         path = item.path.relative_to(Path(__file__).parent).as_posix()
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        on_gcs = "emulator" in item.fixturenames or any(type(each) is str and each == "gcs" for each in parameters)
-        needs_more = SLOW_FIXTURES & set(item.fixturenames) or (on_gcs and not path.startswith("storage"))
+        remote = {"emulator", "minio", "gcs", "s3"} & {
+            *item.fixturenames,
+            *(each for each in parameters if type(each) is str),
+        }
+        needs_more = SLOW_FIXTURES & set(item.fixturenames) or (remote and not path.startswith("storage"))
         if needs_more or path.startswith(SLOW_PATHS):
             item.add_marker("slow")
 
@@ -74,18 +80,55 @@ def bucket(emulator):
     return f"gs://{name}"
 
 
-@pytest.fixture(params=["folder", "gcs"])
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """The URL of an S3 server on loopback. AWS_ENDPOINT_URL_S3 points at it."""
+    if not shutil.which("minio"):
+        pytest.skip("minio is not installed")
+    with servers.s3(tmp_path_factory.mktemp("minio")) as url:
+        os.environ["AWS_ENDPOINT_URL_S3"] = url
+        yield url
+
+
+@pytest.fixture
+def s3_bucket(minio):
+    """The s3:// URI of a new, empty bucket."""
+    store = open_store(f"s3://bucket-{uuid.uuid4().hex[:12]}")
+    store.fs.call_s3("create_bucket", Bucket=store.root.removeprefix("s3://"))
+    return store.root
+
+
+@pytest.fixture(params=["folder", "gcs", "s3"])
 def place(request, tmp_path):
     """An empty place to write to, once on each backend."""
-    return str(tmp_path / "place") if request.param == "folder" else f"{request.getfixturevalue('bucket')}/place"
+    if request.param == "folder":
+        return str(tmp_path / "place")
+    return f"{request.getfixturevalue('bucket' if request.param == 'gcs' else 's3_bucket')}/place"
 
 
 @pytest.fixture
 def proxy(emulator, monkeypatch):
     """Puts a fault injector in front of the emulator, and takes the pauses out of gcsfs's retries."""
-    server = faults.Proxy(emulator)
-    monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
-    monkeypatch.setattr("gcsfs.retry.asyncio", SimpleNamespace(sleep=lambda seconds: asyncio.sleep(0)))
-    yield server
-    server.shutdown()
-    server.server_close()
+    with faults.Proxy(emulator) as server:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+        monkeypatch.setattr("gcsfs.retry.asyncio", SimpleNamespace(sleep=lambda seconds: asyncio.sleep(0)))
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def s3_proxy(minio, monkeypatch):
+    """The same, in front of the S3 server."""
+    with faults.Proxy(minio) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", server.url)
+        monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(params=["gcs", "s3"])
+def remote(request):
+    """A new bucket of each kind behind its fault injector, and the HTTP method that writes to it."""
+    names = ("bucket", "proxy") if request.param == "gcs" else ("s3_bucket", "s3_proxy")
+    bucket, proxy = map(request.getfixturevalue, names)
+    return SimpleNamespace(bucket=bucket, proxy=proxy, write="POST" if request.param == "gcs" else "PUT")

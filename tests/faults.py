@@ -9,7 +9,7 @@ from unittest import mock
 
 from etl_lib.storage import Store
 
-_PASSED_ON = ("X-Goog-", "Content-Range", "Content-Encoding")
+_PASSED_ON = ("X-Goog-", "Content-Range", "Content-Encoding", "Etag", "ETag")
 
 
 class Killed(BaseException):
@@ -55,6 +55,7 @@ class Proxy(ThreadingHTTPServer):
     """Stands in front of the emulator. `fault(method, path)` gives None, a status, "timeout" or "lost answer".
 
     It may also give "cut", for half of the answer's body passed off as all, or "unpacked", to have gzip unpacked.
+    With "unconditional", a write that its condition refuses is passed off as done.
     """
 
     def __init__(self, upstream):
@@ -76,10 +77,10 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.command, self.path))
         fault = self.server.fault(self.command, self.path)
         status, content = fault if isinstance(fault, int) else 503, b'{"error": {"message": "Try again"}}'
-        headers = []
+        headers, length = [], None
         if fault == "timeout":
             time.sleep(5)
-        elif fault in (None, "lost answer", "cut", "unpacked"):
+        elif fault in (None, "lost answer", "cut", "unpacked", "unconditional"):
             connection = http.client.HTTPConnection(self.server.upstream)
             if fault == "unpacked":
                 del self.headers["Accept-Encoding"]
@@ -89,15 +90,19 @@ class _Handler(BaseHTTPRequestHandler):
                 status, content = response.status, response.read()
                 content = content[: len(content) // 2] if fault == "cut" else content
                 headers = [each for each in response.getheaders() if each[0].startswith(_PASSED_ON)]
+                if (fault, status) == ("unconditional", 412):
+                    status, content = 200, b""
+                if self.command == "HEAD":
+                    length = response.getheader("Content-Length")
             connection.close()
         self.send_response(status)
         for header in headers:
             self.send_header(*header)
-        self.send_header("Content-Length", str(len(content)))
+        self.send_header("Content-Length", length or str(len(content)))
         self.end_headers()
-        self.wfile.write(content)
+        self.wfile.write(b"" if self.command == "HEAD" else content)
 
-    do_GET = do_POST = do_DELETE = forward
+    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = forward
 
     def log_message(self, *_):
         pass

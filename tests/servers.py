@@ -13,6 +13,10 @@ import requests
 # To be set before gcsfs is imported, here or in a child process: otherwise it probes the cloud's metadata address.
 OFFLINE_GCS = {"GCSFS_NO_TELEMETRY": "1", "NO_GCE_CHECK": "true", "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"}
 
+# Made-up keys, and nothing of the machine's own: botocore would look for more at the cloud's metadata address.
+OFFLINE_S3 = {"AWS_ACCESS_KEY_ID": "speech-etl", "AWS_SECRET_ACCESS_KEY": "made-up-secret", "AWS_REGION": "us-east-1"}
+OFFLINE_S3 |= {"AWS_EC2_METADATA_DISABLED": "true", "AWS_CONFIG_FILE": os.devnull}
+
 
 def free_port():
     with socket.socket() as probe:
@@ -58,6 +62,25 @@ def gcs():
     options = ["-scheme", "http", "-backend", "memory", "-host", "127.0.0.1", "-port", port, "-external-url", url]
     with running([program, *options, "-log-level", "error"]):
         wait_for(lambda: is_listening(port), "the GCS emulator")
+        yield url
+
+
+@contextmanager
+def s3(folder):
+    """MinIO, which enforces create-only writes under a lock, as S3 does."""
+    url = f"http://127.0.0.1:{free_port()}"
+    keys = {
+        "MINIO_ROOT_USER": OFFLINE_S3["AWS_ACCESS_KEY_ID"],
+        "MINIO_ROOT_PASSWORD": OFFLINE_S3["AWS_SECRET_ACCESS_KEY"],
+    }
+    quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CI_CD": "on", "HOME": str(folder)}
+    command = ["minio", "server", "--address", url.removeprefix("http://"), folder / "data"]
+
+    def is_ready():
+        return is_listening(int(url.rpartition(":")[2])) and requests.get(f"{url}/minio/health/cluster", timeout=10).ok
+
+    with running(command, env=os.environ | keys | quiet):
+        wait_for(is_ready, "MinIO")
         yield url
 
 

@@ -1,5 +1,6 @@
 """The series of a dataset's versions: finding, reading and adding to it."""
 
+import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
@@ -46,12 +47,13 @@ def latest_number(store: Store) -> int:
 
 
 class Traces(NamedTuple):
-    """The numbers in each folder that shows a version to have been published. Reports are written before that."""
+    """The numbers in each folder that shows a version to have been published, and those of the lists in `forgotten`."""
 
     versions: set[int]
     copies: set[int]
     published: set[int]
     expired: set[int]
+    forgotten: set[int]
 
     @property
     def last(self) -> int:
@@ -61,6 +63,11 @@ class Traces(NamedTuple):
 
 def find_traces(store: Store) -> Traces:
     return Traces(*ordered_map(lambda folder: _numbers(store, folder), Traces._fields, store.parallel_requests))
+
+
+def is_outdated(store: Store, traces: Traces) -> bool:
+    """Whether the last version has expired since, or `forget` has been at work. Either may have deleted its files."""
+    return traces.last in expired_numbers(store) or traces.forgotten != _numbers(store, "forgotten")
 
 
 def is_taken(store: Store, number: int) -> bool:
@@ -196,16 +203,32 @@ def open_version(store: Store, number: int | None = None) -> Version:
     return version
 
 
-def commit(store: Store, version: Version) -> bool:
-    """Make `version` current. False if a rival took its number first."""
-
+def _encode(store: Store, version: Version) -> bytes:
     def write_notes(notes: bytes) -> DataFile:
         path = f"notes/{version.number:06d}-{unique_name()}.json"
         for each in (path, _copy_of(path)):
             store.write(each, notes)
         return describe(path, notes)
 
-    content = version_file.encode(version, write_notes)
+    return version_file.encode(version, write_notes)
+
+
+def notes_of(store: Store, number: int) -> list[str]:
+    """The paths of a version's notes and of their copy, if it has any."""
+    notes = json.loads(store.read(version_path(number))).get("notes")
+    return [notes["path"], _copy_of(notes["path"])] if notes else []
+
+
+def replace_version(store: Store, version: Version) -> None:
+    """For `forget` alone. The copy comes first, so that a run that is cut short between the two does both again."""
+    content = _encode(store, version)
+    for path in (_copy_path(version.number), version_path(version.number)):
+        store.write(path, content)
+
+
+def commit(store: Store, version: Version) -> bool:
+    """Make `version` current. False if a rival took its number first."""
+    content = _encode(store, version)
     try:
         store.create(version_path(version.number), content)
     except (FileExistsError, StorageError) as error:

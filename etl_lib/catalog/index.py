@@ -13,7 +13,7 @@ from etl_lib.catalog.columns import among, blank, with_columns
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.parquet import read_table
 from etl_lib.catalog.version import Part, Partition, Version
-from etl_lib.corpora.corpus import ROWS, TEXT
+from etl_lib.corpora.corpus import PUBLIC_COLUMNS, ROWS, TEXT
 from etl_lib.corpora.kept import stored_name
 from etl_lib.corpora.listed import KEPT
 from etl_lib.storage import Store
@@ -84,6 +84,12 @@ FORMAT_1_NAMES = {"audio_reason": "fault", "audio_detail": "fault_detail", "bloc
 REJECTS = ("id", "audio", "reason", "detail", "partition")  # what a list of them shows
 
 _PARTS_AT_ONCE = 8
+
+
+def table_schema(kept: Sequence[str]) -> pa.Schema:
+    """Of the table that users see: the product's own columns, and then those kept from the sources."""
+    own = (INDEX.field(name) if name in INDEX.names else (name, TEXT) for name in PUBLIC_COLUMNS)
+    return pa.schema([*own, *((name, TEXT) for name in kept)])
 
 
 def read_part(store: Store, part: Part, columns: Sequence[str] | None = None) -> pa.Table:

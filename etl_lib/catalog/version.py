@@ -159,6 +159,7 @@ class Head(BaseModel, frozen=True):
     changes: Changes
     warnings: int
     report: str | None = None
+    altered: datetime | None = None
 
 
 class Version(BaseModel, frozen=True):
@@ -185,6 +186,9 @@ class Version(BaseModel, frozen=True):
     listener: Listener | None = None
     packs: tuple[DataFile, ...] = ()
     report: str | None = None  # the path of its HTML page
+    dropped: tuple[str, ...] = ()  # the partitions that `drop` removed, which no look-back builds again
+    forgotten: int = 0  # how many requests to forget came before it
+    altered: datetime | None = None  # when `forget` last took rows out of it
 
     @property
     def tokenizer_state(self) -> TokenizerState:
@@ -248,7 +252,7 @@ class Version(BaseModel, frozen=True):
     def next(self, number: int, commit: str, action: str, **changes: Any) -> Self:
         """The draft of a later version."""
         header = {"format": FORMAT, "number": number, "commit": commit, "created": datetime.now(UTC), "action": action}
-        return self.but(**header | changes)
+        return self.but(altered=None, **header | changes)
 
     def with_parts(self, replacements: Mapping[int, Part]) -> Self:
         """The version with other parts in the place of those whose ids are given."""

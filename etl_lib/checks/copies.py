@@ -66,7 +66,7 @@ def duplicate_audio(review: Review) -> Iterator[Marks]:
 def repeated_ids(review: Review) -> Iterator[Marks]:
     """The copy that came first stays unmarked, unless it is the only one that is accepted."""
     # Among the rejects too: a clip that was delivered again may have been rejected for just that, as `leaked`.
-    among = "listed where reason not in ('excluded', 'duplicate_id')"
+    among = "listed where reason not in ('excluded', 'forgotten', 'duplicate_id')"
     if len(review.draft.partitions) > 1 and _find_repeats(review, "repeated_ids", "id_hash", among):
         rows = """(
             select *, first(partition) over same as other, first(samples) over same = samples as alike from copies

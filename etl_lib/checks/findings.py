@@ -32,6 +32,8 @@ from etl_lib.corpora.corpus import TEXT
 from etl_lib.wording import percent, plural, shorten
 
 WORST = 5  # findings are stored with the version, so each names only a few utterances
+# All but a part's sums, which take long to read.
+_NARROW = "columns(lambda name: name not in ['alphabet', 'notations', 'sums', 'durations', 'paces'])"
 LISTED = pa.schema([(name, TEXT) for name in ("id", "partition", "check", "detail")])
 
 
@@ -102,7 +104,7 @@ def _count(review: Review, marks: Marks) -> Finding | None:
     if not count:
         return None
     # This run's rows come first, so that old faults cannot hide a new one.
-    chosen = f"distinct on ({marks.variety}) *" if marks.variety else "*"
+    chosen = f"distinct on ({marks.variety}) {_NARROW}" if marks.variety else _NARROW
     order = f"order by {marks.new} desc, {marks.badness} desc, partition, row limit {WORST}"
     worst = review.examples(f"select {chosen} from (from {marks.rows}) where {wanted} {order}", columns=marks.columns)
     several = len(review.draft.partitions) > 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.version import Finding, Partition, Version
 from etl_lib.checks.findings import WORST, Marks
 from etl_lib.checks.mismatch import too_many_mismatched
@@ -19,6 +20,7 @@ _CONFIRM_APART = (
     "Put its source back. If the removal is real, first build that source with --partition {name} --confirm-removal "
     "and no change of settings."
 )
+_ASKED_FOR = ("excluded", FORGOTTEN)  # no sign of a bad corpus, so they count on neither side of a share
 _IN_TWO = "select speaker from voices where by_speaker group by speaker having count(distinct split) > 1"
 
 
@@ -27,11 +29,12 @@ def too_many_removed(
 ) -> Iterator[Finding]:
     """A source that has vanished, or lost more than `checks.max_removed`. Known before any audio is read."""
     named = name == request.partition
-    if (named and request.confirm_removal) or (left and lost / known.listed <= limit):
+    listed = known.listed - count_rejects(known.parts).get(FORGOTTEN, 0)
+    if (named and request.confirm_removal) or not listed or (left and lost / listed <= limit):
         return
     message = (
         f"{request.source if named else known.source} {'has lost' if left else 'has vanished or is empty, with'} "
-        f"{lost:,} of the {known.listed:,} utterances of partition {name} ({lost / known.listed:.0%}; "
+        f"{lost:,} of the {listed:,} utterances of partition {name} ({lost / listed:.0%}; "
         f"checks.max_removed is {limit:g}). {_CONFIRM if named else _CONFIRM_APART.format(name=name)}"
     )
     worst = tuple(f"{each}: no longer listed" for each in examples[:WORST])
@@ -41,8 +44,7 @@ def too_many_removed(
 def too_many_rejected(
     settings: DatasetSettings, name: str, listed: int, rejects: Mapping[str, int]
 ) -> Iterator[Finding]:
-    # What the user excluded is no sign of a bad corpus, and counts on neither side.
-    listed, reasons, limit = listed - rejects.get("excluded", 0), _commonest(rejects), settings.checks.max_rejected
+    listed, reasons, limit = listed - asked_for(rejects), _commonest(rejects), settings.checks.max_rejected
     if (count := sum(rejects[reason] for reason in reasons)) and count / listed > limit:
         message = (
             f"{count:,} of the {listed:,} utterances of partition {name} were rejected "
@@ -53,8 +55,12 @@ def too_many_rejected(
         yield Finding(check="max_rejected", severity="failure", message=message)
 
 
+def asked_for(rejects: Mapping[str, int]) -> int:
+    return sum(rejects.get(reason, 0) for reason in _ASKED_FOR)
+
+
 def _commonest(rejects: Mapping[str, int]) -> list[str]:
-    return sorted(rejects.keys() - {"excluded"}, key=lambda reason: (-rejects[reason], reason))
+    return sorted(rejects.keys() - _ASKED_FOR, key=lambda reason: (-rejects[reason], reason))
 
 
 def failures(review: Review) -> list[Finding]:
@@ -72,7 +78,7 @@ def marks_of(review: Review, failure: Finding) -> Iterator[Marks]:
     unread = "replaced anti join opened using (partition, id_hash)"
     sources = {
         "max_removed": (unread, "no longer listed"),
-        "max_rejected": ("listed where reason not in ('', 'excluded')", "{0[reason]}: {0[detail]}"),
+        "max_rejected": (f"listed where reason not in {('', *_ASKED_FOR)}", "{0[reason]}: {0[detail]}"),
         "speaker_in_two_splits": (f"rows where by_speaker and speaker in ({_IN_TWO})", "{0[speaker]} in {0[split]}"),
     }
     if failure.check in sources:

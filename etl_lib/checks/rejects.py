@@ -1,6 +1,6 @@
 """Which utterances of a part are accepted, and why each of the others is not. It needs no audio and no other part."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.catalog.columns import among, blank, cleared, equals, values_of, with_columns, with_rows
+from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.index import VERDICT
+from etl_lib.catalog.version import Version
+from etl_lib.checks.rule import matches, standing_rule
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.derived.words import needs_words, with_text, with_tokens
 from etl_lib.planning.carry import is_named, is_taken_out
@@ -26,6 +29,20 @@ def judge_tokens(screened: pa.Table, settings: DatasetSettings, tokenizer: Token
     """The rows with every verdict but `leaked`."""
     rows = with_tokens(screened, tokenizer)
     return _reject_too_short(_reject_empty(rows, equals(rows["tokens"], 0)), settings.checks.stride)
+
+
+def judge_by_rule(rows: pa.Table, draft: Version, kept: Sequence[str], counted: bool) -> pa.Table:
+    """Reject what `exclude.where` matches, whatever else is wrong with it. `kept` are all the dataset's kept columns.
+
+    That is done before tokenising, so that the vocabulary learns nothing of those rows; and again once tokens are
+    `counted`, if the rule reads them.
+    """
+    rule = standing_rule(draft.settings.exclude.where, kept)
+    if not rule or (counted and "tokens" not in rule.columns):
+        return rows
+    own = draft.partitions[rows["partition"][0].as_py()].columns
+    chosen = matches(rule, rows, own) & ~among(rows["reason"], ["excluded", FORGOTTEN])
+    return _reject(cleared(rows, chosen, VERDICT), chosen, "excluded", "exclude.where matches it.")
 
 
 def judge_audio(rows: pa.Table, settings: DatasetSettings) -> pa.Table:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import typer
 
-from etl_lib.cli import build, exclude, export, inspect, setup, training, versions
+from etl_lib.cli import build, export, inspect, removal, setup, training, versions
 from etl_lib.cli.screen import printable
 from etl_lib.errors import SpeechEtlError
 
@@ -25,7 +25,8 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Get started": (setup.demo, setup.init),
     "Build and train": (build.build, training.train, training.transcribe, export.export),
     "Look and check": (inspect.show, inspect.report, inspect.verify, inspect.count),
-    "Versions": (versions.log, versions.diff, exclude.exclude, versions.rollback, versions.expire),
+    "Versions": (versions.log, versions.diff, versions.rollback, versions.expire),
+    "Take data out": (removal.exclude, removal.forget, removal.drop),
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:

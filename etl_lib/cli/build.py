@@ -14,7 +14,7 @@ _LISTS_SHOWN = 12
 
 
 def build(
-    source: Annotated[str, typer.Argument(help="The corpus: a folder or a manifest, local or on gs://.")],
+    source: Annotated[str, typer.Argument(help="The corpus: a folder or a manifest, local or in a bucket.")],
     dataset: DatasetArgument,
     config: ConfigOption = None,
     assignments: SetOption = None,

@@ -11,7 +11,7 @@ from etl_lib.wording import plural
 
 def export(
     dataset: DatasetArgument,
-    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Where to write: a folder or a gs:// URI.")],
+    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Where to write: a folder, or a gs:// or s3:// URI.")],
     layout: Annotated[
         Literal["nemo", "lhotse", "parquet", "tfrecord", "csv-npy"],
         typer.Option(

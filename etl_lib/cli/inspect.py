@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from etl_lib.cli.options import DatasetArgument, JsonOption, VersionOption
+from etl_lib.cli.options import KEEP, DatasetArgument, JsonOption, VersionOption
 from etl_lib.cli.screen import say, say_json, say_summary
 from etl_lib.errors import DataError, UsageError
-from etl_lib.wording import plural
+from etl_lib.wording import megabytes, plural
 
+_QUICK_TO_ADD_UP = 2000  # files and versions
 _MANIFEST = [
     "id",
     "audio",
@@ -39,16 +40,20 @@ def show(
     stopped: Annotated[
         bool, typer.Option("--stopped", help="The findings or rejects of the last run that the gate stopped.")
     ] = False,
+    storage: Annotated[
+        bool, typer.Option("--storage", help="Add up the stored files, however many there are; also with --json.")
+    ] = False,
 ) -> None:
     """Show what a version holds."""
-    if as_json + manifest + rejects + findings > 1:
-        raise UsageError("Choose one of --json, --manifest, --rejects and --findings.")
+    if (as_json or storage) + manifest + rejects + findings > 1:
+        raise UsageError("Choose one of --json or --storage, --manifest, --rejects and --findings.")
     if stopped and (version or not (findings or rejects)):
         raise UsageError("--stopped goes with --findings or --rejects, and with no --version.")
     from etl_lib.catalog import history, index, summary
     from etl_lib.corpora.kept import stored_name
     from etl_lib.storage import open_store
     from etl_lib.text.cells import to_csv
+    from etl_lib.upkeep.expiry import stored_bytes
 
     store = open_store(dataset)
     if stopped:
@@ -69,8 +74,16 @@ def show(
         columns = [*own, *map(stored_name, kept)]
         parts = index.scan_index(store, shown, list(dict.fromkeys([*columns, "reason"])))
         sys.stdout.buffer.writelines(to_csv([*own, *kept], (keep(rows).select(columns) for rows in parts)))
+    elif as_json:
+        say_json(summary.summarize(store, shown) | ({"storage": stored_bytes(store, shown, KEEP)} if storage else {}))
     else:
-        (say_json if as_json else say_summary)(summary.summarize(store, shown))
+        say_summary(summary.summarize(store, shown))
+        stored = f"Stored      {megabytes(sum(file.size for file in shown.files))} for this version"
+        if storage or history.latest_number(store) + len(shown.files) <= _QUICK_TO_ADD_UP:
+            _, total, freed = map(megabytes, stored_bytes(store, shown, KEEP).values())
+            say(f"{stored}, {total} in all; `expire` would free {freed}")
+        else:
+            say(f"{stored}; `show --storage` adds up the rest, and what `expire` would free")
 
 
 def report(

@@ -38,7 +38,7 @@ def train(
 
 def transcribe(
     model: Annotated[str, typer.Argument(metavar="MODEL", help="A model's URI, or a dataset's for its newest model.")],
-    audio: Annotated[list[str], typer.Argument(metavar="AUDIO...", help="Audio files: paths or gs:// URIs.")],
+    audio: Annotated[list[str], typer.Argument(metavar="AUDIO...", help="Audio files: paths, or gs:// or s3:// URIs.")],
 ) -> None:
     """Print each audio file's name, a tab, and its text."""
     from etl_lib.training.transcriber import Transcriber

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from etl_lib.cli.options import DatasetArgument, JsonOption
+from etl_lib.cli.options import KEEP, DatasetArgument, JsonOption
 from etl_lib.cli.screen import say, say_json, say_table
 from etl_lib.errors import UsageError
-from etl_lib.wording import duration, plural
+from etl_lib.wording import duration, megabytes, plural
 
 _IDS_SHOWN = 5
 
@@ -35,7 +35,7 @@ def log(
                 f"{entry['accepted']:,}",
                 duration(3600 * entry["hours"]),
                 *(f"{tally['utterances']:,}" for tally in entry["changes"].values()),
-                entry["action"] + (" (expired)" if entry["expired"] else ""),
+                entry["action"] + " (altered by forget)" * bool(entry["altered"]) + " (expired)" * entry["expired"],
             )
             for entry in entries
         ],
@@ -83,12 +83,14 @@ def rollback(
         say("What `speech-etl exclude` took out stays out.")
     for key, names in step.no_longer_excluded(store, published).items():
         say(f"It no longer excludes these {key}: {', '.join(names)}. To keep them out, run `speech-etl exclude`.")
+    if rule := step.rule_given_up(store, published):
+        say(f"It no longer excludes the rows where {rule}. To keep them out, set exclude.where again.")
     say("The next build follows the source again: correct the source first, or pause the schedule.")
 
 
 def expire(
     dataset: DatasetArgument,
-    keep: Annotated[int, typer.Option(min=1, help="Keep this many of the newest versions.")] = 5,
+    keep: Annotated[int, typer.Option(min=1, help="Keep this many of the newest versions.")] = KEEP,
     keep_days: Annotated[float, typer.Option(min=0, max=36500, help="Also keep the versions younger than this.")] = 0,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be freed, and delete nothing.")] = False,
     as_json: JsonOption = False,
@@ -109,4 +111,4 @@ def expire(
     say(f"Versions {'to expire' if dry_run else 'expired'}: {expired}. Kept: {kept}.")
     for number in result.pinned:
         say(f"A training job is reading version {number}.")
-    say(f"{'Would free' if dry_run else 'Freed'} {freed / 2**20:,.1f} MB in {plural(len(result.files), 'file')}.")
+    say(f"{'Would free' if dry_run else 'Freed'} {megabytes(freed)} in {plural(len(result.files), 'file')}.")

@@ -18,6 +18,7 @@ from etl_lib.catalog.columns import among, cleared, equals, flags
 from etl_lib.catalog.index import AUDIO, WORDS, scan_index
 from etl_lib.catalog.version import Version
 from etl_lib.derived.clips import open_audio
+from etl_lib.derived.columns import revisions
 from etl_lib.derived.words import with_text
 from etl_lib.errors import StorageError
 from etl_lib.storage import Store
@@ -85,3 +86,8 @@ def due_corrections(store: Store, base: Version, archives: Archives) -> dict[str
                 if each not in due.get(name, ()) and each.changes_any(own, base, archives):
                     due.setdefault(name, set()).add(each)
     return due
+
+
+def seen_to() -> dict[str, int]:
+    """The `revisions` of a version that this release has built."""
+    return revisions() | {each.name: 1 for each in CORRECTIONS}

@@ -12,6 +12,7 @@ from etl_lib.storage import Store
 from etl_lib.storage.ranges import Range, read_ranges
 
 COLUMNS = ("id", "frames", "pack", "pack_offset", "pack_crc32c")
+HEADER_BYTES = 128  # NumPy pads its header to this
 PACK_BYTES = 64 * 2**20  # the most that a worker holds before it writes
 
 _MAX_GAP = 2**16  # reading this much in vain is cheaper than another request

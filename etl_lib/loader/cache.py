@@ -6,6 +6,9 @@ cache needs no index and no lock: processes may share it, and a hole, a torn wri
 
 import logging
 import os
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack
 
 import xxhash
 
@@ -36,3 +39,14 @@ class RecordCache:
         except OSError as error:
             self._writable = False  # a full disk should slow training, not end it
             log.warning("The cache in %s takes no more records: %s.", self.folder, error.strerror)
+
+
+class PassingCache(RecordCache):
+    """For one process. Its files have no names, so they go with the process, however that ends."""
+
+    def __init__(self, uris: Iterable[str], files: ExitStack) -> None:
+        super().__init__(tempfile.gettempdir())
+        self._files = {uri: files.enter_context(tempfile.TemporaryFile()) for uri in uris}  # noqa: SIM115
+
+    def path(self, uri: str) -> str:
+        return f"/dev/fd/{self._files[uri].fileno()}"

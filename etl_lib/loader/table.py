@@ -8,20 +8,14 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.catalog.index import INDEX, accepted, read_index
+from etl_lib.catalog.index import accepted, read_index, table_schema
 from etl_lib.catalog.version import Version
-from etl_lib.corpora.corpus import PUBLIC_COLUMNS, TEXT
+from etl_lib.corpora.corpus import PUBLIC_COLUMNS
 from etl_lib.corpora.kept import stored_name
 from etl_lib.errors import UsageError
 from etl_lib.storage import Store
 
 Names = str | Iterable[str] | None
-
-
-def table_schema(version: Version) -> pa.Schema:
-    """The product's own columns, and then those kept from the sources."""
-    own = (INDEX.field(name) if name in INDEX.names else (name, TEXT) for name in PUBLIC_COLUMNS)
-    return pa.schema([*own, *((name, TEXT) for name in version.columns)])
 
 
 def as_names(names: Names, argument: str) -> tuple[str, ...]:
@@ -34,7 +28,7 @@ def as_names(names: Names, argument: str) -> tuple[str, ...]:
 
 def known_columns(version: Version, columns: Names) -> dict[str, str]:
     """The table's spelling of each name. Case is ignored, as in filters: partitions may spell a column differently."""
-    names, known = as_names(columns, "columns"), {name.casefold(): name for name in table_schema(version).names}
+    names, known = as_names(columns, "columns"), {name.casefold(): name for name in table_schema(version.columns).names}
     if unknown := [name for name in names if name.casefold() not in known]:
         raise UsageError(f"There is no column {unknown[0]!r}. The columns are {', '.join(known.values())}.")
     return {name: known[name.casefold()] for name in names}
@@ -75,7 +69,7 @@ class Rows:
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         """The same rows, with columns of the public table; by default, all."""
-        names = table_schema(self.version).names if columns is None else list(columns)
+        names = table_schema(self.version.columns).names if columns is None else list(columns)
         rows = self.read(
             [name if name in PUBLIC_COLUMNS else stored_name(name) for name in names if name != "findings"]
         )
@@ -90,5 +84,5 @@ class Rows:
         """Whether each row passes a filter."""
         from etl_lib.filters import parse_filter  # DuckDB is slow to import
 
-        parsed = parse_filter(where, table_schema(self.version))
+        parsed = parse_filter(where, table_schema(self.version.columns))
         return parsed.mask(self.table(parsed.columns))

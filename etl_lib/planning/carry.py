@@ -28,7 +28,8 @@ def outdates_every_part(base: Version, draft: Version) -> bool:
 
     def grounds(version: Version) -> tuple[object, ...]:
         checks = version.settings.checks
-        return *record_recipe(version), checks.stride, checks.max_seconds, *(each.key(version) for each in DERIVED)
+        verdicts = checks.stride, checks.max_seconds, version.settings.exclude.where
+        return *record_recipe(version), *verdicts, *(each.key(version) for each in DERIVED)
 
     return grounds(base) != grounds(draft)
 

@@ -34,9 +34,11 @@ class Change(BaseModel, frozen=True):
             for key, state in self.draft.tokenizers.items()
             if key not in base.tokenizers or len(state.vocabulary) > len(base.tokenizers[key].vocabulary)
         }
+        partitions = dict(sorted((others | self.draft.partitions).items()))
         return self.draft.but(
             number=max(self.draft.number, base.number + 1),
-            partitions=dict(sorted((others | self.draft.partitions).items())),
+            partitions=partitions,
+            dropped=tuple(sorted({*base.dropped, *self.draft.dropped} - partitions.keys())),
             split_rules=base.split_rules | self.draft.split_rules,
             tokenizers=base.tokenizers | longer,
             listener=self.draft.listener or base.listener,
@@ -49,6 +51,7 @@ class Change(BaseModel, frozen=True):
         return (
             current.format == FORMAT
             and current.settings == draft.settings
+            and current.forgotten == draft.forgotten
             and not outdates_every_part(current, draft)
             and all(_state(base.partitions.get(name)) == _state(current.partitions.get(name)) for name in touched)
             and all(current.split_rules.get(name, rule) == rule for name, rule in draft.split_rules.items())

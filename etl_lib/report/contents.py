@@ -10,6 +10,7 @@ import numpy as np
 
 from etl_lib.catalog.diff import changed_settings
 from etl_lib.catalog.version import Finding, Partition, Version
+from etl_lib.checks.gate import asked_for
 from etl_lib.errors import StorageError
 from etl_lib.records.framing import crc32c
 from etl_lib.report.figures import Figures, built_partition
@@ -50,9 +51,7 @@ class Contents:
     @property
     def more_rejects(self) -> int:
         """Than the version before had, of those that nobody asked for."""
-        now, was = (
-            each.rejected - each.rejects.get("excluded", 0) if each else 0 for each in (self.version, self.previous)
-        )
+        now, was = (each.rejected - asked_for(each.rejects) if each else 0 for each in (self.version, self.previous))
         return now - was
 
     @property

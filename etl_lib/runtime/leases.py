@@ -1,7 +1,7 @@
-"""Leases keep `expire` away from files that running work needs.
+"""Leases keep `expire` and `forget` away from files that running work needs.
 
 Each party writes its lease and then lists the others, so of two that start together at least one sees the other.
-Expire gives way to a writer and keeps what training pins; writers and training wait for a live expire.
+Those two give way to a writer and spare what training pins; writers and training wait for them to finish.
 """
 
 import logging
@@ -19,11 +19,16 @@ from etl_lib.storage import Store
 
 log = logging.getLogger(__name__)
 
-Kind = Literal["write", "train", "expire", "turn"]
+Kind = Literal["write", "train", "expire", "forget", "turn"]
 
 # A writer's term spans the wait between two Airflow tasks. Expire's is short, since a killed one holds up everyone.
-TERM_SECONDS: dict[Kind, float] = {"write": 900, "train": 900, "expire": 120, "turn": 60}
+TERM_SECONDS: dict[Kind, float] = {"write": 900, "train": 900, "expire": 120, "forget": 30, "turn": 60}
+_AWAITED: dict[Kind, tuple[Kind, ...]] = {"expire": (), "forget": ("expire",)}  # the other kinds wait for both
 _POLL_SECONDS = 1
+
+
+class Busy(StorageError):
+    """Other work holds a lease. Nothing is wrong, and trying again later will do."""
 
 
 class Terms(BaseModel, frozen=True):
@@ -47,11 +52,12 @@ class Lease:
         self._until = until
 
     def acquire(self, seconds: float | None = None) -> None:
-        """Write the lease, for `seconds` or its kind's term, and wait until no expire is running."""
+        """Write the lease, for `seconds` or its kind's term, and wait until nothing is deleting files."""
         self.renew(seconds)
-        if self.kind != "expire" and live_leases(self.store, "expire"):
-            log.info("Waiting for `speech-etl expire` to finish with %s.", self.store.root)
-            while live_leases(self.store, "expire"):
+        awaited = _AWAITED.get(self.kind, ("expire", "forget"))
+        if found := awaited and live_leases(self.store, *awaited):
+            log.info("Waiting for `speech-etl %s` to finish with %s.", next(iter(found.values())).kind, self.store.root)
+            while live_leases(self.store, *awaited):
                 time.sleep(_POLL_SECONDS)
             self.renew(seconds)
 
@@ -80,6 +86,8 @@ def hold(
     store: Store, kind: Kind, owner: str = "", version: int | None = None, linger: bool = False
 ) -> Iterator[Lease]:
     """Hold a lease, renewed in the background. With `linger` it outlives a success, to cover the next task's wait."""
+    if kind == "write":
+        store.check_commits()
     lease = Lease(store, kind, owner, version)
     done = threading.Event()
 
@@ -110,9 +118,9 @@ def release_all(store: Store, kind: Kind, owner: str) -> None:
                 store.delete(path)
 
 
-def live_leases(store: Store, kind: Kind) -> dict[str, Terms]:
-    """The leases of a kind that have not lapsed, by path."""
-    return {path: terms for path, terms in _leases(store, f"{kind}-") if terms.until > time.time()}
+def live_leases(store: Store, *kinds: Kind) -> dict[str, Terms]:
+    """The leases of these kinds that have not lapsed, by path."""
+    return {path: terms for path, terms in _leases(store, *kinds) if terms.until > time.time()}
 
 
 def is_live(store: Store, path: str) -> bool:
@@ -128,8 +136,8 @@ def remove_lapsed(store: Store) -> None:
             store.delete(path)
 
 
-def _leases(store: Store, prefix: str) -> Iterator[tuple[str, Terms]]:
+def _leases(store: Store, *prefixes: str) -> Iterator[tuple[str, Terms]]:
     for path in store.paths("leases"):
-        if path.startswith(f"leases/{prefix}"):
+        if path.removeprefix("leases/").startswith(prefixes):
             with suppress(FileNotFoundError, ValidationError):
                 yield path, Terms.model_validate_json(store.read(path))

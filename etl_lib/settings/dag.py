@@ -1,12 +1,31 @@
 """`dag.*`: what Airflow needs to know of a corpus. The command line ignores it, so one file serves both."""
 
+from collections.abc import Mapping
 from datetime import date
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from etl_lib.settings.base import Section
+from etl_lib.settings.base import Names, Section, split_commas
 
 PARTITION_NAME = r"^\w[\w.=-]{0,99}$"
+
+
+Event = Literal["stopped", "failed", "warning", "silent", "model"]
+
+
+class Recipient(Section):
+    connection: str = Field(min_length=1)
+    to: Names = ()  # mail addresses, or a Slack channel
+    events: Annotated[tuple[Event, ...], BeforeValidator(split_commas)] = get_args(Event)
+
+
+def _as_recipients(value: Any) -> Any:
+    """One or several, each a connection's id or a mapping."""
+    listed = [value] if isinstance(value, Mapping) else split_commas(value)
+    if not isinstance(listed, list | tuple):
+        return listed
+    return [{"connection": each} if isinstance(each, str) else each for each in listed]
 
 
 class DagSettings(Section):
@@ -22,3 +41,6 @@ class DagSettings(Section):
     units_per_task: int = Field(16, ge=1)
     retries: int = Field(2, ge=0)
     retry_seconds: float = Field(30, ge=0, le=24 * 3600)
+    keep_versions: int | None = Field(None, ge=1)
+    notify: Annotated[tuple[Recipient, ...], BeforeValidator(_as_recipients)] = ()
+    silent_days: float = Field(3, ge=0, le=36500)

@@ -62,6 +62,7 @@ class Excluded(BaseModel, frozen=True):
 class ExcludeSettings(Section):
     ids: Names = ()
     speakers: Names = ()
+    where: str | None = None
     # No key sets it, and no summary shows it. It is here since it acts on rows just as the other two do.
     by_command: Excluded = Field(Excluded(), exclude_if=lambda listed: listed == Excluded())
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from os import PathLike
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -44,7 +44,7 @@ class Override(BaseModel, frozen=True):
 
 def _keys(section: type[Section], prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
-        types = (field.annotation, *get_args(field.annotation))
+        types = () if get_origin(field.annotation) is tuple else (field.annotation, *get_args(field.annotation))
         inner = next((each for each in types if isinstance(each, type) and issubclass(each, Section)), None)
         yield from _keys(inner, f"{prefix}{name}.") if inner else [prefix + name]
 

@@ -8,15 +8,15 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from etl_lib.catalog import history
-from etl_lib.catalog.files import DataFile, unique_name, write_checked
+from etl_lib.catalog.files import DataFile, unique_name
+from etl_lib.catalog.forgotten import mend_forgotten
 from etl_lib.catalog.index import read_part
+from etl_lib.catalog.manifest import write_manifest
 from etl_lib.catalog.parts import new_part_id
 from etl_lib.catalog.version import Finding, Part, Partition, Version
 from etl_lib.checks.rejects import judge_audio
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
-from etl_lib.corpora.corpus import MANIFEST_COLUMNS, ROWS
-from etl_lib.corpora.kept import free_names, stored_name
 from etl_lib.derived.columns import FINGERPRINT
 from etl_lib.errors import DataError
 from etl_lib.planning.carry import needs_decoding
@@ -33,7 +33,6 @@ from etl_lib.storage import Store, open_store
 from etl_lib.survey.listing import Listing
 from etl_lib.survey.refresh import Refresh, refreshes
 from etl_lib.survey.survey import Look, Survey, survey
-from etl_lib.text.cells import to_csv
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +45,7 @@ class Listed(BaseModel, frozen=True):
     damaged: frozenset[str]  # paths that a repair must replace
     rebuilt: Version | None  # the base as the run sees it, if that is not as it is stored
     extraction: Tasks
+    columns: tuple[str, ...]  # the kept columns of the whole draft
 
     def base(self, store: Store, run: Run) -> Version:
         return self.rebuilt or history.read_base(store, run.base)
@@ -63,7 +63,11 @@ def manifest(request: Request, run_id: str, look: Look | None = None) -> Run:
 def _start(store: Store, run_id: str, found: Survey) -> Run:
     request, names = found.request, {"id": run_id, "attempt": f"{run_id}-{unique_name()[:8]}"}
     run = Run(dataset=store.root, partition=request.partition, base=found.base.number, idle=found.idle, **names)
+    if not found.idle:
+        store.check_commits()
     history.mend(store, found.traces, thorough=request.repair)
+    if request.repair and found.traces.forgotten:
+        mend_forgotten(store, max(found.traces.forgotten), found.forgotten)
     if found.receipt:
         store.write(found.receipt)
     if found.idle == "no_data":
@@ -73,18 +77,19 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
     if found.idle:
         return run
     with working(run) as scratch:
-        if found.traces.last in history.expired_numbers(store):  # before the lease began; from now on it cannot
-            raise DataError(f"Version {run.base} has expired.")  # the survey starts again
+        if history.is_outdated(store, found.traces):  # before the lease began; from now on it cannot be
+            raise DataError(f"Version {run.base} has expired or been altered.")  # the survey starts again
         base = with_keys(store, found.base, found.damaged)
         draft, extraction = _open_parts(scratch, replace(found, base=base), run_id)
         change, rebuilt = Change.between(base, draft), base if found.damaged or base is not found.base else None
-        listed = Listed(request=request, change=change, damaged=found.damaged, rebuilt=rebuilt, extraction=extraction)
-        scratch.write_json("listed", listed)
+        left = {"change": change, "rebuilt": rebuilt, "extraction": extraction, "columns": draft.columns}
+        scratch.write_json("listed", Listed.model_validate(left | {"request": request, "damaged": found.damaged}))
     return run.but(tasks=extraction.sizes, listens=draft.settings.checks.listen)
 
 
 def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, Tasks]:
-    store, partitions, refusals = scratch.store, dict(found.base.partitions), list[Finding]()
+    store, refusals = scratch.store, list[Finding]()
+    partitions = {name: found.base.partitions[name] for name in found.draft.partitions}
     with Spool() as pending:
 
         def keep(rows: pa.Table) -> Part:
@@ -130,10 +135,9 @@ def _describe(store: Store, refresh: Refresh, parts: tuple[Part, ...], damaged: 
 def _write_csv(store: Store, refresh: Refresh) -> DataFile:
     source = refresh.listing or refresh.known
     assert source, "a partition is either listed or stored"
-    header = [*MANIFEST_COLUMNS, *free_names(source.columns, MANIFEST_COLUMNS)]
-    columns = [*ROWS.names, *map(stored_name, source.columns)]
-    parts = source.parts if isinstance(source, Listing) else refresh.read(source.parts, columns)
-    return write_checked(store, "manifests", ".csv", to_csv(header, (rows.select(columns) for rows in parts)))
+    if isinstance(source, Listing):
+        return write_manifest(store, source.columns, lambda _: source.parts)
+    return write_manifest(store, source.columns, partial(refresh.read, source.parts))
 
 
 def _stop(scratch: Scratch, draft: Version, base: Version, refusals: list[Finding]) -> DataError:

@@ -12,7 +12,7 @@ from etl_lib.catalog.index import FLAC, accepted, read_part
 from etl_lib.catalog.version import Part, Version
 from etl_lib.checks import gate
 from etl_lib.checks.leaks import find_leaks
-from etl_lib.checks.rejects import judge_leaks, judge_tokens
+from etl_lib.checks.rejects import judge_by_rule, judge_leaks, judge_tokens
 from etl_lib.checks.review import Review, open_review
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
@@ -122,7 +122,11 @@ def _with_tokenizer(scratch: Scratch, draft: Version, base: Version, characters:
     texts = (each for rows in parts for each in values_of(rows["text"].filter(equals(rows["split"], "train"))))
     state = learn(text, None, (), texts)
     draft = draft.but(tokenizers=draft.tokenizers | {draft.tokenizer: state})
-    return _revise(scratch, draft, draft.parts, lambda _, rows: judge_tokens(rows, draft.settings, state))
+
+    def judged(_: Part, rows: pa.Table) -> pa.Table:
+        return judge_by_rule(judge_tokens(rows, draft.settings, state), draft, draft.columns, counted=True)
+
+    return _revise(scratch, draft, draft.parts, judged)
 
 
 def _revise(

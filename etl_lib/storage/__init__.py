@@ -1,4 +1,4 @@
-"""Atomic reads and writes on a folder, on `gs://`, or on another fsspec URI."""
+"""Atomic reads and writes on a folder, on `gs://` or `s3://`, or on another fsspec URI."""
 
 import os
 import re
@@ -9,17 +9,19 @@ from etl_lib.storage.store import FILES, Bytes, Store
 
 __all__ = ["FILES", "Bytes", "Store", "absolute", "locate", "open_store"]
 
+_SPELLINGS = {"gcs": "gs", "s3a": "s3"}
+
 
 def absolute(uri: str | os.PathLike[str]) -> str:
     """One spelling for each URI: an absolute path for a local one, and no slash at the end."""
     if not (text := os.fspath(uri)):
-        raise UsageError("A path is empty. Give a folder or a gs:// URI.")
+        raise UsageError("A path is empty. Give a folder, or a gs:// or s3:// URI.")
     if re.search("[\0\ud800-\udfff]", text):
         raise UsageError(f"The path {text!r} is not UTF-8 text. Rename it.")
     protocol, separator, rest = text.removeprefix("file://").partition("://")
     if not separator:
         return os.path.abspath(os.path.expanduser(protocol))
-    return f"{'gs' if protocol == 'gcs' else protocol}://{rest.rstrip('/')}"
+    return f"{_SPELLINGS.get(protocol, protocol)}://{rest.rstrip('/')}"
 
 
 def open_store(uri: str | os.PathLike[str]) -> Store:
@@ -29,8 +31,9 @@ def open_store(uri: str | os.PathLike[str]) -> Store:
         return FolderStore(root)
     from etl_lib.storage.gcs import GcsStore
     from etl_lib.storage.remote import RemoteStore
+    from etl_lib.storage.s3 import S3Store
 
-    return (GcsStore if root.startswith("gs://") else RemoteStore)(root)
+    return {"gs": GcsStore, "s3": S3Store}.get(root.partition("://")[0], RemoteStore)(root)
 
 
 def locate(uri: str | os.PathLike[str]) -> tuple[Store, str]:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from etl_lib.errors import UsageError
 from etl_lib.storage.gcs_object import GcsObject
 from etl_lib.storage.key import KEY_VARIABLE
-from etl_lib.storage.remote import RemoteStore
+from etl_lib.storage.remote import RemoteStore, silence_limit
 from etl_lib.storage.store import Entry
 
 _PAGE = 5000
@@ -47,13 +47,10 @@ def _credentials(key: str) -> Any:
 
 
 class GcsStore(RemoteStore):
-    key: str | None = None  # for a process that serves several accounts, and so cannot use the variable
-
     @property
     def fs(self) -> Any:
-        timeout = float(os.environ.get("SPEECH_ETL_STORAGE_TIMEOUT", 60))
         key = self.key or os.environ.get(KEY_VARIABLE)
-        return _connect(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"), timeout, key)
+        return _connect(os.getpid(), os.environ.get("STORAGE_EMULATOR_HOST"), silence_limit(), key)
 
     def packed_size(self, path: str) -> int | None:
         with self.faults("read", path, FileNotFoundError):

@@ -1,6 +1,7 @@
 """Any fsspec file system. Writes are as atomic as that system makes them."""
 
 import io
+import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,8 +15,14 @@ from etl_lib.storage.store import Bytes, Entry, Store
 from etl_lib.storage.streamed import open_streamed
 
 
+def silence_limit() -> float:
+    """The seconds after which a request with no answer is tried again."""
+    return float(os.environ.get("SPEECH_ETL_STORAGE_TIMEOUT", 60))
+
+
 class RemoteStore(Store):
     parallel_requests = 32
+    key: str | None = None  # credentials, for a process that serves several accounts and so cannot use a variable
 
     @property
     def fs(self) -> fsspec.AbstractFileSystem:
@@ -24,7 +31,7 @@ class RemoteStore(Store):
         try:
             return fsspec.filesystem(protocol, use_listings_cache=False)
         except (ValueError, ImportError) as error:
-            raise UsageError(f"{self.root}: {error}. Give a folder or a gs:// URI.") from None
+            raise UsageError(f"{self.root}: {error}. Give a folder, or a gs:// or s3:// URI.") from None
 
     def _read(self, path: str, start: int, end: int | None) -> bytes:
         return self.fs.cat_file(self.uri(path), start=start or None, end=end)

@@ -12,7 +12,7 @@ from etl_lib.errors import SpeechEtlError, StorageError
 
 Bytes = bytes | bytearray | memoryview
 
-# A file's stamp changes whenever it is written: its mtime in nanoseconds, or its GCS generation.
+# A file's stamp changes whenever it is written: its mtime in nanoseconds, its GCS generation, or a hash of its ETag.
 FILES = pa.schema([("path", pa.string()), ("size", pa.int64()), ("stamp", pa.int64())])
 Entry = tuple[str, int, int]
 
@@ -74,6 +74,9 @@ class Store(ABC):
         """Write a small file only if it is absent. Of rival callers exactly one succeeds."""
         with self.faults("write", path, FileExistsError):
             self._write(path, (data,), replace=False)
+
+    def check_commits(self) -> None:  # noqa: B027 (most stores need no check)
+        """Raise UsageError unless `create` can be trusted here. A dataset needs that, and a source does not."""
 
     def delete(self, path: str) -> None:
         """Remove a file, if it is there."""

@@ -10,8 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.catalog.columns import among, digest, equals, flags, values_of
+from etl_lib.catalog.forgotten import Forgotten, nameless
 from etl_lib.catalog.keys import hash_names
 from etl_lib.catalog.parts import listing_digest
+from etl_lib.catalog.version import Version
 from etl_lib.corpora.account import READING, Notice
 from etl_lib.corpora.corpus import Corpus
 from etl_lib.corpora.kept import spellings, stored_name
@@ -34,8 +36,8 @@ def list_files(dataset: Store, source: str, settings: SourceSettings, archives: 
 
 
 def files_digest(tree: Tree) -> str | None:
-    """Names the source's files, if that proves their content: an equal GCS generation does, an equal mtime does not."""
-    if not tree.prefix.startswith("gs://") or tree.list_file:
+    """Names the source's files, if that proves their content: a generation or an ETag does, an mtime does not."""
+    if not tree.prefix.startswith(("gs://", "s3://")) or tree.list_file:
         return None
     return digest(tree.files.sort_by("path"), tree.prefix, tree.settings)
 
@@ -48,9 +50,9 @@ def receipt_path(files: str, contents: Sequence[str]) -> str:
 class Listing:
     """The rows, cut into parts and kept in the temporary folder. `parts[n]` has the digest `digests[n]`."""
 
-    def __init__(self, source: str, dated: bool, tree: Tree, other_columns: Sequence[str] = ()) -> None:
-        """A column that is among `other_columns`, those of the other partitions, is spelled as it is there."""
-        self.source, self.dated, self.settings = source, dated, tree.settings
+    def __init__(self, name: str, source: str, dated: bool, tree: Tree, base: Version, forgotten: Forgotten) -> None:
+        """A column that another partition of `base` has is spelled as it is there."""
+        self.source, self.dated, self.settings, self._forgotten = source, dated, tree.settings, forgotten
         self.files, prefix, archives = files_digest(tree), tree.prefix, tree.archives
         junk = tree.junk["path"].take(np.arange(len(tree.junk)))  # a copy: a slice would keep the whole tree
         corpus = read_tree(tree) or Corpus("none", source, None, iter(()))
@@ -60,18 +62,24 @@ class Listing:
         if not corpus.account.is_within_tree:
             self.files = None
         self.layout, self.root, self.language = corpus.layout, corpus.root, corpus.language
-        spelled = spellings((*other_columns, *corpus.columns))
-        self.columns = tuple(spelled[stored_name(name)] for name in corpus.columns)
+        spelled = spellings((*base.columns_without(name), *corpus.columns))
+        self.columns = tuple(spelled[stored_name(each)] for each in corpus.columns)
         self.parts, self.digests, self.listed, self.own_splits = Spool(), tuple[str, ...](), 0, True
         weakref.finalize(self, self.parts.close)
         hashed = (rows.append_column("id_hash", [hash_names(values_of(rows["id"]))]) for rows in corpus.rows)
-        for rows in cut_into_parts(hashed):
-            self.parts.append(rows)
-            self.digests += (listing_digest(rows),)
+        private: list[str] = []
+        for rows in cut_into_parts(hashed):  # with the forgotten, so that the cuts stay where they were
+            gone = forgotten.names(rows, name)
+            private += rows["audio"].filter(gone).to_pylist()
+            self.parts.append(stored := nameless(rows, gone))
+            self.digests += (listing_digest(stored),)
             self.listed += len(rows)
             self.own_splits &= not equals(rows["own_split"], "").any()
             if self.files and not _depend_only_on(prefix, junk, rows, self.layout):
                 self.files = None
+        if private and archives.listed:  # a WebDataset shard has the words of its own samples, and of no others
+            holders = {found[0].uri for found in map(archives.find, private) if found}
+            archives.leave_no_contents(holders if self.layout == "webdataset" else archives.listed)
 
     @property
     def contents(self) -> tuple[str, ...]:
@@ -79,9 +87,15 @@ class Listing:
         return *self.digests, *self.columns
 
     @cached_property
+    def plain_notices(self) -> tuple[Notice, ...]:
+        """Those that need no audio."""
+        return self._forgotten.redacted(self.account.notices)
+
+    @cached_property
     def notices(self) -> tuple[Notice, ...]:
         """This may open a few audio files."""
-        return *self.account.notices, *short_durations(self.account.stated_lengths, self._archives)
+        short = short_durations(self.account.stated_lengths, self._archives)
+        return *self.plain_notices, *self._forgotten.redacted(short)
 
     def speakers(self) -> set[str]:
         return {name for rows in self.parts for name in pc.unique(rows["speaker"]).to_pylist() if name}

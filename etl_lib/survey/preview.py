@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from etl_lib.catalog.columns import counts, equals
 from etl_lib.catalog.diff import changed_settings
+from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.index import INDEX, rejected
 from etl_lib.catalog.summary import summarize
 from etl_lib.catalog.version import Part
@@ -84,7 +85,8 @@ def _reading(found: Survey, listing: Listing) -> dict[str, Any]:
         for split, count in counts(splits).items():
             sizes[split] += count
             voices[split].update(filter(None, counts(rows["speaker"].filter(equals(splits, split)))))
-    first = listing.parts[0].select(["id", "raw_text", "language"]) if listing.listed else pa.table({})
+    first = listing.parts[0] if listing.listed else INDEX.empty_table()
+    first = first.select(["id", "raw_text", "language"]).filter(~equals(first["source_reason"], FORGOTTEN))
     shown = first.take(np.unique(np.linspace(0, len(first) - 1, min(len(first), _TRANSCRIPTS), dtype=int))).to_pylist()
     text = found.draft.settings.text
     return {

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from etl_lib.catalog.columns import among, equals, same
+from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.index import INDEX, read_partitions
 from etl_lib.catalog.keys import hash_names
 from etl_lib.catalog.version import Finding, Part
@@ -33,10 +34,8 @@ class Refresh:
         self.listing = found.listing if name == found.request.partition else None
         # Another partition is listed if it has audio to decode, or new audio could be paired with an old transcript.
         if self.known and not self.listing and (self._has_lost_parts() or self._needs_audio(outdated)):
-            source, others = self.known.source, found.base.columns_without(name)
-            self.listing = Listing(
-                source, self.known.dated, list_files(store, source, self.known.settings, found.archives), others
-            )
+            trees = [list_files(store, self.known.source, self.known.settings, found.archives)]
+            self.listing = Listing(name, self.known.source, self.known.dated, trees.pop(), found.base, found.forgotten)
         self.changes = Counter[str]()  # in the listing; complete, like `refusals`, once the parts have been iterated
         # Promise 10: what an earlier release misread is corrected, but no utterance moves to another split.
         is_older = self.listing and self.known and self.known.reading < self.listing.reading
@@ -118,6 +117,8 @@ class Refresh:
         listed = among(old["id"], rows["id"])
         # A file that a correction has cut into segments has new ids, but is no loss.
         gone = ~listed & ~among(old["audio"], rows["audio"]) if self._corrections else ~listed
+        if gone.any():
+            gone &= ~equals(old["source_reason"], FORGOTTEN) & ~self._found.forgotten.names(old, self.name)
         self._gone += int(gone.sum())
         self._gone_ids += old["id"].filter(gone)[: WORST - len(self._gone_ids)].to_pylist()
         self.changes["removed"] += int((~listed & equals(old["source_reason"], "")).sum())
@@ -139,6 +140,8 @@ def refreshes(store: Store, found: Survey) -> Iterator[Refresh]:
     if found.listing and found.request.partition not in base.partitions:
         yield Refresh(store, found, found.request.partition, ())
     for name, partition in base.partitions.items():
+        if name not in found.draft.partitions:  # it is being dropped
+            continue
         parts = [part for part in partition.parts if part.id in outdated or name in found.corrections]
         if parts or found.damaged or name == found.request.partition:
             yield Refresh(store, found, name, parts)

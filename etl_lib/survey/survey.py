@@ -3,13 +3,16 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeVar
 
 from etl_lib.catalog import history
+from etl_lib.catalog.forgotten import UNFINISHED, Forgotten, read_forgotten
 from etl_lib.catalog.verify import find_damage
 from etl_lib.catalog.version import Partition, Version
-from etl_lib.derived.columns import DERIVED, revisions
-from etl_lib.derived.corrections import CORRECTIONS, Correction, due_corrections
+from etl_lib.checks.rule import standing_rule
+from etl_lib.derived.columns import DERIVED
+from etl_lib.derived.corrections import CORRECTIONS, Correction, due_corrections, seen_to
 from etl_lib.errors import DataError, UsageError
 from etl_lib.planning.carry import outdates_every_part
 from etl_lib.planning.listening import needs_new_listener
@@ -17,7 +20,7 @@ from etl_lib.planning.splitting import choose_rule
 from etl_lib.runtime.request import Request, is_ready
 from etl_lib.runtime.run import Idle
 from etl_lib.settings import SourceSettings, resolve
-from etl_lib.storage import Store
+from etl_lib.storage import Store, open_store
 from etl_lib.storage.archives import Archives
 from etl_lib.survey.listing import Listing, files_digest, list_files, receipt_path
 from etl_lib.text.tokenizers import tokenizer_key
@@ -40,6 +43,10 @@ class Survey:
     receipt: str | None = None  # for the listing
     corrections: dict[str, set[Correction]] = field(default_factory=dict)  # those that are due, by partition
 
+    @cached_property
+    def forgotten(self) -> Forgotten:
+        return read_forgotten(open_store(self.request.dataset), self.traces.forgotten, self.base)
+
 
 Look = Callable[[Store, Request, history.Traces, Archives], Survey]  # for a run that has no source to look at
 
@@ -51,7 +58,7 @@ def survey(
     archives: Archives | None = None,
     look: Look | None = None,
 ) -> Result:
-    """What `then` makes of the survey. No lease is held, so both start again if the base has expired meanwhile."""
+    """What `then` makes of the survey. No lease is held, so both start again if the base is outdated meanwhile."""
     if "://" not in store.root and store.size("") is not None:
         raise UsageError(f"{store.root} is a file. A dataset is a folder.")
     archives = archives or Archives(store)
@@ -60,10 +67,10 @@ def survey(
         try:
             result = then((look or _survey)(store, request, traces, archives))
         except DataError:
-            if traces.last not in history.expired_numbers(store):
+            if not history.is_outdated(store, traces):
                 raise
         else:
-            if traces.last not in history.expired_numbers(store):
+            if not history.is_outdated(store, traces):
                 return result
 
 
@@ -76,8 +83,13 @@ def _survey(store: Store, request: Request, traces: history.Traces, archives: Ar
     if not is_ready(request.source, settings.source.ready):
         raise DataError(f"{request.source} is not ready: it has no {settings.source.ready}, which source.ready names.")
     action = f"{'repair' if damaged else 'build'} {request.partition}"
-    seen_to = revisions() | {each.name: 1 for each in CORRECTIONS}
-    fresh = {"settings": settings.stored, "tokenizer": tokenizer_key(settings.text), "revisions": seen_to}
+    if not (forgotten := read_forgotten(store, traces.forgotten, base)).finished:
+        log.warning(UNFINISHED)
+    fresh = {
+        "settings": forgotten.unnamed_in(settings.stored),
+        "tokenizer": tokenizer_key(settings.text),
+        "revisions": seen_to(),
+    }
     draft = base.next(traces.last + 1, "", action, packs=(), **fresh)
     corrections = _corrections(store, base, request, archives)
     found = Survey(request, traces, base, draft, damaged, archives, corrections=corrections)
@@ -86,7 +98,7 @@ def _survey(store: Store, request: Request, traces: history.Traces, archives: Ar
     trees = [list_files(store, request.source, settings.source, archives)]  # in a list, for the listing to let go of
     if standing and (files := files_digest(trees[0])) and store.size(receipt_path(files, standing)) is not None:
         return replace(found, idle="unchanged")
-    listing = Listing(request.source, request.dated, trees.pop(), base.columns_without(request.partition))
+    listing = Listing(request.partition, request.source, request.dated, trees.pop(), base, forgotten)
     if not listing.listed and request.partition not in base.partitions:
         if not request.dated:
             raise UsageError(f"{request.source} does not exist or holds no utterances. Check the path.")
@@ -96,6 +108,7 @@ def _survey(store: Store, request: Request, traces: history.Traces, archives: Ar
         receipt = listing.files and receipt_path(listing.files, standing)
         return replace(found, idle="unchanged", listing=listing, receipt=receipt)
 
+    standing_rule(settings.exclude.where, (*base.columns_without(request.partition), *listing.columns))
     rules = base.split_rules
     if request.partition not in rules:  # a partition's first version fixes its rule
         rules = rules | {request.partition: choose_rule(listing.speakers(), settings.split, request.dated)}
@@ -145,7 +158,7 @@ def _standing_contents(found: Survey, source: SourceSettings) -> tuple[str, ...]
 def _notices_last(known: Partition, listing: Listing) -> bool:
     """Ending a warning is worth a version. A stray file in the source is not, so that is only logged."""
     stored = {notice.topic for notice in known.notices if notice.check != "corrected"}
-    now = listing.notices if "durations" in stored else listing.account.notices
+    now = listing.notices if "durations" in stored else listing.plain_notices
     for notice in now:
         if notice not in known.notices:
             log.warning("%s", notice.message)

@@ -1,9 +1,10 @@
 """The training split as one numbered series of steps across all epochs, so that a job can resume at any of them."""
 
+import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count, islice
 from typing import Any
@@ -12,22 +13,24 @@ import numpy as np
 
 from etl_lib.catalog.version import Version
 from etl_lib.loader.batches import Batch
-from etl_lib.loader.cache import RecordCache
+from etl_lib.loader.cache import PassingCache
 from etl_lib.loader.dataset import Dataset
 from etl_lib.storage import Store
 from etl_lib.training.augment import augment
 from etl_lib.training.presets import Preset
 
 _FRAMES_FOR_STATISTICS = 50_000
-_MOST_CACHED_BYTES = 2 * 10**9  # any job's temporary folder has room for this
+_MOST_CACHED_BYTES, _MOST_CACHED_SHARDS = 2 * 10**9, 256  # each shard takes an open file
 
 
 @contextmanager
 def open_for_epochs(store: Store, version: Version) -> Iterator[Dataset]:
     """A small remote dataset gets the most epochs, at a request a record, so it is kept on this machine meanwhile."""
-    cached = "://" in store.root and sum(shard.size for shard in version.shards) <= _MOST_CACHED_BYTES
-    with tempfile.TemporaryDirectory(prefix="speech-etl-") as folder:
-        yield Dataset(store, version, RecordCache(folder) if cached else None)
+    room = min(_MOST_CACHED_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 4)  # others need the folder too
+    is_small = sum(shard.size for shard in version.shards) <= room and len(version.shards) <= _MOST_CACHED_SHARDS
+    with ExitStack() as files:
+        uris = (store.uri(shard.path) for shard in version.shards)
+        yield Dataset(store, version, PassingCache(uris, files) if is_small and "://" in store.root else None)
 
 
 def weighted(batch: Batch) -> tuple[tuple[np.ndarray, ...], np.ndarray]:

@@ -21,9 +21,8 @@ from etl_lib.runtime.run import Outcome
 from etl_lib.settings.dataset import Excluded
 from etl_lib.storage import Store
 from etl_lib.text.cells import restore
-from etl_lib.upkeep.names import Name, may_be_rewritten
-from etl_lib.upkeep.sourceless import publish_exclusions
-from etl_lib.wording import plural, shorten, some
+from etl_lib.upkeep.names import Name, current_version, place, spelled, unmatched
+from etl_lib.upkeep.sourceless import publish_edit
 
 log = logging.getLogger(__name__)
 
@@ -32,13 +31,13 @@ Places = dict[tuple[str, str], set[str]]  # for each kind and name, the partitio
 
 def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
     """If the gate has stopped every run so far, the list waits for the first version."""
-    current = _current(store)
+    current = current_version(store)
     places: Places = defaultdict(set)
     known = entries(current.settings.exclude.by_command)
     for each in known if undo else (*known, *_listed(store, current, names), *_stopped(store)):
         places[each.kind, each.value].add(each.partition)
     partitions = {*current.partitions, *(name for each in places.values() for name in each)}
-    placed = {name: _place(name, places[name.kind, name.value], partitions) for name in names}
+    placed = {name: place(name, places[name.kind, name.value], partitions) for name in names}
     if unknown := [name for name in names if not placed[name]]:
         # A stopped run's lists name only some of its rows, so any name may be among the others.
         if not undo and not any(name.line for name in unknown) and _is_held_up(store):
@@ -49,19 +48,18 @@ def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
         else:
             log.warning("%s Those rows were passed over.", _missing(unknown, undo))
     edit = partial(_without if undo else _with, list(filter(None, placed.values())))
+
+    def edited(base: Version) -> Version:
+        return base.but(settings=base.settings.excluding(edit(base.settings.exclude.by_command)))
+
     if current.number:
-        return publish_exclusions(store, "exclude --undo" if undo else "exclude", edit)
+        return publish_edit(store, "exclude --undo" if undo else "exclude", edited)
     history.write_early_exclusions(store, edit(current.settings.exclude.by_command))
     return Outcome(version=0, published=False)
 
 
 def listed_exclusions(store: Store) -> list[Name]:
-    return entries(_current(store).settings.exclude.by_command)
-
-
-def _current(store: Store) -> Version:
-    last = history.find_traces(store).last
-    return history.read_base(store, 0) if not last and last_stop(store) else history.read_version(store, last or None)
+    return entries(current_version(store).settings.exclude.by_command)
 
 
 def entries(excluded: Excluded) -> list[Name]:
@@ -121,26 +119,7 @@ def _is_held_up(store: Store) -> bool:
     return all(head.action.startswith("exclude") for head in history.heads(store, later))
 
 
-def _place(name: Name, holders: set[str], partitions: set[str]) -> Name | None:
-    """The name with the partition that it means, or None if it matches nothing."""
-    if holders and (not name.partition or name.partition in holders):
-        return name
-    if name.partition in partitions or not may_be_rewritten(name.partition):
-        return name if "" in holders else None
-    if len(holders) > 1:
-        raise UsageError(
-            f"Line {name.line}: there is no partition {shorten(name.partition)!r}, and {shorten(name.value)} is in "
-            f"{some(sorted(filter(None, holders)))}. A spreadsheet may have rewritten that column: open it as text."
-        )
-    return name._replace(partition=min(holders)) if holders else None
-
-
 def _missing(names: Sequence[Name], undo: bool) -> str:
-    spelled = some([f"{name.value!r}" + (f" (line {name.line})" if name.line else "") for name in names])
     if undo:
-        return f"The command's list lacks {plural(len(names), 'name')}: {spelled}. `exclude --list` prints it."
-    hint = " Check the partition too; a spreadsheet drops an id's leading zeros unless it opens the column as text."
-    return (
-        f"No utterance matches {plural(len(names), 'name')}: {spelled}. Spell each as `show --manifest` does."
-        + hint * any(name.line for name in names)
-    )
+        return f"The command's list lacks {spelled(names)}. `exclude --list` prints it."
+    return unmatched(names)

@@ -2,14 +2,15 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from etl_lib.catalog import history
+from etl_lib.catalog.version import Version
 from etl_lib.errors import StorageError
-from etl_lib.runtime.leases import Lease, hold, live_leases, remove_lapsed
+from etl_lib.runtime.leases import Busy, Lease, hold, live_leases, remove_lapsed
 from etl_lib.storage import Store
 from etl_lib.storage.folder import FolderStore, is_full
 from etl_lib.threads import ordered_map
@@ -24,7 +25,7 @@ _OUR_FILES = {
     "listeners": r"\.npz",
     "shards": r"\.tfrecord",
     "receipts": r"\.(parquet|listing|archive)",
-    "work": r"-[0-9a-f]{8}-[\w-]+\.(json|parquet|tar)",
+    "work": r"-[0-9a-f]{8}-[\w-]+\.(json|parquet|tar|archive)",
 }
 
 
@@ -58,35 +59,59 @@ def expire(store: Store, keep: int, older_than: timedelta, dry_run: bool = False
     return expiry
 
 
-def _give_way_to_writers(store: Store) -> None:
-    if writers := live_leases(store, "write"):
+def stored_bytes(store: Store, version: Version, keep: int) -> dict[str, int]:
+    """Of one version, of the whole dataset, and of what `expire` would free once no build is running."""
+    return {
+        "version_bytes": sum(file.size for file in version.files),
+        "bytes": sum(store.files()["size"].to_pylist()),
+        "expirable_bytes": sum(_choose(store, keep, timedelta(0)).files.values()),
+    }
+
+
+def give_way_to_writers(store: Store, own: Lease | None = None) -> None:
+    writers = live_leases(store, "write", "forget")
+    writers.pop(own.path if own else "", None)
+    if writers:
         minutes = (max(terms.until for terms in writers.values()) - time.time()) // 60 + 1
-        raise StorageError(
-            f"A build or rollback holds a lease on {store.root}, so nothing can be deleted now. "
+        raise Busy(
+            f"A build, rollback or forget holds a lease on {store.root}, so nothing can be deleted now. "
             f"Try again when it has finished; if it was killed, its lease lapses within {minutes:.0f} min."
         )
 
 
 def _plan(store: Store, keep: int, older_than: timedelta) -> Expiry:
-    _give_way_to_writers(store)
+    give_way_to_writers(store)
+    return _choose(store, keep, older_than)
+
+
+def _choose(store: Store, keep: int, older_than: timedelta) -> Expiry:
     pinned = {terms.version for terms in live_leases(store, "train").values()}
     numbers = sorted(set(history.version_numbers(store)) - history.expired_numbers(store))
     wanted, since = {*numbers[-keep:], *pinned}, datetime.now(UTC) - older_than
     chosen = [head.number for head in history.heads(store, numbers) if head.number in wanted or head.created > since]
-    kept, needed = [], set[str]()
-    for version in history.readable(store, chosen):
+    kept: list[int] = []
+
+    def noted(version: Version) -> Version:
         kept.append(version.number)
+        return version
+
+    files = unneeded_files(store, map(noted, history.readable(store, chosen)))
+    return Expiry(kept, [number for number in kept if number in pinned], sorted(set(numbers) - set(kept)), files)
+
+
+def unneeded_files(store: Store, versions: Iterable[Version]) -> dict[str, int]:
+    """The size of each data file, receipt and scratch file that none of the versions names, by path."""
+    needed = set[str]()
+    for version in versions:
         needed.update(file.path for file in version.files)
         needed.update(path for each in version.partitions.values() for path in each.archives or ())
-    files = {
+    return {
         entry["path"]: entry["size"]
         for folder, ending in _OUR_FILES.items()
         for entry in store.files(folder, recursive=False).to_pylist()
         if entry["path"] not in needed
         and re.fullmatch(rf"{folder}/([0-9a-f]{{32}}{ending}|\.[0-9a-f]{{32}}\.tmp)", entry["path"])
     }
-    expired = sorted(set(numbers) - set(kept))
-    return Expiry(kept, [number for number in kept if number in pinned], expired, files)
 
 
 def _delete(lease: Lease, path: str) -> None:
@@ -136,7 +161,7 @@ def _finds_room(action: Callable[[], None]) -> bool:
 
 
 def _check_still_right(store: Store, expiry: Expiry) -> None:
-    _give_way_to_writers(store)  # before looking for a new version: a writer publishes, and only then lets go
+    give_way_to_writers(store)  # before looking for a new version: a writer publishes, and only then lets go
     pinned = {terms.version for terms in live_leases(store, "train").values()}
     if pinned.intersection(expiry.expired) or store.size(history.version_path(max(expiry.kept) + 1)) is not None:
-        raise StorageError(f"Expire stopped, since other work on {store.root} began meanwhile. Run it again.")
+        raise Busy(f"Expire stopped, since other work on {store.root} began meanwhile. Run it again.")

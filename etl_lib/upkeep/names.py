@@ -3,17 +3,21 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
+from etl_lib.catalog import history
+from etl_lib.catalog.version import Version
 from etl_lib.corpora.headers import plain
 from etl_lib.errors import UsageError
+from etl_lib.report.page import last_stop
+from etl_lib.storage import Store
 from etl_lib.text.cells import restore
-from etl_lib.wording import some
+from etl_lib.wording import plural, shorten, some
 
 MAX_BYTES = 256 * 2**20
 _HEAD_ROWS = 20  # a title may stand above the header
@@ -89,6 +93,37 @@ def _find_header(path: Path, text: str) -> tuple[int, str, list[str]]:
     raise UsageError(f"{path} has no column named id or speaker. Give it a first line such as: id,partition")
 
 
-def may_be_rewritten(partition: str) -> bool:
+def current_version(store: Store) -> Version:
+    """The one that names are sought in. It is the empty one if the gate has stopped every run so far."""
+    last = history.find_traces(store).last
+    return history.read_base(store, 0) if not last and last_stop(store) else history.read_version(store, last or None)
+
+
+def place(name: Name, holders: set[str], partitions: set[str]) -> Name | None:
+    """The name with the partition that it means, or None if it matches nothing."""
+    if holders and (not name.partition or name.partition in holders):
+        return name
+    if name.partition in partitions or not _may_be_rewritten(name.partition):
+        return name if "" in holders else None
+    if len(holders) > 1:
+        raise UsageError(
+            f"Line {name.line}: there is no partition {shorten(name.partition)!r}, and {shorten(name.value)} is in "
+            f"{some(sorted(filter(None, holders)))}. A spreadsheet may have rewritten that column: open it as text."
+        )
+    return name._replace(partition=min(holders)) if holders else None
+
+
+def spelled(names: Sequence[Name]) -> str:
+    each = [f"{name.value!r}" + (f" (line {name.line})" if name.line else "") for name in names]
+    return f"{plural(len(names), 'name')}: {some(each)}"
+
+
+def unmatched(names: Sequence[Name]) -> str:
+    hint = " Check the partition too; a spreadsheet drops an id's leading zeros unless it opens the column as text."
+    message = f"No utterance matches {spelled(names)}. Spell each as `show --manifest` does."
+    return message + hint * any(name.line for name in names)
+
+
+def _may_be_rewritten(partition: str) -> bool:
     """Whether a spreadsheet may have made this of another name: it saves 2026-03-01 as 3/1/2026 or 1-Mar-26."""
     return bool(re.fullmatch(r"[\d\W_]*(?:[^\W\d_]{1,9}[\d\W_]*)?", partition) and re.match(r"\d|\w+\.? \d", partition))

@@ -4,6 +4,7 @@ from typing import Any
 
 from etl_lib.catalog import history
 from etl_lib.catalog.files import unique_name
+from etl_lib.catalog.forgotten import UNFINISHED, read_forgotten
 from etl_lib.catalog.verify import find_damage
 from etl_lib.catalog.version import Changes, Version
 from etl_lib.checks.findings import with_news
@@ -37,6 +38,9 @@ def rollback(store: Store, number: int) -> Version:
                 raise UsageError(f"Version {number} is the current one. Name an earlier one.")
             current = history.newest_sound(store, traces.last)
             newest: dict[str, Any] = {"tokenizers": current.tokenizers, "split_rules": current.split_rules}
+            if not read_forgotten(store, traces.forgotten, current).finished:
+                raise UsageError(f"{UNFINISHED} Until then a rollback could bring back what it erases.")
+            newest["forgotten"] = current.forgotten
             newest["settings"] = target.settings.excluding(current.settings.exclude.by_command)
             header = traces.last + 1, unique_name(), f"rollback to {number}"
             if newest["settings"] == target.settings:
@@ -79,3 +83,9 @@ def no_longer_excluded(store: Store, published: Version) -> dict[str, list[str]]
     before, after = history.newest_sound(store, published.number - 1).settings.exclude, published.settings.exclude
     still = {key: {*getattr(after, key), *getattr(after.by_command, key).get("", ())} for key in ("ids", "speakers")}
     return {key: sorted(back) for key in still if (back := set(getattr(before, key)) - still[key])}
+
+
+def rule_given_up(store: Store, published: Version) -> str | None:
+    """The `exclude.where` of the version before, if this one has another."""
+    rule = history.newest_sound(store, published.number - 1).settings.exclude.where
+    return rule if rule != published.settings.exclude.where else None

@@ -1,4 +1,4 @@
-"""A run that lists no source: the steps of a build, for a draft that differs from its base only in whom it excludes."""
+"""A run that lists no source: the steps of a build, for a draft with other exclusions or fewer partitions."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,6 @@ from etl_lib.catalog.version import Version
 from etl_lib.runtime.request import Request
 from etl_lib.runtime.run import Outcome, Run
 from etl_lib.runtime.scratch import tidy
-from etl_lib.settings.dataset import Excluded
 from etl_lib.steps.build import carry_out
 from etl_lib.steps.manifest import manifest
 from etl_lib.steps.publish import publish, uncommitted
@@ -17,17 +16,14 @@ from etl_lib.storage.archives import Archives
 from etl_lib.survey.survey import Survey
 
 
-def publish_exclusions(store: Store, action: str, edit: Callable[[Excluded], Excluded]) -> Outcome:
-    """Publish the current version with its list edited. After a lost race, the winner's list is edited."""
+def publish_edit(store: Store, action: str, edit: Callable[[Version], Version]) -> Outcome:
+    """Publish the current version as `edit` makes it. After a lost race, the winner's version is edited."""
     run_id = unique_name()
 
     def look(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
         base = history.read_version(store, traces.last)
-        settings = base.settings.excluding(edit(base.settings.exclude.by_command))
-        draft = base.next(traces.last + 1, "", action, packs=(), settings=settings)
-        return Survey(
-            request, traces, base, draft, frozenset(), archives, "unchanged" if settings == base.settings else None
-        )
+        draft = (edited := edit(base)).next(traces.last + 1, "", action, packs=())
+        return Survey(request, traces, base, draft, frozenset(), archives, "unchanged" if edited == base else None)
 
     def prepare(request: Request) -> Run:
         return carry_out(manifest(request, run_id, look))

@@ -3,11 +3,10 @@
 from typing import Any, cast
 
 from airflow.sdk import BaseOperator, Context
-from airflow.sdk.exceptions import AirflowSkipException
 
 from speech_etl_airflow.corpus import CorpusFile
-from speech_etl_airflow.failures import failing_at_once
 from speech_etl_airflow.form import training_overrides
+from speech_etl_airflow.outcomes import failing_at_once, skip
 
 _FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
 
@@ -35,17 +34,17 @@ class ChooseVersionOperator(BaseOperator):
             if not particular and (noted := state.get(note)):
                 job = cast(dict[str, Any], noted)
             elif not wanted:
-                raise AirflowSkipException(f"This run {'was told not to train' if built else 'failed to publish'}.")
+                raise skip(f"This run {'was told not to train' if built else 'failed to publish'}.", quiet=not built)
             else:  # before looking at the others, so that one that finishes meanwhile finds the note
                 state.set(note, job)
             if ahead := self._run_ahead(context["ti"]):
-                raise AirflowSkipException(f"Run {ahead} has yet to publish. The last run to finish will train.")
+                raise skip(f"Run {ahead} has yet to publish. The last run to finish will train.")
         with failing_at_once():
             version = latest_number(open_store(self.corpus.dataset))
         if takes_turns:
             state.delete(note)
         if not version:
-            raise AirflowSkipException("The dataset has no version yet.")
+            raise skip("The dataset has no version to train on yet.")
         return {"version": version, **job}
 
     def _run_ahead(self, task: Any) -> str | None:

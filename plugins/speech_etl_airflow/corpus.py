@@ -56,12 +56,12 @@ class CorpusFile:
     def asset(self) -> Asset:
         """Its `extra` tells the datasets page where to read, since the API server has no corpus files."""
         uri = self.dataset if "://" in self.dataset else Path(self.dataset).as_uri()
-        return Asset(uri, extra={"dataset": self.dataset, "connection": self.dag.connection})
+        return Asset(uri, extra={"dataset": self.dataset, "connection": self.dag.connection, "file": str(self.path)})
 
     def _beside_file(self, uri: str) -> str:
         """A task's working folder is arbitrary, so a relative path starts at the YAML file."""
         if "://" in (uri := uri.removeprefix("file://")):
-            return re.sub("^gcs://", "gs://", uri).rstrip("/")
+            return re.sub("^s3a://", "s3://", re.sub("^gcs://", "gs://", uri)).rstrip("/")
         return os.path.abspath(self.path.parent / os.path.expanduser(uri))
 
     def _check(self) -> None:

@@ -1,28 +1,54 @@
-"""Storage credentials from the Google Cloud connection that `dag.connection` names."""
+"""Storage credentials from the Google Cloud or AWS connection that `dag.connection` names."""
 
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from airflow.sdk import Connection, Context
 from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 
 from etl_lib.errors import UsageError
-from speech_etl_airflow.failures import failing_at_once
+from speech_etl_airflow.outcomes import failing_at_once
 
 # Ignoring one of these would run as some other account than the connection means.
 _UNSUPPORTED = ("key_secret_name", "credential_config_file", "impersonation_chain", "idp_issuer_url", "is_anonymous")
 
 
-def storage_key(connection: str | None) -> str | None:
-    """A service account's key, as JSON. None stands for Google's default credentials."""
+def storage_credentials(connection: str | None) -> dict[str, str]:
+    """By the protocol that they are for. With none, storage uses its cloud's default credentials."""
     if connection is None:
-        return None
+        return {}
     try:
-        extra = Connection.get(connection).extra_dejson
+        found = Connection.get(connection)
     except AirflowNotFoundException:
         raise UsageError(f"dag.connection is {connection!r}, but Airflow has no such connection. Add it.") from None
+    if found.conn_type == "aws":
+        return {"s3": _s3_options(connection, found)}
+    return {"gs": key} if (key := _google_key(connection, found.extra_dejson)) else {}
+
+
+def _s3_options(connection: str, found: Connection) -> str:
+    extra = found.extra_dejson
+    if extra.get("role_arn"):
+        raise UsageError(
+            f"Connection {connection!r} sets role_arn, which speech-etl cannot use. Give the worker that role."
+        )
+    options = {
+        "key": found.login or extra.get("aws_access_key_id"),
+        "secret": found.password or extra.get("aws_secret_access_key"),
+        "token": extra.get("aws_session_token"),
+        "profile": extra.get("profile_name"),
+        "endpoint_url": extra.get("service_config", {}).get("s3", {}).get("endpoint_url") or extra.get("endpoint_url"),
+        "client_kwargs": {name: extra[name] for name in ("region_name", "verify") if extra.get(name) not in (None, "")},
+    }
+    mask_secret([each for each in (options["secret"], options["token"]) if each])
+    return json.dumps({name: value for name, value in options.items() if value})
+
+
+def _google_key(connection: str, extra: dict[str, Any]) -> str | None:
+    """A service account's, as JSON."""
     fields = {name.removeprefix("extra__google_cloud_platform__"): value for name, value in extra.items() if value}
     if unsupported := [name for name in _UNSUPPORTED if name in fields]:
         raise UsageError(
@@ -45,7 +71,7 @@ def storage_key(connection: str | None) -> str | None:
 def use_connection(connection: str | None, context: Context) -> None:
     """Before a task. Its process is its own, and a local training job inherits the environment."""
     with failing_at_once():
-        if key := storage_key(connection):
-            from etl_lib.storage.key import KEY_VARIABLE
+        for protocol, credentials in storage_credentials(connection).items():
+            from etl_lib.storage.key import KEY_VARIABLE, S3_VARIABLE
 
-            os.environ[KEY_VARIABLE] = key
+            os.environ[KEY_VARIABLE if protocol == "gs" else S3_VARIABLE] = credentials

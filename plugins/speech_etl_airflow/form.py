@@ -25,6 +25,7 @@ _TRAINING = {
     "seed": "Seeds the first weights and the order of batches.",
     "min_new_hours": "Train only if this many hours are new since the last model.",
 }
+_IN_A_BACKFILL = 'In a backfill it counts only with "Override parameters on existing runs" ticked.'
 _OVERRIDES = [key.removeprefix("train.") for key in FORM_KEYS]
 
 
@@ -46,7 +47,10 @@ def form(corpus: CorpusFile) -> dict[str, Param]:
     schemas = TrainSettings.model_json_schema()["properties"]
     return {
         **which,
-        **{name: Param(*each, title=_title(name), type="boolean") for name, each in switches.items()},
+        **{
+            name: Param(default, f"{about} {_IN_A_BACKFILL}", title=_title(name), type="boolean")
+            for name, (default, about) in switches.items()
+        },
         **{name: _override(name, schemas[name]) for name in _OVERRIDES},
     }
 
@@ -61,7 +65,9 @@ def _override(name: str, schema: dict[str, Any]) -> Param:
     limits |= {"type": ["null", limits["type"]], "title": _title(name), "section": "Training overrides"}
     if "enum" in limits:
         limits["enum"] = [*limits["enum"], None]
-    return Param(None, f"{_TRAINING[name]} Empty leaves train.{name} as the corpus file has it.", **limits)
+    return Param(
+        None, f"{_TRAINING[name]} Empty leaves train.{name} as the corpus file has it. {_IN_A_BACKFILL}", **limits
+    )
 
 
 def training_overrides(context: Context) -> list[str]:

@@ -9,15 +9,16 @@ from datetime import date, timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, BaseSensorOperator, Context
-from airflow.sdk.exceptions import AirflowFailException, AirflowSensorTimeout, AirflowSkipException
+from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
 
 from etl_lib.errors import DataError, UsageError
-from etl_lib.threads import usable_cores
+from etl_lib.wording import megabytes, plural
 from speech_etl_airflow.corpus import CorpusFile
 from speech_etl_airflow.events import announce
-from speech_etl_airflow.failures import failing_at_once
 from speech_etl_airflow.form import request_for, run_day, run_request
 from speech_etl_airflow.links import REPORT_PATH, ReportLink
+from speech_etl_airflow.outcomes import failing_at_once, say, skip
+from speech_etl_airflow.workers import share_of_cores
 
 if TYPE_CHECKING:
     from etl_lib.runtime.run import Outcome, Run
@@ -28,7 +29,11 @@ log = logging.getLogger(__name__)
 def shares(run: Run) -> list[dict[str, Any]]:
     """What the next step is mapped over."""
     return [
-        {"number": number, "label": f"{run.partition}, {number + 1} of {len(run.tasks)}: {size:,} utterances"}
+        {
+            "number": number,
+            "label": f"{run.partition}, {number + 1} of {len(run.tasks)}: {size:,} utterances",
+            "alone": len(run.tasks) == 1,
+        }
         for number, size in enumerate(run.tasks)
     ]
 
@@ -61,6 +66,7 @@ class SourceReadySensor(BaseSensorOperator):
             source, marker = run_request(self.corpus, context).source, self.corpus.settings.source.ready
             ready = is_ready(source, marker)
         log.info("%s %s %s.", source, "has its" if ready else "is still without", marker)
+        say(f"Waiting for {marker} in {source}.", quiet=ready)
         return ready
 
     def execute(self, context: Context) -> None:
@@ -68,11 +74,12 @@ class SourceReadySensor(BaseSensorOperator):
             super().execute(context)
         except AirflowSensorTimeout:
             settings = self.corpus.settings.source
-            raise AirflowFailException(
-                f"{run_request(self.corpus, context).source} has no {settings.ready} after "
-                f"{settings.ready_timeout_hours:g} hours (source.ready_timeout_hours). "
-                "When the drop is complete, clear this task with its downstream tasks."
-            ) from None
+            with failing_at_once():
+                raise DataError(
+                    f"{run_request(self.corpus, context).source} has no {settings.ready} after "
+                    f"{settings.ready_timeout_hours:g} hours (source.ready_timeout_hours). "
+                    "When the drop is complete, clear this task with its downstream tasks."
+                ) from None
 
 
 class _Reporting(BaseOperator):
@@ -95,7 +102,7 @@ class _Reporting(BaseOperator):
                     self.report = stopped[0]
                 raise
 
-    def conclude(self, context: Context, partition: str, outcome: Outcome, otherwise: str) -> None:
+    def conclude(self, context: Context, partition: str, outcome: Outcome, no_data: bool = False) -> None:
         """Airflow makes an asset event whenever a task with an outlet succeeds, so one with no news is skipped."""
         from etl_lib.catalog.history import read_base
         from etl_lib.storage import open_store
@@ -105,9 +112,19 @@ class _Reporting(BaseOperator):
         self.report = version.report
         context["ti"].xcom_push("outcome", outcome.model_dump())
         if not outcome.published:
-            log.info("Partition %s %s, so nothing was published.", partition, otherwise)
-            raise AirflowSkipException("There is no new version.")
+            text = f"Partition {partition} {'has no data' if no_data else 'has not changed'}, so nothing was published."
+            log.info("%s", text)
+            raise skip(text, quiet=no_data)  # manifest has said so
         log.info("Published version %d of %s.", version.number, store.root)
+        counts = ", ".join(f"{tally.utterances:,} {kind}" for kind, tally in version.changes if tally.utterances)
+        warnings = [
+            each.check + (f" ({plural(each.utterances, 'utterance')})" if each.utterances else "")
+            for each in version.findings
+            if each.new
+        ]
+        text = f"Published version {version.number}: {counts or 'the same utterances'}."
+        text += f" New warnings: {', '.join(warnings)}." if warnings else ""
+        say(text, version=version.number, warnings=len(warnings), report=version.report)
         announce(context, self.corpus.asset, store, version, partition)
 
 
@@ -117,7 +134,10 @@ class ManifestOperator(_Reporting):
         from etl_lib.steps.manifest import manifest
 
         with self.working():
-            return _hand_on(context, manifest(run_request(self.corpus, context), unique_name()))
+            run = manifest(request := run_request(self.corpus, context), unique_name())
+        if run.idle == "no_data":
+            say(f"There is no data for {run.partition}: nothing lies at {request.source}.", no_data=True)
+        return _hand_on(context, run)
 
 
 class UnitsOperator(BaseOperator):
@@ -132,8 +152,8 @@ class UnitsOperator(BaseOperator):
     def execute(self, context: Context) -> None:
         from etl_lib.steps.build import run_task
 
-        with failing_at_once():
-            run_task(self.task_id, _as_run(self.reference), self.share["number"], self.workers or usable_cores())
+        with failing_at_once(), share_of_cores(self.workers, self.share.get("alone", False)) as workers:
+            run_task(self.task_id, _as_run(self.reference), self.share["number"], workers)
 
 
 class _Following(_Reporting):
@@ -175,9 +195,8 @@ class PublishOperator(_Following):
         from etl_lib.steps.build import finish
 
         run = _as_run(self.reference)
-        otherwise = "has no data" if run.idle == "no_data" else "has not changed"
-        with self.working():
-            self.conclude(context, run.partition, finish(run, self.corpus.dag.workers), otherwise)
+        with self.working(), share_of_cores(self.corpus.dag.workers, alone=True) as workers:
+            self.conclude(context, run.partition, finish(run, workers), run.idle == "no_data")
 
 
 class LookBackOperator(BaseOperator):
@@ -195,8 +214,14 @@ class LookBackOperator(BaseOperator):
         with failing_at_once():
             # The days of a weekly or monthly pattern share one partition.
             days = {request_for(self.corpus, day).partition: day for day in earlier if day >= first}
-            days.pop(request_for(self.corpus, today).partition, None)
-            return [str(day) for day in days.values() if self._has_changed(day)]
+            passed_over = {request_for(self.corpus, today).partition, *self._dropped()}
+            return [str(day) for name, day in days.items() if name not in passed_over and self._has_changed(day)]
+
+    def _dropped(self) -> tuple[str, ...]:
+        from etl_lib.catalog import history
+        from etl_lib.storage import open_store
+
+        return history.newest_sound(store := open_store(self.corpus.dataset), history.latest_number(store)).dropped
 
     def _has_changed(self, day: date) -> bool:
         from etl_lib.runtime.request import is_ready
@@ -223,6 +248,31 @@ class RecheckOperator(_Reporting):
     def execute(self, context: Context) -> None:
         from etl_lib.steps.build import run_build
 
-        with self.working():
+        with self.working(), share_of_cores(self.corpus.dag.workers) as workers:
             request = request_for(self.corpus, date.fromisoformat(self.day))
-            self.conclude(context, request.partition, run_build(request, self.corpus.dag.workers), "has not changed")
+            self.conclude(context, request.partition, run_build(request, workers))
+
+
+class ExpireOperator(BaseOperator):
+    """Frees what the last `dag.keep_versions` versions do not need. While other work runs, it leaves that to later."""
+
+    def __init__(self, *, corpus: CorpusFile, keep: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.corpus, self.keep = corpus, keep
+
+    def execute(self, context: Context) -> None:
+        from etl_lib.catalog.history import latest_number
+        from etl_lib.runtime.leases import Busy
+        from etl_lib.storage import open_store
+        from etl_lib.upkeep.expiry import expire
+
+        with failing_at_once():
+            if not latest_number(store := open_store(self.corpus.dataset)):
+                raise skip("The dataset has no version yet.", quiet=True)
+            try:
+                expiry = expire(store, self.keep, timedelta(0))
+            except Busy:
+                raise skip("Another run is at work on the dataset, so expiry is left to a later one.") from None
+        text = f"Expired {plural(len(expiry.expired), 'version')}, and freed {megabytes(sum(expiry.files.values()))}."
+        log.info("%s", text)
+        say(text, quiet=not expiry.expired)

@@ -12,7 +12,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from etl_lib.errors import UsageError
 from etl_lib.settings import Override, TrainSettings, read_overrides, resolve
 from etl_lib.settings.train import FORM_KEYS
-from speech_etl_airflow.failures import failing_at_once
+from speech_etl_airflow.outcomes import failing_at_once, say
 from speech_etl_airflow.training_trigger import TrainingTrigger, open_training
 
 if TYPE_CHECKING:
@@ -84,6 +84,9 @@ class TrainOperator(BaseOperator):
         from etl_lib.training.summary import describe
 
         if not outcome.trained:
+            say(f"No training: {outcome.reason}")
             raise AirflowSkipException(f"{outcome.reason} The model is {outcome.model}.")
         self.log.info("%s", describe(outcome))
+        rates = [f"{split} WER {figures['wer']:.1%}" for split, figures in outcome.metrics.items() if "wer" in figures]
+        say(f"Trained {outcome.model} on version {outcome.version}{': ' * bool(rates)}{', '.join(rates)}.")
         return outcome.model_dump(mode="json", include={"model", "version", "metrics"})

@@ -26,6 +26,7 @@ open_store(os.environ["{output}"]).write("metrics.json", b'{{"test": {{"wer": 0.
 """
 _EXAMPLE = Path(__file__).parents[2] / "examples/finetune_whisper.py"
 _WHISPER = f"{sys.executable} {_EXAMPLE} {{dataset}} {{output}} --version {{version}} --epochs 1"
+_SLACK = {"connection": "slack", "events": "stopped"}
 
 CONSUMER = """
 from airflow.providers.standard.operators.empty import EmptyOperator
@@ -63,6 +64,23 @@ def corpus_files():
         },
         "miskeyed": {"dag": {"source": "keyed", "dataset": "gs://keyed/empty", "connection": "changing"}},
         "form": {"dag": {"source": "form", "dataset": "form-dataset", "train": False}, "train": IDLE_TRAINER},
+        "alerts": {
+            "dag": {
+                "source": "alerts/{date:%Y-%m-%d}",
+                "dataset": "s3://alerts/dataset",
+                "connection": "s3",
+                "keep_versions": 1,
+                "notify": ["hook", {"connection": "mail", "to": "a@example.invalid"}, _SLACK],
+            },
+            "train": IDLE_TRAINER,
+        },
+        "silent": {
+            "dag": dated(
+                "silent", schedule=DAILY, train=False, keep_versions=1, notify="absent, hook", silent_days=1e-6
+            ),
+            "source": {"lookback_days": 0},
+        },
+        "mistyped": {"dag": {"source": "mistyped", "dataset": "mistyped-dataset"}},
         "page": {"dag": {"source": "page", "dataset": "page <i>dataset"}},
     }
 

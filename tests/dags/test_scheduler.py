@@ -10,6 +10,7 @@ from etl_lib.storage import open_store
 from etl_lib.training.models import list_models
 from tests.corpus import records
 from tests.dags.corpora import LAST_END, drop, partitions
+from tests.histories.commands import succeed
 from tests.servers import wait_for
 
 pytestmark = pytest.mark.xdist_group("airflow")
@@ -92,12 +93,14 @@ def test_a_backfill_with_one_date_for_all_its_runs_is_refused(airflow):
 
 
 def test_a_scheduled_run_owns_the_day_just_ended_and_looks_back(airflow, folder):
-    too_old, built, bad, late, own = (str(LAST_END.date() - timedelta(back)) for back in (6, 5, 4, 3, 1))
-    drops = {day: drop(folder / "late", day) for day in (too_old, built, bad, late, own)}
+    too_old, built, bad, late, dropped, own = (str(LAST_END.date() - timedelta(back)) for back in range(6, 0, -1))
+    drops = {day: drop(folder / "late", day) for day in (too_old, built, bad, late, dropped, own)}
     drops[bad].add("junk", audio=b"junk", split="train")
     pattern = f"{folder}/late/{{date:%Y-%m-%d}}"
 
-    etl_lib.build(pattern, folder / "late-dataset", date=built, config=folder / "late.yaml")
+    for day in (built, dropped):
+        etl_lib.build(pattern, folder / "late-dataset", date=day, config=folder / "late.yaml")
+    succeed("drop", folder / "late-dataset", "--partition", dropped, "--yes")
 
     airflow.unpause("late")
     (run,) = wait_for(lambda: airflow.runs("late"), "the scheduled run", pause=1)

@@ -21,6 +21,7 @@ TEXTS = {"go": "go", "Go!": "go", "no": "no", "né": "né", "Да": "да", "ü"
 # What an audio file holds is the number of a sound, or one of these.
 JUNK, ABSENT, CHANGED = "junk", "absent", "changed while it was read"
 COMMAND = "the exclude command"
+RULE = "speaker = 'cy'"  # the one value of exclude.where
 
 
 class Row(NamedTuple):
@@ -34,6 +35,7 @@ class Row(NamedTuple):
     end: float | None = None  # of a segment that starts at 0
     sound: int | str = ABSENT
     mtime: int = 0
+    forgotten: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,21 @@ def with_list(base, names, sources):
     return after_build(base, changed, sources, damaged=False)
 
 
+def forgetting(rows, ids):
+    return tuple(row._replace(forgotten=row.id in ids) for row in rows)
+
+
+def after_forget(state, ids):
+    partitions = {name: replace(each, rows=forgetting(each.rows, ids)) for name, each in state.partitions.items()}
+    return replace(state, partitions=partitions)
+
+
+def after_drop(state, name):
+    """None if it may be refused."""
+    left = replace(state, partitions={key: each for key, each in state.partitions.items() if key != name})
+    return None if name not in state.partitions or _has_a_speaker_in_two_splits(left) else left
+
+
 def own_split(row, partition):
     return row.split if partition.splits == "own" else ""
 
@@ -109,7 +126,9 @@ def _is_contested(row, rows):
 
 
 def _reason(row, record, repeated, contested, settings):
-    if is_excluded(row, settings):
+    if row.forgotten:
+        return "forgotten"
+    if is_excluded(row, settings) or (settings["exclude.where"] and row.speaker == "cy"):
         return "excluded"
     if repeated:
         return "duplicate_id"
@@ -140,7 +159,7 @@ def verdicts(state):
     accepted, rejects = [], []
     for record, reason in judged:
         if reason or (record.split == "train" and record.audio in held_out):
-            rejects.append((record.partition, record.id, reason or "leaked"))
+            rejects.append((record.partition, "" if reason == "forgotten" else record.id, reason or "leaked"))
         else:
             accepted.append(record)
     return accepted, sorted(rejects)
@@ -159,10 +178,12 @@ def _has_a_speaker_in_two_splits(state):
 def _losses_allowed(old, rows, settings, damaged):
     """The answers that the gate may give to whether the partition can become `rows` with no confirmation."""
     ids = {row.id for row in rows}
-    losses = [sum(row.id not in ids for row in old.rows)]
+    if not (named := [row for row in old.rows if not row.forgotten]):
+        return {True}
+    losses = [sum(row.id not in ids for row in named)]
     if damaged:  # the old ids may be lost, and only their number known
         losses.append(len(old.rows) - len(rows))
-    return {bool(rows) and lost / len(old.rows) <= settings["checks.max_removed"] for lost in losses}
+    return {bool(rows) and lost / len(named) <= settings["checks.max_removed"] for lost in losses}
 
 
 def _may_need_audio(partition, old, new):

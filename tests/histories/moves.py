@@ -29,6 +29,7 @@ CHANGES = {
     "checks.max_removed": [0.1, 0.3, 0.6],
     "exclude.ids": [[], ["u1"], ["u1", "u2"]],
     "exclude.speakers": [[], ["ann"], ["bo"]],
+    "exclude.where": [None, model.RULE],
     "shards.size_mb": [0.001, 0.006, 1],
     "shards.audio": [True, True, False],
     "source.splits": ["own", "ignore"],
@@ -105,7 +106,10 @@ def _command_line(world, build):
             (config := world.folder / f"{key}-{len(value)}.yaml").write_text(json.dumps({key: value}))
             words += ["--config", config]
         else:
-            words += ["--set", f"{key}={','.join(value) if isinstance(value, list) else value}"]
+            words += [
+                "--set",
+                f"{key}={','.join(value) if isinstance(value, list) else 'null' if value is None else value}",
+            ]
     flags = ["--confirm-removal"] * build.confirm_removal + ["--repair"] * build.repair
     return ["build", *words, *flags, "--workers", 1, "--json"]
 
@@ -166,7 +170,7 @@ def build_while_a_file_is_replaced(world):
     file, (own, stranger) = world.random.choice(source.table).file, world.random.sample(SOUNDS, 2)
     source.write(file, own)
     listed, held = world.listings(), source.files[file]
-    unread = tuple(row._replace(sound=model.CHANGED) if row.file == file else row for row in source.rows)
+    unread = tuple(row._replace(sound=model.CHANGED) if row.file == file else row for row in listed[str(source.folder)])
     world.diary.append(f"{source.folder.name}: {file} is new, and is replaced for the length of the next build")
     swap = _at_write(0, lambda: source.write(file, stranger))
     build(world, swap, [listed, listed | {str(source.folder): unread}], partition=name)
@@ -224,6 +228,53 @@ def exclude_or_undo(world, mishap=None):
         assert unknown or None in allowed or not was_whole, result.said
 
 
+@move(1, COMMANDS)
+def drop(world, mishap=None):
+    name, was_whole = world.random.choice(list(world.sources)), world.whole
+    result = attempt(world, mishap, "drop", world.dataset, "--partition", name, "--yes")
+    allowed = [model.after_drop(state, name) for state in world.base.states]
+    published = world.settle(allowed, ended=False)
+    if result:
+        assert published == (result.status == 0), result.said
+        assert published or None in allowed or not was_whole, result.said
+
+
+@move(2)
+def forget(world):
+    """An id that no exclusion names. Half of the runs are killed first, and the second one finishes."""
+    ids = world.forgotten | {name := world.random.choice(["u0", "u4", "u5", "u6"])}
+
+    def others(state):
+        return [record for record in model.verdicts(state)[0] if record.id not in ids]
+
+    # A leak whose twin is forgotten stays a reject until its partition is built, which the model does not follow.
+    states = [state for version in world.versions.values() for state in version.states]
+    if (
+        not world.whole
+        or name in world.forgotten
+        or any(others(model.after_forget(each, ids)) != others(each) for each in states)
+    ):
+        return
+    command, current = ("forget", world.dataset, "--id", name, "--anyway", "--yes"), world.base.states
+    if world.random.random() < 0.5:
+        attempt(world, _at_write(world.random.randrange(40), lambda: _raise(Killed), lasting=True), *command)
+        _let_leases_lapse(world)
+    result = world.run(*command)
+    assert not result.status, result.said
+    world.forgotten = ids
+    assert world.settle(current, ended=False)
+    for version in world.versions.values():
+        version.states = [model.after_forget(state, ids) for state in version.states]
+        version.summary = version.records = None
+    for entry in ask("log", world.dataset):
+        version = world.versions[entry["version"]]
+        assert version.expired or world.spoilt or not entry["expired"], "forget expired a whole version"
+        version.expired = entry["expired"]
+    for path in world.files():
+        if mark := {"manifests": f'\n"{name}",', "shards": f"\n\x04\n\x02{name}"}.get(path.parent.name):
+            assert mark.encode() not in path.read_bytes(), f"{path} still holds {name}"
+
+
 @move(2, COMMANDS)
 def expire(world, mishap=None):
     keep, flags = world.random.randint(1, 3), world.random.choice([[], [], [], ["--dry-run"], ["--keep-days", 1]])
@@ -267,7 +318,11 @@ def interrupt_a_command(world):
     moment = world.random.randrange(45 if command is build else 7)
     world.diary.append(f"the next command {'is killed' if killed else 'finds the disk full'} at write {moment}")
     command(world, _at_write(moment, lambda: _raise(Killed if killed else StorageError(_FULL)), lasting=True))
-    for lease in world.dataset.glob("leases/*"):  # as if they had lapsed
+    _let_leases_lapse(world)
+
+
+def _let_leases_lapse(world):
+    for lease in world.dataset.glob("leases/*"):
         lease.unlink()
 
 
@@ -307,7 +362,13 @@ def lose_a_version_and_its_copy(world):
 
 
 def _spoil(world, path, delete):
-    namesakes = [each for each in world.files() if each.stem == path.stem and each.parent.name != "expired"]
+    namesakes = [
+        each for each in world.files() if each.stem == path.stem and each.parent.name not in ("expired", "forgotten")
+    ]
+    if path.parent.name == "forgotten" and any(
+        map(world.is_spoilt, {path.with_suffix(""), path.with_suffix(".json")} - {path})
+    ):
+        return  # nor could anything know whom to keep out
     if path.stem.isdigit() and namesakes == [path]:
         return  # without its last trace, nothing could know that the version had ever been
     world.diary.append(f"{path.relative_to(world.dataset)} is {'deleted' if delete else 'cut short'}")

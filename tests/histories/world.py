@@ -22,6 +22,7 @@ START = {
     "checks.require_train": False,
     "exclude.ids": [],
     "exclude.speakers": [],
+    "exclude.where": None,
     "shards.size_mb": 0.006,  # two or three records
     "shards.audio": False,
 }
@@ -46,13 +47,14 @@ class World:
         self.sources["twin"] = self.sources["a"]
         self.sources[DAYS[1]].mount_or_unmount()  # its data comes late
         self.versions = {0: Published([model.State(START, {}, {})])}
+        self.forgotten = set()  # ids
         self.spoilt = {}  # each file that a move damaged, with what it then held; None for one that it deleted
         self.whole = True  # whether `verify` passed after the last move
         self.diary = []  # the moves so far, for a failure to show
         self._checked = {}
 
     def listings(self):
-        return {str(source.folder): source.rows for source in self.sources.values()}
+        return {str(each.folder): model.forgetting(each.rows, self.forgotten) for each in self.sources.values()}
 
     def run(self, *arguments):
         self.diary.append(" ".join(["speech-etl", *map(str, arguments)]).replace(f"{self.folder}/", ""))

@@ -110,11 +110,12 @@ def test_a_full_disk_at_every_write(scene, tmp_path):
 
 
 @pytest.mark.parametrize("fault", [429, 503, "timeout", "lost answer"])
-def test_every_write_fails_once_and_the_build_goes_on(scene, bucket, proxy, monkeypatch, fault):
+def test_every_write_fails_once_and_the_build_goes_on(scene, remote, monkeypatch, fault):
+    bucket, proxy = remote.bucket, remote.proxy
     if fault == "timeout":
         monkeypatch.setenv("SPEECH_ETL_STORAGE_TIMEOUT", "0.4")
     dataset, tries = scene.copy_to(f"{bucket}/dataset"), itertools.count()
-    proxy.fault = lambda method, path: fault if method == "POST" and next(tries) % 2 == 0 else None
+    proxy.fault = lambda method, path: fault if method == remote.write and next(tries) % 2 == 0 else None
     assert scene.refresh(dataset)["published"]
     assert next(tries) > 30
     proxy.fault = lambda method, path: None
@@ -122,13 +123,14 @@ def test_every_write_fails_once_and_the_build_goes_on(scene, bucket, proxy, monk
 
 
 @pytest.mark.parametrize("fault", [503, "lost answer"])
-def test_storage_fails_for_good_at_every_write(scene, bucket, proxy, fault):
+def test_storage_fails_for_good_at_every_write(scene, remote, fault):
+    bucket, proxy = remote.bucket, remote.proxy
     for bad in itertools.count():
         dataset, writes, hits = scene.copy_to(f"{bucket}/{bad}"), itertools.count(), []
 
         def inject(method, path, writes=writes, bad=bad, hits=hits):
-            # gcsfs tries a request six times.
-            if method == "POST" and bad <= next(writes) < bad + 6:
+            # A request is tried six times.
+            if method == remote.write and bad <= next(writes) < bad + 6:
                 hits.append(path)
                 return fault
             return None
@@ -162,8 +164,8 @@ def test_a_mounted_folder_times_out_at_every_write(scene, tmp_path):
     assert (published, bad > 15) == (True, True)
 
 
-def test_storage_failing_under_the_audio_is_never_a_reject(bucket, proxy, dataset):
-    corpus = Corpus(f"{bucket}/corpus", 3, split="train")
+def test_storage_failing_under_the_audio_is_never_a_reject(remote, dataset):
+    corpus, proxy = Corpus(f"{remote.bucket}/corpus", 3, split="train"), remote.proxy
     proxy.fault = lambda method, path: 503 if "u001.wav" in path else None
     with pytest.raises(StorageError, match=r"u001\.wav"):
         corpus.build(dataset, {"checks.max_rejected": 1})

@@ -231,7 +231,7 @@ def test_on_gcs_a_refresh_with_no_change_reads_neither_audio_nor_transcripts(buc
         proxy.requests.clear()
         assert not etl_lib.build(source.root, f"{bucket}/dataset")["published"]
         assert {method for method, _ in proxy.requests} == {"GET"}
-        assert len(proxy.requests) <= 12  # five of them list the folders that show which versions there are
+        assert len(proxy.requests) <= 14  # half of them list the folders that show the dataset's state
         source.write(f"README-{number}.md", b"no part of the corpus")
         assert not etl_lib.build(source.root, f"{bucket}/dataset")["published"]
     source.write("7.txt", b"two")

@@ -7,7 +7,7 @@ from etl_lib import StorageError, UsageError
 from etl_lib.storage import absolute, open_store
 from etl_lib.storage.ranges import Range, read_ranges
 
-NAMES = ["a b.wav", "deep/er/ü#1?.wav", "x[0]*%20.wav"]
+NAMES = ["a b.wav", "deep/er/ü#1?.wav", "x[0]*%20+?versionId=1.wav"]
 
 
 def test_any_name_is_written_listed_read_and_deleted(place):
@@ -53,16 +53,17 @@ def test_of_rival_creators_exactly_one_wins(place):
         assert list(filter(None, pool.map(create, range(8)))) == [open_store(place).read("only")]
 
 
-def test_a_listing_of_several_pages(bucket, monkeypatch):
+def test_a_listing_of_several_pages(remote, monkeypatch):
     monkeypatch.setattr("etl_lib.storage.gcs._PAGE", 2)
-    store = open_store(bucket)
+    monkeypatch.setattr("etl_lib.storage.s3._PAGE", 2)
+    store = open_store(remote.bucket)
     for name in "abcde":
         store.write(name)
     assert store.paths("") == list("abcde")
 
 
-def test_ranges_share_requests(bucket, proxy):
-    store = open_store(bucket)
+def test_ranges_share_requests(remote):
+    store, proxy = open_store(remote.bucket), remote.proxy
     store.write("file", bytes(range(100)))
     proxy.requests.clear()
     ranges = [Range("file", 90, 92), Range("file", 3, 5), Range("file", 0, 1)]

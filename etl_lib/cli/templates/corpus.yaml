@@ -1,10 +1,12 @@
 # One corpus, and so one DAG. `speech-etl build --config` and `speech-etl train --config` read this file too.
 dag:
-  # A folder or a manifest, local or on gs://. For daily drops use a pattern: gs://raw/drops/{{date:%Y-%m-%d}}
+  # A folder or a manifest, local or in a bucket. For daily drops use a pattern: gs://raw/drops/{{date:%Y-%m-%d}}
   source: {source}
   dataset: {dataset}
   schedule: "@daily"  # a cron expression, in UTC; remove it to run only when triggered
   train: true
+  # keep_versions: 30  # expire the older ones
+  # notify: my_slack  # an Airflow connection, for stopped runs, new warnings and finished models
 checks:
   listen: true  # check each new transcript against its audio; it needs the `train` extra
 

@@ -171,11 +171,24 @@ class Archives:
             return archive.contents
 
     def _kept(self, archive: Archive, with_texts: bool) -> Contents | None:
-        path = contents_path(archive.uri)
-        if self._dataset is None or self._dataset.size(path) is None:
-            return None
-        with self._dataset.open(path) as file, self._dataset.faults("read", path):
-            return self._load(archive, file, with_texts)
+        for path in (contents_path(archive.uri), self._own_contents_path(archive.uri)):
+            if self._dataset and self._dataset.size(path) is not None:
+                with self._dataset.open(path) as file, self._dataset.faults("read", path):
+                    return self._load(archive, file, with_texts)
+        return None
+
+    def leave_no_contents(self, uris: Iterable[str]) -> None:
+        """Move these archives' contents among the run's scratch files: they hold words that the dataset must not."""
+        for uri in uris:
+            if self._dataset and self._before_writing and self._dataset.size(path := contents_path(uri)) is not None:
+                self._begin_writing()
+                with self._dataset.open(path) as file:
+                    self._dataset.write_stream(self._own_contents_path(uri), iter(partial(file.read, BLOCK), b""))
+                self._dataset.delete(path)
+
+    def _own_contents_path(self, uri: str) -> str:
+        name = xxhash.xxh3_128_hexdigest(uri.encode())
+        return f"work/{self._run}-{name[:8]}-{name[8:]}.archive"
 
     def _load(self, archive: Archive, file: BinaryIO, with_texts: bool) -> Contents | None:
         if not with_texts:

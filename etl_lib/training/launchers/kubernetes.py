@@ -89,7 +89,7 @@ class KubernetesLauncher:
         mounts = job.settings.kubernetes.volumes.values()
         if "://" not in job.dataset and not any(f"{job.dataset}/".startswith(f"{m.rstrip('/')}/") for m in mounts):
             # Not an error: some clusters add mounts of their own.
-            log.warning("The pod may not see %s. Use gs://, or mount it with train.kubernetes.volumes.", job.dataset)
+            log.warning("The pod may not see %s. Use a bucket, or mount it with train.kubernetes.volumes.", job.dataset)
         with _faults(f"create Job {job.name}"):
             self._jobs.create_namespaced_job(self._namespace, manifest(job), _request_timeout=_TIMEOUT)
 

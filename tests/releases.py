@@ -1,3 +1,5 @@
+"""An earlier release, to write what today's code must read."""
+
 import json
 import os
 import subprocess
@@ -45,7 +47,7 @@ def first_release(tmp_path_factory):
     """The release that wrote format 1, from this repository's history."""
     folder = tmp_path_factory.mktemp("release").resolve()
     command = ["git", "archive", "--output", folder / "code.zip", FIRST_RELEASE, "etl_lib"]
-    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     if result.returncode:
         pytest.skip(f"git has no release {FIRST_RELEASE} here, as in a shallow clone: {result.stderr}")
     zipfile.ZipFile(folder / "code.zip").extractall(folder)

@@ -1,0 +1,17 @@
+"""A partition's stored manifest: its listing as CSV."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import pyarrow as pa
+
+from etl_lib.catalog.files import DataFile, write_checked
+from etl_lib.corpora.corpus import MANIFEST_COLUMNS, ROWS
+from etl_lib.corpora.kept import free_names, stored_name
+from etl_lib.storage import Store
+from etl_lib.text.cells import to_csv
+
+
+def write_manifest(store: Store, kept: Sequence[str], read: Callable[[list[str]], Iterable[pa.Table]]) -> DataFile:
+    """`read` gives the rows, with at least the columns that it is asked for."""
+    header, columns = [*MANIFEST_COLUMNS, *free_names(kept, MANIFEST_COLUMNS)], [*ROWS.names, *map(stored_name, kept)]
+    return write_checked(store, "manifests", ".csv", to_csv(header, (rows.select(columns) for rows in read(columns))))

@@ -1,0 +1,160 @@
+"""`dag.notify`: what a run has to tell people, and sending it through Airflow's notifiers."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urljoin
+
+from airflow.sdk import BaseNotifier, BaseOperator, Connection, Context
+from airflow.sdk.configuration import conf
+from airflow.sdk.exceptions import AirflowNotFoundException
+
+from etl_lib.errors import UsageError
+from etl_lib.settings.dag import Event, Recipient
+from speech_etl_airflow.corpus import CorpusFile
+from speech_etl_airflow.links import dataset_url
+from speech_etl_airflow.outcomes import KEY, failing_at_once, skip
+
+if TYPE_CHECKING:
+    from etl_lib.storage import Store
+
+
+@dataclass(frozen=True)
+class Alert:
+    """It holds no transcript. A warning's own message may quote words, so only its name and count are sent."""
+
+    event: Event
+    title: str
+    text: str
+    report: str | None = None
+
+
+class NotifyOperator(BaseOperator):
+    """Tells of the `watched` tasks, once they have all ended. With `checks_silence`, also of a silent source."""
+
+    def __init__(self, *, corpus: CorpusFile, watched: list[str], checks_silence: bool, **options: Any) -> None:
+        # No credentials before the task: a wrong connection for storage is among the things to tell of.
+        super().__init__(trigger_rule="all_done", pre_execute=_nothing, **options)
+        self.corpus, self.watched, self.checks_silence = corpus, watched, checks_silence
+
+    def execute(self, context: Context) -> None:
+        alerts = list(self._of_tasks(context))
+        if self.checks_silence and not alerts:
+            alerts = list(self._of_silence(context))
+        if not alerts:
+            raise skip("There was nothing to tell.", quiet=True)
+        base, problems = conf.get("api", "base_url", fallback="") or "http://localhost:8080", []
+        for alert in alerts:
+            link = urljoin(base, dataset_url(self.dag_id, alert.report))
+            for recipient in (each for each in self.corpus.dag.notify if alert.event in each.events):
+                try:
+                    # Not by calling it, which would take the text for a template.
+                    _notifier(recipient, self.dag_id, context["run_id"], alert, link).notify(context)
+                except Exception as error:  # the other recipients must still hear of it
+                    known = isinstance(error, UsageError)  # another error may quote a webhook's secret address
+                    problems.append(f"{recipient.connection} was not told: {error if known else type(error).__name__}.")
+        if problems:
+            with failing_at_once():
+                raise UsageError(f"{' '.join(dict.fromkeys(problems))} Check the connection, and clear this task.")
+
+    def _of_tasks(self, context: Context) -> Iterator[Alert]:
+        task: Any = context["ti"]
+        states = task.get_task_states(self.dag_id, task_ids=self.watched, run_ids=[context["run_id"]])
+        failed = set[str]()
+        for key, state in states.get(context["run_id"], {}).items():
+            name, _, index = (key, "", "-1") if key in self.watched else key.rpartition("_")
+            if state not in ("success", "failed") or (
+                state == "success" and name not in ("publish", "recheck", "train")
+            ):
+                continue
+            said = task.xcom_pull(task_ids=name, key=KEY, map_indexes=int(index)) or {}
+            if state == "success" and name == "train":
+                yield Alert("model", "a model is trained", said.get("text", ""))
+            elif state == "success" and said.get("warnings"):
+                yield Alert("warning", f"version {said['version']} has a new warning", said["text"], said["report"])
+            elif state == "failed" and (name == "recheck" or name not in failed):  # one for all of a step's tasks
+                failed.add(name)
+                text = said["text"] if said.get("failed") else "Its log has the cause."
+                if said.get("failed") and said["report"]:
+                    yield Alert("stopped", "a check stopped the run", f"{text} Nothing was published.", said["report"])
+                else:
+                    yield Alert("failed", f"the task {name} failed", text)
+
+    def _of_silence(self, context: Context) -> Iterator[Alert]:
+        """Said again each time that the silence has lasted as long once more."""
+        if not (days := self.corpus.dag.silent_days) or context["dag_run"].run_type != "scheduled":
+            return
+        from etl_lib.storage import open_store
+        from speech_etl_airflow.credentials import use_connection
+
+        use_connection(self.corpus.dag.connection, context)
+        with failing_at_once():
+            now, last = datetime.now(UTC), _last_arrival(open_store(self.corpus.dataset), self.corpus)
+        state, note = context["asset_state_store"][self.corpus.asset], f"speech_etl.silence.{self.dag_id}"
+        told = datetime.fromisoformat(str(noted)) if (noted := state.get(note)) else None
+        if not (last or told):  # the silence of a source that never had data counts from its first run
+            state.set(note, now.isoformat())
+        elif now - max(filter(None, (last, told))) > timedelta(days):
+            state.set(note, now.isoformat())
+            since = f"since {last:%Y-%m-%d %H:%M} UTC" if last else "yet"
+            text = f"No new data has come from {self.corpus.source} {since}; dag.silent_days is {days:g}."
+            yield Alert("silent", "the source is silent", text)
+
+
+def _nothing(context: Context) -> None:
+    pass
+
+
+def _last_arrival(store: Store, corpus: CorpusFile) -> datetime | None:
+    """When a build of this corpus last added or changed an utterance. Other corpora may share the dataset."""
+    from etl_lib.catalog import history
+
+    name = corpus.dag.partition
+    own = (re.escape(f"{name}-") if name else "") + r"\d{4}-\d\d-\d\d" if corpus.dated else re.escape(name or "main")
+    for head in history.heads(store, history.version_numbers(store)[::-1]):
+        has_news = head.changes.added.utterances or head.changes.changed.utterances
+        if has_news and re.fullmatch(f"(build|repair) {own}", head.action):
+            return head.created
+    return None
+
+
+def _notifier(recipient: Recipient, dag_id: str, run_id: str, alert: Alert, link: str) -> BaseNotifier:
+    try:
+        kind = Connection.get(name := recipient.connection).conn_type
+    except AirflowNotFoundException:
+        raise UsageError("Airflow has no such connection") from None
+    subject = f"{dag_id}: {alert.title}"
+    try:
+        if kind in ("smtp", "email") and recipient.to:
+            from airflow.providers.smtp.notifications.smtp import SmtpNotifier
+
+            text, address = html.escape(f"{alert.text} (run {run_id})"), html.escape(link)
+            content = f'<p>{text}</p><p><a href="{address}">{address}</a></p>'
+            return SmtpNotifier(to=list(recipient.to), subject=subject, html_content=content, smtp_conn_id=name)
+        # To Slack, < > and & make links and mentions.
+        for_slack = f"{html.escape(f'{subject}. {alert.text}', quote=False)} <{link}|Open>"
+        if kind == "slackwebhook":
+            from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
+
+            return SlackWebhookNotifier(slack_webhook_conn_id=name, text=for_slack)
+        if kind == "slack" and len(recipient.to) == 1:
+            from airflow.providers.slack.notifications.slack import SlackNotifier
+
+            return SlackNotifier(slack_conn_id=name, channel=recipient.to[0], text=for_slack)
+        if kind in ("http", "https"):
+            from airflow.providers.http.notifications.http import HttpNotifier
+
+            body = {"dag_id": dag_id, "run_id": run_id, "event": alert.event, "link": link}
+            body["text"] = f"{subject}. {alert.text}"
+            return HttpNotifier(http_conn_id=name, json=body, extra_options={"timeout": 60})
+    except ImportError:
+        raise UsageError('it needs the alerts extra: pip install "speech-etl[alerts]"') from None
+    raise UsageError(
+        f"its type is {kind}. Give one of type smtp, with addresses in `to`; slack, with one channel in `to`; "
+        "slackwebhook; or http"
+    )
