@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from etl_lib.catalog.columns import codes, equals, with_rows
 from etl_lib.catalog.index import HEARING
@@ -11,7 +12,7 @@ from etl_lib.derived import packs
 from etl_lib.derived.columns import DECOYS, NEIGHBOURS
 from etl_lib.listener.network import Network, cepstra
 from etl_lib.listener.scoring import Utterance, score
-from etl_lib.listener.verdicts import FITS, judge
+from etl_lib.listener.verdicts import FITS, LONG, judge
 from etl_lib.settings.features import Analysis
 from etl_lib.storage import Store
 
@@ -51,7 +52,8 @@ def with_fits(rows: pa.Table, scores: pa.Table, least_level: float) -> pa.Table:
     scored[positions] = True
     ratio, looks_cut, shift = (np.asarray(rows[name])[scored] for name in ("mismatch", "looks_cut", "shift"))
     fits = np.full(len(rows), "", object)
-    fits[scored] = judge(ratio, looks_cut, shift, _peers(rows.filter(scored)), least_level)
+    is_long = np.asarray(pc.utf8_length(rows["text"]))[scored] >= LONG
+    fits[scored] = judge(ratio, looks_cut, shift, is_long, _peers(rows.filter(scored)), least_level)
     heard = np.where(fits[positions] == FITS, "", scores["heard"].to_numpy())  # only a doubt is worth the room
     verdicts = pa.table({"fit": fits[positions], "heard": heard}).cast(rows.select(["fit", "heard"]).schema)
     return with_rows(rows, positions, verdicts)

@@ -11,6 +11,8 @@ DOUBTFUL = 0.45  # the least ratio at which a transcript is taken for wrong
 
 # Where speech is hard to hear, right transcripts spread up to this many times their level, but seldom past _CERTAIN.
 _SPREAD, _CERTAIN = 3, 0.8
+# Up to this level a long transcript can still be told from another clip's, if it fits next to no better than any.
+_FAINT, _NO_FIT, LONG = 0.5, 0.9, 40  # the last in characters
 
 
 def level(ratios: Sequence[float] | np.ndarray) -> float:
@@ -23,7 +25,12 @@ def threshold(usual: float) -> float:
 
 
 def judge(
-    ratio: np.ndarray, looks_cut: np.ndarray, shift: np.ndarray, peers: np.ndarray, least_level: float
+    ratio: np.ndarray,
+    looks_cut: np.ndarray,
+    shift: np.ndarray,
+    is_long: np.ndarray,
+    peers: np.ndarray,
+    least_level: float,
 ) -> np.ndarray:
     """A verdict for each utterance. Those with one label in `peers` should be equally easy to hear.
 
@@ -35,6 +42,7 @@ def judge(
         usual = max(level(np.where(shift[group], 0, ratio[group])), least_level)
         if usual >= CLEAR:
             verdicts[group[ratio[group] >= CLEAR]] = UNSURE
+            verdicts[group[(ratio[group] > _NO_FIT) & is_long[group] & (usual < _FAINT)]] = WRONG
             continue
         suspects = group[ratio[group] > min(_SPREAD * usual, _CERTAIN)]
         verdicts[suspects[ratio[suspects] > threshold(usual)]] = WRONG

@@ -32,10 +32,18 @@ def test_every_script_is_spelt_in_few_characters():
     assert spelling("한") == "\u1112\u1161\u11ab"
 
 
-def verdicts(*groups, cut=(), shift=0, least_level=0.0):
+def verdicts(*groups, cut=(), shift=0, least_level=0.0, is_long=False):
     ratio, peers = np.concat(groups), np.repeat(np.arange(len(groups)), list(map(len, groups)))
     looks_cut = np.isin(np.arange(len(ratio)), cut).astype(np.int8)  # as the index has it
-    return judge(ratio, looks_cut, np.full(len(ratio), shift), peers, least_level).tolist()
+    return judge(
+        ratio, looks_cut, np.full(len(ratio), shift), np.full(len(ratio), is_long), peers, least_level
+    ).tolist()
+
+
+def test_a_long_transcript_that_does_not_fit_at_all_is_named_even_in_a_faint_voice():
+    faint, unheard = [0.3, 0.4, 0.7, 1], [0.3, 0.6, 0.7, 1]
+    assert verdicts(faint, unheard, is_long=True) == [FITS, UNSURE, UNSURE, WRONG, FITS, UNSURE, UNSURE, UNSURE]
+    assert WRONG not in verdicts(faint)
 
 
 def test_a_score_is_judged_among_its_peers():
