@@ -28,7 +28,7 @@ FAULTS = {
     "only its own file shows that a version exists": (
         "etl_lib/catalog/history.py",
         "for path in store.paths(folder) if",
-        'for path in store.paths(folder) if folder in ("versions", "expired") and',
+        'for path in store.paths(folder) if folder not in ("copies", "published") and',
     ),
     "a rollback does not say whom it no longer excludes": (
         "etl_lib/cli/versions.py",
