@@ -36,7 +36,7 @@ def test_it_adds_up_and_is_undone_with_no_source(cli, corpus, dataset, audio):
     assert records(dataset) == [each for each in whole if each[1] not in excluded(dataset)]
     assert "Nothing changed" in cli("exclude", dataset, "--id", "u001").out
     assert cli("exclude", dataset, "--list").out == 'id,speaker,partition\n"u001",,\n,"s0",\n'
-    assert cli("show", dataset, "--json").json["settings"]["exclude"] == {"ids": [], "speakers": []}
+    assert cli("show", dataset, "--json").json["settings"]["exclude"] == {"ids": [], "speakers": [], "where": None}
     assert not [path for path in Path(dataset, "versions").iterdir() if b"u001" in path.read_bytes()]
 
     cli("expire", dataset, "--keep", 1)

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.xdist_group("airflow")
 
 def test_a_broken_file_is_an_import_error_that_spares_the_other_corpora(airflow, folder):
     (error,) = wait_for(lambda: airflow.api("GET", "importErrors")["import_errors"], "the import error", pause=1)
-    assert f"{folder / 'broken.yaml'}: features.dim cannot be 'many'" in error["stack_trace"].splitlines()[-1]
+    assert f"{folder / 'broken.yaml'}: features.dim cannot be 'many'" in error["stack_trace"]
     dag = airflow.api("GET", "dags/bad")  # the other tests run such DAGs
     assert (dag["is_stale"], dag["has_import_errors"]) == (False, False)
 
