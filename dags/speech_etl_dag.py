@@ -14,6 +14,7 @@ from etl_lib.errors import UsageError
 from speech_etl_airflow import operators
 from speech_etl_airflow.alerts import NotifyOperator
 from speech_etl_airflow.choosing import ChooseVersionOperator
+from speech_etl_airflow.comparing import CompareOperator
 from speech_etl_airflow.corpus import TAG, CorpusFile, corpus_paths
 from speech_etl_airflow.credentials import use_connection
 from speech_etl_airflow.form import form
@@ -44,6 +45,7 @@ The **Dataset** tab says how each recent run ended and why, and shows the versio
 | `publish` | Commits the version and makes its asset event; skipped when nothing changed |
 | `look_back`, `recheck` | In a scheduled run of a dated source, build the earlier dates whose data came late |
 | `choose_version`, `train` | Train on new data, once no other run has yet to publish |
+| `compare` | Scores the new model and the best earlier one on the same test split, and makes the model's asset event |
 | `expire` | With `dag.keep_versions`, frees what older versions hold |
 | `notify`, `notify_model` | With `dag.notify`, tell people of the data, and then of the training |
 
@@ -155,12 +157,13 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
         train = TrainOperator(
             task_id="train", dataset=corpus.dataset, job=choose.output, settings=list(corpus.overrides)
         )
+        compare = CompareOperator(task_id="compare", corpus=corpus, trained=train.output)
         # A run's state is that of its last tasks, and the training branch goes on after a failure.
         done = EmptyOperator(task_id="done", trigger_rule="none_failed")
 
         manifest >> extract >> parts >> judge >> learn >> listen >> plan
         plan >> shard >> validate >> publish >> [choose, done]
-        train >> done
+        [train, compare] >> done
 
         if source.ready:
             operators.SourceReadySensor(task_id="wait_for_source", corpus=corpus) >> manifest
@@ -171,14 +174,14 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
             ).expand(day=look_back.output)
             publish >> look_back >> recheck >> [choose, done]
 
-        building = [task for task in dag.tasks if task.task_id not in ("choose_version", "train", "done")]
+        after: list[BaseOperator] = [choose, train, compare]
+        building = [task for task in dag.tasks if task not in (*after, done)]
         last = [task for task in building if task.task_id in ("publish", "recheck")]
-        after: list[BaseOperator] = [choose, train]
         if settings.keep_versions:
             # Not after a failure: the next run reuses that one's finished work, which expiry would delete.
             options: dict[str, Any] = {"corpus": corpus, "keep": settings.keep_versions, "trigger_rule": "none_failed"}
             after.append(expire := operators.ExpireOperator(task_id="expire", **options))
-            [*last, train] >> expire >> done
+            [*last, train, compare] >> expire >> done
         if settings.notify:  # twice, so that news of the data does not wait for a training job
             for name, watched in (("notify", building), ("notify_model", after)):
                 names = [task.task_id for task in watched]

@@ -1,6 +1,7 @@
 """Fine-tune Whisper on a dataset built with shards.audio: `python finetune_whisper.py DATASET OUTPUT`."""
 
 import argparse
+import csv
 import json
 import tempfile
 from pathlib import Path
@@ -39,13 +40,13 @@ def batches(split, **options):
         real = batch.audio_len > 0  # the last batch may have filler rows
         clips = [row[:length] for row, length in zip(batch.audio[real], batch.audio_len[real], strict=True)]
         inputs = processor(clips, sampling_rate=dataset.sample_rate, return_attention_mask=True, return_tensors="pt")
-        yield inputs.to(device), list(batch.columns["raw_text"][real])
+        yield inputs.to(device), list(batch.columns["raw_text"][real]), list(batch.id[real])
 
 
 model.train()
 for epoch in range(args.epochs):
     losses = []
-    for inputs, texts in batches("train", epoch=epoch, where=args.where):
+    for inputs, texts, _ in batches("train", epoch=epoch, where=args.where):
         spaced = [f" {text}" for text in texts]  # as Whisper itself starts a transcript
         tokens = processor.tokenizer(spaced, padding=True, truncation=True, max_length=448, return_tensors="pt")
         # The loss skips -100, and the model puts the first token back by itself.
@@ -60,14 +61,16 @@ for epoch in range(args.epochs):
 
 model.eval()
 plain = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation(), jiwer.RemoveMultipleSpaces(), jiwer.Strip()])
-metrics = {}
+metrics, hypotheses = {}, {}
 short = dataset.table().filter(pc.field("seconds") <= 30)  # a split of only long clips has nothing to score
 for split in sorted(set(short["split"].to_pylist()) - {"train"}):
-    said, heard = [], []
-    for inputs, texts in batches(split):
+    said, heard, ids = [], [], []
+    for inputs, texts, names in batches(split):
         tokens = model.generate(**inputs, **prompt)
         said += plain(texts)
-        heard += plain(processor.batch_decode(tokens, skip_special_tokens=True))
+        heard += processor.batch_decode(tokens, skip_special_tokens=True)
+        ids += names
+    hypotheses[split], heard = list(zip(ids, heard, strict=True)), plain(heard)
     metrics[split] = {"wer": jiwer.wer(said, heard), "cer": jiwer.cer(said, heard), "utterances": len(said)}
     print(split, metrics[split])
 
@@ -75,5 +78,9 @@ with tempfile.TemporaryDirectory() as folder:
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     Path(folder, "metrics.json").write_text(json.dumps(metrics))  # Airflow's page shows these
+    Path(folder, "hypotheses").mkdir()
+    for split, rows in hypotheses.items():  # the DAG compares these with an earlier model's
+        with Path(folder, "hypotheses", f"{split}.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows([("id", "hypothesis"), *rows])
     files, output = fsspec.url_to_fs(args.output)
     files.put(f"{folder}/", output, recursive=True)

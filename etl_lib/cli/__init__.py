@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import typer
 
-from etl_lib.cli import build, export, inspect, removal, setup, training, versions
+from etl_lib.cli import build, export, inspect, models, removal, setup, training, versions
 from etl_lib.cli.screen import printable
 from etl_lib.errors import SpeechEtlError
 
@@ -24,6 +24,7 @@ app = typer.Typer(
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Get started": (setup.demo, setup.init),
     "Build and train": (build.build, training.train, training.transcribe, export.export),
+    "Compare models": (models.models, models.evaluate),
     "Look and check": (inspect.show, inspect.report, inspect.verify, inspect.count),
     "Versions": (versions.log, versions.diff, versions.rollback, versions.expire),
     "Take data out": (removal.exclude, removal.forget, removal.drop),

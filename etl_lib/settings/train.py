@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from etl_lib.settings.base import Section
+from etl_lib.settings.base import Section, split_commas
 
 # All that Airflow's trigger form may set. None of them points at a program, a machine or a place.
 FORM_KEYS = tuple(
@@ -16,6 +16,7 @@ Command = Annotated[
     tuple[str, ...], BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value)
 ]
 _NAME = r"^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$"
+_Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 _QUANTITY = r"^\d+(\.\d+)?(m|[kMGT]|[KMGT]i)?$"
 
 
@@ -26,12 +27,14 @@ class KubernetesSettings(Section):
     cpu: str = Field("4", pattern=_QUANTITY)
     memory: str = Field("16Gi", pattern=_QUANTITY)
     volumes: dict[str, Annotated[str, Field(pattern="^/")]] = Field({})  # a claim's name, and where it is mounted
+    secrets: Annotated[tuple[Annotated[str, Field(pattern=_NAME)], ...], BeforeValidator(split_commas)] = ()
+    patience_minutes: float = Field(15, ge=0)
 
 
 class VertexSettings(Section):
     project: str | None = Field(None, pattern=r"^[a-z0-9][a-z0-9.:-]*$")
     region: str = Field("us-central1", pattern=r"^[a-z]+(-[a-z]+)+\d+$")  # part of a host name
-    machine_type: str = "g2-standard-8"
+    machine_type: str | None = None
     accelerator: str = Field("NVIDIA_L4", pattern=r"^[A-Z0-9_]+$")
     service_account: str | None = None
 
@@ -53,6 +56,9 @@ class TrainSettings(Section):
     min_new_hours: float = Field(0, ge=0)
     timeout_hours: float = Field(72, gt=0, le=24 * 28)
     connection: str | None = None
+    env: dict[_Variable, Annotated[str, Field(pattern=r"^[^\x00]*$")]] = Field({})
+    secrets: Annotated[tuple[_Variable, ...], BeforeValidator(split_commas)] = ()
+    shared_memory_gb: int = Field(8, ge=1, le=4096)
     kubernetes: KubernetesSettings = KubernetesSettings()
     vertex: VertexSettings = VertexSettings()
 
@@ -62,6 +68,11 @@ class TrainSettings(Section):
             raise ValueError(f"the {self.launcher} launcher needs train.image, the container image to run")
         if self.launcher == "vertex" and not self.vertex.project:
             raise ValueError("the vertex launcher needs train.vertex.project")
+        if self.secrets and self.launcher != "local":
+            raise ValueError(
+                "train.secrets is for the local launcher, since others can read a remote job's variables. On "
+                "Kubernetes use train.kubernetes.secrets. On Vertex AI, have the trainer read Secret Manager"
+            )
         return self
 
     @property

@@ -16,11 +16,15 @@ _STEPS_TO_REPAY_XLA = 120  # compiling one shape takes about as long as this man
 _BFLOAT16_SINCE = 8  # the compute capability of the first GPUs that have it
 
 
+def is_installed() -> bool:
+    return bool(find_spec("keras")) and any(map(find_spec, _BACKENDS))
+
+
 def load_keras() -> None:
     """Import Keras quietly, on the backend that KERAS_BACKEND names or else the first that is installed."""
+    if not is_installed():
+        raise UsageError("The built-in model needs Keras, and TensorFlow or JAX. Install the `train` extra.")
     installed = [name for name in _BACKENDS if find_spec(name)]
-    if not installed or not find_spec("keras") or not find_spec("jiwer"):
-        raise UsageError("The built-in model needs Keras, jiwer, and TensorFlow or JAX. Install the `train` extra.")
     if (name := os.environ.setdefault("KERAS_BACKEND", installed[0])) not in installed:
         raise UsageError(f"KERAS_BACKEND is {name}. Set it to {' or '.join(installed)}, or unset it.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

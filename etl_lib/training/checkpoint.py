@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from etl_lib.storage import Store
 from etl_lib.training.models import FORMAT, Arrays, pack, unpack
+from etl_lib.training.presets import Architecture
 
 log = logging.getLogger(__name__)
 
@@ -17,9 +18,10 @@ _GROUPS = ("weights", "training", "best")
 
 class Progress(BaseModel):
     format: int = FORMAT
+    architecture: Architecture
     step: int = 0
     best_step: int = 0
-    best_errors: tuple[float, float] | None = None  # on the dev splits, the leading rate first
+    best_errors: tuple[float, float] | None = None  # on the dev splits, CER and WER
     seconds: float = 0  # in all
     step_seconds: float = 0  # in training steps
     wait_seconds: float = 0  # of those, waiting for the loader
@@ -28,7 +30,7 @@ class Progress(BaseModel):
 
 @dataclass
 class Checkpoint:
-    progress: Progress = field(default_factory=Progress)
+    progress: Progress
     weights: Arrays = field(default_factory=dict)
     training: Arrays = field(default_factory=dict)  # the optimizer's state and dropout's seeds
     best: Arrays = field(default_factory=dict)
@@ -46,7 +48,7 @@ def load_checkpoint(output: Store) -> Checkpoint | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError):
-        log.warning("%s is damaged, so training starts from its first step.", output.uri(CHECKPOINT))
+        log.warning("%s is damaged or is an older release's, so training starts anew.", output.uri(CHECKPOINT))
         return None
     for key, array in arrays.items():
         group, _, name = key.partition("/")

@@ -22,6 +22,9 @@ _FOR_LAUNCHERS = {
     "kubernetes",
     "vertex",
     "min_new_hours",
+    "env",
+    "secrets",
+    "shared_memory_gb",
 }
 
 
@@ -53,7 +56,7 @@ class Job:
         settings = self.settings.model_copy(update={"gpus": self.gpus})
         chosen = settings.model_dump_json(exclude=_FOR_LAUNCHERS, exclude_defaults=True)
         variables = {DATASET: self.dataset, VERSION: str(self.version), OUTPUT: self.output, SETTINGS: chosen}
-        return variables | ({"CUDA_VISIBLE_DEVICES": "-1"} if self.gpus == 0 else {})
+        return self.settings.env | variables | ({"CUDA_VISIBLE_DEVICES": "-1"} if self.gpus == 0 else {})
 
 
 def write_error(output: Store, error: SpeechEtlError) -> None:

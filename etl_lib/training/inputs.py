@@ -4,7 +4,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from itertools import count, islice
 from typing import Any
@@ -16,10 +16,12 @@ from etl_lib.loader.batches import Batch
 from etl_lib.loader.cache import PassingCache
 from etl_lib.loader.dataset import Dataset
 from etl_lib.storage import Store
+from etl_lib.threads import map_ahead, usable_cores
 from etl_lib.training.augment import augment
 from etl_lib.training.presets import Preset
 
 _FRAMES_FOR_STATISTICS = 50_000
+_AHEAD, _MOST_THREADS = 8, 4
 _MOST_CACHED_BYTES, _MOST_CACHED_SHARDS = 2 * 10**9, 256  # each shard takes an open file
 
 
@@ -40,14 +42,14 @@ def weighted(batch: Batch) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
 
 
 class Inputs:
-    def __init__(self, dataset: Dataset, preset: Preset, stride: int, seed: int, devices: int) -> None:
+    def __init__(self, dataset: Dataset, preset: Preset, shapes: int, stride: int, seed: int, devices: int) -> None:
         self._preset, self._stride, self._seed = preset, stride, seed
         self._batches = partial(
             dataset.batches,
             "train",
             seed=seed,
             batch_frames=preset.batch_frames,
-            max_shapes=preset.max_shapes,
+            max_shapes=shapes,
             row_multiple=devices,
         )
         self.steps_an_epoch = len(self._batches())
@@ -62,13 +64,21 @@ class Inputs:
         return frames.mean(axis=0), 1 / np.maximum(frames.std(axis=0), 1e-3)
 
     def steps(self, start: int, end: int, mean: np.ndarray, scale: np.ndarray) -> Iterator[Any]:
+        """One thread reads ahead and others augment, so `waited` grows only when they have fallen behind."""
         batches = self._batches_from(start)
-        for step in range(start, end):
-            began = time.perf_counter()
-            random = np.random.default_rng((self._seed, step))
-            ready = weighted(augment(next(batches), self._preset.augmentation, self._stride, mean, scale, random))
-            self.waited += time.perf_counter() - began
-            yield ready
+
+        def prepare(numbered: tuple[int, Batch]) -> Any:
+            random = np.random.default_rng((self._seed, numbered[0]))
+            return weighted(augment(numbered[1], self._preset.augmentation, self._stride, mean, scale, random))
+
+        read = map_ahead(lambda step: (step, next(batches)), range(start, end), 1, _AHEAD, wait=True)
+        ready = map_ahead(prepare, read, min(max(usable_cores() // 2, 1), _MOST_THREADS), _AHEAD, wait=True)
+        with closing(read), closing(ready):  # type: ignore[type-var]
+            for _ in range(start, end):
+                began = time.perf_counter()
+                step = next(ready)
+                self.waited += time.perf_counter() - began
+                yield step
 
     def _batches_from(self, step: int) -> Iterator[Batch]:
         first, skipped = divmod(step, self.steps_an_epoch)

@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from pathlib import PurePosixPath
@@ -21,14 +22,25 @@ from etl_lib.text.state import TokenizerState
 from etl_lib.threads import ordered_map
 from etl_lib.training.presets import Architecture
 
-FORMAT = 1
+FORMAT = 2
 BLANK = 0  # CTC's blank is the padding token, so it keeps its place when the vocabulary grows
 
 CARD, WEIGHTS, METRICS = "model.json", "weights.npz", "metrics.json"
+LANGUAGE = "language/ngrams.npz"  # not in the card: `forget` replaces it in one write, and it has checksums of its own
 
 Arrays = dict[str, np.ndarray]
 Metrics = dict[str, dict[str, int | float]]  # by split: `wer` and `cer` as fractions, and its size
 Record = TypeVar("Record", bound=BaseModel)
+
+
+class Search(BaseModel, frozen=True):
+    """How a beam search weighs the language model. A model stores it, so new defaults change no stored model."""
+
+    weight: float = Field(0.7, ge=0, le=10)
+    bonus: float = Field(1.0, ge=-10, le=10)  # for each token, or the language model would favour short texts
+    floor: float = Field(1e-6, gt=0, le=1)  # no token is less likely, so that clear speech can spell an unknown word
+    width: int = Field(32, ge=1, le=1024)  # the most prefixes that are kept
+    margin: float = Field(14, gt=0, le=1000)  # how far a prefix's score may lie below the best
 
 
 class Design(BaseModel, frozen=True):
@@ -40,6 +52,7 @@ class Design(BaseModel, frozen=True):
     text: TextSettings
     tokenizer: TokenizerState
     blank: int = Field(BLANK, ge=BLANK, le=BLANK)
+    search: Search | None = None  # without one, the model has no language model and decodes greedily
 
 
 class Effort(BaseModel, frozen=True):
@@ -55,6 +68,7 @@ class Effort(BaseModel, frozen=True):
     devices: tuple[str, ...]
     precision: str
     started_from: str | None
+    revision: int = 1  # of the built-in recipe
 
 
 class Card(BaseModel, frozen=True):
@@ -65,7 +79,7 @@ class Card(BaseModel, frozen=True):
     weights: DataFile
     dataset: str
     version: int
-    settings: dict[str, Any]  # a record for people; nothing acts on it
+    settings: dict[str, Any]  # those of `train.*` that decided it, without defaults
     run: Effort
 
 
@@ -140,6 +154,17 @@ def read_weights(folder: Store, card: Card) -> Arrays:
         return unpack(read_file(folder, card.weights.model_copy(update={"path": WEIGHTS}), remedy))
     except ValueError:
         raise DataError(f"{folder.uri(WEIGHTS)} holds something other than arrays of numbers. {remedy}") from None
+
+
+def read_language(folder: Store, card: Card) -> Arrays | None:
+    if not card.design.search:
+        return None
+    with suppress(FileNotFoundError, ValueError, KeyError):
+        arrays = unpack(folder.read(LANGUAGE))
+        is_whole = arrays["contexts"].shape == arrays["tokens"].shape == arrays["shares"].shape
+        if is_whole and (arrays["tokens"] < len(card.design.tokenizer.vocabulary)).all():
+            return arrays
+    raise DataError(f"{folder.uri(LANGUAGE)} is missing or damaged. Restore it from a copy, or train with --again.")
 
 
 def read_metrics(output: Store) -> Metrics:

@@ -1,4 +1,4 @@
-"""The dilated convolutional network.
+"""The convolutional network: today's, of separable blocks, and the dilated one that older models have.
 
 Padding never changes an utterance's output: it is zeroed before every convolution and mean, and each frame is
 normalised by itself, never by its batch. For the same reason several devices compute what one would.
@@ -15,6 +15,8 @@ from etl_lib.training.ctc import Tensor, ctc_loss
 from etl_lib.training.models import Arrays, Design
 from etl_lib.training.presets import Architecture
 
+_MIDDLE_SHARE = 0.3  # of the loss
+
 
 def output_lengths(frames: Tensor, stride: int) -> Tensor:
     return (frames + stride - 1) // stride
@@ -28,7 +30,67 @@ def _zeroed(values: Tensor, real: Tensor) -> Tensor:
     return values * ops.cast(real, values.dtype)
 
 
-class _Block(keras.Layer):
+def _window(values: Tensor, before: int, size: int, stride: int = 1) -> list[Tensor]:
+    """For each place in a sliding window, the frames that stand there. Products of these are a convolution, and on a
+    CPU XLA compiles them to several times quicker code."""
+    padded = ops.pad(values, ((0, 0), (before, size - 1 - before), (0, 0)))
+    return [padded[:, place : (place + 1 - size) or None : stride] for place in range(size)]
+
+
+def _product(values: Tensor, matrix: Tensor) -> Tensor:
+    """Of all rows' frames at once."""
+    flat = ops.reshape(values, (-1, matrix.shape[0])) @ matrix
+    return ops.reshape(flat, (ops.shape(values)[0], ops.shape(values)[1], matrix.shape[1]))
+
+
+class _Norm(keras.Layer):
+    def __init__(self, channels: int, name: str) -> None:
+        super().__init__(name=name)
+        self.gamma = self.add_weight((channels,), "ones", name="gamma")
+
+    def call(self, hidden: Tensor) -> Tensor:
+        power = ops.mean(ops.square(ops.cast(hidden, "float32")), axis=-1, keepdims=True)
+        return hidden * ops.cast(ops.rsqrt(power + 1e-5), hidden.dtype) * self.gamma
+
+
+class _Linear(keras.Layer):
+    def __init__(self, inputs: int, *outputs: int, name: str, dtype: str | None = None) -> None:
+        super().__init__(name=name, dtype=dtype)
+        spread = keras.initializers.RandomNormal(stddev=inputs**-0.5)
+        self.kernel = self.add_weight((inputs, *outputs), spread, name="kernel")
+        self.bias = self.add_weight(outputs, "zeros", name="bias")
+
+    def call(self, hidden: Tensor) -> Tensor:
+        return _product(hidden, ops.reshape(self.kernel, (self.kernel.shape[0], -1))) + ops.reshape(self.bias, (-1,))
+
+
+class _Taps(keras.Layer):
+    """A convolution of each channel by itself."""
+
+    def __init__(self, size: int, channels: int, name: str) -> None:
+        super().__init__(name=name)
+        self.taps = self.add_weight((size, channels), keras.initializers.RandomNormal(stddev=size**-0.5), name="taps")
+
+    def call(self, hidden: Tensor) -> Tensor:
+        size = self.taps.shape[0]
+        return sum(frames * self.taps[place] for place, frames in enumerate(_window(hidden, size // 2, size)))
+
+
+class _SeparableBlock(keras.Layer):
+    def __init__(self, architecture: Architecture, name: str) -> None:
+        super().__init__(name=name)
+        channels, inner = architecture.channels, architecture.channels * architecture.expansion
+        self.norm, self.conv = _Norm(channels, "norm"), _Taps(architecture.kernel, channels, "conv")
+        self.up, self.down = _Linear(channels, inner, name="up"), _Linear(inner, channels, name="down")
+        self.dropout = layers.Dropout(architecture.dropout)
+        self.parts = self.norm, self.conv, self.up, self.down
+
+    def call(self, hidden: Tensor, real: Tensor, training: bool = False) -> Tensor:
+        mixed = self.conv(_zeroed(self.norm(hidden), real))
+        return hidden + self.dropout(self.down(ops.relu(self.up(mixed))), training=training)
+
+
+class _DilatedBlock(keras.Layer):
     def __init__(self, architecture: Architecture, dilation: int, name: str) -> None:
         super().__init__(name=name)
         self.norm = layers.LayerNormalization(name="norm")
@@ -37,6 +99,7 @@ class _Block(keras.Layer):
         )
         self.dropout = layers.Dropout(architecture.dropout)
         self.context = layers.Dense(architecture.channels, use_bias=False, name="context")
+        self.parts = self.norm, self.conv, self.context
 
     def call(self, hidden: Tensor, real: Tensor, training: bool = False) -> Tensor:
         normal = _zeroed(self.norm(hidden), real)
@@ -51,33 +114,46 @@ class Network(keras.Model):
 
     def __init__(self, design: Design) -> None:
         super().__init__(name="network", dtype="float32")
-        self.stride, shape = design.stride, design.features.frame_shape
-        self.width = math.prod(shape)
+        architecture, shape = design.architecture, design.features.frame_shape
+        self.stride, self.hop = design.stride, design.stride * architecture.fold
+        self.width, self.tokens = math.prod(shape), len(design.tokenizer.vocabulary)
         self.mean = self.add_weight(shape, "zeros", trainable=False, name="mean")
         self.scale = self.add_weight(shape, "ones", trainable=False, name="scale")
-        architecture = design.architecture
-        self.stem = layers.Conv1D(architecture.channels, 2 * self.stride + 1, self.stride, name="stem")
-        self.blocks = [_Block(architecture, each, f"block{n}") for n, each in enumerate(architecture.dilations)]
-        self.norm = layers.LayerNormalization(name="norm")
-        self.logits = layers.Dense(len(design.tokenizer.vocabulary), dtype="float32", name="logits")
+        self.is_separable, channels = bool(architecture.expansion), architecture.channels
+        if self.is_separable:
+            self.stem = _Linear(2 * self.hop * self.width, channels, name="stem")
+            self.blocks = [_SeparableBlock(architecture, f"block{n}") for n in range(len(architecture.dilations))]
+            self.norm = _Norm(channels, "norm")
+            self.logits = _Linear(channels, architecture.fold, self.tokens, dtype="float32", name="logits")
+        else:
+            self.stem = layers.Conv1D(channels, 2 * self.stride + 1, self.stride, name="stem")
+            self.blocks = [_DilatedBlock(architecture, d, f"block{n}") for n, d in enumerate(architecture.dilations)]
+            self.norm = layers.LayerNormalization(name="norm")
+            self.logits = layers.Dense(self.tokens, dtype="float32", name="logits")
         self((keras.KerasTensor((1, 8, *shape)), keras.KerasTensor((1,), "int32")))
 
     def call(self, inputs: tuple[Tensor, Tensor], training: bool = False) -> Tensor:
+        """In training there are twice the rows: the middle block's own logits follow."""
         feat, frames = inputs
         flat = ops.reshape((feat - self.mean) * self.scale, (ops.shape(feat)[0], -1, self.width))
-        # Padded by hand: with a stride, Keras's "same" shifts the windows by a frame as the padded length changes.
-        hidden = self.stem(ops.pad(_zeroed(flat, _mask(flat, frames)), ((0, 0), (self.stride, self.stride), (0, 0))))
-        real = _mask(hidden, output_lengths(frames, self.stride))
+        flat = _zeroed(flat, _mask(flat, frames))
+        if self.is_separable:
+            hidden = self.stem(ops.concatenate(_window(flat, self.hop // 2, 2 * self.hop, self.hop), axis=-1))
+        else:  # padded by hand: with a stride, Keras's "same" shifts the windows as the padded length changes
+            hidden = self.stem(ops.pad(flat, ((0, 0), (self.stride, self.stride), (0, 0))))
+        real, stages = _mask(hidden, output_lengths(frames, self.hop)), [hidden]
         for block in self.blocks:
-            hidden = block(hidden, real, training=training)
-        return self.logits(self.norm(hidden))
+            stages.append(block(stages[-1], real, training=training))
+        last = ops.concatenate([stages[-1], stages[len(stages) // 2]]) if training else stages[-1]
+        logits = ops.reshape(self.logits(self.norm(last)), (ops.shape(last)[0], -1, self.tokens))
+        return logits[:, : output_lengths(ops.shape(feat)[1], self.stride)]
 
     def named_weights(self) -> dict[str, keras.Variable]:
         """Under the names that models store, which no release of Keras can change."""
         named = {"mean": self.mean, "scale": self.scale}
-        parts = {"stem": self.stem, "norm": self.norm, "logits": self.logits}
+        parts: dict[str, keras.Layer] = {"stem": self.stem, "norm": self.norm, "logits": self.logits}
         for block in self.blocks:
-            parts |= {f"{block.name}.{part.name}": part for part in (block.norm, block.conv, block.context)}
+            parts |= {f"{block.name}.{part.name}": part for part in block.parts}
         return named | {f"{name}.{each.name}": each for name, part in parts.items() for each in part.weights}
 
     def arrays(self) -> Arrays:
@@ -106,4 +182,9 @@ class Objective(keras.Model):
         # To build a model for several devices, Keras passes the mean of their batches, in which integers are floats.
         feat, frames, tokens, token_lengths = inputs[0], *(ops.cast(each, "int32") for each in inputs[1:])
         logits = self.network((feat, frames), training=training)
-        return ctc_loss(logits, output_lengths(frames, self.network.stride), tokens, token_lengths)
+        labels = output_lengths(frames, self.network.stride), tokens, token_lengths
+        if not training:
+            return ctc_loss(logits, *labels)
+        # Asking the middle block for the text too teaches the early blocks directly, and lessens overfitting.
+        last, middle = ops.split(ctc_loss(logits, *(ops.concatenate([each, each]) for each in labels)), 2)
+        return (1 - _MIDDLE_SHARE) * last + _MIDDLE_SHARE * middle

@@ -6,12 +6,24 @@ from pydantic import BaseModel, Field
 
 from etl_lib.settings import TrainSettings
 
+REVISION = 2  # of the built-in recipe. Raise it when `train --again` would give a better model
+
+_HOP_MS = 40  # between the frames inside the network
+_FRAMES_A_SHAPE = 3_000_000  # XLA compiles once for each shape of batch, which only so many frames repay
+
 
 class Architecture(BaseModel, frozen=True):
     channels: int = Field(ge=1, le=4096)
     kernel: int = Field(ge=1, le=63)
     dilations: tuple[int, ...] = Field(max_length=128)  # one for each block
     dropout: float = Field(ge=0, lt=1)
+    expansion: int = Field(0, ge=0, le=16)  # a separable block's inner width, in `channels`. 0 is the dilated network
+    fold: int = Field(1, ge=1, le=16)  # how many outputs each frame inside the network gives
+
+    def at(self, output_ms: float) -> "Architecture":
+        """For outputs that lie so far apart."""
+        fold = min(max(round(_HOP_MS / output_ms), 1), 16)
+        return self.model_copy(update={"fold": fold}) if self.expansion else self
 
 
 @dataclass(frozen=True)
@@ -31,34 +43,38 @@ class Preset:
     learning_rate: float
     weight_decay: float
     batch_frames: int
-    max_shapes: int  # XLA compiles once for each
-    frames_to_see: int  # in a whole run: a small corpus needs many epochs, and a large one few
+    frames_a_word: int  # to see in a whole run, for each distinct word: ten digits are soon learnt, and English is not
+    most_frames: int
     epochs: tuple[int, int]  # the fewest and the most
 
-    def epochs_for(self, frames: int) -> int:
+    def epochs_for(self, frames: int, words: int) -> int:
         fewest, most = self.epochs
-        return min(max(round(self.frames_to_see / frames), fewest), most)
+        return min(max(round(min(words * self.frames_a_word, self.most_frames) / frames), fewest), most)
+
+    @staticmethod
+    def shapes_for(frames_to_see: int) -> int:
+        return min(2 + frames_to_see // _FRAMES_A_SHAPE, 8)
 
 
 PRESETS = {
     "small": Preset(
-        Architecture(channels=96, kernel=5, dilations=(1, 2, 4, 1, 2), dropout=0.15),
+        Architecture(channels=96, kernel=7, dilations=(1,) * 8, dropout=0.1, expansion=2),
         Augmentation(stretch=0.2, time_masks=3, time_mask_frames=6, band_masks=1, band_mask_share=0.2, jitter=0.25),
-        learning_rate=3e-3,
+        learning_rate=5e-3,
         weight_decay=0.1,
         batch_frames=1500,
-        max_shapes=4,
-        frames_to_see=4_000_000,
-        epochs=(20, 200),
+        frames_a_word=300_000,
+        most_frames=200_000_000,
+        epochs=(10, 200),
     ),
     "large": Preset(
-        Architecture(channels=512, kernel=5, dilations=(1, 2, 4) * 5, dropout=0.1),
+        Architecture(channels=512, kernel=7, dilations=(1,) * 16, dropout=0.1, expansion=3),
         Augmentation(stretch=0.1, time_masks=1, time_mask_frames=20, band_masks=2, band_mask_share=0.2, jitter=0.1),
         learning_rate=1e-3,
         weight_decay=0.05,
         batch_frames=20_000,
-        max_shapes=8,
-        frames_to_see=200_000_000,
+        frames_a_word=2_000_000,
+        most_frames=200_000_000,
         epochs=(40, 200),
     ),
 }

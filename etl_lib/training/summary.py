@@ -9,6 +9,8 @@ def describe(outcome: TrainResult) -> str:
     for split, figures in outcome.metrics.items():
         rates = sorted({"wer", "cer"} & set(figures), key=lambda rate: rate != outcome.leading)
         cells = [f"{rate.upper()} {figures[rate]:6.1%}" for rate in rates]
+        if (greedy := f"greedy_{outcome.leading}") in figures:
+            cells.append(f"greedy {outcome.leading.upper()} {figures[greedy]:6.1%}")
         if "utterances" in figures:
             cells.append(f"{figures['utterances']:,} utterances")
         lines.append(f"  {split:<{width}}  {'   '.join(cells)}")

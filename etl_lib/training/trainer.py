@@ -5,28 +5,32 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import keras
 import numpy as np
+import pyarrow as pa
 
 from etl_lib.catalog.version import Version
 from etl_lib.errors import SpeechEtlError, UsageError
 from etl_lib.loader.dataset import Dataset
+from etl_lib.loader.table import Rows
 from etl_lib.progress import Advance, track
 from etl_lib.settings import TrainSettings
-from etl_lib.storage import Store
+from etl_lib.storage import Store, open_store
 from etl_lib.text.cells import to_csv
 from etl_lib.training import backend
-from etl_lib.training.checkpoint import CHECKPOINT, Checkpoint, load_checkpoint, save_checkpoint
-from etl_lib.training.evaluate import Scorer, score
+from etl_lib.training.checkpoint import CHECKPOINT, Checkpoint, Progress, load_checkpoint, save_checkpoint
 from etl_lib.training.events import write_scalars
 from etl_lib.training.inputs import Inputs, open_for_epochs
-from etl_lib.training.models import METRICS, Design, Effort, save_model
+from etl_lib.training.language import learn_language, training_texts
+from etl_lib.training.models import LANGUAGE, METRICS, Arrays, Design, Effort, Search, pack, read_card, save_model
 from etl_lib.training.network import Network, Objective
 from etl_lib.training.novelty import leading_rate
-from etl_lib.training.presets import PRESETS, Preset, checkpoint_steps
+from etl_lib.training.presets import PRESETS, REVISION, Preset, checkpoint_steps
+from etl_lib.training.rates import RATES, count_errors
+from etl_lib.training.recognizer import Heard, Key, Recognizer
 from etl_lib.training.transfer import carry_over, find_start
 
 log = logging.getLogger(__name__)
@@ -56,8 +60,18 @@ def make_optimizer(preset: Preset, steps: int) -> keras.Optimizer:
         preset.learning_rate / 25, max(steps - rising, 1), warmup_target=preset.learning_rate, warmup_steps=rising
     )
     optimizer = keras.optimizers.AdamW(rate, preset.weight_decay, beta_2=0.98)
-    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta", "taps"])
     return optimizer
+
+
+def _distinct_words(store: Store, version: Version, preset: Preset) -> int:
+    """In the training transcripts, up to the number past which the schedule gets no longer."""
+    words, is_unspaced = set[str](), leading_rate(version) == "cer"
+    for text in training_texts(store, version):
+        words.update(text if is_unspaced else text.split())
+        if len(words) * preset.frames_a_word >= preset.most_frames:
+            break
+    return len(words)
 
 
 class Trainer:
@@ -71,27 +85,32 @@ class Trainer:
         devices: Sequence[str],
     ) -> None:
         self.store, self.version, self.output, self.settings, self.devices = store, version, output, settings, devices
+        self.dataset = dataset
         chosen = settings.model_dump(include={"learning_rate", "batch_frames"}, exclude_none=True)
         preset = replace(PRESETS[settings.preset], **chosen)
         stored = version.settings.explicit()
         self.design = Design(
-            architecture=preset.architecture,
+            architecture=preset.architecture.at(stored.checks.stride * stored.features.step_ms),
             stride=stored.checks.stride,
             features=stored.features,
             text=stored.text,
             tokenizer=version.tokenizer_state,
+            search=Search(),
         )
-        self.inputs = Inputs(dataset, preset, self.design.stride, settings.seed, len(devices))
-        frames = version.splits["train"].seconds * 1000 / stored.features.step_ms
-        self.epochs = settings.epochs or preset.epochs_for(math.ceil(frames))
+        saved = load_checkpoint(output)
+        progress = saved.progress if saved else self._first_progress()
+        self.design = self.design.model_copy(update={"architecture": progress.architecture})
+        frames = math.ceil(version.splits["train"].seconds * 1000 / stored.features.step_ms)
+        self.epochs = settings.epochs or preset.epochs_for(frames, _distinct_words(store, version, preset))
+        shapes = preset.shapes_for(self.epochs * frames)
+        self.inputs = Inputs(dataset, preset, shapes, self.design.stride, settings.seed, len(devices))
         self.steps = self.epochs * self.inputs.steps_an_epoch
         self.scored = [name for name, split in version.splits.items() if name != "train" and split.records]
         self.dev = tuple(name for name in self.scored if name.startswith("dev"))
-        self.scorer = Scorer(store, version, dataset, len(devices))
         self.network = Network(self.design)
         self.optimizer = make_optimizer(preset, self.steps)
-        self.objective = Objective(self.network, self.optimizer, backend.wants_xla(self.steps / preset.max_shapes))
-        self.state = self._resume() or self._start()
+        self.objective = Objective(self.network, self.optimizer, backend.wants_xla(self.steps / shapes))
+        self.state = self._resume(saved) if saved else self._start(progress)
 
     def train(self) -> None:
         progress = self.state.progress
@@ -114,11 +133,18 @@ class Trainer:
         else:
             log.info("There is no dev split to choose by, so the last checkpoint is kept.")
         self.network.assign(self.state.best)
-        metrics = {}
+        language, metrics = learn_language(training_texts(self.store, self.version), self.design.tokenizer), {}
         for split in self.scored:
-            table = self.scorer.hypotheses(self.network, split)
+            keys, references, heard = self._hear(split, language)
+            texts, greedy = map(list, zip(*heard, strict=True))
+            table = pa.table({"id": [name for _, name in keys], "reference": references, "hypothesis": texts})
+            if len(set(table["id"].to_pylist())) < len(table):  # an id stands in several partitions
+                table = table.append_column("partition", pa.array([partition for partition, _ in keys]))
             self.output.write(f"hypotheses/{split}.csv", *to_csv(table.column_names, [table.sort_by("id")]))
-            metrics[split] = asdict(score([table])) | {"hours": self.version.splits[split].seconds / 3600}
+            errors, unaided = count_errors(references, texts), count_errors(references, greedy)
+            size = {"utterances": len(keys), "words": int(errors.lengths["wer"].sum())}
+            metrics[split] = errors.rates() | {f"greedy_{rate}": unaided.rate(rate) for rate in RATES} | size
+            metrics[split]["hours"] = self.version.splits[split].seconds / 3600
         self.output.write(METRICS, json.dumps(metrics, indent=1).encode())
         run = Effort(
             epochs=self.epochs,
@@ -131,28 +157,42 @@ class Trainer:
             devices=tuple(self.devices),
             precision=keras.config.dtype_policy().name,
             started_from=progress.started_from,
+            revision=REVISION,
         )
         origin = {"dataset": self.store.root, "version": self.version.number, "settings": self.settings.recipe}
+        self.output.write(LANGUAGE, pack(language))
         save_model(self.output, self.state.best, design=self.design, run=run, **origin)
         self.output.delete(CHECKPOINT)
 
-    def _start(self) -> Checkpoint:
-        state = Checkpoint()
-        if uri := find_start(self.store, self.settings.start_from, self.design):
+    def _hear(self, split: str, language: Arrays | None = None) -> tuple[list[Key], list[str], list[Heard]]:
+        """The references are the index's texts, since tokens may have lost a character."""
+        heard = Recognizer(self.design, self.network, language).split(self.dataset, split, len(self.devices))
+        rows = Rows(self.store, self.version, split).read(["partition", "id", "text"]).to_pydict()
+        keys = list(zip(rows["partition"], rows["id"], strict=True))
+        return keys, rows["text"], [heard[key] for key in keys]
+
+    def _first_progress(self) -> Progress:
+        """A model that is started from keeps its own architecture."""
+        uri = find_start(self.store, self.settings, self.design)
+        design = read_card(open_store(uri)).design if uri else self.design
+        return Progress(architecture=design.architecture, started_from=uri)
+
+    def _start(self, progress: Progress) -> Checkpoint:
+        state = Checkpoint(progress)
+        if uri := progress.started_from:
             log.info("Starting from the weights of %s.", uri)
-            state.weights, state.progress.started_from = carry_over(uri, self.design, self.network.arrays()), uri
+            state.weights = carry_over(uri, self.design, self.network.arrays())
         else:
             mean, scale = self.inputs.statistics()
             state.weights = self.network.arrays() | {"mean": mean, "scale": scale}
         self.network.assign(state.weights)
         return state
 
-    def _resume(self) -> Checkpoint | None:
-        if state := load_checkpoint(self.output):
-            log.info("Resuming at step %s.", f"{state.progress.step:,}")
-            self.network.assign(state.weights)
-            for name, variable in self._training_state().items():
-                variable.assign(state.training[name])
+    def _resume(self, state: Checkpoint) -> Checkpoint:
+        log.info("Resuming at step %s.", f"{state.progress.step:,}")
+        self.network.assign(state.weights)
+        for name, variable in self._training_state().items():
+            variable.assign(state.training[name])
         return state
 
     def _training_state(self) -> dict[str, keras.Variable]:
@@ -188,22 +228,23 @@ class Trainer:
         return {"train/loss": loss, "train/learning_rate": rate, "train/input_wait": waited / seconds}
 
     def _keep_if_best(self) -> dict[str, float]:
-        """Of equals the later wins, so with no dev split the last does."""
-        progress = self.state.progress
-        tables = {split: self.scorer.hypotheses(self.network, split) for split in self.dev}
-        errors = (0.0, 0.0)
-        if tables:
-            total = score(list(tables.values()))
-            errors = (getattr(total, leading_rate(self.version)), total.cer)
+        """By greedy decoding, which is quick. Of equals the later wins, so with no dev split the last does."""
+        progress, references, texts, scalars = self.state.progress, list[str](), list[str](), dict[str, float]()
+        for split in self.dev:
+            _, said, heard = self._hear(split)
+            references, texts = references + said, texts + (greedy := [each.greedy for each in heard])
+            scalars |= {f"{split}/{rate}": value for rate, value in count_errors(said, greedy).rates().items()}
+        total = count_errors(references, texts)
+        errors = (total.rate("cer"), total.rate("wer"))
         if progress.best_errors is None or errors <= progress.best_errors:
             progress.best_errors, progress.best_step, self.state.best = errors, progress.step, self.state.weights
-        scores = {split: score([table]) for split, table in tables.items()}
-        return {f"{split}/{rate}": getattr(each, rate) for split, each in scores.items() for rate in ("wer", "cer")}
+        return scalars
 
     def _report(self, scalars: dict[str, float]) -> None:
         step = self.state.progress.step
         write_scalars(self.output, step, scalars)
         rates = "".join(
-            f", {split} WER {scalars[f'{split}/wer']:.1%} CER {scalars[f'{split}/cer']:.1%}" for split in self.dev
+            f", {split} greedy WER {scalars[f'{split}/wer']:.1%} CER {scalars[f'{split}/cer']:.1%}"
+            for split in self.dev
         )
         log.info("Step %s of %s: loss %.3f%s", f"{step:,}", f"{self.steps:,}", scalars["train/loss"], rates)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain, pairwise
 from typing import Any
 
@@ -31,6 +32,7 @@ from etl_lib.threads import ordered_map
 from etl_lib.upkeep import mentions
 from etl_lib.upkeep.erasure import GONE, Erasure, has_forgotten_rows, index_files, is_forgotten
 from etl_lib.upkeep.expiry import give_way_to_writers, unneeded_files
+from etl_lib.upkeep.learnt import clean_models
 from etl_lib.upkeep.names import Name, current_version, place, unmatched
 from etl_lib.wording import plural, some
 
@@ -46,7 +48,7 @@ OUT_OF_REACH = (
 _TWINS_SHOWN = 100
 # Beside the data files: reports, notes, and what a killed write has left.
 _RECORDS = re.compile(
-    r"(reports/.+\.(html|csv)|(notes|copies)/\d+-[0-9a-f]{32}\.json|(\w+|.*/(stopped|hypotheses))/\.[0-9a-f]{32}\.tmp)"
+    r"(reports/.+\.(html|csv)|(notes|copies)/\d+-[0-9a-f]{32}\.json|(\w+|.*/(stopped|hypotheses|language|verdicts))/\.[0-9a-f]{32}\.tmp)"
 )
 
 
@@ -201,6 +203,7 @@ def forget(store: Store, names: Sequence[Name], anyway: bool, show: Callable[[Pl
             raise Busy(f"Another run has published version {draft.number}. Run this again.")
         for path, content in mentions.model_files(store, planned.listed, planned.erasure.surviving).items():
             _guarded(lease).write(path, content)
+        clean_models(partial(_guarded, lease), planned.listed, set(planned.altered), planned.damaged, current)
         _rewrite_versions(lease, planned, draft or current)
         _sweep(lease)
         write_forgotten(_guarded(lease), number + 2, planned.listed.model_copy(update={"finished": True}))

@@ -74,7 +74,8 @@ class NotifyOperator(BaseOperator):
                 continue
             said = task.xcom_pull(task_ids=name, key=KEY, map_indexes=int(index)) or {}
             if state == "success" and name == "train":
-                yield Alert("model", "a model is trained", said.get("text", ""))
+                compared = task.xcom_pull(task_ids="compare", key=KEY) or {}
+                yield Alert("model", "a model is trained", f"{said.get('text', '')} {compared.get('text', '')}".strip())
             elif state == "success" and said.get("warnings"):
                 yield Alert("warning", f"version {said['version']} has a new warning", said["text"], said["report"])
             elif state == "failed" and (name == "recheck" or name not in failed):  # one for all of a step's tasks

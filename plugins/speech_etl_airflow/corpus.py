@@ -58,6 +58,10 @@ class CorpusFile:
         uri = self.dataset if "://" in self.dataset else Path(self.dataset).as_uri()
         return Asset(uri, extra={"dataset": self.dataset, "connection": self.dag.connection, "file": str(self.path)})
 
+    @property
+    def models_asset(self) -> Asset:
+        return Asset(f"{self.asset.uri}/models")
+
     def _beside_file(self, uri: str) -> str:
         """A task's working folder is arbitrary, so a relative path starts at the YAML file."""
         if "://" in (uri := uri.removeprefix("file://")):

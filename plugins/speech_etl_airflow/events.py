@@ -1,8 +1,8 @@
-"""The asset event of a newly published version."""
+"""The asset events of a newly published version and of a new model."""
 
 from __future__ import annotations
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Asset, Context
@@ -16,12 +16,16 @@ _CLOCK_MARGIN = timedelta(hours=1)  # a version is dated by a worker's clock, an
 
 
 def announce(context: Context, asset: Asset, store: Store, version: Version, partition: str) -> None:
-    """Give the task's event its figures. A task that was cleared after it had succeeded makes no second event."""
     extra = _figures(store, version) | {"partition": partition}
+    announce_once(context, asset, extra, f"Version {version.number}", version.created)
+
+
+def announce_once(context: Context, asset: Asset, extra: dict[str, Any], name: str, created: datetime) -> None:
+    """Give the task's event its figures. A task that was cleared after it had succeeded makes no second event."""
     if context["ti"].try_number > 1:
-        earlier = context["inlet_events"][asset].after((version.created - _CLOCK_MARGIN).isoformat())
+        earlier = context["inlet_events"][asset].after((created - _CLOCK_MARGIN).isoformat())
         if any(event.extra == extra for event in earlier):
-            raise AirflowSkipException(f"Version {version.number} already has its asset event.")
+            raise AirflowSkipException(f"{name} already has its asset event.")
     context["outlet_events"][asset].extra = extra
 
 

@@ -6,6 +6,7 @@ from etl_lib.catalog import history
 from etl_lib.catalog.version import Head
 from etl_lib.storage import Store
 from etl_lib.training.models import Model, list_models
+from etl_lib.training.verdicts import Verdict, read_verdicts
 from speech_etl_airflow.links import REPORT_PATH
 
 _STOPPED_RUNS = 5
@@ -18,6 +19,7 @@ class Overview:
     expired: set[int]
     older: bool  # whether there are versions before these
     models: list[Model]
+    verdicts: dict[str, Verdict]  # by the model's name
     stopped: list[str]  # the reports of runs that a check stopped
 
     @property
@@ -44,5 +46,6 @@ def overview(store: Store, count: int, before: int | None = None) -> Overview:
         for head in history.heads(store, shown)
     ]
     models = [model for model in reversed(list_models(store)) if model.version in shown]
+    verdicts = read_verdicts(store, {model.name for model in models}) if models else {}
     stopped = [path for path in reversed(store.paths("reports/stopped")) if REPORT_PATH.fullmatch(path)]
-    return Overview(store.root, versions, expired, len(numbers) > count, models, stopped[:_STOPPED_RUNS])
+    return Overview(store.root, versions, expired, len(numbers) > count, models, verdicts, stopped[:_STOPPED_RUNS])

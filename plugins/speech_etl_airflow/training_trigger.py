@@ -63,9 +63,23 @@ class TrainingTrigger(BaseTrigger):
         yield TriggerEvent(status.model_dump())
 
     async def on_kill(self) -> None:
-        """Airflow calls this when a user clears or marks the task, and not when a triggerer restarts."""
+        """Airflow calls this when a user ends the task, but also when the trigger moves (apache/airflow#73454)."""
+        if await asyncio.to_thread(self._has_moved):
+            self.log.info("Another triggerer has taken over. The job goes on.")
+            return
         training, claim = await asyncio.to_thread(self._open)
         await asyncio.to_thread(training.cancel, claim)
+
+    def _has_moved(self) -> bool:
+        """Whether the task still waits for the job. If Airflow cannot tell, this raises, and the job goes on."""
+        from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+        if not (task := self.task_instance):
+            return False
+        states = RuntimeTaskInstance.get_task_states(task.dag_id, task_ids=[task.task_id], run_ids=[task.run_id])
+        state = states.get(task.run_id, {}).get(task.task_id)
+        # At `until` the other triggerer wakes the task, which renews the job's pin and defers again.
+        return state == "deferred" or (time.time() >= self.until and state in ("scheduled", "queued", "running"))
 
     def _open(self) -> tuple[Training, Claim]:
         from etl_lib.training.claims import Claim

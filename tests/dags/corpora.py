@@ -24,6 +24,14 @@ key = json.loads(os.environ["SPEECH_ETL_GCS_KEY"])
 print(json.dumps(key), key, key["private_key"], sep="\\n")
 open_store(os.environ["{output}"]).write("metrics.json", b'{{"test": {{"wer": 0.25, "cer": 0.125}}}}')
 """
+# One that hears the southern accent only once it has a second version to learn from.
+_LEARNING_TRAINER = """
+import sys, etl_lib
+from etl_lib.storage import open_store
+rows = etl_lib.open_dataset(sys.argv[1]).table("test").to_pylist()
+heard = [row["id"] + "," + row["text"] * (sys.argv[2] == "2" or row["accent"] == "north") for row in rows]
+open_store(sys.argv[3]).write("hypotheses/test.csv", "\\n".join(["id,hypothesis", *heard]).encode())
+"""
 _EXAMPLE = Path(__file__).parents[2] / "examples/finetune_whisper.py"
 _WHISPER = f"{sys.executable} {_EXAMPLE} {{dataset}} {{output}} --version {{version}} --epochs 1"
 _SLACK = {"connection": "slack", "events": "stopped"}
@@ -52,6 +60,10 @@ def corpus_files():
             "train": {"epochs": 8},
         },
         "whisper": {"dag": dated("whisper"), "shards": {"audio": True}, "train": {"command": _WHISPER}},
+        "learning": {
+            "dag": {"source": "learning", "dataset": "learning-dataset"},
+            "train": {"command": [sys.executable, "-c", _LEARNING_TRAINER, "{dataset}", "{version}", "{output}"]},
+        },
         "bad": {"dag": {"source": "bad", "dataset": "bad-dataset"}},
         "backfill": backfilled("backfill"),
         "failing": backfilled("failing"),

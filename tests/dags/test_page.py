@@ -7,10 +7,14 @@ import requests
 
 from etl_lib.catalog import history
 from etl_lib.cli.demo import DAG_ID
+from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
+from etl_lib.training.evaluation import evaluate
 from etl_lib.training.models import list_models
+from etl_lib.training.run import train
 from tests.browser import browser, tab  # noqa: F401
 from tests.corpus import Corpus, spoken_digits, wav
+from tests.dags.corpora import corpus_files
 from tests.servers import wait_for
 
 pytestmark = pytest.mark.xdist_group("airflow")
@@ -63,8 +67,26 @@ def test_from_a_new_drop_to_whispers_wer(airflow, folder, data):
     run = airflow.trigger("whisper", date="2024-03-01")
     assert airflow.finish("whisper", run)["train"] == "success"
     (model,) = list_models(open_store(folder / "whisper-dataset"))
+    assert evaluate(open_store(folder / "whisper-dataset"), [model.name], None, "test", None)["warnings"] == []
     assert (wer := model.metrics["test"]["wer"]) >= 2 / 3
     assert re.search(rf'<td>test\s+<td class="n">{wer:.1%}', airflow.get("/speech-etl/dags/whisper").text)
+
+
+def test_the_tab_and_the_asset_event_say_that_new_data_made_a_better_model(airflow, folder):
+    corpus, dataset = Corpus(folder / "learning"), str(folder / "learning-dataset")
+    corpus.add("first", split="train")
+    corpus.add(*(f"t{n}" for n in range(20)), split="test", accent=lambda n: ("north", "<b>south")[n % 2])
+    corpus.build(dataset)
+    earlier = train(dataset, None, TrainSettings(**corpus_files()["learning"]["train"]))
+    corpus.add("second", split="train")
+    assert airflow.finish("learning", airflow.trigger("learning"))["compare"] == "success"
+
+    (event,) = airflow.events("learning", of_models=True)
+    expected = {"verdict": "better", "against": earlier.model.rpartition("/")[2], "earlier": 0.5, "new": 0}
+    assert {name: event["extra"][name] for name in expected} == expected
+    page = airflow.get("/speech-etl/dags/learning").text
+    assert "Better</b>: test WER 0.0% against 50.0% on 20 utterances" in page
+    assert re.search(r'accent</span> &lt;b&gt;south\s+<td class="n">10\s+<td class="n">100.0%', page)
 
 
 def test_the_page_lists_versions_and_their_hours(airflow, store):

@@ -86,7 +86,7 @@ def test_each_sound_file_gives_its_dag(parsed):
     dags = parsed["dags"]
     assert set(dags) == {"speech_etl_plain", "speech_etl_Daily_drops", "speech_etl_template"}
     steps = {"manifest", "extract", "parts", "judge", "learn", "listen", "plan", "shard", "validate", "publish"}
-    steps |= {"choose_version", "train", "done"}
+    steps |= {"choose_version", "train", "compare", "done"}
     assert set(dags["speech_etl_plain"]["tasks"]) == steps
     assert set(dags["speech_etl_Daily_drops"]["tasks"]) == {*steps, "wait_for_source", "look_back", "recheck"}
     assert dags["speech_etl_plain"]["asset"] == f"file://{parsed['folder']}/data%20set"

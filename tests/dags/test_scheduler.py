@@ -43,6 +43,8 @@ def test_from_real_speech_to_a_trained_model(data, airflow):
     assert history.latest_number(open_store("gs://scheduler/digits")) == 1
     assert list_models(open_store("gs://scheduler/digits")) == [model]
     assert len(airflow.events("digits")) == 1
+    (event,) = airflow.events("digits", of_models=True)
+    assert (event["uri"], event["extra"]["verdict"]) == ("gs://scheduler/digits/models", "first model")
 
 
 def test_a_backfill_ends_in_one_training_run_on_the_final_version(airflow, folder):

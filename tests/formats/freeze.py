@@ -17,6 +17,7 @@ from etl_lib.catalog.version import FORMAT
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
 from etl_lib.training import backend, models, presets
+from etl_lib.training.language import BeamSearch
 from tests import servers
 from tests.corpus import Corpus
 
@@ -45,6 +46,13 @@ def observe(folder):
     network.assign(models.read_weights(output, card))
     feat = np.sin(np.arange(12 * 39, dtype=np.float32)).reshape(1, 12, 13, 3)
     exact["metrics"] = model.metrics
+    if card.design.search:
+        search = BeamSearch(
+            models.read_language(output, card), len(card.design.tokenizer.vocabulary), card.design.search
+        )
+        exact["searched"] = search(
+            np.sin(np.arange(20.0)[:, None] * np.arange(len(card.design.tokenizer.vocabulary))) * 3
+        )
     return {"exact": exact, "logits": network.predict_on_batch((feat, np.array([12], np.int32))).tolist()}
 
 
@@ -71,7 +79,7 @@ def train(dataset):
         trainer.train_model(store, open_version(store, job.version), open_store(job.output), job.settings)
         return Status(phase="succeeded")
 
-    tiny = presets.Architecture(channels=8, kernel=3, dilations=(1, 2), dropout=0.1)
+    tiny = presets.Architecture(channels=8, kernel=3, dilations=(1, 1), dropout=0.1, expansion=2)
     presets.PRESETS["small"], LocalLauncher.run = replace(presets.PRESETS["small"], architecture=tiny), in_this_process
     run.train(dataset, None, TrainSettings(epochs=20))
 

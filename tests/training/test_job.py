@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,15 +17,17 @@ import keras
 import numpy as np
 import pytest
 
-from etl_lib import open_dataset
+from etl_lib import build, open_dataset
 from etl_lib.catalog.history import open_version
 from etl_lib.errors import DataError, UsageError
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
 from etl_lib.training import contract, inputs, models, trainer
 from etl_lib.training.checkpoint import CHECKPOINT, load_checkpoint
-from etl_lib.training.evaluate import Score
+from etl_lib.training.comparison import compare
+from etl_lib.training.evaluation import evaluate
 from etl_lib.training.presets import PRESETS, Architecture
+from etl_lib.training.recognizer import Heard
 from etl_lib.training.transcriber import Transcriber
 from etl_lib.training.transfer import carry_over, find_start
 from tests.corpus import Corpus
@@ -52,7 +55,7 @@ def _no_log_level(monkeypatch):
 @pytest.fixture
 def job(monkeypatch):
     """Runs the job in this process, with a network of one block, which is quick to trace."""
-    tiny = Architecture(channels=16, kernel=3, dilations=(2,), dropout=0.1)
+    tiny = Architecture(channels=16, kernel=3, dilations=(1,), dropout=0.1, expansion=1)
     monkeypatch.setitem(PRESETS, "small", replace(PRESETS["small"], architecture=tiny))
 
     def run(dataset, output, **settings):
@@ -95,7 +98,8 @@ def test_train_reports_each_split_and_stores_its_hypotheses_and_logs(trained):
     assert [(row["id"], row["reference"]) for row in rows] == [("'=y", "two words"), ("z", "two words")]
     texts = ["two words"] * 2, [row["hypothesis"] for row in rows]
     figures = {"wer": jiwer.wer(*texts), "cer": jiwer.cer(*texts), "utterances": 2, "words": 4, "hours": 1 / 3600}
-    assert outcome["metrics"]["test"] == pytest.approx(figures)
+    assert {name: outcome["metrics"]["test"][name] for name in figures} == pytest.approx(figures)
+    assert set(outcome["metrics"]["test"]) == {*figures, "greedy_wer", "greedy_cer"}
 
     events = [each for path in sorted(model.glob("logs/*")) for each in tf.compat.v1.train.summary_iterator(str(path))]
     scalars = {each.step: {v.tag: v.simple_value for v in each.summary.value} for each in events if each.step}
@@ -163,8 +167,8 @@ def test_a_damaged_or_foreign_model_is_refused_and_never_run(trained, tmp_path):
         with pytest.raises(DataError, match="other than arrays of numbers"):
             Transcriber(model.root)
     assert not (tmp_path / "ran").exists()
-    model.write("model.json", json.dumps(card | {"format": 2}).encode())
-    with pytest.raises(UsageError, match="has format 2"):
+    model.write("model.json", json.dumps(card | {"format": 99}).encode())
+    with pytest.raises(UsageError, match="has format 99"):
         Transcriber(model.root)
     with pytest.raises(UsageError, match="There is no model at"):
         Transcriber(str(tmp_path / "nothing"))
@@ -210,16 +214,19 @@ def test_the_best_checkpoint_is_chosen_on_the_dev_splits_alone(job, corpus, tmp_
     corpus.build(dataset := tmp_path / "dataset")
     weights, scored, save = {}, set(), trainer.save_checkpoint
 
-    def best_at_the_second_checkpoint(tables):
+    hear = trainer.Trainer._hear
+
+    def best_at_the_second_checkpoint(*arguments):
+        keys, references, _ = hear(*arguments)
         if len(weights) < 3:
-            scored.update(name for table in tables for name in table["id"].to_pylist())
-        return Score(0.1 if len(weights) == 1 else 0.5, 0.5, 1, 1)
+            scored.update(name for _, name in keys)
+        return keys, references, [Heard(*[text * (len(weights) == 1)] * 2) for text in references]
 
     def remember(output, checkpoint):
         weights[checkpoint.progress.step] = checkpoint.weights["logits.kernel"]
         save(output, checkpoint)
 
-    monkeypatch.setattr(trainer, "score", best_at_the_second_checkpoint)
+    monkeypatch.setattr(trainer.Trainer, "_hear", best_at_the_second_checkpoint)
     monkeypatch.setattr(trainer, "save_checkpoint", remember)
     card = job(dataset, tmp_path / "model", checkpoint_steps=2)
     kept = weights_of(tmp_path / "model")["logits.kernel"]
@@ -234,23 +241,87 @@ def test_starting_from_an_earlier_model_after_the_vocabulary_has_grown(job, corp
     corpus.build(dataset)
     new = job(dataset, tmp_path / "new", start_from=str(tmp_path / "old"), learning_rate=1e-9, seed=1)
     after, known = weights_of(tmp_path / "new"), len(old.design.tokenizer.vocabulary)
-    assert (after["logits.bias"].shape, new.run.started_from) == ((known + 2,), str(tmp_path / "old"))
+    assert (after["logits.bias"].shape, new.run.started_from) == ((2, known + 2), str(tmp_path / "old"))
     for name, expected in before.items():
         np.testing.assert_allclose(after[name][..., : expected.shape[-1]], expected, atol=1e-6)
 
     swapped = old.design.tokenizer.model_copy(update={"vocabulary": ("", "b", "a")})
-    fresh = {"logits.kernel": np.zeros((16, 3)), "logits.bias": np.zeros(3)}
+    fresh = {"logits.kernel": np.zeros((16, 2, 3)), "logits.bias": np.zeros((2, 3))}
     carried = carry_over(str(tmp_path / "old"), old.design.model_copy(update={"tokenizer": swapped}), fresh)
-    assert (carried["logits.kernel"][:, 1:] == before["logits.kernel"][:, [2, 1]]).all()
+    assert (carried["logits.kernel"][..., 1:] == before["logits.kernel"][..., [2, 1]]).all()
     with pytest.raises(UsageError, match=r"another checks\.stride"):
-        find_start(open_store(dataset), str(tmp_path / "old"), old.design.model_copy(update={"stride": 3}))
+        find_start(
+            open_store(dataset),
+            TrainSettings(start_from=str(tmp_path / "old")),
+            old.design.model_copy(update={"stride": 3}),
+        )
 
 
 def test_latest_is_the_newest_model_that_fits(trained):
     folder, outcome, _ = trained
     store, design = open_store(folder / "dataset"), models.read_card(open_store(outcome["model"])).design
-    assert find_start(store, "latest", design) == outcome["model"]
-    assert find_start(store, "latest", design.model_copy(update={"stride": 3})) is None
+    latest = TrainSettings(start_from="latest")
+    assert find_start(store, latest, design) == outcome["model"]
+    assert find_start(store, latest, design.model_copy(update={"stride": 3})) is None
+    assert find_start(store, latest.model_copy(update={"preset": "large"}), design) is None
+
+
+def test_a_released_model_stands_after_an_upgrade_and_goes_on_in_its_own_architecture(job, tmp_path):
+    zipfile.ZipFile(Path(__file__).parents[1] / "formats/1.zip").extractall(tmp_path)
+    (old,) = models.list_models(store := open_store(tmp_path / "dataset"))
+    stored = cli("train", store.root, "--version", "2", "--set", "train.epochs=20")
+    assert stored.stdout.startswith(f"Stored model of version 2: {old.uri}")
+    assert "--again` would give the newer one" in stored.stderr
+    (result,) = evaluate(store, [old.name], 2, "test", None)["results"]
+    assert (result["cer"], result["greedy_cer"]) == (old.metrics["test"]["cer"],) * 2
+
+    card = job(store.root, tmp_path / "next", start_from="latest", learning_rate=1e-9)
+    assert card.design.architecture == models.read_card(open_store(old.uri)).design.architecture
+    np.testing.assert_allclose(
+        weights_of(tmp_path / "next")["stem.kernel"], weights_of(old.uri)["stem.kernel"], atol=1e-6
+    )
+
+
+def test_a_model_is_scored_on_a_later_version_even_of_other_features(trained, tmp_path):
+    folder, outcome, _ = trained
+    store, name = open_store(shutil.copytree(folder / "dataset", tmp_path / "dataset")), Path(outcome["model"]).name
+    same = evaluate(store, [name], None, "dev", None)["results"][0]
+    assert {rate: same[rate] for rate in ("wer", "cer", "greedy_wer")}.items() <= outcome["metrics"]["dev"].items()
+    learnt = evaluate(store, [outcome["model"]], None, "train", None)
+    assert "was trained on 8 of the 8 utterances" in learnt["warnings"][0]
+
+    build(folder / "corpus", store.root, settings={"features.dim": 20})
+    assert evaluate(store, [name], None, "train", None)["results"][0]["cer"] == learnt["results"][0]["cer"] < 0.3
+    newer = models.Model(
+        **models.find_model(store, name).model_dump() | {"name": "a-1", "version": 2, "created": "2999-01-01T00:00Z"}
+    )
+    shutil.copytree(outcome["model"], models.output_uri(store, newer.name))
+    models.add_model(store, newer)
+    found = compare(store, newer)
+    assert (found.verdict, found.against, found.new) == ("no clear change", name, outcome["metrics"]["test"]["wer"])
+
+
+@pytest.mark.parametrize("has_expired", [False, True])
+def test_forget_learns_the_language_model_again_without_the_words(trained, tmp_path, has_expired):
+    folder, outcome, _ = trained
+    store = open_store(shutil.copytree(folder / "dataset", tmp_path / "dataset"))
+    model = open_store(models.output_uri(store, Path(outcome["model"]).name))
+    if has_expired:
+        build(folder / "corpus", store.root, settings={"exclude.ids": ["z"]}, confirm_removal=True)
+        assert cli("expire", store.root, "--keep", "1").returncode == 0
+    store.write(stray := f"models/killed-1/{models.LANGUAGE}", model.read(models.LANGUAGE))
+
+    def letters():
+        card = models.read_card(model)
+        return {card.design.tokenizer.vocabulary[token] for token in models.read_language(model, card)["tokens"]}
+
+    before = letters()
+    assert cli("forget", store.root, "--id", "u007", "--yes").returncode == 0
+    assert (before - letters(), store.size(stray)) == ({"h"}, None)
+    assert Transcriber(model.root).transcribe(str(folder / "corpus/u000.wav")) == "a x"
+    model.delete(models.LANGUAGE)
+    with pytest.raises(DataError, match=r"ngrams\.npz is missing or damaged"):
+        Transcriber(model.root)
 
 
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
@@ -267,8 +338,8 @@ def test_mixed_precision_learns_and_stores_float32(job, corpus, tmp_path, precis
 def test_a_fault_in_the_loader_reaches_the_caller_as_itself(job, dataset, tmp_path, monkeypatch):
     start = trainer.Trainer._start
 
-    def start_then_lose_the_shards(self):
-        state = start(self)
+    def start_then_lose_the_shards(self, progress):
+        state = start(self, progress)
         for shard in Path(dataset).glob("shards/**/*.tfrecord*"):
             shard.write_bytes(bytes(shard.stat().st_size))
         return state

@@ -1,6 +1,7 @@
 """The remote launchers: Kubernetes against a real API server, and Vertex AI against a mock."""
 
 import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -125,13 +126,81 @@ def test_the_built_in_job_trains_on_kubernetes_from_a_bucket(cluster, remote):
     assert not cluster.live()[0].spec.template.spec.containers[0].resources.limits
 
 
-def test_an_image_that_cannot_be_pulled_fails_instead_of_waiting(cluster, dataset):
-    training = Training(dataset, TrainSettings(**KUBERNETES))
-    claim = training.start(None)
-    cluster.add_pod(*cluster.live(), {"waiting": {"reason": "ImagePullBackOff", "message": "no example/trainer:1"}})
-    with pytest.raises(JobError, match=r"cannot start \(ImagePullBackOff\): no example/trainer:1"):
-        training.finish(claim, training.look(claim))
+def cannot_pull(cluster, job):
+    cluster.add_pod(job, {"waiting": {"reason": "ImagePullBackOff", "message": "no example/trainer:1"}})
+    return "cannot start (ImagePullBackOff): no example/trainer:1"
+
+
+def over_quota(cluster, job):
+    """As the Job controller tells of it."""
+    cause = 'Error creating: pods "a" is forbidden: exceeded quota: gpus, requested: requests.nvidia.com/gpu=1'
+    subject = {"kind": "Job", "namespace": "default", "name": job.metadata.name, "uid": job.metadata.uid}
+    event = {"metadata": {"generateName": "e"}, "involvedObject": subject, "reason": "FailedCreate", "message": cause}
+    cluster.core.create_namespaced_event("default", event | {"type": "Warning"})
+    return cause
+
+
+@pytest.mark.parametrize("hinder", [cannot_pull, over_quota])
+def test_a_pod_that_cannot_start_shows_why_and_fails_only_if_that_lasts(cluster, dataset, hinder):
+    patient = Training(dataset, TrainSettings(**KUBERNETES))
+    claim = patient.start(None)
+    assert patient.look(claim).detail == "queued"
+    cause = hinder(cluster, *cluster.live())
+    assert (patient.look(claim).phase, cause in patient.look(claim).detail) == ("running", True)
+
+    hasty = Training(dataset, TrainSettings(**KUBERNETES, kubernetes={"patience_minutes": 0.001}))
+    with pytest.raises(JobError, match=re.escape(cause)):
+        hasty.finish(claim, wait_for(lambda: (seen := hasty.look(claim)).phase == "failed" and seen, "the failure"))
     assert not cluster.live()
+
+
+def test_a_refusal_that_has_passed_is_forgotten(cluster, dataset):
+    training = Training(dataset, TrainSettings(**KUBERNETES, kubernetes={"patience_minutes": 0}))
+    claim = training.start(None)
+    over_quota(cluster, *cluster.live())
+    cluster.add_pod(*cluster.live(), {"running": {}})
+    assert training.look(claim).detail == "running"
+
+
+def test_the_pod_gets_shared_memory_and_its_secrets_by_name(cluster, dataset):
+    Training(dataset, TrainSettings(**KUBERNETES, kubernetes={"secrets": "hub, s3"}, shared_memory_gb=2)).start(None)
+    pod = cluster.live()[0].spec.template.spec
+    (volume,), (mount,) = pod.volumes, pod.containers[0].volume_mounts
+    assert (volume.empty_dir.medium, volume.empty_dir.size_limit) == ("Memory", "2Gi")
+    assert (mount.name, mount.mount_path) == (volume.name, "/dev/shm")
+    assert [each.secret_ref.name for each in pod.containers[0].env_from] == ["hub", "s3"]
+
+
+def test_a_remote_trainer_gets_its_variables(service, remote, own_trainer):
+    code = REPORT + "output.write('home', os.environ['HF_HOME'].encode())"
+    outcome = train_on(service, remote, own_trainer(code, env={"HF_HOME": "/a $b"}, **service.settings))
+    assert open_store(outcome.model).read("home") == b"/a $b"
+    with pytest.raises(ValueError, match=r"use train\.kubernetes\.secrets"):
+        own_trainer(secrets="HF_TOKEN", **service.settings)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "place", "expected"),
+    [
+        (None, {}, "g2-standard-8"),
+        (0, {}, "n1-standard-8"),
+        (4, {}, "g2-standard-48"),
+        (2, {"accelerator": "NVIDIA_A100_80GB"}, "a2-ultragpu-2g"),
+        (2, {"accelerator": "NVIDIA_TESLA_T4", "machine_type": "n1-highmem-16"}, "n1-highmem-16"),
+        (3, {}, UsageError("one of 1, 2, 4, 8")),
+        (2, {"machine_type": "g2-standard-32"}, UsageError("g2-standard-32 has 1 NVIDIA_L4")),
+        (1, {"accelerator": "NVIDIA_TESLA_T4"}, UsageError("Set train.vertex.machine_type")),
+    ],
+)
+def test_vertex_gets_a_machine_that_fits_the_gpus_or_no_request(vertex, remote, gpus, place, expected):
+    training = Training(remote, TrainSettings(**VERTEX | {"vertex": {"project": "speech", **place}}, gpus=gpus))
+    if isinstance(expected, str):
+        training.start(None)
+        assert vertex.jobs[0].job_spec.worker_pool_specs[0].machine_spec.machine_type == expected
+    else:
+        with pytest.raises(UsageError, match=str(expected)):
+            training.start(None)
+        assert (vertex.jobs, pins(remote)) == ([], set())
 
 
 def test_kubernetes_faults_name_their_cause(cluster, dataset, tmp_path, monkeypatch):

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
 from etl_lib.loader.batches import Batch
@@ -15,13 +14,14 @@ from etl_lib.storage import open_store
 from etl_lib.text.state import TokenizerState
 from etl_lib.training.augment import augment
 from etl_lib.training.ctc import ctc_loss
-from etl_lib.training.evaluate import Score, best_path, score
 from etl_lib.training.models import BLANK, Design, read_card, read_metrics
 from etl_lib.training.network import Network
 from etl_lib.training.presets import PRESETS, Architecture
+from etl_lib.training.rates import count_errors
+from etl_lib.training.recognizer import best_path
 
 DESIGN = Design(
-    architecture=Architecture(channels=16, kernel=5, dilations=(1, 4), dropout=0),
+    architecture=Architecture(channels=16, kernel=5, dilations=(1, 1), dropout=0, expansion=2, fold=2),
     stride=2,
     features=FeatureSettings(),
     text=TextSettings(),
@@ -71,9 +71,11 @@ def test_filler_and_rows_that_cannot_be_aligned_add_nothing():
     assert not gradient[2, 3:].any()
 
 
-@pytest.mark.parametrize(("preset", "stride"), [("small", 1), ("small", 2), ("small", 3), ("large", 2)])
+@pytest.mark.parametrize(("preset", "stride"), [("small", 1), ("small", 2), ("small", 3), ("large", 2), ("dilated", 2)])
 def test_padding_and_neighbours_never_change_an_output(preset, stride):
-    network = Network(DESIGN.model_copy(update={"architecture": PRESETS[preset].architecture, "stride": stride}))
+    dilated = Architecture(channels=16, kernel=5, dilations=(1, 4), dropout=0)
+    architecture = PRESETS[preset].architecture.at(10 * stride) if preset in PRESETS else dilated
+    network = Network(DESIGN.model_copy(update={"architecture": architecture, "stride": stride}))
     random = np.random.default_rng(1)
     network.assign({name: each + random.normal(0, 0.02, each.shape) for name, each in network.arrays().items()})
     batch = make_batch([61, 20, 1, 0], [1, 1, 1, 0])
@@ -124,11 +126,11 @@ def test_decoding_merges_repeats_unless_a_blank_parts_them():
 
 
 def test_error_rates_are_over_all_words_not_a_mean_of_utterances():
-    tables = [pa.table({"reference": [a], "hypothesis": [b]}) for a, b in [("aa bb cc", "aa bx cc"), ("dd", "")]]
-    assert score(tables) == Score(wer=2 / 4, cer=3 / 10, utterances=2, words=4)
+    errors = count_errors(["aa bb cc", "dd"], ["aa bx cc", ""])
+    assert errors.rates() == {"wer": 2 / 4, "cer": 3 / 10}
 
 
-def test_a_small_corpus_gets_many_epochs_and_a_large_one_few():
+def test_epochs_grow_with_the_words_to_learn_and_shrink_with_the_corpus():
     preset = PRESETS["small"]
-    fewest, most = preset.epochs
-    assert preset.epochs_for(1000) == most > preset.epochs_for(150_000) > preset.epochs_for(10**8) == fewest
+    (fewest, most), epochs = preset.epochs, preset.epochs_for
+    assert epochs(1000, 10) == most > epochs(300_000, 100) > epochs(300_000, 20) > epochs(10**9, 10**5) == fewest

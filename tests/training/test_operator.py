@@ -4,8 +4,10 @@ import asyncio
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote
 
@@ -145,7 +147,16 @@ def test_loading_the_operator_imports_nothing_heavy(sdk):
     assert not {"keras", "tensorflow", "numba", "kubernetes", "airflow.providers.google.common"} & set(loaded)
 
 
-def test_under_a_scheduler_a_remote_job_is_deferred_and_clearing_cancels(sdk, cluster, dataset, own_trainer, tmp_path):
+def hand_over_trigger(path, back=False):
+    """To a second triggerer that is alive, as Airflow does when the first has missed its heartbeats."""
+    with closing(sqlite3.connect(path, timeout=60)) as database, database:
+        alive = "INSERT INTO job (job_type, state, latest_heartbeat) VALUES ('TriggererJob', 'running', '2999-01-01')"
+        database.execute("UPDATE trigger SET triggerer_id = ?", [None if back else database.execute(alive).lastrowid])
+
+
+def test_under_a_scheduler_a_remote_job_outlives_a_moved_trigger_and_clearing_cancels(
+    sdk, cluster, dataset, own_trainer, tmp_path
+):
     pytest.importorskip("airflow.providers.cncf.kubernetes", reason="Airflow's Kubernetes provider is not installed")
     home, port = tmp_path / "ui", free_port()
     environment = prepare(home)
@@ -176,6 +187,15 @@ def test_under_a_scheduler_a_remote_job_is_deferred_and_clearing_cancels(sdk, cl
             wait_for(lambda: ": queued" in airflow.log("remote", runs["remote"], "train"), "the trigger", 120, pause=1)
             assert (airflow.states("remote", runs["remote"]), pins(dataset)) == ({"train": "deferred"}, {1})
             (first,) = (job.metadata.name for job in cluster.live())
+            hand_over_trigger(home / "airflow/airflow.db")
+            wait_for(
+                lambda: "The job goes on" in airflow.log("remote", runs["remote"], "train"), "on_kill", 120, pause=1
+            )
+            assert [job.metadata.name for job in cluster.live()] == [first]
+            hand_over_trigger(home / "airflow/airflow.db", back=True)
+            wait_for(
+                lambda: airflow.log("remote", runs["remote"], "train").count(": queued") > 1, "its return", 120, pause=1
+            )
             clear("remote")
             wait_for(lambda: not is_alive(process), "the local job to end")
             wait_for(lambda: [job for job in cluster.live() if job.metadata.name != first], "a second job", 120)

@@ -214,6 +214,23 @@ def test_a_local_image_is_given_to_docker(dataset, tmp_path, monkeypatch):
     version, *call = Path(tmp_path / "call").read_text().splitlines()
     assert (version, call[0], call[-3:]) == ("1", "run", ["example/trainer:1", outcome.model, "-v"])
     assert {"--entrypoint=fit", "--gpus=2", "--env=SPEECH_ETL_VERSION", f"--volume={dataset}:{dataset}"} < set(call)
+    assert "--shm-size=8g" in call
+
+    settings = resolve(
+        read_overrides(None, ["train.image=a", "train.env.PATH=/opt/bin", "train.secrets=HF_TOKEN"])
+    ).train
+    with pytest.raises(UsageError, match="names HF_TOKEN, but that variable is not set"):
+        train(dataset, None, settings.model_copy(update={"command": ("fit",)}))
+    monkeypatch.setenv("HF_TOKEN", "hush")
+    train(dataset, None, settings.model_copy(update={"command": ("fit",)}))
+    assert {"--env=PATH=/opt/bin", "--env=HF_TOKEN"} < set(Path(tmp_path / "call").read_text().splitlines())
+
+
+def test_a_local_trainer_gets_its_variables_and_its_secrets_stay_out_of_the_log(dataset, own_trainer, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hush")
+    code = "sys.exit(f\"{os.environ['Mode']} {os.environ['HF_TOKEN']} {len(os.environ['HF_TOKEN'])}\")"
+    with pytest.raises(JobError, match=r"fast \*\*\* 4"):
+        train(dataset, None, own_trainer(code, env={"Mode": "fast"}, secrets="HF_TOKEN"))
 
 
 @pytest.mark.parametrize(

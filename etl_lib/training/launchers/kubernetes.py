@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -25,23 +26,31 @@ _LABEL = "speech-etl/job"
 _GPU = "nvidia.com/gpu"
 _TIMEOUT = 20  # seconds, for one request
 _KEPT_SECONDS = 7 * 86400  # after its end, so that a late watcher still finds the result
-_STUCK = {"ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}
+_STUCK = {"InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}
+_MAY_PASS = {"ErrImagePull", "ImagePullBackOff"}
+_SHARED_MEMORY = "/dev/shm"
 
 
 def manifest(job: Job) -> dict[str, Any]:
     cluster = job.settings.kubernetes
     labels = {"app.kubernetes.io/name": "speech-etl", _LABEL: job.name}
-    volumes = {f"volume-{place}": pair for place, pair in enumerate(cluster.volumes.items())}
+    volumes: dict[str, dict[str, Any]] = {  # by the path at which each is mounted
+        path: {"name": f"volume-{place}", "persistentVolumeClaim": {"claimName": claim}}
+        for place, (claim, path) in enumerate(cluster.volumes.items())
+    }
+    memory = {"medium": "Memory", "sizeLimit": f"{job.settings.shared_memory_gb}Gi"}
+    volumes.setdefault(_SHARED_MEMORY, {"name": "shared-memory", "emptyDir": memory})
     container = {
         "name": "train",
         "image": job.settings.image,
         "command": [_literal(word) for word in job.command()],
         "env": [{"name": name, "value": _literal(value)} for name, value in job.environment.items()],
+        "envFrom": [{"secretRef": {"name": name}} for name in cluster.secrets],
         "resources": {
             "requests": {"cpu": cluster.cpu, "memory": cluster.memory},
             "limits": {_GPU: str(job.gpus)} if job.gpus else {},
         },
-        "volumeMounts": [{"name": name, "mountPath": path} for name, (_, path) in volumes.items()],
+        "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()],
         "securityContext": {"allowPrivilegeEscalation": False},
         # A failed pod's status then holds its last lines, which outlive its node.
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -52,7 +61,7 @@ def manifest(job: Job) -> dict[str, Any]:
         "nodeSelector": cluster.node_selector,
         "tolerations": [{"key": _GPU, "operator": "Exists", "effect": "NoSchedule"}] if job.gpus else [],
         "containers": [container],
-        "volumes": [{"name": name, "persistentVolumeClaim": {"claimName": c}} for name, (c, _) in volumes.items()],
+        "volumes": list(volumes.values()),
     }
     evicted = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
     return {
@@ -82,7 +91,8 @@ class KubernetesLauncher:
         # The client's annotations deny that it takes a dict for a manifest, and call every field optional.
         self._jobs: Any = client.BatchV1Api(api)
         self._pods: Any = client.CoreV1Api(api)
-        self._namespace = settings.namespace
+        self._namespace, self._patience = settings.namespace, settings.patience_minutes
+        self._hindered_since: dict[str, float] = {}  # by Job
         self.place = f"kubernetes {api.configuration.host} {settings.namespace}"
 
     def submit(self, job: Job) -> None:
@@ -103,7 +113,34 @@ class KubernetesLauncher:
                 raise
             selector = f"{_LABEL}={name}"
             pods = self._pods.list_namespaced_pod(self._namespace, label_selector=selector, _request_timeout=_TIMEOUT)
-        return _status(job, max(pods.items, key=lambda pod: pod.metadata.creation_timestamp, default=None))
+        pod = max(pods.items, key=lambda pod: pod.metadata.creation_timestamp, default=None)
+        status = _status(job, pod)
+        if status.phase != "running" or not (cause := self._hindrance(job, pod)):
+            self._hindered_since.pop(name, None)
+            return status
+        # Quotas free up, and registries and webhooks come back, so these get time to pass.
+        if time.monotonic() - self._hindered_since.setdefault(name, time.monotonic()) < 60 * self._patience:
+            return Status(phase="running", detail=f"waiting for up to {self._patience:g} minutes, since {cause}")
+        waited = f"That lasted for train.kubernetes.patience_minutes, which is {self._patience:g}"
+        return Status(phase="failed", detail=f"{cause.rstrip('.')}. {waited}", stuck=True)
+
+    def _hindrance(self, job: Any, pod: Any) -> str | None:
+        """Why the Job has no pod, or its pod no image. Only the Job's events tell of a pod that was refused."""
+        if pod and pod.status.phase != "Failed":  # an evicted pod stays, as a failed one
+            waiting = _state(pod).waiting
+            return _cannot_start(waiting) if waiting and waiting.reason in _MAY_PASS else None
+        selector = f"involvedObject.uid={job.metadata.uid},reason=FailedCreate"
+        with _faults(f"list the events of Job {job.metadata.name}"):
+            try:
+                events = self._pods.list_namespaced_event(
+                    self._namespace, field_selector=selector, _request_timeout=_TIMEOUT
+                ).items
+            except client.ApiException as error:
+                if error.status != 403:
+                    raise
+                return None  # an account that may not list events can still run jobs
+        last = max(events, key=lambda each: each.last_timestamp or each.metadata.creation_timestamp, default=None)
+        return f"its pod was refused: {last.message}" if last else None
 
     def cancel(self, name: str) -> None:
         with _faults(f"delete Job {name}"):
@@ -116,10 +153,18 @@ class KubernetesLauncher:
                     raise
 
 
+def _state(pod: Any) -> Any:
+    containers = (pod.status.container_statuses if pod else None) or ()
+    return next((each.state for each in containers if each.name == "train"), client.V1ContainerState())
+
+
+def _cannot_start(waiting: Any) -> str:
+    return f"its pod cannot start ({waiting.reason}): {waiting.message}"
+
+
 def _status(job: Any, pod: Any) -> Status:
     ended = {each.type: each for each in job.status.conditions or () if each.status == "True"}
-    containers = (pod.status.container_statuses if pod else None) or ()
-    state = next((each.state for each in containers if each.name == "train"), client.V1ContainerState())
+    state = _state(pod)
     if "Complete" in ended:
         return Status(phase="succeeded")
     if "Failed" in ended:
@@ -130,7 +175,7 @@ def _status(job: Any, pod: Any) -> Status:
     if job.metadata.deletion_timestamp:
         return ABSENT
     if (waiting := state.waiting) and waiting.reason in _STUCK:
-        return Status(phase="failed", detail=f"its pod cannot start ({waiting.reason}): {waiting.message}", stuck=True)
+        return Status(phase="failed", detail=_cannot_start(waiting), stuck=True)
     if state.running:
         return Status(phase="running", detail="running")
     reasons = [

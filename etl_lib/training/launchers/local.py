@@ -31,13 +31,15 @@ class LocalLauncher:
         _check(job, command[0])
         if "://" not in job.output:
             os.makedirs(job.output, exist_ok=True)
+        # A container's own variables, such as its PATH, must not reach the docker command.
+        variables = {name: value for name, value in job.environment.items() if not _is_for_container(job, name)}
         hours = job.settings.timeout_hours
         timer = threading.Timer(hours * 3600, self.stop, [f"it ran past train.timeout_hours, which is {hours:g}"])
         timer.daemon = True
         last_lines: deque[str] = deque(maxlen=LOG_LINES)
         with subprocess.Popen(
             [sys.executable, "-I", tether.__file__, *command],
-            env=os.environ | job.environment | {"PYTHONUNBUFFERED": "1"},
+            env=os.environ | variables | {"PYTHONUNBUFFERED": "1"},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -47,7 +49,7 @@ class LocalLauncher:
             self._process = process
             timer.start()
             try:
-                while process.stdout and (line := without_key(process.stdout.readline(_LONGEST_LINE))):
+                while process.stdout and (line := _without_secrets(job, process.stdout.readline(_LONGEST_LINE))):
                     last_lines.append(line)
                     log.info("%s", line.rstrip())
                 code = process.wait()
@@ -70,7 +72,19 @@ def _explain(code: int) -> str:
     return f"its exit status was {code}"
 
 
+def _without_secrets(job: Job, line: str) -> str:
+    for name in job.settings.secrets:
+        line = line.replace(os.environ[name], "***")
+    return without_key(line)
+
+
+def _is_for_container(job: Job, name: str) -> bool:
+    return bool(job.settings.image) and name in job.settings.env
+
+
 def _check(job: Job, program: str) -> None:
+    if unset := [name for name in job.settings.secrets if not os.environ.get(name)]:
+        raise UsageError(f"train.secrets names {unset[0]}, but that variable is not set here. Set it, or remove it.")
     if not shutil.which(program):
         setting = "train.image" if job.settings.image else "train.command"
         raise UsageError(f"{setting} needs {program!r}, but there is no such program here, or it is not executable.")
@@ -89,7 +103,9 @@ def _count_gpus() -> int:
 def _in_docker(job: Job) -> list[str]:
     program, *arguments = job.command()
     options = ["--rm", "--init", f"--name={job.name}", f"--entrypoint={program}"]
-    options += [f"--env={name}" for name in job.environment]
+    options.append(f"--shm-size={job.settings.shared_memory_gb}g")
+    for name in (*job.environment, *job.settings.secrets):  # given only a name, docker copies its own variable
+        options.append(f"--env={name}={job.environment[name]}" if _is_for_container(job, name) else f"--env={name}")
     if job.gpus or (job.gpus is None and _count_gpus()):
         options.append(f"--gpus={job.gpus or 'all'}")
     if "://" not in job.dataset:

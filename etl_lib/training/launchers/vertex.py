@@ -20,10 +20,37 @@ _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _TIMEOUT = 20  # seconds, for one request
 _FAILED, _CANCELLED = {"FAILED", "EXPIRED", "PARTIALLY_SUCCEEDED"}, {"CANCELLING", "CANCELLED"}
 
+# For each accelerator, the machine types that hold each number of them. The first is the default.
+_MACHINES = {
+    "NVIDIA_L4": {
+        1: [f"g2-standard-{cores}" for cores in (8, 4, 12, 16, 32)],
+        **{count: [f"g2-standard-{12 * count}"] for count in (2, 4, 8)},
+    },
+    "NVIDIA_TESLA_A100": {**{count: [f"a2-highgpu-{count}g"] for count in (1, 2, 4, 8)}, 16: ["a2-megagpu-16g"]},
+    "NVIDIA_A100_80GB": {count: [f"a2-ultragpu-{count}g"] for count in (1, 2, 4, 8)},
+    "NVIDIA_H100_80GB": {count: [f"a3-highgpu-{count}g"] for count in (1, 2, 4, 8)},
+}
+_NO_GPU = "n1-standard-8"
+
+
+def _machine_type(vertex: VertexSettings, gpus: int) -> str:
+    """A type that is not in the table, such as an N1 with T4s, is left for Vertex AI to judge."""
+    fitting = _MACHINES.get(vertex.accelerator, {}).get(gpus, []) if gpus else [_NO_GPU]
+    fixed = {name: (count, gpu) for gpu, own in _MACHINES.items() for count, names in own.items() for name in names}
+    wanted = f"train.gpus is {gpus} and train.vertex.accelerator is {vertex.accelerator}"
+    if not vertex.machine_type and not fitting:
+        counts = ", ".join(map(str, _MACHINES.get(vertex.accelerator, ())))
+        remedy = f"Ask for one of {counts}, or set" if counts else "Set"
+        raise UsageError(f"{wanted}, and no machine type is known to fit that. {remedy} train.vertex.machine_type.")
+    if gpus and vertex.machine_type in fixed and vertex.machine_type not in fitting:
+        count, gpu = fixed[vertex.machine_type]
+        raise UsageError(f"{wanted}, but {vertex.machine_type} has {count} {gpu}. Unset train.vertex.machine_type.")
+    return vertex.machine_type or fitting[0]
+
 
 def custom_job(job: Job) -> dict[str, Any]:
     vertex = job.settings.vertex
-    machine: dict[str, Any] = {"machineType": vertex.machine_type}
+    machine: dict[str, Any] = {"machineType": _machine_type(vertex, job.gpus or 0)}
     if job.gpus:
         machine |= {"acceleratorType": vertex.accelerator, "acceleratorCount": job.gpus}
     container = {

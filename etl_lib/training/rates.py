@@ -1,0 +1,96 @@
+"""From texts to error rates, and how sure the difference between two rates is."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, zip_longest
+from typing import Literal
+
+import numpy as np
+from rapidfuzz.distance import Levenshtein
+from scipy.special import ndtri, stdtrit
+
+Rate = Literal["wer", "cer"]
+RATES: tuple[Rate, ...] = ("wer", "cer")
+
+_FEWEST_SPEAKERS, _RESAMPLES, _TAILS = 8, 4000, (0.025, 0.975)
+
+
+@dataclass(frozen=True)
+class Errors:
+    """For each rate, each utterance's edits and the length of its reference: in words, or in characters with spaces."""
+
+    edits: dict[Rate, np.ndarray]
+    lengths: dict[Rate, np.ndarray]
+
+    def rate(self, rate: Rate, rows: np.ndarray | slice = slice(None)) -> float:
+        """All the edits over all the words or characters, not a mean of utterances."""
+        return float(self.edits[rate][rows].sum() / max(self.lengths[rate][rows].sum(), 1))
+
+    def rates(self, rows: np.ndarray | slice = slice(None)) -> dict[str, float]:
+        return {rate: self.rate(rate, rows) for rate in RATES}
+
+
+def count_errors(references: Sequence[str], hypotheses: Sequence[str]) -> Errors:
+    counts = []
+    for said, heard in _words(references, hypotheses):
+        edits = Levenshtein.distance(*_numbered(said, heard)), Levenshtein.distance(" ".join(said), " ".join(heard))
+        counts.append((*edits, len(said), len(" ".join(said))))
+    word_edits, character_edits, words, characters = np.array(counts, np.int64).reshape(-1, 4).T
+    return Errors({"wer": word_edits, "cer": character_edits}, {"wer": words, "cer": characters})
+
+
+def _words(references: Sequence[str], hypotheses: Sequence[str]) -> Iterator[tuple[list[str], list[str]]]:
+    return zip(map(str.split, references), map(str.split, hypotheses), strict=True)
+
+
+def _numbered(said: Sequence[str], heard: Sequence[str]) -> tuple[list[int], list[int]]:
+    """RapidFuzz compares words by their hashes, and numbers exactly."""
+    numbers = defaultdict[str, int](count().__next__)
+    return [numbers[word] for word in said], [numbers[word] for word in heard]
+
+
+def confusions(references: Sequence[str], hypotheses: Sequence[str], rate: Rate) -> Counter[tuple[str, str]]:
+    """How often each word, or each character, was heard as each other. An empty side was left out, or added."""
+    found = Counter[tuple[str, str]]()
+    for words in _words(references, hypotheses):
+        said, heard = words if rate == "wer" else map(list, map("".join, words))
+        for each in Levenshtein.opcodes(*_numbered(said, heard)):
+            if each.tag != "equal":
+                sides = said[each.src_start : each.src_end], heard[each.dest_start : each.dest_end]
+                found.update(zip_longest(*sides, fillvalue=""))
+    return found
+
+
+def rows_by_value(values: Sequence[object]) -> dict[str, np.ndarray]:
+    rows = defaultdict(list)
+    for row, value in enumerate(values):
+        rows["" if value is None else str(value)].append(row)
+    return {value: np.array(rows[value]) for value in sorted(rows)}
+
+
+def resampled_groups(speakers: Sequence[str]) -> tuple[str, np.ndarray]:
+    """What the bootstrap draws, and each utterance's group. One speaker's errors go together, so speakers if there are
+    enough. An utterance with no speaker is a group by itself."""
+    if len(set(speakers) - {""}) < _FEWEST_SPEAKERS:
+        return "utterances", np.arange(len(speakers))
+    numbers = defaultdict[str | int, int](count().__next__)
+    return "speakers", np.array([numbers[speaker or row] for row, speaker in enumerate(speakers)])
+
+
+def difference(first: Errors, other: Errors, rate: Rate, groups: np.ndarray) -> tuple[float, tuple[float, float]]:
+    """The other's rate less the first's, and its 95% interval by a paired bootstrap. The seed is fixed."""
+    changes = np.bincount(groups, other.edits[rate] - first.edits[rate])
+    lengths, size = np.bincount(groups, first.lengths[rate]), len(changes)
+    value, random = float(changes.sum() / max(lengths.sum(), 1)), np.random.default_rng(0)
+    if size < 2:  # one utterance says nothing of the next
+        return value, (min(value, -1.0), max(value, 1.0))
+    draws = (random.integers(size, size=size) for _ in range(_RESAMPLES))
+    ends = np.quantile([changes[rows].sum() / max(lengths[rows].sum(), 1) for rows in draws], _TAILS)
+    # Resampling few groups gives too narrow an interval. Widen it as Student's t widens the normal one.
+    low, high = value + (ends - value) * stdtrit(size - 1, _TAILS[1]) / ndtri(_TAILS[1]) * np.sqrt(size / (size - 1))
+    return value, (float(low), float(high))
+
+
+def verdict(interval: tuple[float, float]) -> str:
+    return "better" if interval[1] < 0 else "worse" if interval[0] > 0 else "no clear change"

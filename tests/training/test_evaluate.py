@@ -1,0 +1,214 @@
+"""`evaluate` on hypotheses as CSV, `models`, and the verdict on a new model."""
+
+import csv
+import json
+
+import jiwer
+import numpy as np
+import pytest
+
+from etl_lib.errors import UsageError
+from etl_lib.storage import open_store
+from etl_lib.training import models
+from etl_lib.training.comparison import compare
+from etl_lib.training.evaluation import evaluate
+from etl_lib.training.rates import count_errors, difference, resampled_groups
+from etl_lib.training.run import train
+from etl_lib.training.verdicts import read_verdicts
+from tests.corpus import Corpus
+from tests.training.test_job import cli
+
+WORDS = ["red", "green", "blue", "black", "white", "grey"]
+TEXTS = {f"u{n:03d}": " ".join(WORDS[(n + k * k) % 6] for k in range(2 + n % 5)) for n in range(60)}
+TEST = dict(list(TEXTS.items())[10:])
+
+
+@pytest.fixture
+def corpus(tmp_path):
+    corpus = Corpus(tmp_path / "corpus", 0)
+    for number, (name, text) in enumerate(TEXTS.items()):
+        who = {"speaker": f"s{number % 10}", "accent": "north" if number % 4 else "south"}
+        corpus.add(name, text=text, split="test" if name in TEST else "train", seconds=0.8, **who)
+    return corpus
+
+
+@pytest.fixture
+def sheet(tmp_path):
+    def write(texts, name="heard.csv"):
+        with open(tmp_path / name, "w", newline="") as file:
+            csv.writer(file).writerows([("id", "hypothesis"), *texts.items()])
+        return str(tmp_path / name)
+
+    return write
+
+
+def garbled(share, seed):
+    random = np.random.default_rng(seed)
+
+    def heard(word):
+        return str(random.choice(["", "pink", f"{word} um"])) if random.random() < share else word
+
+    return {name: " ".join(" ".join(map(heard, text.split())).split()) for name, text in TEST.items()}
+
+
+def scored(dataset, *names, by=None, split="test", version=None):
+    return evaluate(open_store(dataset), names, version, split, by)
+
+
+def test_rates_are_jiwers_in_all_and_by_a_column(dataset, sheet):
+    heard = [garbled(0.1, 0), garbled(0.5, 1)]
+    done = cli("evaluate", dataset, sheet(heard[0], "a.csv"), sheet(heard[1], "b.csv"), "--by", "Accent", "--json")
+    found = json.loads(done.stdout)
+    south = [name for name in TEST if int(name[1:]) % 4 == 0]
+    for result, texts in zip(found["results"], heard, strict=True):
+        for figures, names in ((result, TEST), (result["by"]["south"], south)):
+            sides = [TEST[name] for name in names], [texts[name] for name in names]
+            assert (figures["wer"], figures["cer"]) == pytest.approx((jiwer.wer(*sides), jiwer.cer(*sides)))
+        assert {value: each["utterances"] for value, each in result["by"].items()} == {"north": 38, "south": 12}
+    first, second = found["results"]
+    low, high = second["difference"]["interval"]
+    assert 0 < low < second["difference"]["wer"] == pytest.approx(second["wer"] - first["wer"])
+    assert second["difference"]["wer"] < high
+    assert ("difference" in first, second["difference"]["verdict"], found["resampled"]) == (False, "worse", "speakers")
+    assert (found["warnings"], done.stderr) == ([], "")
+
+
+def test_people_see_the_commonest_errors_and_what_got_worse(dataset, sheet):
+    worse = TEST | {"u010": "", "u011": TEST["u011"].replace("red", "rod")}
+    names = sheet(TEST, "a.csv"), sheet(worse, "b.csv")
+    second = scored(dataset, *names)["results"][1]
+    assert {"reference": "red", "hypothesis": "rod", "count": 1} in second["errors"]
+    assert [(each["id"], each["more_errors"]) for each in second["worse"]] == [("u010", 2), ("u011", 1)]
+    shown = cli("evaluate", dataset, *names, "--by", "speaker").stdout
+    assert all(each in shown for each in ("no clear change", "rod", "0 utterances got better and 2 worse", "s9"))
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "encoding"),
+    [
+        ("ID;Hypothesis", "{};{}", "utf-8-sig"),
+        ("hypothesis\tid", "{1}\t{0}", "utf-16"),
+        ("id, hypothesis", "{}, {}, ", "utf-8"),
+        ("id,reference,hypothesis", '{},ignored,"{}"', "utf-8"),
+    ],
+)
+def test_the_text_rules_apply_to_a_file_however_it_was_saved(corpus, tmp_path, header, row, encoding):
+    corpus.build(dataset := tmp_path / "dataset", {"text.replace": {"gray": "grey"}})
+    typed = {
+        name: text.replace("grey", "gray").title().replace(" ", ", ", 1) + " [noise]." for name, text in TEST.items()
+    }
+    lines = [header, *(row.format(*each) for each in typed.items()), ""]
+    (tmp_path / "heard.csv").write_text("\r\n".join(lines), encoding)
+    found = scored(dataset, str(tmp_path / "heard.csv"))
+    assert (found["results"][0]["cer"], found["warnings"]) == (0, [])
+
+
+def test_missing_ids_count_as_errors_and_unknown_ones_are_named(dataset, sheet):
+    found = scored(dataset, sheet({name: TEST[name] for name in TEST if name != "u010"} | {"u000": "x", "typo": "y"}))
+    (result,) = found["results"]
+    assert (result["missing"], result["unknown"], result["wer"]) == (["u010"], ["u000", "typo"], 2 / found["words"])
+    assert ["u010" in found["warnings"][0], "u000, typo" in found["warnings"][1]] == [True, True]
+
+
+def test_an_older_version_keeps_its_own_references(corpus, dataset, sheet):
+    corpus.add("u010", text="changed", split="test")
+    corpus.build(dataset)
+    assert [scored(dataset, sheet(TEST), version=n)["results"][0]["wer"] > 0 for n in (1, None)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("id,text\nu010,a", {}, "no columns named id and hypothesis"),
+        ("id,hypothesis\nu010,a\nu010,b", {}, "lines 2 and 3 give 'u010' different hypotheses"),
+        ("id,hypothesis\n10,a", {}, "no id of the split test"),
+        ("id,hypothesis\nu010,a", {"by": "age"}, "no column 'age'. The columns are .*accent"),
+        ("id,hypothesis\nu010,a", {"split": "tset"}, "Its splits are"),
+        (None, {}, "neither a model nor a CSV file"),
+    ],
+)
+def test_bad_input_is_named(dataset, tmp_path, content, options, message):
+    if content:
+        (tmp_path / "heard.csv").write_text(content)
+    with pytest.raises(UsageError, match=message):
+        scored(dataset, str(tmp_path / "heard.csv"), **options)
+
+
+def test_an_id_of_two_partitions_needs_its_partition(dataset, sheet, tmp_path):
+    other = Corpus(tmp_path / "other", 0)
+    other.add("u010", text="another text", split="test", seconds=0.9)
+    other.build(dataset, partition="more")
+    with pytest.raises(UsageError, match="is in the partitions main and more"):
+        scored(dataset, sheet(TEST))
+    rows = [f"{name},main,{text}" for name, text in TEST.items()]
+    (tmp_path / "both.csv").write_text("\n".join(["id,partition,hypothesis", *rows, "u010,more,another text"]))
+    assert scored(dataset, str(tmp_path / "both.csv"))["results"][0]["wer"] == 0
+
+
+@pytest.mark.parametrize("speakers", [8, 30])
+def test_the_interval_holds_when_errors_go_by_speaker(speakers):
+    """Two models that are equally good, though each suits some speakers. Resampling utterances would cry wolf."""
+    random, who = np.random.default_rng(0), np.repeat(np.arange(speakers), 20)
+    kind, groups = resampled_groups(list(map(str, who)))
+
+    def model():
+        wrong = random.binomial(10, random.uniform(0.05, 0.5, speakers)[who])
+        return count_errors(["a " * 10] * len(who), ["a " * (10 - n) for n in wrong])
+
+    intervals = [difference(model(), model(), "wer", groups)[1] for _ in range(40)]
+    assert (kind, sum(low <= 0 <= high for low, high in intervals) >= 35) == ("speakers", True)
+    assert resampled_groups(["a", "b", ""] * 9)[0] == "utterances"
+
+
+@pytest.fixture
+def trained_to_say(dataset, own_trainer, sheet):
+    """Runs the user's own trainer, which writes these hypotheses, and gives the verdict on its model."""
+    code = (
+        "import shutil; os.makedirs(sys.argv[1] + '/hypotheses'); "
+        "os.path.exists(sys.argv[2]) and shutil.copy(sys.argv[2], sys.argv[1] + '/hypotheses/test.csv')"
+    )
+
+    def run(texts):
+        outcome = train(dataset, None, own_trainer(code, "{output}", sheet(texts) if texts else "absent"), again=True)
+        return compare(store := open_store(dataset), models.find_model(store, outcome.model.rpartition("/")[2]))
+
+    return run
+
+
+def test_a_new_model_is_set_against_the_best_earlier_one(dataset, trained_to_say):
+    north_fails = {name: text if int(name[1:]) % 4 == 0 else "" for name, text in TEST.items()}
+    found = [trained_to_say(each) for each in (garbled(0.5, 0), TEST, north_fails, None, TEST | {"u010": "x"})]
+    assert [each.verdict for each in found] == ["first model", "better", "worse", "not compared", "no clear change"]
+    assert [each.against for each in found] == [None, found[0].model, found[1].model, None, found[1].model]
+    assert dict(found[2].slices[0]) == {"column": "accent", "value": "north", "utterances": 38, "earlier": 0, "new": 1}
+    assert "has no hypotheses/test.csv" in str(found[3])
+
+    listed = json.loads(cli("models", dataset, "--json").stdout)
+    assert [(each["name"], each["comparison"]["verdict"]) for each in listed] == [
+        (each.model, each.verdict) for each in reversed(found)
+    ]
+    assert "no clear change" in cli("models", dataset).stdout
+    by_name, by_uri = scored(dataset, found[1].model, listed[-1]["uri"])["results"]
+    assert (by_name["wer"], by_name["trained_on"], by_uri["wer"]) == (0, 0, found[1].earlier)
+
+    assert cli("forget", dataset, "--speaker", "s1", "--yes").returncode == 0
+    assert not any(each.slices for each in read_verdicts(open_store(dataset)).values())
+
+
+def test_a_test_split_that_has_grown_is_compared_where_both_models_answer(corpus, dataset, trained_to_say):
+    trained_to_say(TEST)
+    corpus.add("late", text="pink", split="test")
+    corpus.build(dataset)
+    found = trained_to_say(TEST | {"late": "pink"})
+    assert (found.verdict, found.utterances) == ("no clear change", 50)
+    assert found.notes[0].startswith("1 of the split's utterances are left out")
+
+
+def test_scoring_a_model_on_what_it_learnt_is_a_warning(corpus, dataset, trained_to_say, tmp_path):
+    model = trained_to_say(TEST | {"u000": "red"}).model
+    corpus.add("u000", split="test", text=TEXTS["u000"], seconds=0.8)
+    corpus.build(dataset)
+    found = scored(dataset, model)
+    assert (found["results"][0]["trained_on"], "was trained on 1 of the 51" in found["warnings"][0]) == (1, True)
+    assert cli("expire", dataset, "--keep", "1").returncode == 0
+    assert "may have been trained on" in scored(dataset, model)["warnings"][0]
