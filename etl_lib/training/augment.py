@@ -1,4 +1,4 @@
-"""SpecAugment's time warp, time masks and band masks, and jitter. In NumPy, so that they depend on the seed alone."""
+"""Other speakers, channels and paces, made up from features. In NumPy, so that they depend on the seed alone."""
 
 import numpy as np
 
@@ -15,16 +15,30 @@ def augment(
     """
     feat, frames = _stretch(batch, how.stretch, stride, random)
     rows, width, dim, _ = feat.shape
+    # Centred, in units of each coefficient's spread, and with the coefficients last.
+    values = ((feat - mean) * scale[:, :1]).swapaxes(2, 3) * (np.arange(width) < frames[:, None])[:, :, None, None]
+    values = (values.reshape(rows, -1, dim) @ _leaks(rows, dim, how.leak, random)).reshape(values.shape)
+    values += (
+        how.babble * random.random((rows, 1, 1, 1), np.float32) * np.roll(values, (1, random.integers(width)), (0, 1))
+    )
     gain, offset = how.jitter * random.standard_normal((2, rows, 1, dim), np.float32)
-    noise = how.jitter * random.standard_normal((rows, width, dim), np.float32)
-    feat = mean + (feat - mean) * np.exp(gain)[..., None]
-    feat[..., 0] += (offset + noise) / scale[:, 0]  # to the static part alone: an offset has no slope
+    values *= np.exp(gain)[:, :, None]
+    # To the static part alone: an offset has no slope.
+    values[:, :, 0] += offset + how.jitter * random.standard_normal((rows, width, dim), np.float32)
+    feat = np.ascontiguousarray(values.swapaxes(2, 3) / scale[:, :1] + mean)
     time_masks = np.floor(frames * how.time_masks / 100 + random.random(rows))
     in_time = _spans(time_masks, np.minimum(how.time_mask_frames, frames // 5), frames, width, random)
     bands = np.full(rows, how.band_masks), np.full(rows, round(how.band_mask_share * dim)), np.full(rows, dim)
     in_band = _spans(*bands, dim, random)
     np.copyto(feat, mean, where=(in_time[:, :, None] | in_band[:, None, :])[..., None])
     return batch._replace(feat=feat, feat_len=frames)
+
+
+def _leaks(rows: int, dim: int, spread: float, random: np.random.Generator) -> np.ndarray:
+    """For each row, a matrix that lets each coefficient leak into its neighbours, as another vocal tract would."""
+    apart = abs(np.arange(dim)[:, None] - np.arange(dim))
+    near = spread * np.exp(-apart / 3) * (apart > 0)
+    return (np.eye(dim) + near * random.standard_normal((rows, dim, dim))).astype(np.float32)
 
 
 def _stretch(batch: Batch, most: float, stride: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -112,4 +112,7 @@ def feed(steps: Callable[[], Iterator[Any]], frame_shape: tuple[int, ...]) -> An
     # Left to itself, Keras would take the first two batches' sizes for those of all.
     lengths = tf.TensorSpec([None], tf.int32)
     inputs = (tf.TensorSpec([None, None, *frame_shape]), lengths, tf.TensorSpec([None, None], tf.int32), lengths)
-    return tf.data.Dataset.from_generator(steps, output_signature=(inputs, tf.TensorSpec([None]))).prefetch(1)
+    dataset = tf.data.Dataset.from_generator(steps, output_signature=(inputs, tf.TensorSpec([None]))).prefetch(1)
+    options = tf.data.Options()
+    options.autotune.enabled = False  # its thread sleeps for up to a minute, and the end of each `fit` waits for it
+    return dataset.with_options(options)

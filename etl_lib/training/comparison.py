@@ -79,7 +79,8 @@ def _contenders(store: Store, earlier: list[Model], split: str, rate: Rate) -> l
     ranked = {name: each for name, each in verdicts.read_verdicts(store).items() if each.against}
     last = max((place for place, model in enumerate(earlier) if model.name in ranked), default=-1)
     winner = [model for model in earlier if last >= 0 and model.name == ranked[earlier[last].name].best]
-    since = sorted(earlier[last + 1 :][::-1], key=lambda model: model.metrics.get(split, {}).get(rate, np.inf))
+    since = earlier[last + 1 :][::-1]  # of equals, the newest
+    since.sort(key=lambda model: model.metrics.get(split, {}).get(rate, np.inf))
     return [*winner, *since[:_RIVALS]]
 
 

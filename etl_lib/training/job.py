@@ -1,5 +1,6 @@
 """`python -m etl_lib.training.job`: the built-in trainer, as every launcher starts it."""
 
+import ctypes
 import logging
 import os
 import sys
@@ -11,7 +12,16 @@ from etl_lib.storage import open_store
 from etl_lib.training import backend, contract
 
 
+def _keep_freed_memory() -> None:
+    """glibc gives each step's large buffers back to the system, and faulting them in again takes a quarter of the CPU."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        trim_threshold, top_pad, most_maps = -1, -2, -4
+        for option, size in ((trim_threshold, 2**30), (top_pad, 2**26), (most_maps, 0)):
+            mallopt(option, size)
+
+
 def main() -> int:
+    _keep_freed_memory()
     log = logging.getLogger("etl_lib")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

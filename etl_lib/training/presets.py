@@ -9,6 +9,7 @@ from etl_lib.settings import TrainSettings
 REVISION = 2  # of the built-in recipe. Raise it when `train --again` would give a better model
 
 _HOP_MS = 40  # between the frames inside the network
+_GROWTH = 1.3  # more words are also more alike
 _FRAMES_A_SHAPE = 3_000_000  # XLA compiles once for each shape of batch, which only so many frames repay
 
 
@@ -34,6 +35,8 @@ class Augmentation:
     band_masks: int
     band_mask_share: float  # of the coefficients, at most
     jitter: float  # the spread of each coefficient's random gain, offset and noise, as a share of its own
+    leak: float  # the spread of what each coefficient takes from its neighbours
+    babble: float  # the most of another utterance that is added, as a share
 
 
 @dataclass(frozen=True)
@@ -43,13 +46,17 @@ class Preset:
     learning_rate: float
     weight_decay: float
     batch_frames: int
-    frames_a_word: int  # to see in a whole run, for each distinct word: ten digits are soon learnt, and English is not
+    frames_for_one_word: int  # to see in a whole run
     most_frames: int
     epochs: tuple[int, int]  # the fewest and the most
 
+    def frames_for(self, words: int) -> float:
+        """By the number of distinct words: ten digits are soon learnt, and English is not."""
+        return min(self.frames_for_one_word * words**_GROWTH, self.most_frames)
+
     def epochs_for(self, frames: int, words: int) -> int:
         fewest, most = self.epochs
-        return min(max(round(min(words * self.frames_a_word, self.most_frames) / frames), fewest), most)
+        return min(max(round(self.frames_for(words) / frames), fewest), most)
 
     @staticmethod
     def shapes_for(frames_to_see: int) -> int:
@@ -59,21 +66,39 @@ class Preset:
 PRESETS = {
     "small": Preset(
         Architecture(channels=96, kernel=7, dilations=(1,) * 8, dropout=0.1, expansion=2),
-        Augmentation(stretch=0.2, time_masks=3, time_mask_frames=6, band_masks=1, band_mask_share=0.2, jitter=0.25),
+        Augmentation(
+            stretch=0.2,
+            time_masks=1.5,
+            time_mask_frames=4,
+            band_masks=1,
+            band_mask_share=0.2,
+            jitter=0.15,
+            leak=0.15,
+            babble=0.3,
+        ),
         learning_rate=5e-3,
         weight_decay=0.1,
         batch_frames=1500,
-        frames_a_word=300_000,
-        most_frames=200_000_000,
+        frames_for_one_word=100_000,
+        most_frames=100_000_000,
         epochs=(10, 200),
     ),
     "large": Preset(
         Architecture(channels=512, kernel=7, dilations=(1,) * 16, dropout=0.1, expansion=3),
-        Augmentation(stretch=0.1, time_masks=1, time_mask_frames=20, band_masks=2, band_mask_share=0.2, jitter=0.1),
+        Augmentation(
+            stretch=0.1,
+            time_masks=1,
+            time_mask_frames=20,
+            band_masks=2,
+            band_mask_share=0.2,
+            jitter=0.1,
+            leak=0.1,
+            babble=0.2,
+        ),
         learning_rate=1e-3,
         weight_decay=0.05,
         batch_frames=20_000,
-        frames_a_word=2_000_000,
+        frames_for_one_word=1_000_000,
         most_frames=200_000_000,
         epochs=(40, 200),
     ),

@@ -69,7 +69,7 @@ def _distinct_words(store: Store, version: Version, preset: Preset) -> int:
     words, is_unspaced = set[str](), leading_rate(version) == "cer"
     for text in training_texts(store, version):
         words.update(text if is_unspaced else text.split())
-        if len(words) * preset.frames_a_word >= preset.most_frames:
+        if preset.frames_for(len(words)) >= preset.most_frames:
             break
     return len(words)
 
