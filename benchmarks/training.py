@@ -1,9 +1,9 @@
 """Time `speech-etl train` with its default settings on two cores, from start-up to the stored model.
 
-    python benchmarks/training.py CORPUS [--seeds 0 1 2] [--set KEY=VALUE]...
+    python -m benchmarks.training CORPUS [--seeds 0 1 2] [--beside COMMIT] [--set KEY=VALUE]...
 
-With the Free Spoken Digit Dataset as CORPUS, the target is a test WER of at most 3% within five minutes; the exit
-status is 1 if any seed misses it. Run it on a quiet machine.
+With --beside, an earlier release builds and trains on the same corpus too, with the first seed, and the ratio of the
+times is printed. docs/training.md has the targets. Run it on a quiet machine.
 """
 
 import argparse
@@ -15,10 +15,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import mean
 
-import etl_lib
-
-CORES, MOST_WER, MOST_SECONDS = 2, 0.03, 300
+CORES, ROOT = 2, Path(__file__).parents[1]
 
 
 def children_cpu_seconds():
@@ -26,32 +25,55 @@ def children_cpu_seconds():
     return usage.ru_utime + usage.ru_stime
 
 
-def measure(dataset, assignments):
-    """Print one run's line, and return whether it met the target."""
-    options = [word for each in ("train.gpus=0", *assignments) for word in ("--set", each)]
-    command = [Path(sys.executable).with_name("speech-etl"), "train", dataset, "--json", *options]
-    began, cpu = time.monotonic(), children_cpu_seconds()
-    outcome = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    seconds, cpu, run = time.monotonic() - began, children_cpu_seconds() - cpu, outcome["run"]
-    rates = "  ".join(
-        f"{name} WER {each['wer']:.1%} CER {each['cer']:.1%}" for name, each in outcome["metrics"].items()
-    )
-    effort = f"{run['epochs']} epochs, {seconds:.0f} s ({cpu:.0f} s of CPU), {run['input_wait']:.0%} waiting for input"
-    print(f"{' '.join(assignments)}  {rates}  {effort}", flush=True)
-    return outcome["metrics"]["test"]["wer"] <= MOST_WER and seconds <= MOST_SECONDS
+def speech_etl(code, *arguments):
+    command = [sys.executable, "-m", "etl_lib", *arguments, "--json"]
+    done = subprocess.run(command, cwd=code, env=os.environ | {"PYTHONPATH": code}, stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout)
+
+
+def measure(name, code, corpus, seeds, assignments):
+    """Print a line for each seed, and return the mean of their seconds and of their seconds of CPU."""
+    times, rates = [], []
+    with tempfile.TemporaryDirectory() as dataset:
+        speech_etl(code, "build", corpus, dataset)
+        for seed in seeds:
+            options = [
+                word for each in ("train.gpus=0", f"train.seed={seed}", *assignments) for word in ("--set", each)
+            ]
+            began, cpu = time.monotonic(), children_cpu_seconds()
+            outcome = speech_etl(code, "train", dataset, *options)
+            times.append((time.monotonic() - began, children_cpu_seconds() - cpu))
+            rates.append(outcome["metrics"])
+            effort = "{epochs} epochs, {input_wait:.1%} waiting for input".format(**outcome["run"])
+            print(
+                f"{name}, seed {seed}: {spelled(rates[-1:])}; {effort}; {times[-1][0]:.0f} s, {times[-1][1]:.0f} of CPU"
+            )
+    print(f"{name}, mean: {spelled(rates)}", flush=True)
+    return [mean(each) for each in zip(*times, strict=True)]
+
+
+def spelled(runs):
+    names = [(split, rate) for split, figures in runs[0].items() for rate in figures if rate.endswith(("wer", "cer"))]
+    return ", ".join(f"{split} {rate} {mean(each[split][rate] for each in runs):.1%}" for split, rate in names)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("corpus")
+    parser.add_argument("corpus", type=os.path.abspath)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--beside", metavar="COMMIT")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a train.* setting")
     arguments = parser.parse_args()
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
-    with tempfile.TemporaryDirectory() as dataset:
-        etl_lib.build(arguments.corpus, dataset)
-        met = [measure(dataset, [f"train.seed={seed}", *arguments.set]) for seed in arguments.seeds]
-    sys.exit(0 if all(met) else 1)
+    ours = measure("this", str(ROOT), arguments.corpus, arguments.seeds, arguments.set)
+    if arguments.beside:
+        with tempfile.TemporaryDirectory() as code:
+            archive = subprocess.run(
+                ["git", "archive", arguments.beside, "etl_lib"], cwd=ROOT, capture_output=True, check=True
+            )
+            subprocess.run(["tar", "x", "-C", code], input=archive.stdout, check=True)
+            theirs = measure(arguments.beside, code, arguments.corpus, arguments.seeds[:1], arguments.set)
+        print(f"To {arguments.beside}: {ours[0] / theirs[0]:.2f} of the time, {ours[1] / theirs[1]:.2f} of the CPU")
 
 
 if __name__ == "__main__":

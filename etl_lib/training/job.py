@@ -13,7 +13,7 @@ from etl_lib.training import backend, contract
 
 
 def _keep_freed_memory() -> None:
-    """glibc gives each step's large buffers back to the system, and faulting them in again takes a quarter of the CPU."""
+    """glibc gives each step's large buffers back to the system, and getting them again takes a quarter of the CPU."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         trim_threshold, top_pad, most_maps = -1, -2, -4
         for option, size in ((trim_threshold, 2**30), (top_pad, 2**26), (most_maps, 0)):

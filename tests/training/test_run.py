@@ -217,7 +217,7 @@ def test_a_local_image_is_given_to_docker(dataset, tmp_path, monkeypatch):
     assert "--shm-size=8g" in call
 
     settings = resolve(
-        read_overrides(None, ["train.image=a", "train.env.PATH=/opt/bin", "train.secrets=HF_TOKEN"])
+        read_overrides(None, ["train.image=a", "train.env={PATH: /opt/bin}", "train.secrets=HF_TOKEN"])
     ).train
     with pytest.raises(UsageError, match="names HF_TOKEN, but that variable is not set"):
         train(dataset, None, settings.model_copy(update={"command": ("fit",)}))
