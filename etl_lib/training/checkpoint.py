@@ -19,6 +19,7 @@ _GROUPS = ("weights", "training", "best")
 class Progress(BaseModel):
     format: int = FORMAT
     architecture: Architecture
+    revision: int
     step: int = 0
     best_step: int = 0
     best_errors: tuple[float, float] | None = None  # on the dev splits, CER and WER

@@ -56,6 +56,8 @@ def _compare(store: Store, model: Model, earlier: list[Model]) -> dict[str, Any]
 
     if not (scored := [(each, *on_shared(each)) for each in rivals]):
         return {"verdict": "not compared", "notes": notes}
+    # A model that answers only a few utterances could win by luck, and would then stand for all before it.
+    scored = [each for each in scored if 2 * len(each[1]) >= max(len(rival.texts) for rival in rivals)]
     best, rows, before, after = min(scored, key=lambda each: each[2].rate(rate) - each[3].rate(rate))
     if left_out := len(exam.keys) - len(rows):
         notes.append(
@@ -79,7 +81,7 @@ def _contenders(store: Store, earlier: list[Model], split: str, rate: Rate) -> l
     ranked = {name: each for name, each in verdicts.read_verdicts(store).items() if each.against}
     last = max((place for place, model in enumerate(earlier) if model.name in ranked), default=-1)
     winner = [model for model in earlier if last >= 0 and model.name == ranked[earlier[last].name].best]
-    since = earlier[last + 1 :][::-1]  # of equals, the newest
+    since = earlier[last + 1 if winner else 0 :][::-1]  # of equals, the newest
     since.sort(key=lambda model: model.metrics.get(split, {}).get(rate, np.inf))
     return [*winner, *since[:_RIVALS]]
 

@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -69,8 +69,12 @@ def answers_of(exam: Exam, name: str, transcribe: bool = True) -> Answers:
     else:
         raise UsageError(f"{name} is neither a model nor a CSV file. `speech-etl models` lists the dataset's models.")
     answers.name, answers.is_model = name, True
-    with suppress(SpeechEtlError):  # its version has expired, or its dataset is out of reach
-        answers.trained_on = len(_learnt(exam, folder.root, known))
+    learnt = set[int]()
+    try:
+        learnt.update(_learnt(exam, folder.root, known))
+        answers.trained_on = len(learnt)
+    except SpeechEtlError:  # a version has expired, or a dataset is out of reach
+        answers.trained_on = len(learnt) or None
     return answers
 
 
@@ -137,9 +141,9 @@ def _from_source(exam: Exam, recognizer: Recognizer) -> dict[Key, Heard]:
     return heard
 
 
-def _learnt(exam: Exam, uri: str, known: dict[str, models.Model]) -> set[int]:
+def _learnt(exam: Exam, uri: str, known: dict[str, models.Model]) -> Iterator[int]:
     """The places of the utterances whose samples were in the training data of the model, or of one that it began as."""
-    places, seen = set[int](), set[str | None]({None})
+    seen = set[str]()
     while uri not in seen:
         seen.add(uri)
         if model := known.get(uri):
@@ -148,9 +152,8 @@ def _learnt(exam: Exam, uri: str, known: dict[str, models.Model]) -> set[int]:
             card = models.read_card(open_store(uri))
             store, number, run = open_store(card.dataset), card.version, card.run
         for rows in scan_index(store, open_version(store, number), ["samples_hash", "reason"], split="train"):
-            places.update(among(exam.samples, accepted(rows)["samples_hash"]).nonzero()[0].tolist())
+            yield from among(exam.samples, accepted(rows)["samples_hash"]).nonzero()[0].tolist()
         uri = (run and run.started_from) or uri
-    return places
 
 
 def cautions(exam: Exam, answers: Answers) -> list[str]:
@@ -160,5 +163,5 @@ def cautions(exam: Exam, answers: Answers) -> list[str]:
         learnt = f"{answers.trained_on:,} of the {plural(len(exam.keys), 'utterance')}"
         found.append(f"{name} was trained on {learnt} that it is scored on, so its rates are too low.")
     elif answers.is_model and answers.trained_on is None:
-        found.append(f"{name} may have been trained on these utterances: its own version can no longer be read.")
+        found.append(f"{name} may have been trained on these utterances: a version that it learnt from cannot be read.")
     return found

@@ -15,7 +15,9 @@ import pyarrow as pa
 from etl_lib.catalog.index import accepted, scan_index
 from etl_lib.catalog.version import Version
 from etl_lib.errors import DataError
+from etl_lib.settings import TextSettings
 from etl_lib.storage import Store
+from etl_lib.text.normalize import normalizer
 from etl_lib.text.state import TokenizerState
 from etl_lib.text.tokenizers import load_tokenizer
 from etl_lib.training.models import BLANK, Arrays, Search
@@ -30,15 +32,22 @@ _SURE_BLANK = np.log(0.9995)
 
 
 def training_texts(
-    store: Store, version: Version, is_left_out: Callable[[pa.Table], np.ndarray] | None = None
+    store: Store,
+    version: Version,
+    rules: TextSettings | None = None,
+    is_left_out: Callable[[pa.Table], np.ndarray] | None = None,
 ) -> Iterator[str]:
-    """The train split's transcripts or, of a large one, a sample that their ids decide."""
+    """The train split's transcripts or, of a large one, a sample that their ids decide. `rules` are a model's own."""
     train = version.splits.get("train")
     one_in = math.ceil(train.seconds / 3600 / _MOST_HOURS) if train and train.records else 1
-    for rows in scan_index(store, version, ["partition", "id", "id_hash", "speaker", "text", "reason"], split="train"):
-        rows = accepted(rows)
-        rows = rows.filter(rows["id_hash"].to_numpy() % one_in == 0)
-        yield from (rows.filter(~is_left_out(rows)) if is_left_out else rows)["text"].to_pylist()
+    anew = rules if rules != version.settings.explicit().text else None
+    column = "raw_text" if anew else "text"
+    for name, partition in sorted(version.partitions.items()):
+        normalize = normalizer(anew, partition.language) if anew else str
+        columns = ["partition", "id", "id_hash", "speaker", column, "reason"]
+        for rows in map(accepted, scan_index(store, version, columns, partitions=[name], split="train")):
+            rows = rows.filter(rows["id_hash"].to_numpy() % one_in == 0)
+            yield from map(normalize, (rows.filter(~is_left_out(rows)) if is_left_out else rows)[column].to_pylist())
 
 
 def learn_language(texts: Iterable[str], state: TokenizerState) -> Arrays:

@@ -157,7 +157,7 @@ class Trainer:
             devices=tuple(self.devices),
             precision=keras.config.dtype_policy().name,
             started_from=progress.started_from,
-            revision=REVISION,
+            revision=progress.revision,
         )
         origin = {"dataset": self.store.root, "version": self.version.number, "settings": self.settings.recipe}
         self.output.write(LANGUAGE, pack(language))
@@ -173,9 +173,10 @@ class Trainer:
 
     def _first_progress(self) -> Progress:
         """A model that is started from keeps its own architecture."""
-        uri = find_start(self.store, self.settings, self.design)
-        design = read_card(open_store(uri)).design if uri else self.design
-        return Progress(architecture=design.architecture, started_from=uri)
+        if not (uri := find_start(self.store, self.settings, self.design)):
+            return Progress(architecture=self.design.architecture, revision=REVISION)
+        card = read_card(open_store(uri))
+        return Progress(architecture=card.design.architecture, revision=card.run.revision, started_from=uri)
 
     def _start(self, progress: Progress) -> Checkpoint:
         state = Checkpoint(progress)

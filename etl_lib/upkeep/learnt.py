@@ -38,7 +38,7 @@ def clean_models(
                 guarded().delete(path)
         elif card.version in altered or card.version not in kept:
             version = history.read_version(store, card.version) if card.version in kept else current
-            texts = training_texts(store, version, lambda rows: is_forgotten(rows, listed))
+            texts = training_texts(store, version, card.design.text, lambda rows: is_forgotten(rows, listed))
             content = models.pack(learn_language(texts, card.design.tokenizer))
             guarded().write(path, content)
     for name, found in verdicts.read_verdicts(store).items():

@@ -6,12 +6,14 @@ import io
 import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 
 from etl_lib.catalog.forgotten import Forgotten, Kind
 from etl_lib.catalog.version import Version
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
+from etl_lib.corpora.sheets import find_header, sheet_text
 from etl_lib.report.figures import gather
 from etl_lib.report.page import write_report
 from etl_lib.settings.dataset import Excluded
@@ -80,15 +82,19 @@ def reviewed(store: Store, version: Version, base: Version, previous: Version) -
 def hypotheses(store: Store) -> Iterator[tuple[str, list[list[str]], int]]:
     """Each file of them that has a column of ids: its path, its rows with the header first, and that column."""
     for path in filter(_HYPOTHESES.fullmatch, store.paths("models")):
-        text = store.read(path).decode("utf-8-sig", "surrogateescape")
-        with suppress(csv.Error, ValueError, IndexError):
-            rows = [row for row in csv.reader(io.StringIO(text, "")) if row]
-            yield path, rows, [name.strip().lower() for name in rows[0]].index("id")
+        with suppress(csv.Error, UnicodeError):
+            text = sheet_text(store.read(path), "surrogateescape")
+            if found := find_header(text, {"id"}.issubset):
+                line, delimiter, header = found
+                rows = csv.reader(
+                    islice(io.StringIO(text, ""), line - 1, None), delimiter=delimiter, skipinitialspace=True
+                )
+                yield path, [row for row in rows if row], header.index("id")
 
 
 def ids_in(rows: list[list[str]], column: int) -> list[str]:
     """Without the apostrophe that keeps a spreadsheet from running a cell."""
-    cells = ("".join(row[column : column + 1]) for row in rows[1:])
+    cells = ("".join(row[column : column + 1]).strip() for row in rows[1:])
     return [re.sub(r"^'(?='*[=+\-@\t\r])", "", cell).encode(errors="replace").decode() for cell in cells]
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 
 import jiwer
 import numpy as np
@@ -88,6 +89,7 @@ def test_people_see_the_commonest_errors_and_what_got_worse(dataset, sheet):
     [
         ("ID;Hypothesis", "{};{}", "utf-8-sig"),
         ("hypothesis\tid", "{1}\t{0}", "utf-16"),
+        ("id,hypothesis,", "{},{},", "utf-8"),
         ("id, hypothesis", "{}, {}, ", "utf-8"),
         ("id,reference,hypothesis", '{},ignored,"{}"', "utf-8"),
     ],
@@ -121,6 +123,8 @@ def test_an_older_version_keeps_its_own_references(corpus, dataset, sheet):
     [
         ("id,text\nu010,a", {}, "no columns named id and hypothesis"),
         ("id,hypothesis\nu010,a\nu010,b", {}, "lines 2 and 3 give 'u010' different hypotheses"),
+        ("id,hypothesis,confidence\nu010,a, b,0.9", {}, "line 2 has more cells"),
+        ("id,hypothesis\nu010,a,0.9", {}, "line 2 has more cells"),
         ("id,hypothesis\n10,a", {}, "no id of the split test"),
         ("id,hypothesis\nu010,a", {"by": "age"}, "no column 'age'. The columns are .*accent"),
         ("id,hypothesis\nu010,a", {"split": "tset"}, "Its splits are"),
@@ -202,6 +206,27 @@ def test_a_test_split_that_has_grown_is_compared_where_both_models_answer(corpus
     found = trained_to_say(TEST | {"late": "pink"})
     assert (found.verdict, found.utterances) == ("no clear change", 50)
     assert found.notes[0].startswith("1 of the split's utterances are left out")
+
+
+def test_a_model_that_answers_little_or_is_deleted_hides_no_regression(dataset, trained_to_say, tmp_path):
+    good, _ = trained_to_say(TEST | {"u011": ""}), trained_to_say({"u010": TEST["u010"]})
+    shutil.rmtree(tmp_path / "dataset/models/verdicts")
+    bad = trained_to_say(garbled(0.5, 0) | {"u010": ""})
+    assert (bad.verdict, bad.against) == ("worse", good.model)
+    open_store(dataset).delete(f"models/finished/{good.model}.json")
+    assert trained_to_say(TEST).against == bad.model
+
+
+@pytest.mark.parametrize(("delimiter", "encoding"), [(";", "utf-8-sig"), ("\t", "utf-16"), (", ", "utf-8")])
+def test_forget_reaches_hypotheses_in_any_form_that_is_scored(dataset, trained_to_say, tmp_path, delimiter, encoding):
+    model = trained_to_say(TEST).model
+    path, rows = (
+        tmp_path / f"dataset/models/{model}/hypotheses/test.csv",
+        [("Hypothesis", "ID"), *map(reversed, TEST.items())],
+    )
+    path.write_text("\n".join(["A title", *map(delimiter.join, rows)]), encoding)
+    assert cli("forget", dataset, "--id", "u010", "--yes").returncode == 0
+    assert ("u010" in path.read_text(), scored(dataset, model)["warnings"]) == (False, [])
 
 
 def test_scoring_a_model_on_what_it_learnt_is_a_warning(corpus, dataset, trained_to_say, tmp_path):

@@ -276,6 +276,7 @@ def test_a_released_model_stands_after_an_upgrade_and_goes_on_in_its_own_archite
     assert (result["cer"], result["greedy_cer"]) == (old.metrics["test"]["cer"],) * 2
 
     card = job(store.root, tmp_path / "next", start_from="latest", learning_rate=1e-9)
+    assert card.run.revision == 1
     assert card.design.architecture == models.read_card(open_store(old.uri)).design.architecture
     np.testing.assert_allclose(
         weights_of(tmp_path / "next")["stem.kernel"], weights_of(old.uri)["stem.kernel"], atol=1e-6
@@ -307,7 +308,7 @@ def test_forget_learns_the_language_model_again_without_the_words(trained, tmp_p
     store = open_store(shutil.copytree(folder / "dataset", tmp_path / "dataset"))
     model = open_store(models.output_uri(store, Path(outcome["model"]).name))
     if has_expired:
-        build(folder / "corpus", store.root, settings={"exclude.ids": ["z"]}, confirm_removal=True)
+        build(folder / "corpus", store.root, settings={"text.replace": {"a": "é"}})
         assert cli("expire", store.root, "--keep", "1").returncode == 0
     store.write(stray := f"models/killed-1/{models.LANGUAGE}", model.read(models.LANGUAGE))
 

@@ -193,9 +193,11 @@ def test_under_a_scheduler_a_remote_job_outlives_a_moved_trigger_and_clearing_ca
             )
             assert [job.metadata.name for job in cluster.live()] == [first]
             hand_over_trigger(home / "airflow/airflow.db", back=True)
-            wait_for(
-                lambda: airflow.log("remote", runs["remote"], "train").count(": queued") > 1, "its return", 120, pause=1
-            )
+
+            def since_the_move():
+                return airflow.log("remote", runs["remote"], "train").rpartition("The job goes on")[2]
+
+            wait_for(lambda: ": queued" in since_the_move(), "the trigger's return", 120, pause=1)
             clear("remote")
             wait_for(lambda: not is_alive(process), "the local job to end")
             wait_for(lambda: [job for job in cluster.live() if job.metadata.name != first], "a second job", 120)

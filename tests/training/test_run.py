@@ -227,9 +227,9 @@ def test_a_local_image_is_given_to_docker(dataset, tmp_path, monkeypatch):
 
 
 def test_a_local_trainer_gets_its_variables_and_its_secrets_stay_out_of_the_log(dataset, own_trainer, monkeypatch):
-    monkeypatch.setenv("HF_TOKEN", "hush")
+    monkeypatch.setenv("HF_TOKEN", "one\ntwo")
     code = "sys.exit(f\"{os.environ['Mode']} {os.environ['HF_TOKEN']} {len(os.environ['HF_TOKEN'])}\")"
-    with pytest.raises(JobError, match=r"fast \*\*\* 4"):
+    with pytest.raises(JobError, match=r"fast \*\*\*\n\*\*\* 7"):
         train(dataset, None, own_trainer(code, env={"Mode": "fast"}, secrets="HF_TOKEN"))
 
 

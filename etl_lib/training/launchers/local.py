@@ -74,7 +74,8 @@ def _explain(code: int) -> str:
 
 def _without_secrets(job: Job, line: str) -> str:
     for name in job.settings.secrets:
-        line = line.replace(os.environ[name], "***")
+        for part in os.environ[name].splitlines():  # a key has many lines, and the log comes a line at a time
+            line = line.replace(part.strip(), "***") if part.strip("{}[], \t") else line
     return without_key(line)
 
 

@@ -28,7 +28,7 @@ _MACHINES = {
     },
     "NVIDIA_TESLA_A100": {**{count: [f"a2-highgpu-{count}g"] for count in (1, 2, 4, 8)}, 16: ["a2-megagpu-16g"]},
     "NVIDIA_A100_80GB": {count: [f"a2-ultragpu-{count}g"] for count in (1, 2, 4, 8)},
-    "NVIDIA_H100_80GB": {count: [f"a3-highgpu-{count}g"] for count in (1, 2, 4, 8)},
+    "NVIDIA_H100_80GB": {8: ["a3-highgpu-8g"]},  # the smaller ones are not offered on demand
 }
 _NO_GPU = "n1-standard-8"
 
