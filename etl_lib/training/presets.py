@@ -10,6 +10,7 @@ REVISION = 2  # of the built-in recipe. Raise it when `train --again` would give
 
 _HOP_MS = 40  # between the frames inside the network
 _GROWTH = 1.3  # more words are also more alike
+_MOST_STEPS, _MOST_BATCH_FRAMES = 20_000, 20_000
 _FRAMES_A_SHAPE = 3_000_000  # XLA compiles once for each shape of batch, which only so many frames repay
 
 
@@ -45,7 +46,7 @@ class Preset:
     augmentation: Augmentation
     learning_rate: float
     weight_decay: float
-    batch_frames: int
+    batch_frames: int  # at least
     frames_for_one_word: int  # to see in a whole run
     most_frames: int
     epochs: tuple[int, int]  # the fewest and the most
@@ -57,6 +58,10 @@ class Preset:
     def epochs_for(self, frames: int, words: int) -> int:
         fewest, most = self.epochs
         return min(max(round(self.frames_for(words) / frames), fewest), most)
+
+    def batch_for(self, frames_to_see: int) -> int:
+        """A long run takes larger steps and not more of them: the noise of small batches would hold it back."""
+        return max(self.batch_frames, min(frames_to_see // _MOST_STEPS, _MOST_BATCH_FRAMES))
 
     @staticmethod
     def shapes_for(frames_to_see: int) -> int:

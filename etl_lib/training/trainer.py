@@ -86,7 +86,7 @@ class Trainer:
     ) -> None:
         self.store, self.version, self.output, self.settings, self.devices = store, version, output, settings, devices
         self.dataset = dataset
-        chosen = settings.model_dump(include={"learning_rate", "batch_frames"}, exclude_none=True)
+        chosen = settings.model_dump(include={"learning_rate"}, exclude_none=True)
         preset = replace(PRESETS[settings.preset], **chosen)
         stored = version.settings.explicit()
         self.design = Design(
@@ -102,6 +102,7 @@ class Trainer:
         self.design = self.design.model_copy(update={"architecture": progress.architecture})
         frames = math.ceil(version.splits["train"].seconds * 1000 / stored.features.step_ms)
         self.epochs = settings.epochs or preset.epochs_for(frames, _distinct_words(store, version, preset))
+        preset = replace(preset, batch_frames=settings.batch_frames or preset.batch_for(self.epochs * frames))
         shapes = preset.shapes_for(self.epochs * frames)
         self.inputs = Inputs(dataset, preset, shapes, self.design.stride, settings.seed, len(devices))
         self.steps = self.epochs * self.inputs.steps_an_epoch
