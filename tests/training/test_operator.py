@@ -202,6 +202,11 @@ def test_under_a_scheduler_a_remote_job_outlives_a_moved_trigger_and_clearing_ca
             wait_for(lambda: not is_alive(process), "the local job to end")
             wait_for(lambda: [job for job in cluster.live() if job.metadata.name != first], "a second job", 120)
             (second,) = cluster.live()
+            # Airflow fails a task whose trigger fires before the executor has reported that the task deferred.
+            watching = re.compile(rf"Job {second.metadata.name} on .*: queued")
+            wait_for(
+                lambda: watching.search(airflow.log("remote", runs["remote"], "train")), "its trigger", 120, pause=1
+            )
             cluster.run(second)
             airflow.finish("remote", runs["remote"], seconds=120)
             path = f"dags/remote/dagRuns/{quote(runs['remote'])}/taskInstances/train/xcomEntries/return_value"
