@@ -9,7 +9,6 @@ from etl_lib.settings import TrainSettings
 REVISION = 2  # of the built-in recipe. Raise it when `train --again` would give a better model
 
 _HOP_MS = 40  # between the frames inside the network
-_GROWTH = 1.3  # more words are also more alike
 _MOST_STEPS, _MOST_BATCH_FRAMES = 20_000, 20_000
 _FRAMES_A_SHAPE = 3_000_000  # XLA compiles once for each shape of batch, which only so many frames repay
 
@@ -47,13 +46,13 @@ class Preset:
     learning_rate: float
     weight_decay: float
     batch_frames: int  # at least
-    frames_for_one_word: int  # to see in a whole run
+    frames_a_word: int  # to see in a whole run, for each distinct word
     most_frames: int
     epochs: tuple[int, int]  # the fewest and the most
 
-    def frames_for(self, words: int) -> float:
+    def frames_for(self, words: int) -> int:
         """By the number of distinct words: ten digits are soon learnt, and English is not."""
-        return min(self.frames_for_one_word * words**_GROWTH, self.most_frames)
+        return min(self.frames_a_word * words, self.most_frames)
 
     def epochs_for(self, frames: int, words: int) -> int:
         fewest, most = self.epochs
@@ -84,7 +83,7 @@ PRESETS = {
         learning_rate=5e-3,
         weight_decay=0.1,
         batch_frames=1500,
-        frames_for_one_word=100_000,
+        frames_a_word=400_000,
         most_frames=100_000_000,
         epochs=(10, 200),
     ),
@@ -103,7 +102,7 @@ PRESETS = {
         learning_rate=1e-3,
         weight_decay=0.05,
         batch_frames=20_000,
-        frames_for_one_word=1_000_000,
+        frames_a_word=4_000_000,
         most_frames=200_000_000,
         epochs=(40, 200),
     ),
