@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import alarms, audio, drops, listening, mixing, pipeline, refresh, speech
+from benchmarks import alarms, audio, bucket, drops, listening, mixing, pipeline, refresh, speech
 from benchmarks.measure import Table, hardware
 
 PARTS = {
@@ -22,7 +22,7 @@ PARTS = {
         ),
         *(refresh.growth, refresh.first, refresh.scale),
         *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
-        *(audio.audio_build, audio.audio_batches, mixing.planning),
+        *(audio.audio_build, audio.audio_batches, mixing.planning, bucket.bucket),
         *(alarms.alarms, alarms.faults),
         listening.listening,
     )

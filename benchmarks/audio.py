@@ -1,19 +1,16 @@
 """Records that hold their samples: building them and reading them, beside Lhotse Shar and Hugging Face datasets."""
 
 import sys
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from benchmarks import speech
-from benchmarks.measure import Timing, build, run
+from benchmarks.measure import both_ways, build, run
 from benchmarks.pipeline import Bench, warm
 
 SCRIPT = Path(__file__).with_name("audio_peers.py")
 WITH_AUDIO = ("--set", "shards.audio=true")
 EPOCH_HOURS = 2
-# By default glibc maps each large array afresh, page by page. Every side runs both ways, and keeps its better time.
-ALLOCATORS = ({}, {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**32)})
 LOADERS = {  # each with the folder that it reads
     "speech-etl": "ours",
     "Lhotse Shar, collate_audio": "shar",
@@ -23,15 +20,9 @@ LOADERS = {  # each with the folder that it reads
 }
 
 
-def _both_ways(measures: dict[str, Callable[..., Timing]]) -> dict[str, list[Timing]]:
-    """In turns, so that a slow spell of the machine falls on all alike."""
-    rounds = [{name: measure(**allocator) for name, measure in measures.items()} for allocator in ALLOCATORS]
-    return {name: [each[name] for each in rounds] for name in measures}
-
-
 def audio_build(bench: Bench) -> None:
     warm(corpus := speech.grown(bench.scratch, bench.hours))
-    timings = _both_ways(
+    timings = both_ways(
         {
             "speech-etl": lambda **allocator: build(corpus, bench.output(), *WITH_AUDIO, **allocator),
             "Lhotse": lambda **allocator: run(bench.peers_python, SCRIPT, "shar", corpus, bench.output(), **allocator),
@@ -57,7 +48,7 @@ def audio_batches(bench: Bench) -> None:
         name: partial(run, pythons.get(name, bench.peers_python), SCRIPT, "epoch", name, stored / folder)
         for name, folder in LOADERS.items()
     }
-    timings = _both_ways(measures)
+    timings = both_ways(measures)
     if len({timing.json["hours"] for each in timings.values() for timing in each}) > 1:
         sys.exit("The loaders' epochs differ in their hours.")
     ours, *others = (

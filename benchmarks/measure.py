@@ -8,10 +8,13 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 SPEECH_ETL = [sys.executable, "-m", "etl_lib"]
 _THREAD_VARIABLES = ["OMP", "MKL", "OPENBLAS", "NUMBA", "RAYON"]
+# By default glibc maps each large array afresh, page by page. Every side runs both ways, and keeps its better time.
+ALLOCATORS = ({}, {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**32)})
 # Linux starts a child's peak memory at its parent's size, so the command's parent must be a small process.
 _LAUNCHER = """
 import os, sys, time
@@ -59,6 +62,17 @@ def typical(measure: Callable[[], Timing]) -> Timing:
     if first.seconds > 60:
         return first
     return sorted([first, measure(), measure()], key=lambda timing: timing.seconds)[1]
+
+
+def at_its_best(measure: Callable[..., Timing]) -> Timing:
+    """The typical run with the allocator that suits it better."""
+    return min((typical(partial(measure, **allocator)) for allocator in ALLOCATORS), key=lambda timing: timing.seconds)
+
+
+def both_ways(measures: dict[str, Callable[..., Timing]]) -> dict[str, list[Timing]]:
+    """A run with each allocator. In turns, so that a slow spell of the machine falls on all alike."""
+    rounds = [{name: measure(**allocator) for name, measure in measures.items()} for allocator in ALLOCATORS]
+    return {name: [each[name] for each in rounds] for name in measures}
 
 
 def in_turns(*measures: Callable[[], Timing], rounds: int = 3) -> list[Timing]:

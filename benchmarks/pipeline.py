@@ -4,13 +4,14 @@ import os
 import shutil
 import sys
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import requests
 
 from benchmarks import speech
 from benchmarks.delay import delaying
-from benchmarks.measure import SPEECH_ETL, Table, Timing, build, run, typical
+from benchmarks.measure import ALLOCATORS, SPEECH_ETL, Table, Timing, at_its_best, build, run, typical
 from etl_lib.storage import open_store
 from etl_lib.threads import ordered_map
 from tests import servers
@@ -41,11 +42,12 @@ class Bench:
 
     def peer(self, *arguments: object, writes: bool = False) -> Timing:
         warm(*arguments)
-        return typical(lambda: run(self.peers_python, PEERS_SCRIPT, *arguments, *([self.output()] if writes else [])))
+        command = self.peers_python, PEERS_SCRIPT, *arguments
+        return at_its_best(lambda **allocator: run(*command, *([self.output()] if writes else []), **allocator))
 
     def ours(self, corpus: Path, *options: object, cores: int = 1) -> Timing:
         warm(corpus)
-        timing = typical(lambda: build(corpus, self.output(), *options, cores=cores))
+        timing = at_its_best(lambda **allocator: build(corpus, self.output(), *options, cores=cores, **allocator))
         if timing.json["rejected"] or timing.json["extracted"] != timing.json["listed"]:
             sys.exit(f"The build of {corpus} did not decode everything: {timing.json['rejects']}")
         return timing
@@ -55,9 +57,10 @@ def kernels(bench: Bench) -> None:
     table, corpus = bench.table, speech.data_folder() / "LibriSpeech"
     for kind in ("mfcc", "fbank"):
         speeds = dict.fromkeys(("speech-etl", "python_speech_features", *OTHER_KERNELS), 0.0)
-        for name in 3 * list(speeds):  # in turns, so that a slow spell of the machine falls on no one alone
+        for allocator, name in product(2 * ALLOCATORS, speeds):  # in turns, so that a slow spell falls on all alike
             python = sys.executable if name == "speech-etl" else bench.peers_python
-            speeds[name] = max(speeds[name], run(python, PEERS_SCRIPT, "kernel", name, kind, corpus).json["speed"])
+            timing = run(python, PEERS_SCRIPT, "kernel", name, kind, corpus, **allocator)
+            speeds[name] = max(speeds[name], timing.json["speed"])
         for name, speed in speeds.items():
             table.note(f"{kind} kernel: {name}", speed, "times real time")
         ours = speeds["speech-etl"]

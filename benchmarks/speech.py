@@ -46,10 +46,12 @@ def repeated(folder: Path, clips: dict[Path, str], copies: int) -> Path:
     return folder
 
 
-def digits(scratch: Path) -> Path:
+def digits(scratch: Path, copies: int = 5) -> Path:
     source = data_folder() / "digits"
     rows = csv.DictReader((source / "metadata.csv").read_text().splitlines())
-    return repeated(scratch / "digits", {source / row["file_name"]: row["transcription"] for row in rows}, 5)
+    return repeated(
+        scratch / f"digits-{copies}", {source / row["file_name"]: row["transcription"] for row in rows}, copies
+    )
 
 
 def common_voice(scratch: Path) -> Path:

@@ -10,11 +10,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from etl_lib.errors import UsageError
+from etl_lib.loader.ahead import ReadAhead
 from etl_lib.loader.arguments import check_whole
 from etl_lib.loader.buckets import Bucketing, choose_buckets, round_up
 from etl_lib.loader.mix import Mix
 from etl_lib.loader.plan import EpochPlan, plan_epoch
+from etl_lib.loader.reader import RecordReader
 from etl_lib.loader.stream import Stream
+from etl_lib.loader.window import WindowPlan, plan_windows
 from etl_lib.loader.workers import worker_share
 
 Pad = Literal["bucket", "longest"]
@@ -86,6 +89,7 @@ class Utterances:
     mix: Mix | None = None  # which of them an epoch has, if not each once
     columns: Callable[[np.ndarray, int], dict[str, np.ndarray]] | None = None  # of items, filled up to so many rows
     samples: np.ndarray | None = None  # how many each has, if batches are to have them
+    stored: RecordReader | None = None  # for an order by windows. `read` then takes the records that were `fetched`
 
 
 class Loader:
@@ -125,22 +129,32 @@ class Loader:
 
     def plan(self, epoch: int) -> EpochPlan:
         shuffle = None if self._seed is None else (self._seed, epoch)
-        if not self.utterances.mix:
-            return plan_epoch(self.utterances.frames, self._buckets, self.world_size, shuffle)
-        items = self.utterances.mix.items(epoch, self._seed)
-        plan = plan_epoch(self.utterances.frames[items], self._buckets, self.world_size, shuffle)
-        return replace(plan, items=items[plan.items])
+        mix, stored = self.utterances.mix, self.utterances.stored
+        items = mix.items(epoch, self._seed) if mix else slice(None)
+        frames = self.utterances.frames[items]
+        if stored and shuffle:
+            places = stored.file[items], stored.offset[items], stored.length[items]
+            plan: EpochPlan = plan_windows(frames, places, self._buckets, self.world_size, shuffle)
+        else:
+            plan = plan_epoch(frames, self._buckets, self.world_size, shuffle)
+        return plan if isinstance(items, slice) else replace(plan, items=items[plan.items])
 
-    def load(self, plan: EpochPlan, number: int) -> Batch:
-        return self.collate(*plan.step(number, self._rank))
+    def epoch(self, epoch: int, start_step: int = 0) -> Callable[[int], Batch]:
+        """What gives a step's batch."""
+        plan, stored = self.plan(epoch), self.utterances.stored
+        ahead = ReadAhead(plan, self._rank, stored, start_step) if stored and isinstance(plan, WindowPlan) else None
+        return partial(self._load, plan, ahead)
 
-    def collate(self, bucket: int, items: np.ndarray) -> Batch:
+    def _load(self, plan: EpochPlan, ahead: ReadAhead | None, number: int) -> Batch:
+        return self.collate(*plan.step(number, self._rank), **({"fetched": ahead.take(number)} if ahead else {}))
+
+    def collate(self, bucket: int, items: np.ndarray, **reading: Any) -> Batch:
         shape = self.shapes[bucket] if self._filler else self.shapes[bucket]._replace(rows=len(items))
         if self._pad == "longest":
             frames = round_up(int(self.utterances.frames[items].max(initial=1)), self._bucketing.frame_multiple)
             shape = Shape(shape.rows, frames, self.token_width or int(self.utterances.tokens[items].max(initial=1)))
         samples = self._most_samples(items) if self._pad == "longest" else self._sample_widths[bucket]
-        return _collate(self.utterances, items, shape, samples)
+        return _collate(self.utterances, items, shape, samples, **reading)
 
 
 class Batches(Stream[Batch]):
@@ -150,12 +164,10 @@ class Batches(Stream[Batch]):
         check_whole(0, epoch=epoch, start_step=start_step)
         if start_step > loader.steps:
             raise UsageError(f"start_step is {start_step}, but it counts within an epoch, of {loader.steps} steps.")
-        super().__init__(
-            partial(loader.load, loader.plan(epoch)), range(start_step, loader.steps), loader.utterances.threads
-        )
+        super().__init__(loader.epoch(epoch, start_step), range(start_step, loader.steps), loader.utterances.threads)
         self._loader, self._epoch = loader, epoch
         self._share_steps, self._made_in = share_steps, os.getpid()
-        self._other: tuple[int, EpochPlan] | None = None  # the last epoch that a sampler asked for
+        self._other: tuple[int, Callable[[int], Batch]] | None = None  # the last epoch that a sampler asked for
         self.shapes = loader.shapes
 
     def __getitem__(self, place: int | tuple[int, int]) -> Batch:
@@ -166,8 +178,8 @@ class Batches(Stream[Batch]):
         if epoch == self._epoch:
             return self._load(step)
         if not (other := self._other) or other[0] != epoch:
-            other = self._other = epoch, self._loader.plan(epoch)
-        return self._loader.load(other[1], step)
+            other = self._other = epoch, self._loader.epoch(epoch)
+        return other[1](step)
 
     def sampler(self) -> "EpochSampler":
         """For a PyTorch DataLoader that lasts for many epochs."""
@@ -196,7 +208,7 @@ class EpochSampler:
         return iter([(self._epoch, step) for step in self._steps])
 
 
-def _collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: int) -> Batch:
+def _collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: int, **reading: Any) -> Batch:
     batch = Batch(
         feat=_aligned_floats((shape.rows, shape.frames, *utterances.frame_shape)),
         feat_len=np.zeros(shape.rows, np.int32),
@@ -211,7 +223,7 @@ def _collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: i
         extras["audio_len"][: len(items)] = utterances.samples[items]
         padded.append((extras["audio"], extras["audio_len"]))
     if real := len(items):
-        batch.id[:real], tokens = utterances.read(items, *(array for array, _ in padded))
+        batch.id[:real], tokens = utterances.read(items, *(array for array, _ in padded), **reading)
         batch.feat_len[:real], batch.token_len[:real] = utterances.frames[items], utterances.tokens[items]
         batch.token[np.arange(shape.tokens) < batch.token_len[:, None]] = np.concatenate(tokens)
     for array, lengths in padded:

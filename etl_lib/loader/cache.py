@@ -5,32 +5,65 @@ cache needs no index and no lock: processes may share it, and a hole, a torn wri
 """
 
 import logging
+import math
 import os
 import tempfile
-from collections.abc import Iterable
-from contextlib import ExitStack
+import threading
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import xxhash
 
+from etl_lib.records.framing import DamagedRecord, unframe
 from etl_lib.storage import Bytes
 
 log = logging.getLogger(__name__)
 
+_MEASURES = 100  # times that a process measures the folder while it fills it, to see what others have added
+_BLOCK = 4096  # a record may take up this much more than its length
+
+_writing = threading.Lock()  # or several threads would each take the last of the room
+os.register_at_fork(before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release)
+
 
 class RecordCache:
-    def __init__(self, folder: str) -> None:
-        self.folder = folder
-        self._writable = True
+    """At its limit it drops the files of shards that are not `in_use`, and then takes no more.
+
+    Every epoch reads every record, so to swap one record in use for another would gain nothing.
+    """
+
+    def __init__(self, folder: str, most_bytes: float = math.inf, in_use: Iterable[str] = ()) -> None:
+        self.folder, self._most_bytes = folder, most_bytes
+        self._writable, self._room = True, 0.0 if most_bytes < math.inf else math.inf
+        self._in_use = set(map(self.path, in_use)) if most_bytes < math.inf else set()
 
     def path(self, uri: str) -> str:
         # A shard's name is unique and never written twice, so nothing here goes stale.
         return os.path.join(self.folder, f"{xxhash.xxh3_128_hexdigest(uri.encode())}.records")
 
+    def lacking(self, uri: str, places: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+        """Of some starts and ends in a shard, those at which there is no whole record."""
+        lacking = set(places)
+        with suppress(OSError), open(self.path(uri), "rb", buffering=0) as file:
+            for start, end in places:
+                with suppress(DamagedRecord):
+                    unframe(os.pread(file.fileno(), end - start, start))
+                    lacking.remove((start, end))
+        return sorted(lacking)
+
     def write(self, uri: str, offset: int, record: Bytes) -> None:
-        if not self._writable:
-            return
+        with _writing:
+            if self._writable:
+                self._write(uri, offset, record)
+
+    def _write(self, uri: str, offset: int, record: Bytes) -> None:
         try:
             os.makedirs(self.folder, exist_ok=True)
+            if not self._make_room(len(record) + _BLOCK):
+                self._writable = False
+                log.info("The cache in %s is full. Other records are read from storage.", self.folder)
+                return
             descriptor = os.open(self.path(uri), os.O_WRONLY | os.O_CREAT, 0o666)
             try:
                 os.pwrite(descriptor, record, offset)
@@ -39,6 +72,22 @@ class RecordCache:
         except OSError as error:
             self._writable = False  # a full disk should slow training, not end it
             log.warning("The cache in %s takes no more records: %s.", self.folder, error.strerror)
+
+    def _make_room(self, size: int) -> bool:
+        if self._room < size:
+            files = {}
+            for path in Path(self.folder).glob("*.records"):
+                with suppress(FileNotFoundError):  # another process dropped it
+                    files[str(path)] = path.stat()
+            free = self._most_bytes - sum(512 * each.st_blocks for each in files.values())
+            wanted = max(size, self._most_bytes / _MEASURES)
+            for name in sorted(files.keys() - self._in_use, key=lambda name: files[name].st_mtime):
+                if free < wanted:
+                    Path(name).unlink(missing_ok=True)
+                    free += 512 * files[name].st_blocks
+            self._room = min(free, wanted)
+        self._room -= size
+        return self._room >= 0
 
 
 class PassingCache(RecordCache):

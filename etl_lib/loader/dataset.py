@@ -1,9 +1,11 @@
 """A version of a dataset, opened for reading. Neither TensorFlow nor Numba is imported."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
@@ -26,15 +28,27 @@ _INDEXES_KEPT = 8
 
 
 def open_dataset(
-    uri: str | os.PathLike[str], version: int | None = None, cache: str | os.PathLike[str] | None = None
+    uri: str | os.PathLike[str],
+    version: int | None = None,
+    cache: str | os.PathLike[str] | None = None,
+    cache_gb: float | None = None,
 ) -> "Dataset":
-    """Open `version` of the dataset, or the current one. `cache` is a local folder that keeps the records read."""
+    """Open `version` of the dataset, or the current one.
+
+    `cache` is a local folder that keeps the records read, up to `cache_gb` of them.
+    """
     if version is not None:
         check_whole(1, version=version)
     if cache is not None and "://" in absolute(cache):
         raise UsageError(f"cache is {cache}. Give a local folder.")
+    if cache_gb is not None and (cache is None or not isinstance(cache_gb, Real) or not cache_gb > 0):
+        raise UsageError(f"cache_gb is {cache_gb!r}. Give a number above 0, and a folder as cache.")
     store = open_store(uri)
-    return Dataset(store, open_version(store, version), None if cache is None else RecordCache(absolute(cache)))
+    opened = open_version(store, version)
+    if cache is None:
+        return Dataset(store, opened)
+    uris = (store.uri(shard.path) for shard in opened.shards)
+    return Dataset(store, opened, RecordCache(absolute(cache), 1e9 * (cache_gb or math.inf), uris))
 
 
 class Dataset:
@@ -78,7 +92,7 @@ class Dataset:
         rank: int = 0,
         world_size: int = 1,
         start_step: int = 0,
-        shuffle: bool | None = None,
+        shuffle: bool | Literal["window"] | None = None,
         batch_frames: int = Bucketing.batch_frames,
         max_shapes: int = Bucketing.max_shapes,
         boundaries: Sequence[int] | None = None,
@@ -98,11 +112,13 @@ class Dataset:
     ) -> Batches:
         """This rank's NumPy batches of one epoch, from `start_step` on. docs/loader.md describes each argument."""
         check_whole(0, seed=seed)
+        if isinstance(shuffle, str) and shuffle != "window":
+            raise UsageError(f"shuffle is {shuffle!r}. Give True, False or 'window'.")
         bucketing = Bucketing(
             batch_frames, max_shapes, boundaries, batch_sizes, row_multiple, frame_multiple, world_size
         )
         selection = Selection(subsets, min_seconds, max_seconds, where, weights)
-        utterances = self._index(split, partitions).select(selection, columns, audio)
+        utterances = self._index(split, partitions).select(selection, columns, audio, shuffle == "window")
         shuffled = split == "train" if shuffle is None else shuffle
         loader = Loader(utterances, bucketing, seed if shuffled else None, rank, pad)
         return Batches(loader, epoch, start_step, share_steps)

@@ -38,11 +38,8 @@ def plan_epoch(
     lengths: np.ndarray, buckets: Sequence[Bucket], world_size: int = 1, shuffle: tuple[int, int] | None = None
 ) -> EpochPlan:
     """The plan for `shuffle`, a seed and an epoch. Without it, buckets come widest first and items in their order."""
-    rows, widths, steps = np.array(buckets, np.int64).reshape(-1, 3).T
-    narrowest = (len(widths) - 1 - np.searchsorted(widths[::-1], lengths)).astype(np.uint64)
-    bucket = np.repeat(np.arange(len(widths)), steps)
-    size = rows[bucket] * world_size
-    end = np.cumsum(size)
+    narrowest = narrowest_bucket(lengths, buckets).astype(np.uint64)
+    bucket, start, end = steps_in_order(buckets, world_size)
     if shuffle is None:
         keys, order = narrowest, np.arange(len(bucket))
     else:
@@ -53,4 +50,17 @@ def plan_epoch(
         full = np.count_nonzero(end <= len(lengths))  # a step that is not full stays the last
         order[:full] = np.argsort(random(full), kind="stable")
     # Stable, because other sorts break ties differently on different CPUs, and ranks must agree.
-    return EpochPlan(world_size, np.argsort(keys, kind="stable"), bucket[order], (end - size)[order], end[order])
+    return EpochPlan(world_size, np.argsort(keys, kind="stable"), bucket[order], start[order], end[order])
+
+
+def narrowest_bucket(lengths: np.ndarray, buckets: Sequence[Bucket]) -> np.ndarray:
+    return len(buckets) - 1 - np.searchsorted([bucket.width for bucket in reversed(buckets)], lengths)
+
+
+def steps_in_order(buckets: Sequence[Bucket], world_size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each step's bucket, widest first, and where its rows start and end among those of all ranks."""
+    rows, _, steps = np.array(buckets, np.int64).reshape(-1, 3).T
+    bucket = np.repeat(np.arange(len(buckets)), steps)
+    size = rows[bucket] * world_size
+    end = np.cumsum(size)
+    return bucket, end - size, end

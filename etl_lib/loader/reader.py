@@ -1,7 +1,7 @@
 """Checked records, read by their known locations in TFRecord files."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -37,12 +37,38 @@ class RecordReader:
         """How many batches to read at once. Where reads do not wait, a second thread only fights for the GIL."""
         return _REMOTE_THREADS if self._parallel_requests > 1 else 1
 
-    def local_locations(self, items: np.ndarray) -> list[Location | None]:
-        """Where each item's record may be found on this machine."""
+    def at_hand(self, items: np.ndarray, fetched: Sequence[bytes] = ()) -> list[Location | None]:
+        """Where each item's record may be found on this machine: among those fetched, or in a file."""
         files = self._local_files
         return [
-            (files[file], offset, length) if files[file] else None for file, offset, length in self._locations(items)
+            (record, 0, length) if record else (files[file], offset, length) if files[file] else None
+            for (file, offset, length), record in zip(
+                self._locations(items), fetched or [b""] * len(items), strict=True
+            )
         ]
+
+    def only(self, items: np.ndarray) -> "RecordReader":
+        return replace(self, file=self.file[items], offset=self.offset[items], length=self.length[items])
+
+    def read_span(self, items: np.ndarray) -> list[bytes]:
+        """With one request, the unchecked records of items that lie in this order in one file.
+
+        One that the cache has is left empty.
+        """
+        locations = self._locations(items)
+        (store, path), uri = self.files[locations[0][0]], self._uri(locations[0][0])
+        wanted = [(offset, offset + length) for _, offset, length in locations]
+        lacking = self.cache.lacking(uri, wanted) if self.cache else wanted
+        (data,) = store.read_unchecked([(path, first := lacking[0][0], lacking[-1][1])]) if lacking else [b""]
+        # Copies, so that a record that waits long for its step does not keep the whole span in memory.
+        records = {start: data[start - first : end - first] for start, end in lacking}
+        return self._cached(locations, [records.get(start, b"") for start, _ in wanted])
+
+    def read_each(self, items: np.ndarray) -> list[bytes]:
+        """With a request each, the unchecked records of items whose files are in one store."""
+        locations = self._locations(items)
+        ranges = [(self.files[file][1], offset, offset + length) for file, offset, length in locations]
+        return self._cached(locations, self.files[0][0].read_unchecked(ranges))
 
     def read(self, items: np.ndarray, decode: Decode[Record]) -> list[Record]:
         """The items' records, from storage. Raises DataError for one that is missing, or damaged for `decode`."""
@@ -69,6 +95,12 @@ class RecordReader:
         return list(
             zip(self.file[items].tolist(), self.offset[items].tolist(), self.length[items].tolist(), strict=True)
         )
+
+    def _cached(self, locations: list[tuple[int, int, int]], records: list[bytes]) -> list[bytes]:
+        for (file, offset, length), record in zip(locations, records, strict=True):
+            if self.cache and len(record) == length:
+                self.cache.write(self._uri(file), offset, record)
+        return records
 
     def _fetch(
         self, place: int, file: int, offset: int, length: int, decode: Decode[Record], again: bool = True

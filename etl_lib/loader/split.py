@@ -1,6 +1,6 @@
 """One split of a version, as the loader needs it: columns of the index, and no Python object for an utterance."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
@@ -69,7 +69,9 @@ class SplitIndex:
         self._filtered: tuple[str, np.ndarray] | None = None
         self.reader = _reader(rows, index, cache)
 
-    def select(self, selection: Selection, columns: Names = None, audio: bool = False) -> Utterances:
+    def select(
+        self, selection: Selection, columns: Names = None, audio: bool = False, windows: bool = False
+    ) -> Utterances:
         """The chosen utterances, by partition and id: an order that does not depend on how they were sharded."""
         if audio and self._samples is None:
             raise UsageError(
@@ -95,10 +97,11 @@ class SplitIndex:
             self._tokens[chosen],
             self._frame_shape,
             partial(self._read, chosen),
-            max(self.reader.threads, min(usable_cores(), _DECODING_THREADS) if audio else 1),
+            max(1 if windows else self.reader.threads, min(usable_cores(), _DECODING_THREADS) if audio else 1),
             mix=Mix(frames, partition[chosen], weights) if set(weights) - {0, 1} else None,
             columns=None if columns is None else partial(_cells, self._column_arrays(columns), chosen),
             samples=self._samples[chosen] if audio and self._samples is not None else None,
+            stored=self.reader.only(chosen) if windows else None,
         )
 
     def _refuse_nothing(self, selection: Selection) -> None:
@@ -142,13 +145,25 @@ class SplitIndex:
             self._columns |= {name: table[name].combine_chunks() for name in missing}
         return {asked: self._columns[name] for asked, name in names.items()}
 
-    def _read(self, chosen: np.ndarray, items: np.ndarray, feat: np.ndarray, audio: np.ndarray | None = None) -> Labels:
+    def _read(
+        self,
+        chosen: np.ndarray,
+        items: np.ndarray,
+        feat: np.ndarray,
+        audio: np.ndarray | None = None,
+        fetched: Sequence[bytes] = (),
+    ) -> Labels:
         items = chosen[items]
         ids = [self._ids[item].as_py() for item in items.tolist()]
         rows = [feat[row, :frames] for row, frames in enumerate(self._frames[items].tolist())]
         counts = self._tokens[items].tolist()
         flacs = self._room_for_flacs(items, keep=audio is not None)
-        tokens = read_in_place(self.reader.local_locations(items), ids, rows, flacs)
+        tokens = read_in_place(self.reader.at_hand(items, fetched), ids, rows, flacs)
+        if missed := [row for row, token in enumerate(tokens) if token is None]:
+            locations = self.reader.at_hand(items[missed], self.reader.read_each(items[missed]))
+            wanted: list[list] = [each and [each[row] for row in missed] for each in (ids, rows, flacs)]
+            for row, token in zip(missed, read_in_place(locations, *wanted), strict=True):
+                tokens[row] = token
         missed = [row for row, token in enumerate(tokens) if token is None or len(token) != counts[row]]
 
         def decode(place: int, payload: memoryview) -> None:

@@ -1,14 +1,16 @@
-"""Speech records read from a local file straight into the rows of a batch: the loader's fast path.
+"""Speech records read from a local file, or from memory, straight into the rows of a batch: the loader's fast path.
 
 An utterance's id and shape fix every byte of its record but the floats, the tokens, the audio and the checksum. So
 nothing is parsed: the operating system puts the floats and the audio where they belong, and the bytes around them are
 compared with what `speech.encode` writes. Whatever differs is left to the general decoder, which can say what is wrong.
 """
 
+import io
 import math
 import os
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from google_crc32c import extend
@@ -17,7 +19,7 @@ from etl_lib.records import example
 from etl_lib.records.framing import FOOTER, HEADER, header, mask
 from etl_lib.records.wire import varint
 
-Location = tuple[str, int, int]  # a file, and a record's offset and length there, framing included
+Location = tuple[str | bytes, int, int]  # a file or its content, and a record's offset and length there, with framing
 
 _FRAMING = HEADER.size + FOOTER.size
 _NO_AUDIO = np.empty(0, np.uint8)
@@ -60,22 +62,30 @@ def _head(shape: tuple[int, ...], length: int, audio: int) -> bytes:
 
 def _read(location: Location, head: bytes, feat: np.ndarray, flac: np.ndarray) -> bytes | None:
     """The payload between the floats and the audio, if the record starts with `head` and its checksum is right."""
-    path, offset, length = location
+    source, offset, length = location
     start, footer = bytearray(len(head)), bytearray(FOOTER.size)
     rest = bytearray(length - len(head) - feat.nbytes - len(flac) - FOOTER.size)
-    try:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            size = os.preadv(descriptor, (start, feat, rest, flac, footer), offset)  # type: ignore[arg-type]
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return None
-    if size != length or start != head:
+    if _scatter(source, offset, (start, feat, rest, flac, footer)) != length or start != head:
         return None
     tail = bytes(rest)
     checksum = extend(extend(extend(0, head[HEADER.size :]), feat), tail)
     return tail if footer == FOOTER.pack(mask(extend(checksum, flac) if len(flac) else checksum)) else None
+
+
+def _scatter(source: str | bytes, offset: int, buffers: Sequence[Any]) -> int:
+    """Fill the buffers one after another. Returns how many bytes there were for them."""
+    if isinstance(source, bytes):
+        file = io.BytesIO(source)
+        file.seek(offset)
+        return sum(map(file.readinto, buffers))
+    try:
+        descriptor = os.open(source, os.O_RDONLY)
+        try:
+            return os.preadv(descriptor, buffers, offset)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return 0
 
 
 def _tokens(tail: bytes, name: str, shape: tuple[int, ...], audio: int) -> np.ndarray | None:

@@ -1,12 +1,16 @@
 """Google Cloud Storage, through gcsfs, which retries a timeout, a 429 or a 5xx six times with growing pauses."""
 
+import asyncio
 import io
 import json
 import os
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, BinaryIO
+
+import fsspec.asyn
 
 from etl_lib.errors import UsageError
 from etl_lib.storage.gcs_object import GcsObject
@@ -59,6 +63,28 @@ class GcsStore(RemoteStore):
     def read_listed(self, path: str, size: int, stamp: int, start: int, end: int) -> bytes:
         with self.faults("read", path, FileNotFoundError):
             return self._object(path, str(stamp)).read(start, end)
+
+    def read_unchecked(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        # All on gcsfs's event loop. To hand each request over from a thread costs more CPU than the request does.
+        fs, waiting, answers = self.fs, iter(enumerate(ranges)), [b""] * len(ranges)
+        urls = {path: fs.url(self.uri(path)) for path in {path for path, _, _ in ranges}}
+
+        async def read_in_turn() -> None:
+            for place, (path, start, end) in waiting:
+                headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "gzip"}
+                try:
+                    _, answers[place] = await fs._call("GET", urls[path], headers=headers)
+                except Exception as error:
+                    if not isinstance(error, FileNotFoundError) and getattr(error, "code", None) != 416:
+                        deque(waiting, 0)  # so that the others stop
+                        with self.faults("read", path):
+                            raise
+
+        async def read_all() -> None:
+            await asyncio.gather(*(read_in_turn() for _ in ranges[: self.parallel_requests]))
+
+        fsspec.asyn.sync(fs.loop, read_all)
+        return answers
 
     def _object(self, path: str, generation: str | None = None) -> GcsObject:
         return GcsObject(self.fs, self.uri(path), generation)

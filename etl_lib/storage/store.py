@@ -1,7 +1,7 @@
 """What the product needs of storage, whatever the backend."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
 from typing import BinaryIO
@@ -9,6 +9,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from etl_lib.errors import SpeechEtlError, StorageError
+from etl_lib.threads import ordered_map
 
 Bytes = bytes | bytearray | memoryview
 
@@ -37,6 +38,20 @@ class Store(ABC):
         """The file's bytes from `start` up to `end`; fewer if it ends sooner."""
         with self.faults("read", path, FileNotFoundError):
             return self._read(path, start, end)
+
+    def read_unchecked(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+        """Many small ranges at the least cost, for a caller that has checksums.
+
+        An answer may be short or wrong, and is empty for a missing file. `read` then gives the bytes or the cause.
+        """
+
+        def read(wanted: tuple[str, int, int]) -> bytes:
+            try:
+                return self.read(*wanted)
+            except FileNotFoundError:
+                return b""
+
+        return list(ordered_map(read, ranges, min(self.parallel_requests, len(ranges))))
 
     @contextmanager
     def open(self, path: str) -> Iterator[BinaryIO]:

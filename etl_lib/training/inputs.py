@@ -25,14 +25,24 @@ _AHEAD, _MOST_THREADS = 8, 4
 _MOST_CACHED_BYTES, _MOST_CACHED_SHARDS = 2 * 10**9, 256  # each shard takes an open file
 
 
+def is_streamed(store: Store, version: Version) -> bool:
+    """Whether every epoch must come from remote storage. It fixes the order, so it does not depend on this machine."""
+    is_small = _bytes(version) <= _MOST_CACHED_BYTES and len(version.shards) <= _MOST_CACHED_SHARDS
+    return "://" in store.root and not is_small
+
+
+def _bytes(version: Version) -> int:
+    return sum(shard.size for shard in version.shards)
+
+
 @contextmanager
 def open_for_epochs(store: Store, version: Version) -> Iterator[Dataset]:
     """A small remote dataset gets the most epochs, at a request a record, so it is kept on this machine meanwhile."""
-    room = min(_MOST_CACHED_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 4)  # others need the folder too
-    is_small = sum(shard.size for shard in version.shards) <= room and len(version.shards) <= _MOST_CACHED_SHARDS
+    room = shutil.disk_usage(tempfile.gettempdir()).free // 4  # others need the folder too
+    is_kept = "://" in store.root and not is_streamed(store, version) and _bytes(version) <= room
     with ExitStack() as files:
         uris = (store.uri(shard.path) for shard in version.shards)
-        yield Dataset(store, version, PassingCache(uris, files) if is_small and "://" in store.root else None)
+        yield Dataset(store, version, PassingCache(uris, files) if is_kept else None)
 
 
 def weighted(batch: Batch) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
@@ -42,12 +52,15 @@ def weighted(batch: Batch) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
 
 
 class Inputs:
-    def __init__(self, dataset: Dataset, preset: Preset, shapes: int, stride: int, seed: int, devices: int) -> None:
+    def __init__(
+        self, dataset: Dataset, preset: Preset, shapes: int, stride: int, seed: int, devices: int, streamed: bool
+    ) -> None:
         self._preset, self._stride, self._seed = preset, stride, seed
         self._batches = partial(
             dataset.batches,
             "train",
             seed=seed,
+            shuffle="window" if streamed else True,
             batch_frames=preset.batch_frames,
             max_shapes=shapes,
             row_multiple=devices,

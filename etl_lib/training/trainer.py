@@ -23,7 +23,7 @@ from etl_lib.text.cells import to_csv
 from etl_lib.training import backend
 from etl_lib.training.checkpoint import CHECKPOINT, Checkpoint, Progress, load_checkpoint, save_checkpoint
 from etl_lib.training.events import write_scalars
-from etl_lib.training.inputs import Inputs, open_for_epochs
+from etl_lib.training.inputs import Inputs, is_streamed, open_for_epochs
 from etl_lib.training.language import learn_language, training_texts
 from etl_lib.training.models import LANGUAGE, METRICS, Arrays, Design, Effort, Search, pack, read_card, save_model
 from etl_lib.training.network import Network, Objective
@@ -104,7 +104,8 @@ class Trainer:
         self.epochs = settings.epochs or preset.epochs_for(frames, _distinct_words(store, version, preset))
         preset = replace(preset, batch_frames=settings.batch_frames or preset.batch_for(self.epochs * frames))
         shapes = preset.shapes_for(self.epochs * frames)
-        self.inputs = Inputs(dataset, preset, shapes, self.design.stride, settings.seed, len(devices))
+        streamed = is_streamed(store, version)
+        self.inputs = Inputs(dataset, preset, shapes, self.design.stride, settings.seed, len(devices), streamed)
         self.steps = self.epochs * self.inputs.steps_an_epoch
         self.scored = [name for name, split in version.splits.items() if name != "train" and split.records]
         self.dev = tuple(name for name in self.scored if name.startswith("dev"))

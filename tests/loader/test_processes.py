@@ -25,6 +25,7 @@ place, cache = sys.argv[1:]
 readers = [
     lambda: etl_lib.open_dataset(place).batches("train", batch_sizes=2),
     lambda: etl_lib.open_dataset(place, cache=cache).batches("train", batch_sizes=2),
+    lambda: etl_lib.open_dataset(place).batches("train", batch_sizes=2, shuffle="window"),
     lambda: etl_lib.open_records(f"{place}/table.tfrecord").batches(2),
     lambda: etl_lib.open_speech_records(f"{place}/speech.tfrecord").batches(batch_sizes=2),
     lambda: etl_lib.open_speech_records(f"{place}/speech.tfrecord").device_batches(2, 1),

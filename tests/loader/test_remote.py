@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import requests
 
-from etl_lib import DataError, open_dataset
+from etl_lib import DataError, UsageError, open_dataset
 from etl_lib.records import speech
 from etl_lib.storage import open_store
 from tests.loader.made import write_dataset
@@ -63,8 +63,10 @@ def remote(bucket, emulator, monkeypatch):
         server.shutdown()
 
 
-def read_all(remote, cache=None, **options):
-    batches = list(open_dataset(remote.uri, cache=cache).batches("train", batch_frames=400, **options))
+def read_all(remote, cache=None, cache_gb=None, **options):
+    batches = list(
+        open_dataset(remote.uri, cache=cache, cache_gb=cache_gb).batches("train", batch_frames=400, **options)
+    )
     for batch in batches:
         check_batch(batch, remote.records)
     return flat(batches)
@@ -92,16 +94,17 @@ def test_a_busy_server_and_damage_on_the_way_are_retried(remote):
     assert len(remote.sizes) == 43
 
 
-def test_a_cut_or_missing_shard_is_a_fault_of_the_data(bucket):
+@pytest.mark.parametrize("shuffle", [False, "window"])
+def test_a_cut_or_missing_shard_is_a_fault_of_the_data(bucket, shuffle):
     records, store = write_dataset(bucket, {"train": [9, 9]}, shards=1), open_store(bucket)
     (path,) = store.paths("shards")
     first = b"".join(speech.encode(records["train-00000"]))
     store.write(path, first)
     with pytest.raises(DataError, match=f"{bucket}/{path}, record 2 at byte {len(first)}: the file ends before"):
-        list(open_dataset(bucket).batches("train"))
+        list(open_dataset(bucket).batches("train", shuffle=shuffle))
     store.delete(path)
-    with pytest.raises(DataError, match=f"{bucket}/{path}, record 1 at byte 0: the file is missing"):
-        list(open_dataset(bucket).batches("train", shuffle=False))
+    with pytest.raises(DataError, match=f"{bucket}/{path}, record . at byte .*: the file is missing"):
+        list(open_dataset(bucket).batches("train", shuffle=shuffle))
 
 
 def test_the_cache_serves_later_epochs_and_heals_itself(remote, tmp_path):
@@ -115,6 +118,44 @@ def test_the_cache_serves_later_epochs_and_heals_itself(remote, tmp_path):
         file.write(b"damage")
     assert len(read_all(remote, tmp_path)) == len(read_all(remote, tmp_path)) == 40
     assert len(remote.sizes) == 41
+
+
+def test_windows_take_a_request_a_run_and_mend_damage_on_the_way(remote):
+    assert sorted(read_all(remote, shuffle="window")) == sorted(remote.records)
+    assert len(remote.sizes) == 2
+    remote.faults += ["busy", "flip", "hang up"]
+    assert sorted(read_all(remote, shuffle="window", epoch=1)) == sorted(remote.records)
+    assert len(remote.sizes) == 2 + 2 + 3
+
+
+def test_windows_fill_the_cache_and_ask_only_for_what_it_lacks(remote, tmp_path):
+    read_all(remote, tmp_path, shuffle="window")
+    assert len(read_all(remote, tmp_path, shuffle="window", epoch=1)) == len(read_all(remote, tmp_path)) == 40
+    assert len(remote.sizes) == 2
+    with next(tmp_path.iterdir()).open("r+b") as file:
+        file.seek(100)
+        file.write(b"damage")
+    assert len(read_all(remote, tmp_path, shuffle="window")) == len(read_all(remote, tmp_path)) == 40
+    assert len(remote.sizes) == 3
+    assert remote.sizes[2] < remote.sizes[0] / 5
+
+
+@pytest.mark.parametrize("shuffle", [True, "window"])
+def test_a_cache_keeps_to_its_limit_and_first_drops_what_is_not_in_use(remote, tmp_path, shuffle):
+    (stale := tmp_path / "of-an-older-version.records").write_bytes(bytes(30_000))
+    (other := tmp_path / "notes.txt").write_text("not the cache's")
+    assert len(read_all(remote, tmp_path, 32_768e-9, shuffle=shuffle)) == 40
+    assert (stale.exists(), other.exists()) == (False, True)
+    assert 0 < sum(512 * path.stat().st_blocks for path in tmp_path.glob("*.records")) <= 32_768
+    remote.sizes.clear()
+    assert len(read_all(remote, tmp_path, 32_768e-9)) == 40
+    assert 0 < len(remote.sizes) < 40
+
+
+@pytest.mark.parametrize(("cache", "limit"), [(None, 1), ("cache", 0), ("cache", "10GB"), ("cache", float("nan"))])
+def test_a_limit_needs_a_cache_and_a_size(made, cache, limit):
+    with pytest.raises(UsageError, match="cache_gb is"):
+        open_dataset(made.uri, cache=cache, cache_gb=limit)
 
 
 def test_a_cache_that_cannot_be_written_only_warns(remote, tmp_path, caplog):

@@ -30,10 +30,11 @@ def test_each_pass_is_the_next_epoch(made):
     check_equal(elements.repeat(2), epochs[1] + epochs[2])
 
 
-def test_start_step_shortens_only_the_first_pass(made):
-    dataset = open_dataset(made.uri)
-    expected = list(dataset.batches("train", **OPTIONS))[2:] + list(dataset.batches("train", epoch=1, **OPTIONS))
-    check_equal(dataset.tf_dataset("train", start_step=2, **OPTIONS).repeat(2), expected)
+@pytest.mark.parametrize("shuffle", [True, "window"])
+def test_start_step_shortens_only_the_first_pass(made, shuffle):
+    dataset, options = open_dataset(made.uri), OPTIONS | {"shuffle": shuffle}
+    expected = list(dataset.batches("train", **options))[2:] + list(dataset.batches("train", epoch=1, **options))
+    check_equal(dataset.tf_dataset("train", start_step=2, **options).repeat(2), expected)
 
 
 def test_sparse_labels_come_without_filler_and_suit_ctc(made):

@@ -22,17 +22,17 @@ def loader(source, method="fork", **options):
     )
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_persistent_workers_follow_the_samplers_epoch(made, method):
-    dataset = open_dataset(made.uri)
-    batches = dataset.batches("train", epoch=1, start_step=2, **OPTIONS)
+@pytest.mark.parametrize(("method", "shuffle"), [("fork", True), ("fork", "window"), ("spawn", "window")])
+def test_persistent_workers_follow_the_samplers_epoch(made, method, shuffle):
+    dataset, options = open_dataset(made.uri), OPTIONS | {"shuffle": shuffle}
+    batches = dataset.batches("train", epoch=1, start_step=2, **options)
     next(batches)
     workers = loader(batches, method, sampler=batches.sampler(), persistent_workers=True)
     for epoch, start in [(1, 3), (2, 0), (3, 0)]:
         workers.sampler.set_epoch(epoch)
         got = list(workers)
         assert len(got) == len(workers)
-        assert ids_of(got) == ids_of(dataset.batches("train", epoch=epoch, start_step=start, **OPTIONS))
+        assert ids_of(got) == ids_of(dataset.batches("train", epoch=epoch, start_step=start, **options))
     for batch in got:
         assert (len(batch), batch.feat.dtype) == (5, torch.float32)
         assert batch.columns["frames"].tolist() == batch.feat_len.tolist()

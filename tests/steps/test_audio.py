@@ -102,7 +102,7 @@ def test_turning_it_on_and_off_is_one_build_each(corpus, dataset, tmp_path, monk
     with pytest.raises(UsageError, match=r"--set shards\.audio=true"):
         open_dataset(dataset).batches("train", audio=True)
     assert corpus.build(dataset, AUDIO)["extracted"] == 22
-    assert heard(dataset) == spoken(corpus) | spoken(other)
+    assert heard(dataset) == heard(dataset, shuffle="window") == spoken(corpus) | spoken(other)
     sizes = [os.path.getsize(path) for path in shown(dataset)["splits"]["train"]["shards"]]
     assert 0.08 * 2**20 < max(sizes) <= 0.1 * 2**20
 

@@ -71,6 +71,13 @@ def test_ranges_share_requests(remote):
     assert len(proxy.requests) == 2
 
 
+def test_unchecked_ranges_come_in_order_and_are_short_where_the_file_is(place):
+    store = open_store(place)
+    store.write("a b#", bytes(range(100)))
+    ranges = [("a b#", start, start + 2) for start in range(99, -1, -1)] + [("a b#", 200, 210), ("absent", 0, 5)]
+    assert store.read_unchecked(ranges) == [bytes(range(100))[start:end] for _, start, end in ranges[:-1]] + [b""]
+
+
 def test_links_are_followed_but_not_in_circles(tmp_path):
     open_store(tmp_path).write("real/file", b"x")
     (tmp_path / "real/up").symlink_to(tmp_path)

@@ -359,3 +359,11 @@ def test_a_remote_dataset_is_read_once_if_it_is_small(tmp_path, bucket, proxy, m
         proxy.requests.clear()
         assert sum(batch.feat_len.astype(bool).sum() for _ in range(3) for batch in dataset.batches("train")) == 18
     assert sum(".tfrecord" in path for _, path in proxy.requests) == 6 * epochs_read
+
+
+def test_a_job_that_streams_reads_runs_of_records(tmp_path, bucket, proxy, monkeypatch):
+    monkeypatch.setattr(inputs, "_MOST_CACHED_BYTES", 100)
+    Corpus(tmp_path / "corpus", 12, split="train").build(bucket)
+    proxy.requests.clear()
+    job(bucket, tmp_path / "model", epochs=2)
+    assert 2 <= sum(".tfrecord" in path for _, path in proxy.requests) < 12

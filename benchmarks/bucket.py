@@ -1,0 +1,80 @@
+"""The loader on a bucket, beside fetching the same shards whole. As a program, it times one of those."""
+
+import json
+import os
+import sys
+import time
+from functools import partial
+
+import requests
+
+import etl_lib
+from benchmarks import speech
+from benchmarks.delay import delaying
+from benchmarks.measure import both_ways, build, run
+from benchmarks.pipeline import Bench
+from etl_lib.catalog.history import open_version
+from etl_lib.storage import open_store
+from etl_lib.threads import ordered_map
+from tests import servers
+
+HOURS, COPIES_OF_DIGITS, SHARDS_AT_ONCE = 10, 10, 4
+
+
+def bucket(bench: Bench) -> None:
+    long, short = speech.grown(bench.scratch, HOURS), speech.digits(bench.scratch, COPIES_OF_DIGITS)
+    corpora = {"long clips": [long], "short clips": [short], "unlike drops": [long, short]}
+    os.environ.update(servers.OFFLINE_GCS)
+    for name, sources in corpora.items():
+        local = open_store(bench.output())
+        for number, source in enumerate(sources):
+            build(source, local.root, "--partition", f"drop-{number}", cores=2)
+        with servers.gcs() as url:
+            os.environ["STORAGE_EMULATOR_HOST"] = url
+            requests.post(f"{url}/storage/v1/b", json={"name": "bench"}, timeout=10).raise_for_status()
+            remote = open_store("gs://bench/dataset")
+            for path in local.paths(""):
+                remote.write(path, local.read(path))
+            _compare(bench, name, local.root, remote.root, url)
+
+
+def _compare(bench: Bench, name: str, local: str, remote: str, url: str) -> None:
+    table, program = bench.table, partial(run, sys.executable, "-m", "benchmarks.bucket")
+    with delaying(url) as delay:
+        delay.seconds = 0.03
+        ways = {"whole": remote, "window": remote, "usual": remote, "folder": local}
+        measures = {way: partial(program, way, uri, STORAGE_EMULATOR_HOST=delay.url) for way, uri in ways.items()}
+        runs = {way: [timing.json for timing in timings] for way, timings in both_ways(measures).items()}
+    seconds, cpu = ({way: min(each[cost] for each in runs[way]) for way in ways} for cost in ("seconds", "cpu"))
+    window, usual = runs["window"][0], runs["usual"][0]
+    for way in ways:
+        table.note(f"{name}: {way}", window["megabytes"] / seconds[way], f"MB a second ({cpu[way]:.2f} s of CPU)")
+    table.target(f"{name}: windows' speed / whole shards'", seconds["whole"] / seconds["window"], least=0.7)
+    table.target(f"{name}: their CPU / that and a folder's", cpu["window"] / (cpu["whole"] + cpu["folder"]), most=1.3)
+    table.target(f"{name}: their MB a request", window["megabytes"] / window["requests"], least=2)
+    table.target(f"{name}: their padding / the usual order's", window["padding"] / usual["padding"], most=1.5)
+    table.note(f"{name}: the usual order's CPU for a record", 1e3 * cpu["usual"] / usual["utterances"], "ms")
+
+
+def main(way: str, uri: str) -> None:
+    """One epoch's cost, without start-up or reading the index."""
+    store, dataset, reads = open_store(uri), etl_lib.open_dataset(uri), []
+    shards = open_version(store).splits["train"].shards
+    dataset.batches("train")
+    read = type(store).read
+    type(store).read = lambda *arguments: reads.append(1) or read(*arguments)
+    utterances, frames, padded = 0, 0, 0
+    began, cpu = time.perf_counter(), time.process_time()
+    if way == "whole":
+        sum(map(len, ordered_map(store.read, [shard.path for shard in shards], SHARDS_AT_ONCE)))
+    else:
+        for batch in dataset.batches("train", shuffle="window" if way == "window" else True):
+            utterances += int(batch.feat_len.astype(bool).sum())
+            frames, padded = frames + int(batch.feat_len.sum()), padded + batch.feat.shape[0] * batch.feat.shape[1]
+    costs = {"seconds": time.perf_counter() - began, "cpu": time.process_time() - cpu, "requests": len(reads)}
+    sizes = {"megabytes": sum(shard.size for shard in shards) / 1e6, "utterances": utterances}
+    print(json.dumps(costs | sizes | {"padding": 1 - frames / max(padded, 1)}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,117 @@
+"""One rank's records of a windowed epoch: fetched in spans, a request each, and held until their steps come."""
+
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from etl_lib.loader.reader import RecordReader
+from etl_lib.loader.window import WindowPlan
+from etl_lib.threads import map_ahead
+
+_MOST_GAP = 2**19  # reading through this many unwanted bytes costs about what another request would
+_REQUESTS = 16  # in flight
+_REACH = 32  # threads and a DataLoader's workers ask for steps out of turn, but by less than this
+
+Held = dict[int, bytes]  # by row
+
+
+class _Spans:
+    """The rank's rows from step `first` on are numbered as they are used, and its spans as they are first needed."""
+
+    def __init__(self, plan: WindowPlan, rank: int, reader: RecordReader, first: int) -> None:
+        start, end = plan.start[first:] + rank, np.minimum(plan.end[first:], len(plan.items))
+        counts = np.maximum(-((start - end) // plan.world_size), 0)
+        self.first, self._bounds = first, np.append(0, np.cumsum(counts))
+        within = np.arange(self._bounds[-1]) - np.repeat(self._bounds[:-1], counts)
+        slots = np.repeat(start, counts) + within * plan.world_size
+        self._reader, self._items, run = reader, plan.items[slots], plan.run[slots]
+
+        offset, size = reader.offset[self._items].astype(np.int64), reader.length[self._items].astype(np.int64)
+        self._rows = rows = np.lexsort((offset, run))
+        opens = np.ones(len(rows), bool)
+        opens[1:] = (np.diff(run[rows]) != 0) | (np.diff(offset[rows]) - size[rows[:-1]] > _MOST_GAP)
+        edges = np.flatnonzero(opens)
+        first_row = np.minimum.reduceat(rows, edges)
+        order = np.argsort(first_row)
+        self._edges = np.stack([edges, np.append(edges, len(rows))[1:]], axis=1)[order]
+
+        # A window's first steps need nearly all of its spans. So keep as many bytes in hand as the hungriest step
+        # needs: the next window then comes in at the pace at which this one is used.
+        fetched = np.append(0, np.cumsum(np.add.reduceat(size[rows], edges)[order]))
+        used = np.append(0, np.cumsum(size))[self._bounds[:-1]]
+        needed = fetched[np.searchsorted(first_row[order], self._bounds[1:])]
+        self._due = np.searchsorted(fetched, used + (needed - used).max(initial=0), "right") - 1
+
+    def rows(self, step: int) -> range:
+        return range(*self._bounds[step - self.first : step - self.first + 2])
+
+    def due(self, step: int) -> int:
+        """How many spans are to have come by this step."""
+        return int(self._due[step - self.first])
+
+    def fetching(self) -> Iterator[Held]:
+        fetch = partial(_fetch, self._reader, self._items)
+        return map_ahead(fetch, (self._rows[slice(*each)] for each in self._edges), _REQUESTS, _REQUESTS, wait=False)
+
+
+def _fetch(reader: RecordReader, items: np.ndarray, rows: np.ndarray) -> Held:
+    return dict(zip(rows.tolist(), reader.read_span(items[rows]), strict=True))
+
+
+@dataclass
+class _Pass:
+    spans: _Spans
+    coming: Iterator[Held]
+    oldest: int  # the steps before it were taken or passed over
+    latest: int
+    fetched: int = 0
+    held: Held = field(default_factory=dict)
+    taken: set[int] = field(default_factory=set)
+    process: int = field(default_factory=os.getpid)
+
+    def expects(self, step: int) -> bool:
+        return self.process == os.getpid() and self.oldest <= step <= self.latest + _REACH and step not in self.taken
+
+    def take(self, step: int) -> list[bytes]:
+        while self.fetched < self.spans.due(step):
+            self.held |= next(self.coming)
+            self.fetched += 1
+        self.taken.add(step)
+        self.latest = max(self.latest, step)
+        while self.oldest < step - _REACH:  # another worker took it
+            for row in () if self.oldest in self.taken else self.spans.rows(self.oldest):
+                del self.held[row]
+            self.taken.discard(self.oldest)
+            self.oldest += 1
+        return [self.held.pop(row) for row in self.spans.rows(step)]
+
+
+class ReadAhead:
+    """It follows whoever asks for the steps roughly in order, from any thread, and starts again after a jump."""
+
+    def __init__(self, plan: WindowPlan, rank: int, reader: RecordReader, first: int) -> None:
+        self._plan, self._rank, self._reader, self._first = plan, rank, reader, first
+        self._pass: _Pass | None = None
+        self._jumped_to = first
+        self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one while it is held
+
+    def __reduce__(self) -> tuple:
+        return ReadAhead, (self._plan, self._rank, self._reader, self._first)
+
+    def take(self, step: int) -> list[bytes]:
+        """The step's records, unchecked; or none, if it is cheaper to read them one by one."""
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            current, self._pass = self._pass, None  # put back only after a success, so that a retry starts anew
+            if not (current and current.expects(step)):
+                starts = [each for each in (self._jumped_to, self._first) if 0 <= step - each < _REACH]
+                if not starts:  # one step from anywhere is not worth a window, unless the next ones follow
+                    self._jumped_to = step + 1
+                    return []
+                spans = _Spans(self._plan, self._rank, self._reader, first := max(starts))
+                current = _Pass(spans, spans.fetching(), first, step)
+            records, self._pass = current.take(step), current
+            return records
