@@ -15,6 +15,7 @@ from etl_lib.threads import map_ahead
 _MOST_GAP = 2**19  # reading through this many unwanted bytes costs about what another request would
 _REQUESTS = 16  # in flight
 _REACH = 32  # threads and a DataLoader's workers ask for steps out of turn, but by less than this
+_STEPS_TO_FOLLOW = 5  # after a jump, a window is worth fetching only once this many have been asked for in order
 
 Held = dict[int, bytes]  # by row
 
@@ -46,6 +47,9 @@ class _Spans:
         needed = fetched[np.searchsorted(first_row[order], self._bounds[1:])]
         self._due = np.searchsorted(fetched, used + (needed - used).max(initial=0), "right") - 1
 
+    def __len__(self) -> int:
+        return len(self._edges)
+
     def rows(self, step: int) -> range:
         return range(*self._bounds[step - self.first : step - self.first + 2])
 
@@ -74,7 +78,7 @@ class _Pass:
     process: int = field(default_factory=os.getpid)
 
     def expects(self, step: int) -> bool:
-        return self.process == os.getpid() and self.oldest <= step <= self.latest + _REACH and step not in self.taken
+        return self.oldest <= step <= self.latest + _REACH and step not in self.taken
 
     def take(self, step: int) -> list[bytes]:
         while self.fetched < self.spans.due(step):
@@ -96,7 +100,7 @@ class ReadAhead:
     def __init__(self, plan: WindowPlan, rank: int, reader: RecordReader, first: int) -> None:
         self._plan, self._rank, self._reader, self._first = plan, rank, reader, first
         self._pass: _Pass | None = None
-        self._jumped_to = first
+        self._strays: list[int] = []  # the last steps asked for, while no pass expected them and they came in order
         self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one while it is held
 
     def __reduce__(self) -> tuple:
@@ -105,13 +109,20 @@ class ReadAhead:
     def take(self, step: int) -> list[bytes]:
         """The step's records, unchecked; or none, if it is cheaper to read them one by one."""
         with self._locks.setdefault(os.getpid(), threading.Lock()):
-            current, self._pass = self._pass, None  # put back only after a success, so that a retry starts anew
-            if not (current and current.expects(step)):
-                starts = [each for each in (self._jumped_to, self._first) if 0 <= step - each < _REACH]
-                if not starts:  # one step from anywhere is not worth a window, unless the next ones follow
-                    self._jumped_to = step + 1
+            current = self._pass if self._pass and self._pass.process == os.getpid() else None
+            if not current and 0 <= step - self._first < _REACH:
+                current = self._begin(self._first, step)
+            elif not (current and current.expects(step)):
+                follows = self._strays and 0 < step - self._strays[-1] <= _REACH
+                self._strays = [*self._strays, step] if follows else [step]
+                if len(self._strays) < _STEPS_TO_FOLLOW:
                     return []
-                spans = _Spans(self._plan, self._rank, self._reader, first := max(starts))
-                current = _Pass(spans, spans.fetching(), first, step)
-            records, self._pass = current.take(step), current
+                current = self._begin(step, step)
+            self._pass, self._strays = None, []  # put back only after a success, so that a retry starts anew
+            records = current.take(step)
+            self._pass = current if current.held or current.fetched < len(current.spans) else None
             return records
+
+    def _begin(self, first: int, step: int) -> _Pass:
+        spans = _Spans(self._plan, self._rank, self._reader, first)
+        return _Pass(spans, spans.fetching(), first, step)

@@ -35,7 +35,7 @@ class RecordCache:
 
     def __init__(self, folder: str, most_bytes: float = math.inf, in_use: Iterable[str] = ()) -> None:
         self.folder, self._most_bytes = folder, most_bytes
-        self._writable, self._room = True, 0.0 if most_bytes < math.inf else math.inf
+        self._writable, self._room, self._measurer = True, 0.0, (0, 0)
         self._in_use = set(map(self.path, in_use)) if most_bytes < math.inf else set()
 
     def path(self, uri: str) -> str:
@@ -74,9 +74,12 @@ class RecordCache:
             log.warning("The cache in %s takes no more records: %s.", self.folder, error.strerror)
 
     def _make_room(self, size: int) -> bool:
-        if self._room < size:
+        if self._most_bytes == math.inf:
+            return True
+        if self._room < size or self._measurer != (os.getpid(), id(self)):  # a copy must not spend the same room
+            self._measurer = os.getpid(), id(self)
             files = {}
-            for path in Path(self.folder).glob("*.records"):
+            for path in Path(self.folder).glob(32 * "[0-9a-f]" + ".records"):
                 with suppress(FileNotFoundError):  # another process dropped it
                     files[str(path)] = path.stat()
             free = self._most_bytes - sum(512 * each.st_blocks for each in files.values())

@@ -1,5 +1,6 @@
 """The loader on gs://, through a proxy before the emulator that watches the requests and can spoil them."""
 
+import pickle
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,6 +11,7 @@ import pytest
 import requests
 
 from etl_lib import DataError, UsageError, open_dataset
+from etl_lib.loader.cache import RecordCache
 from etl_lib.records import speech
 from etl_lib.storage import open_store
 from tests.loader.made import write_dataset
@@ -142,14 +144,23 @@ def test_windows_fill_the_cache_and_ask_only_for_what_it_lacks(remote, tmp_path)
 
 @pytest.mark.parametrize("shuffle", [True, "window"])
 def test_a_cache_keeps_to_its_limit_and_first_drops_what_is_not_in_use(remote, tmp_path, shuffle):
-    (stale := tmp_path / "of-an-older-version.records").write_bytes(bytes(30_000))
-    (other := tmp_path / "notes.txt").write_text("not the cache's")
+    (stale := tmp_path / f"{32 * 'a'}.records").write_bytes(bytes(30_000))
+    (other := tmp_path / "train.records").write_text("not the cache's")
     assert len(read_all(remote, tmp_path, 32_768e-9, shuffle=shuffle)) == 40
     assert (stale.exists(), other.exists()) == (False, True)
-    assert 0 < sum(512 * path.stat().st_blocks for path in tmp_path.glob("*.records")) <= 32_768
+    assert 0 < sum(512 * path.stat().st_blocks for path in set(tmp_path.iterdir()) - {other}) <= 32_768
     remote.sizes.clear()
     assert len(read_all(remote, tmp_path, 32_768e-9)) == 40
     assert 0 < len(remote.sizes) < 40
+
+
+def test_copies_of_a_cache_do_not_spend_the_same_room(tmp_path):
+    cache, record = RecordCache(str(tmp_path), 2_000_000, ["first", "shard"]), bytes(4096)
+    cache.write("first", 0, record)
+    copies = [pickle.loads(pickle.dumps(cache)) for _ in range(600)]
+    for number, copy in enumerate(copies):
+        copy.write("shard", 4096 * number, record)
+    assert 1_900_000 < sum(512 * path.stat().st_blocks for path in tmp_path.iterdir()) <= 2_000_000
 
 
 @pytest.mark.parametrize(("cache", "limit"), [(None, 1), ("cache", 0), ("cache", "10GB"), ("cache", float("nan"))])

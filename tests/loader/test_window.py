@@ -145,6 +145,21 @@ def test_steps_may_be_asked_for_in_any_order_and_from_any_thread(large, reads):
         assert ids_of([batches[step]]) == [whole[step]]
 
 
+def test_steps_out_of_order_do_not_fetch_window_after_window(large, reads):
+    batches, total = large.dataset.batches("train", **OPTIONS), stored_bytes(large.dataset)
+    shuffled = np.random.default_rng(0).permutation(len(batches)).tolist()
+    for steps, times in ((shuffled, 1), (np.repeat(range(len(batches)), 2).tolist(), 2)):
+        reads.clear()
+        batches = large.dataset.batches("train", **OPTIONS)
+        assert len(flat(batches[step] for step in steps)) == times * len(large.records)
+        assert sum(reads) < 2.2 * total
+
+
+def test_after_a_jump_it_reads_runs_again(large, reads):
+    batches = large.dataset.batches("train", **OPTIONS)
+    assert len(flat(batches[step] for step in range(100, len(batches)))) > 5 * len(reads)
+
+
 def test_after_a_failed_read_the_same_step_can_be_taken(large, reads, monkeypatch):
     whole, batches = ids_of(large.dataset.batches("train", **OPTIONS)), large.dataset.batches("train", **OPTIONS)
     taken = [next(batches) for _ in range(10)]
