@@ -146,7 +146,8 @@ class Loader:
         return partial(self._load, plan, ahead)
 
     def _load(self, plan: EpochPlan, ahead: ReadAhead | None, number: int) -> Batch:
-        return self.collate(*plan.step(number, self._rank), **({"fetched": ahead.take(number)} if ahead else {}))
+        bucket, items = plan.step(number, self._rank)
+        return self.collate(bucket, items, fetched=ahead.take(number)) if ahead else self.collate(bucket, items)
 
     def collate(self, bucket: int, items: np.ndarray, **reading: Any) -> Batch:
         shape = self.shapes[bucket] if self._filler else self.shapes[bucket]._replace(rows=len(items))
