@@ -64,12 +64,12 @@ def test_reading_ahead_has_stopped_when_the_interpreter_shuts_down(made):
 import atexit, time, etl_lib
 from etl_lib.loader.batches import Loader
 
-def slow_load(*arguments, load=Loader.load):
+def slow_load(*arguments, load=Loader._load):
     reading.append(1)
     time.sleep(0.2)
     return load(*arguments), reading.pop()
 
-reading, Loader.load = [], lambda *arguments: slow_load(*arguments)[0]
+reading, Loader._load = [], lambda *arguments: slow_load(*arguments)[0]
 atexit.register(lambda: print(len(reading)))  # registered first, so it runs last
 elements = iter(etl_lib.open_dataset({made.uri!r}).tf_dataset("train", batch_frames=500))
 next(elements)

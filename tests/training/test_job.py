@@ -361,7 +361,7 @@ def test_a_remote_dataset_is_read_once_if_it_is_small(tmp_path, bucket, proxy, m
     assert sum(".tfrecord" in path for _, path in proxy.requests) == 6 * epochs_read
 
 
-def test_a_job_that_streams_reads_runs_of_records(tmp_path, bucket, proxy, monkeypatch):
+def test_a_job_that_streams_reads_runs_of_records(job, tmp_path, bucket, proxy, monkeypatch):
     monkeypatch.setattr(inputs, "_MOST_CACHED_BYTES", 100)
     Corpus(tmp_path / "corpus", 12, split="train").build(bucket)
     proxy.requests.clear()
