@@ -45,24 +45,24 @@ def _compare(bench: Bench, name: str, local: str, remote: str, url: str) -> None
         ways = {"whole": remote, "window": remote, "usual": remote, "folder": local}
         measures = {way: partial(program, way, uri, STORAGE_EMULATOR_HOST=delay.url) for way, uri in ways.items()}
         runs = {way: [timing.json for timing in timings] for way, timings in both_ways(measures).items()}
+        delay.requests = 0
+        measures["window"]()  # once more, to count its requests. Those that open the dataset count too
     seconds, cpu = ({way: min(each[cost] for each in runs[way]) for way in ways} for cost in ("seconds", "cpu"))
     window, usual = runs["window"][0], runs["usual"][0]
     for way in ways:
         table.note(f"{name}: {way}", window["megabytes"] / seconds[way], f"MB a second ({cpu[way]:.2f} s of CPU)")
     table.target(f"{name}: windows' speed / whole shards'", seconds["whole"] / seconds["window"], least=0.7)
     table.target(f"{name}: their CPU / that and a folder's", cpu["window"] / (cpu["whole"] + cpu["folder"]), most=1.3)
-    table.target(f"{name}: their MB a request", window["megabytes"] / window["requests"], least=2)
+    table.target(f"{name}: their MB a request", window["megabytes"] / delay.requests, least=2)
     table.target(f"{name}: their padding / the usual order's", window["padding"] / usual["padding"], most=1.5)
     table.note(f"{name}: the usual order's CPU for a record", 1e3 * cpu["usual"] / usual["utterances"], "ms")
 
 
 def main(way: str, uri: str) -> None:
     """One epoch's cost, without start-up or reading the index."""
-    store, dataset, reads = open_store(uri), etl_lib.open_dataset(uri), []
+    store, dataset = open_store(uri), etl_lib.open_dataset(uri)
     shards = open_version(store).splits["train"].shards
     dataset.batches("train")
-    read = type(store).read
-    type(store).read = lambda *arguments: reads.append(1) or read(*arguments)
     utterances, frames, padded = 0, 0, 0
     began, cpu = time.perf_counter(), time.process_time()
     if way == "whole":
@@ -71,7 +71,7 @@ def main(way: str, uri: str) -> None:
         for batch in dataset.batches("train", shuffle="window" if way == "window" else True):
             utterances += int(batch.feat_len.astype(bool).sum())
             frames, padded = frames + int(batch.feat_len.sum()), padded + batch.feat.shape[0] * batch.feat.shape[1]
-    costs = {"seconds": time.perf_counter() - began, "cpu": time.process_time() - cpu, "requests": len(reads)}
+    costs = {"seconds": time.perf_counter() - began, "cpu": time.process_time() - cpu}
     sizes = {"megabytes": sum(shard.size for shard in shards) / 1e6, "utterances": utterances}
     print(json.dumps(costs | sizes | {"padding": 1 - frames / max(padded, 1)}))
 
