@@ -96,7 +96,7 @@ def test_a_busy_server_and_damage_on_the_way_are_retried(remote):
     assert len(remote.sizes) == 43
 
 
-@pytest.mark.parametrize("shuffle", [False, "window"])
+@pytest.mark.parametrize("shuffle", [True, False, "window"])
 def test_a_cut_or_missing_shard_is_a_fault_of_the_data(bucket, shuffle):
     records, store = write_dataset(bucket, {"train": [9, 9]}, shards=1), open_store(bucket)
     (path,) = store.paths("shards")
@@ -105,8 +105,10 @@ def test_a_cut_or_missing_shard_is_a_fault_of_the_data(bucket, shuffle):
     with pytest.raises(DataError, match=f"{bucket}/{path}, record 2 at byte {len(first)}: the file ends before"):
         list(open_dataset(bucket).batches("train", shuffle=shuffle))
     store.delete(path)
-    with pytest.raises(DataError, match=f"{bucket}/{path}, record . at byte .*: the file is missing"):
-        list(open_dataset(bucket).batches("train", shuffle=shuffle))
+    with pytest.raises(DataError, match=f"{bucket}/{path}, record 1 at byte 0: the file is missing"):
+        list(open_dataset(bucket).batches("train", shuffle=shuffle, where="id = 'train-00000'"))
+    with pytest.raises(DataError, match=f"{bucket}/{path}, record 1 at byte 0: the file is missing"):
+        list(open_dataset(bucket).batches("train", shuffle=False))
 
 
 def test_the_cache_serves_later_epochs_and_heals_itself(remote, tmp_path):
