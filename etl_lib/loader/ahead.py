@@ -31,7 +31,7 @@ class _Spans:
         slots = np.repeat(start, counts) + within * plan.world_size
         self._reader, self._items, run = reader, plan.items[slots], plan.run[slots]
 
-        offset, size = reader.offset[self._items].astype(np.int64), reader.length[self._items].astype(np.int64)
+        offset, size = reader.offset[self._items], reader.length[self._items]
         self._rows = rows = np.lexsort((offset, run))
         opens = np.ones(len(rows), bool)
         opens[1:] = (np.diff(run[rows]) != 0) | (np.diff(offset[rows]) - size[rows[:-1]] > _MOST_GAP)
