@@ -6,7 +6,7 @@ UV := $(BIN)/uv
 # Many container images set this. Each Airflow task and each test's child process would then compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench help install run ui test test-quick test-pinned lint format lock
+.PHONY: bench bench-quick help install run ui test test-quick test-pinned lint format lock
 
 help:  ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -58,6 +58,9 @@ lock:  ## Bring requirements.txt in line with pyproject.toml; ARGS=--upgrade mov
 
 bench: $(VENV)/installed-dev .venv-peers/installed  ## Measure against the peers; needs SPEECH_ETL_TEST_DATA. ARGS picks parts
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-quick:  ## Measure the headline ratios, in about ten minutes
+	$(MAKE) bench ARGS='kernels flac loader --quick $(ARGS)'
 
 .venv-peers/installed: benchmarks/peers.txt
 	$(PYTHON) -m venv .venv-peers

@@ -5,24 +5,18 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import alarms, audio, bucket, drops, listening, mixing, pipeline, refresh, speech
+from benchmarks import alarms, audio, bucket, drops, kernels, listening, mixing, pipeline, refresh, speech
 from benchmarks.measure import Table, hardware
 
 PARTS = {
     part.__name__: part
     for part in (
-        *(
-            pipeline.kernels,
-            pipeline.flac,
-            pipeline.wav,
-            pipeline.clips,
-            pipeline.workers,
-            pipeline.gcs,
-            pipeline.count,
-        ),
-        *(refresh.growth, refresh.first, refresh.scale),
-        *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
+        kernels.kernels,
+        *(pipeline.flac, pipeline.wav, pipeline.clips, pipeline.steps, pipeline.workers, pipeline.gcs, pipeline.count),
         *(audio.audio_build, audio.audio_batches, mixing.planning, bucket.bucket),
+        *(refresh.one_clip, refresh.growth),
+        *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
+        *(refresh.first, refresh.scale),
         *(alarms.alarms, alarms.faults),
         listening.listening,
     )
@@ -35,13 +29,14 @@ def main() -> None:
     parser.add_argument("--peers", default=".venv-peers/bin/python", help="the Python that has the peers")
     parser.add_argument("--scratch", type=Path, default=Path("build/bench"), help="a folder for about 25 GB")
     parser.add_argument("--hours", type=float, default=20, help="the targets are set for 20")
+    parser.add_argument("--quick", action="store_true", help="fewer runs of each side, and no usual script")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
 
-    bench = pipeline.Bench(Table(), options.scratch.absolute(), options.peers, options.hours)
+    bench = pipeline.Bench(Table(), options.scratch.absolute(), options.peers, options.hours, options.quick)
     print(hardware())
-    bench.ours(speech.data_folder() / "LibriSpeech")  # compiles the kernel and the bytecode, as any first use does
+    bench.ours(speech.data_folder() / "LibriSpeech")()  # compiles the kernel and the bytecode, as any first use does
     for name in options.parts or PARTS:
         print(name)
         PARTS[name](bench)

@@ -1,22 +1,19 @@
 """The loader on a bucket, beside fetching the same shards whole. As a program, it times one of those."""
 
 import json
-import os
 import sys
 import time
 from functools import partial
-
-import requests
+from pathlib import Path
 
 import etl_lib
 from benchmarks import speech
-from benchmarks.delay import delaying
+from benchmarks.delay import Delay, emulator, upload
 from benchmarks.measure import both_ways, build, run
-from benchmarks.pipeline import Bench
+from benchmarks.pipeline import Bench, warmed
 from etl_lib.catalog.history import open_version
 from etl_lib.storage import open_store
 from etl_lib.threads import ordered_map
-from tests import servers
 
 HOURS, COPIES_OF_DIGITS, SHARDS_AT_ONCE = 10, 10, 4
 
@@ -24,29 +21,23 @@ HOURS, COPIES_OF_DIGITS, SHARDS_AT_ONCE = 10, 10, 4
 def bucket(bench: Bench) -> None:
     long, short = speech.grown(bench.scratch, HOURS), speech.digits(bench.scratch, COPIES_OF_DIGITS)
     corpora = {"long clips": [long], "short clips": [short], "unlike drops": [long, short]}
-    os.environ.update(servers.OFFLINE_GCS)
     for name, sources in corpora.items():
-        local = open_store(bench.output())
+        local = bench.output()
         for number, source in enumerate(sources):
-            build(source, local.root, "--partition", f"drop-{number}", cores=2)
-        with servers.gcs() as url:
-            os.environ["STORAGE_EMULATOR_HOST"] = url
-            requests.post(f"{url}/storage/v1/b", json={"name": "bench"}, timeout=10).raise_for_status()
-            remote = open_store("gs://bench/dataset")
-            for path in local.paths(""):
-                remote.write(path, local.read(path))
-            _compare(bench, name, local.root, remote.root, url)
+            build(source, local, "--partition", f"drop-{number}", cores=2)
+        with emulator() as delay:
+            _compare(bench, name, local, upload(local, "dataset"), delay)
 
 
-def _compare(bench: Bench, name: str, local: str, remote: str, url: str) -> None:
+def _compare(bench: Bench, name: str, local: Path, remote: str, delay: Delay) -> None:
     table, program = bench.table, partial(run, sys.executable, "-m", "benchmarks.bucket")
-    with delaying(url) as delay:
-        delay.seconds = 0.03
-        ways = {"whole": remote, "window": remote, "usual": remote, "folder": local}
-        measures = {way: partial(program, way, uri, STORAGE_EMULATOR_HOST=delay.url) for way, uri in ways.items()}
-        runs = {way: [timing.json for timing in timings] for way, timings in both_ways(measures).items()}
-        delay.requests = 0
-        measures["window"]()  # once more, to count its requests. Those that open the dataset count too
+    delay.seconds = 0.03
+    ways = {"whole": remote, "window": remote, "usual": remote, "folder": local}
+    measures = {way: partial(program, way, uri, STORAGE_EMULATOR_HOST=delay.url) for way, uri in ways.items()}
+    measures["folder"] = warmed(local, measures["folder"])
+    runs = {way: [timing.json for timing in timings] for way, timings in both_ways(measures).items()}
+    delay.requests = 0
+    measures["window"]()  # once more, to count its requests. Those that open the dataset count too
     seconds, cpu = ({way: min(each[cost] for each in runs[way]) for way in ways} for cost in ("seconds", "cpu"))
     window, usual = runs["window"][0], runs["usual"][0]
     for way in ways:

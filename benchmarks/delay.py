@@ -1,10 +1,18 @@
-"""A loopback proxy that holds each HTTP request back for a while, and counts them."""
+"""The GCS emulator, behind a loopback proxy that holds each HTTP request back for a while, and counts them."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
+
+import requests
+
+from etl_lib.storage import open_store
+from etl_lib.threads import ordered_map
+from tests import servers
 
 
 @dataclass
@@ -15,7 +23,22 @@ class Delay:
 
 
 @contextmanager
-def delaying(upstream: str) -> Iterator[Delay]:
+def emulator() -> Iterator[Delay]:
+    """With an empty bucket, gs://bench. This process reaches it directly; give a measured command the proxy's URL."""
+    with servers.gcs() as url, _delaying(url) as delay:
+        os.environ.update(servers.OFFLINE_GCS, STORAGE_EMULATOR_HOST=url)
+        requests.post(f"{url}/storage/v1/b", json={"name": "bench"}, timeout=10).raise_for_status()
+        yield delay
+
+
+def upload(folder: Path, name: str) -> str:
+    local, remote = open_store(folder), open_store(f"gs://bench/{name}")
+    list(ordered_map(lambda path: remote.write(path, local.read(path)), local.paths(""), 8))
+    return remote.root
+
+
+@contextmanager
+def _delaying(upstream: str) -> Iterator[Delay]:
     """The delay may be changed while it runs."""
     delay, loop = Delay(), asyncio.new_event_loop()
     host, _, port = upstream.removeprefix("http://").partition(":")

@@ -14,12 +14,10 @@ from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
 
-import requests
-
 import etl_lib
 from benchmarks import made, speech
 from benchmarks.counted import count_writes
-from benchmarks.delay import delaying
+from benchmarks.delay import emulator, upload
 from benchmarks.measure import SPEECH_ETL, Timing, build, in_turns, run
 from benchmarks.pipeline import Bench
 from etl_lib.catalog import history
@@ -65,17 +63,13 @@ def drop(bench: Bench) -> None:
 
 def asking(bench: Bench) -> None:
     """Requests to a dataset on the GCS emulator. The drop itself lies in a folder."""
-    with servers.gcs() as url, delaying(url) as proxy:
-        os.environ.update(servers.OFFLINE_GCS, STORAGE_EMULATOR_HOST=proxy.url)
-        requests.post(f"{url}/storage/v1/b", json={"name": "bench"}, timeout=10).raise_for_status()
+    source = speech.drops(bench.scratch / "drop", 1, 1000)
+    with emulator() as proxy:
         for size in (SMALL, LARGE):
-            local = open_store(made.daily(bench.scratch / f"made-{size}", size))
-            remote = open_store(f"gs://bench/{size}")
-            for path in local.paths(""):
-                remote.write(path, local.read(path))
+            dataset = upload(made.daily(bench.scratch / f"made-{size}", size), str(size))
             for name in ("drop", "the same drop again"):
                 proxy.requests = 0
-                build(speech.drops(bench.scratch / "drop", 1, 1000), remote.root, "--date", speech.FIRST_DAY)
+                build(source, dataset, "--date", speech.FIRST_DAY, STORAGE_EMULATOR_HOST=proxy.url)
                 bench.table.note(f"{name} on {size:,}", proxy.requests, "requests")
 
 

@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 
 SPEECH_ETL = [sys.executable, "-m", "etl_lib"]
@@ -56,23 +55,14 @@ def run(*command: object, cores: int = 1, **variables: str) -> Timing:
         return Timing(*map(float, costs.read().split()), done.stdout)
 
 
-def typical(measure: Callable[[], Timing]) -> Timing:
-    """The median of three runs. A run of over a minute averages the machine's noise by itself, and is made once."""
-    first = measure()
-    if first.seconds > 60:
-        return first
-    return sorted([first, measure(), measure()], key=lambda timing: timing.seconds)[1]
+def both_ways(measures: dict[str, Callable[..., Timing]], rounds: int = 1) -> dict[str, list[Timing]]:
+    """Runs with each allocator. In turns, so that a slow spell of the machine falls on all alike."""
+    turns = [{name: measure(**allocator) for name, measure in measures.items()} for allocator in rounds * ALLOCATORS]
+    return {name: [each[name] for each in turns] for name in measures}
 
 
-def at_its_best(measure: Callable[..., Timing]) -> Timing:
-    """The typical run with the allocator that suits it better."""
-    return min((typical(partial(measure, **allocator)) for allocator in ALLOCATORS), key=lambda timing: timing.seconds)
-
-
-def both_ways(measures: dict[str, Callable[..., Timing]]) -> dict[str, list[Timing]]:
-    """A run with each allocator. In turns, so that a slow spell of the machine falls on all alike."""
-    rounds = [{name: measure(**allocator) for name, measure in measures.items()} for allocator in ALLOCATORS]
-    return {name: [each[name] for each in rounds] for name in measures}
+def quickest(measures: dict[str, Callable[..., Timing]], rounds: int = 1) -> dict[str, Timing]:
+    return {name: min(runs, key=lambda timing: timing.seconds) for name, runs in both_ways(measures, rounds).items()}
 
 
 def in_turns(*measures: Callable[[], Timing], rounds: int = 3) -> list[Timing]:

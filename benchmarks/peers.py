@@ -1,7 +1,8 @@
 """The other tools' side of each comparison. It runs in their own environment, and imports nothing of ours.
 
-peers.py kernel NAME mfcc|fbank CORPUS       prints multiples of real time
-peers.py decode CORPUS
+peers.py kernel NAME CORPUS KIND...          prints multiples of real time, for mfcc, fbank or our kaldi_fbank
+peers.py decode CORPUS OUTPUT                writes nothing
+peers.py copy BYTES CORPUS OUTPUT            reads the corpus, and writes and syncs so many bytes
 peers.py script CORPUS OUTPUT                the usual script: python_speech_features to TFRecord
 peers.py lhotse CORPUS OUTPUT                Lhotse's manifest and feature extraction
 peers.py loop NAME CORPUS OUTPUT             another kernel in a loop, to .npy
@@ -10,6 +11,7 @@ peers.py count FILE...                       prints the records and the seconds,
 
 import csv
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -60,7 +62,8 @@ def lhotse_extractor(mfcc: bool):
     import torch
 
     torch.set_num_threads(1)  # as its guide to feature extraction advises
-    torch.set_num_interop_threads(1)
+    if torch.get_num_interop_threads() != 1:  # it may be set only once
+        torch.set_num_interop_threads(1)
     torch.set_grad_enabled(False)
     return lhotse.Mfcc(lhotse.MfccConfig(num_filters=26)) if mfcc else lhotse.Fbank(lhotse.FbankConfig(num_filters=80))
 
@@ -107,15 +110,18 @@ def tf_kernel(mfcc: bool) -> Kernel:
     return lambda samples: extract(samples).numpy()
 
 
-def our_kernel(mfcc: bool) -> Kernel:
+def our_kernel(kind: str) -> Kernel:
     """The one exception: run with our own Python, so that the same loop times every kernel."""
-    import etl_lib
+    from etl_lib.audio.features import static_features
+    from etl_lib.settings import from_mapping, resolve
 
-    return etl_lib.mfcc if mfcc else lambda samples: etl_lib.logfbank(samples, filters=80)
+    features = {"kind": kind} | ({} if kind == "mfcc" else {"filters": 80})
+    analysis = resolve(from_mapping({"features": features}, "the benchmark")).features.analysis
+    assert analysis.dim == (13 if kind == "mfcc" else 80)
+    return lambda samples: static_features(samples, analysis)
 
 
 KERNELS = {
-    "speech-etl": our_kernel,
     "python_speech_features": psf_kernel,
     "Lhotse": lhotse_kernel,
     "librosa": librosa_kernel,
@@ -124,21 +130,34 @@ KERNELS = {
 }
 
 
-def kernel(name: str, kind: str, corpus: str) -> None:
-    extract, clips = KERNELS[name](kind == "mfcc"), [read(path) * 32768 for path, _ in utterances(corpus)]
-    extract(clips[0])  # compiles, where there is anything to compile
-    passes = []
-    while len(passes) < 2 or sum(passes) < 1:
-        started = time.perf_counter()
-        for samples in clips:
-            extract(samples)
-        passes.append(time.perf_counter() - started)
-    print(json.dumps({"speed": sum(map(len, clips)) / RATE / min(passes)}))
+def kernel(name: str, corpus: str, *kinds: str) -> None:
+    clips, speeds = [read(path) * 32768 for path, _ in utterances(corpus)], {}
+    for kind in kinds:
+        extract, passes = our_kernel(kind) if name == "speech-etl" else KERNELS[name](kind == "mfcc"), []
+        extract(clips[0])  # compiles, where there is anything to compile
+        while sum(passes) < 1.5:
+            started = time.perf_counter()
+            for samples in clips:
+                extract(samples)
+            passes.append(time.perf_counter() - started)
+        speeds[kind] = sum(map(len, clips)) / RATE / min(passes)
+    print(json.dumps(speeds))
 
 
-def decode(corpus: str) -> None:
+def decode(corpus: str, _: str) -> None:
     for path, _ in utterances(corpus):
         read(path)
+
+
+def copy(size: str, corpus: str, output: str) -> None:
+    for path, _ in utterances(corpus):
+        path.read_bytes()
+    piece, pieces = os.urandom(2**20), int(size) // 2**20
+    for first in range(0, pieces, 128):
+        with open(f"{output}/{first}", "wb", buffering=0) as file:
+            file.writelines([piece] * min(128, pieces - first))
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # as a build does, to use the memory again
 
 
 def script(corpus: str, output: str) -> None:
@@ -197,4 +216,4 @@ def count(*files: str) -> None:
 
 
 if __name__ == "__main__":
-    {each.__name__: each for each in (kernel, decode, script, lhotse, loop, count)}[sys.argv[1]](*sys.argv[2:])
+    {each.__name__: each for each in (kernel, decode, copy, script, lhotse, loop, count)}[sys.argv[1]](*sys.argv[2:])

@@ -1,30 +1,33 @@
 """speech-etl beside its peers. Each function is one part of `make bench`."""
 
-import os
+import json
 import shutil
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
 from pathlib import Path
 
-import requests
-
 from benchmarks import speech
-from benchmarks.delay import delaying
-from benchmarks.measure import ALLOCATORS, SPEECH_ETL, Table, Timing, at_its_best, build, run, typical
-from etl_lib.storage import open_store
-from etl_lib.threads import ordered_map
-from tests import servers
+from benchmarks.delay import emulator, upload
+from benchmarks.measure import SPEECH_ETL, Table, Timing, build, quickest, run
 
 PEERS_SCRIPT = Path(__file__).with_name("peers.py")
-OTHER_KERNELS = ["Lhotse", "librosa", "kaldi-native-fbank", "tf.signal"]
+Measure = Callable[..., Timing]  # takes environment variables
 
 
-def warm(*arguments: object) -> None:
+def warm(folder: Path) -> None:
     """Read the input once, so that every contestant finds it in the page cache."""
-    for folder in (each for each in arguments if isinstance(each, Path)):
-        for path in filter(Path.is_file, folder.rglob("*")):
-            path.read_bytes()
+    for path in filter(Path.is_file, folder.rglob("*")):
+        path.read_bytes()
+
+
+def warmed(folder: Path, measure: Measure) -> Measure:
+    def timed(**variables: str) -> Timing:
+        warm(folder)
+        return measure(**variables)
+
+    return timed
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Bench:
     scratch: Path
     peers_python: str
     hours: float
+    quick: bool = False  # one round in the place of two, and no usual script on the long corpus
 
     def output(self) -> Path:
         """An empty folder, in place of the last one."""
@@ -40,126 +44,131 @@ class Bench:
         folder.mkdir(parents=True)
         return folder
 
-    def peer(self, *arguments: object, writes: bool = False) -> Timing:
-        warm(*arguments)
-        command = self.peers_python, PEERS_SCRIPT, *arguments
-        return at_its_best(lambda **allocator: run(*command, *([self.output()] if writes else []), **allocator))
+    def peer(self, corpus: Path, *words: object) -> Measure:
+        command = self.peers_python, PEERS_SCRIPT, *words, corpus
+        return warmed(corpus, lambda **variables: run(*command, self.output(), **variables))
 
-    def ours(self, corpus: Path, *options: object, cores: int = 1) -> Timing:
-        warm(corpus)
-        timing = at_its_best(lambda **allocator: build(corpus, self.output(), *options, cores=cores, **allocator))
-        if timing.json["rejected"] or timing.json["extracted"] != timing.json["listed"]:
-            sys.exit(f"The build of {corpus} did not decode everything: {timing.json['rejects']}")
-        return timing
+    def ours(self, corpus: Path, cores: int = 1) -> Measure:
+        def measure(**variables: str) -> Timing:
+            timing = build(corpus, self.output(), cores=cores, **variables)
+            if timing.json["rejected"] or timing.json["extracted"] != timing.json["listed"]:
+                sys.exit(f"The build of {corpus} did not decode everything: {timing.json['rejects']}")
+            return timing
 
+        return warmed(corpus, measure)
 
-def kernels(bench: Bench) -> None:
-    table, corpus = bench.table, speech.data_folder() / "LibriSpeech"
-    for kind in ("mfcc", "fbank"):
-        speeds = dict.fromkeys(("speech-etl", "python_speech_features", *OTHER_KERNELS), 0.0)
-        for allocator, name in product(2 * ALLOCATORS, speeds):  # in turns, so that a slow spell falls on all alike
-            python = sys.executable if name == "speech-etl" else bench.peers_python
-            timing = run(python, PEERS_SCRIPT, "kernel", name, kind, corpus, **allocator)
-            speeds[name] = max(speeds[name], timing.json["speed"])
-        for name, speed in speeds.items():
-            table.note(f"{kind} kernel: {name}", speed, "times real time")
-        ours = speeds["speech-etl"]
-        table.target(f"{kind} kernel / python_speech_features", ours / speeds["python_speech_features"], least=15)
-        table.target(f"{kind} kernel / the fastest other", ours / max(speeds[name] for name in OTHER_KERNELS), least=6)
+    def race(self, title: str, measures: dict[str, Measure], rounds: int = 2) -> list[float]:
+        """Print and return each side's best seconds."""
+        timings = quickest(measures, 1 if self.quick else rounds)
+        return [self.table.time(f"{title}: {name}", timing) for name, timing in timings.items()]
 
 
 def flac(bench: Bench) -> None:
     table, corpus = bench.table, speech.grown(bench.scratch, bench.hours)
-    ours = table.time("FLAC: speech-etl", bench.ours(corpus))
-    decoding = table.time("FLAC: only decoding", bench.peer("decode", corpus))
-    lhotse = table.time("FLAC: Lhotse", bench.peer("lhotse", corpus, writes=True))
-    script = table.time("FLAC: the usual script", bench.peer("script", corpus, writes=True))
-    table.target("FLAC: our time / only decoding", ours / decoding, most=1.7)
-    table.target("FLAC: our speed / Lhotse", lhotse / ours, least=2)
-    table.target("FLAC: our speed / the usual script", script / ours, least=8)
+    sides = {"speech-etl": bench.ours(corpus), "only decoding": bench.peer(corpus, "decode")}
+    ours, decoding, lhotse = bench.race("FLAC", sides | {"Lhotse": bench.peer(corpus, "lhotse")})
+    table.target("FLAC: our time / only decoding", ours / decoding, most=1.15)
+    table.target("FLAC: our speed / Lhotse", lhotse / ours, least=3)
+    if not bench.quick:
+        (script,) = bench.race("FLAC", {"the usual script": bench.peer(corpus, "script")}, rounds=1)
+        table.target("FLAC: our speed / the usual script", script / ours, least=8)
 
 
 def wav(bench: Bench) -> None:
-    table, corpus = bench.table, speech.grown(bench.scratch, bench.hours, "wav")
-    ours = table.time("WAV: speech-etl", bench.ours(corpus))
-    script = table.time("WAV: the usual script", bench.peer("script", corpus, writes=True))
-    table.target("WAV: our speed / the usual script", script / ours, least=15)
+    corpus = speech.grown(bench.scratch, bench.hours, "wav")
+    bench.ours(corpus)()
+    size = sum(path.stat().st_size for path in (bench.scratch / "output").rglob("*") if path.is_file())
+    bench.table.note("WAV: the dataset", size / 1e6, "MB")
+    sides = {"speech-etl": bench.ours(corpus), "only reading, writing and syncing": bench.peer(corpus, "copy", size)}
+    ours, floor = bench.race("WAV", sides)
+    bench.table.target("WAV: our time / only reading, writing and syncing", ours / floor, most=1.5)
 
 
 def clips(bench: Bench) -> None:
-    table = bench.table
-    for name, corpus in (("digits", speech.digits(bench.scratch)), ("MP3", speech.common_voice(bench.scratch))):
-        ours = table.time(f"{name}: speech-etl", bench.ours(corpus))
-        decoding = table.time(f"{name}: only decoding and resampling", bench.peer("decode", corpus))
-        commands = {"the usual script": ["script"], "Lhotse": ["lhotse"]} | {
-            each: ["loop", each] for each in OTHER_KERNELS[1:]
-        }
-        times = [
-            table.time(f"{name}: {peer}", bench.peer(*words, corpus, writes=True)) for peer, words in commands.items()
-        ]
-        table.note(f"{name}: our time / only decoding and resampling", ours / decoding)
-        table.target(f"{name}: our speed / the fastest peer", min(times) / ours, least=1)
+    """All the peers run once each way. The fastest then runs again, in turns with us."""
+    corpora = ("digits", speech.digits(bench.scratch), 3), ("MP3", speech.common_voice(bench.scratch), 1.3)
+    for name, corpus, target in corpora:
+        peers = {"the usual script": bench.peer(corpus, "script"), "Lhotse": bench.peer(corpus, "lhotse")}
+        peers |= {each: bench.peer(corpus, "loop", each) for each in ("librosa", "kaldi-native-fbank", "tf.signal")}
+        first, fastest = min(zip(bench.race(name, peers, rounds=1), peers, strict=True))
+        sides = {"speech-etl": bench.ours(corpus), "only decoding and resampling": bench.peer(corpus, "decode")}
+        ours, decoding, again = bench.race(name, sides | {f"{fastest}, again": peers[fastest]})
+        bench.table.note(f"{name}: our time / only decoding and resampling", ours / decoding)
+        bench.table.target(f"{name}: our speed / the fastest peer", min(first, again) / ours, least=target)
+
+
+def steps(bench: Bench) -> None:
+    corpora = {kind.upper(): speech.grown(bench.scratch, bench.hours, kind) for kind in ("flac", "wav")}
+    for name, corpus in (corpora | {"digits": speech.digits(bench.scratch)}).items():
+        warm(corpus)
+        timing = run(sys.executable, "-m", "benchmarks.steps", "build", corpus, bench.output(), "--workers", 1)
+        seconds = json.loads(timing.output.splitlines()[-1])
+        for step, taken in ({"imports": timing.seconds - sum(seconds.values())} | seconds).items():
+            bench.table.note(f"steps of {name}: {step}", taken, "s")
 
 
 def workers(bench: Bench) -> None:
     """Start-up is the time of a build of 32 utterances or so: the imports, and the spot checks of any build."""
     table, corpus, tiny = bench.table, speech.grown(bench.scratch, bench.hours), speech.grown(bench.scratch, 0.11)
-    timings, working, decode = {}, {}, (bench.peers_python, PEERS_SCRIPT, "decode", corpus)
-    for cores in (1, 2):
-        timings[cores] = bench.ours(corpus, cores=cores)
-        start_up = table.time(f"workers={cores}: start-up", bench.ours(tiny, cores=cores))
-        working[cores] = table.time(f"workers={cores}: FLAC", timings[cores]) - start_up
-    table.target("two workers' speed / one's, start-up aside", working[1] / working[2], least=1.8)
-    # With nothing shared and nothing written, this is all that the machine's second core can give.
-    both = typical(lambda: run("sh", "-c", '"$@" & "$@"; wait', "sh", *decode, cores=2))
-    alone = typical(lambda: run(*decode))
-    table.note("two processes' speed / one's, only decoding", 2 * alone.seconds / both.seconds)
-    tenth = bench.ours(speech.grown(bench.scratch, bench.hours / 10))
-    table.note("memory at a tenth of the hours", tenth.peak_mb, "MB")
-    table.target("memory for one worker, in MB", timings[1].peak_mb, most=1000)
-    table.target("memory / memory at a tenth of the hours", timings[1].peak_mb / tenth.peak_mb, most=1.2)
+    decode = bench.peers_python, PEERS_SCRIPT, "decode", corpus, "-"
+    sides = {
+        "one worker": bench.ours(corpus),
+        "two workers": bench.ours(corpus, cores=2),
+        "one worker's start-up": bench.ours(tiny),
+        "two workers' start-up": bench.ours(tiny, cores=2),
+        "one process, only decoding": warmed(corpus, partial(run, *decode)),
+        # With nothing shared and nothing written, this is all that the machine's second core can give.
+        "two at once": warmed(corpus, partial(run, "sh", "-c", '"$@" & "$@"; wait', "sh", *decode, cores=2)),
+    }
+    timings = quickest(sides)
+    one, two, start_one, start_two, alone, both = (table.time(f"workers: {each}", timings[each]) for each in sides)
+    table.target("two workers' speed / one's, start-up aside", (one - start_one) / (two - start_two), least=1.8)
+    table.note("two processes' speed / one's, only decoding", 2 * alone / both)
+    whole, tenth = (bench.ours(speech.grown(bench.scratch, bench.hours / share))().peak_mb for share in (1, 10))
+    table.target("memory for one worker, in MB", whole, most=1000)
+    table.target("memory / memory at a tenth of the hours", whole / tenth, most=1.2)
 
 
 def gcs(bench: Bench) -> None:
-    table, local = bench.table, open_store(speech.grown(bench.scratch, bench.hours))
-    os.environ.update(servers.OFFLINE_GCS)
-    with servers.gcs() as url, delaying(url) as delay:
-        os.environ["STORAGE_EMULATOR_HOST"] = url
-        requests.post(f"{url}/storage/v1/b", json={"name": "bench"}, timeout=10).raise_for_status()
-        source = open_store("gs://bench/source")
-        list(ordered_map(lambda path: source.write(path, local.read(path)), local.paths(""), 8))
-        seconds = {}
+    table, corpus = bench.table, speech.grown(bench.scratch, bench.hours)
+    with emulator() as delay:
+        source, seconds = upload(corpus, "source"), {}
         for milliseconds in (0, 30):
             delay.seconds, delay.requests, dataset = milliseconds / 1000, 0, f"gs://bench/dataset-{milliseconds}"
-            timing = build(source.root, dataset, STORAGE_EMULATOR_HOST=delay.url)
+            timing = build(source, dataset, STORAGE_EMULATOR_HOST=delay.url)
             seconds[milliseconds] = table.time(f"GCS emulator, {milliseconds} ms a request", timing)
         table.target("GCS: time with 30 ms / with none", seconds[30] / seconds[0], most=1.3)
         table.note("GCS: utterances", timing.json["listed"])
-        table.note("GCS: transcript files", sum(path.endswith(".txt") for path in local.paths("")))
+        table.note("GCS: transcript files", len(list(corpus.rglob("*.txt"))))
         table.note("GCS: requests per 1,000 utterances, first build", 1000 * delay.requests / timing.json["listed"])
         delay.requests = 0
-        build(source.root, dataset, STORAGE_EMULATOR_HOST=delay.url)
+        build(source, dataset, STORAGE_EMULATOR_HOST=delay.url)
         table.note("GCS: requests of a refresh with no change", delay.requests)
 
 
+_COUNT = """
+import json, sys, time
+from etl_lib.records.framing import read_records
+started = time.perf_counter()
+records = sum(1 for file in sys.argv[1:] for _ in read_records(file))
+print(json.dumps({"records": records, "seconds": time.perf_counter() - started}))
+"""
+
+
 def count(bench: Bench) -> None:
-    table = bench.table
-    shards = bench.ours(speech.grown(bench.scratch, bench.hours), cores=2).json["splits"]["train"]["shards"]
-    ours, theirs = typical(lambda: run(*SPEECH_ETL, "count", *shards)), bench.peer("count", *shards)
-    if int(ours.output.split()[-1]) != theirs.json["records"]:
+    table, dataset = bench.table, bench.scratch / "output"
+    shards = bench.ours(speech.grown(bench.scratch, bench.hours), cores=2)().json["splits"]["train"]["shards"]
+    commands = {
+        "speech-etl": (*SPEECH_ETL, "count", *shards),
+        "TensorFlow": (bench.peers_python, PEERS_SCRIPT, "count", *shards),
+        "our reader alone": (sys.executable, "-c", _COUNT, *shards),
+        "from the version file": (*SPEECH_ETL, "count", dataset),
+    }
+    timings = quickest({name: warmed(dataset, partial(run, *command)) for name, command in commands.items()}, 2)
+    for name, timing in timings.items():
+        table.time(f"count: {name}", timing)
+    ours, theirs, reader, _ = timings.values()
+    if not int(ours.output.split()[-1]) == theirs.json["records"] == reader.json["records"]:
         sys.exit("The counts differ.")
-    table.target(
-        "count: our speed / TensorFlow's",
-        table.time("count: TensorFlow", theirs) / table.time("count: speech-etl", ours),
-        least=2,
-    )
-    code = (
-        "import sys, time; from etl_lib.records.framing import read_records; started = time.perf_counter()\n"
-        "sum(1 for file in sys.argv[1:] for _ in read_records(file)); print(time.perf_counter() - started)"
-    )
-    table.target(
-        "count: the same, imports aside",
-        theirs.json["seconds"] / float(typical(lambda: run(sys.executable, "-c", code, *shards)).output),
-        least=2,
-    )
-    table.time("count: from the version file", typical(lambda: run(*SPEECH_ETL, "count", bench.scratch / "output")))
+    table.target("count: our speed / TensorFlow's", theirs.seconds / ours.seconds, least=2)
+    table.target("count: the same, imports aside", theirs.json["seconds"] / reader.json["seconds"], least=2)

@@ -90,6 +90,37 @@ def first(bench: Bench) -> None:
     table.target("first build of three million / of one: memory", peaks[1] / peaks[0], most=1.3)
 
 
+# A refresh with no change that then loads what any changed clip needs: the kernel, the checks' database, the reference.
+_AND_IMPORTS = """
+import etl_lib.cli
+try:
+    etl_lib.cli.main()
+finally:
+    import duckdb, jinja2, python_speech_features
+    etl_lib.mfcc([1.0])
+"""
+
+
+def one_clip(bench: Bench) -> None:
+    corpus, dataset = bench.output() / "corpus", bench.scratch / "output/dataset"
+    shutil.copytree(speech.data_folder() / "LibriSpeech", corpus, copy_function=shutil.copyfile)
+    clip, refresh = min(corpus.rglob("*.flac")), partial(build, corpus, dataset)
+
+    def changed(**variables: str) -> Timing:
+        samples, rate = soundfile.read(clip, dtype="int16")
+        soundfile.write(clip, np.roll(samples, 1), rate)
+        if (timing := refresh(**variables)).json["extracted"] != 1:
+            sys.exit("The refresh did not decode one clip.")
+        return timing
+
+    refresh()
+    loaded = partial(run, sys.executable, "-c", _AND_IMPORTS, "build", corpus, dataset)
+    sides = {"one clip": changed, "no change": refresh, "no change, and the libraries that a clip needs": loaded}
+    one, none, floor = bench.race("a small refresh", sides, rounds=3)
+    bench.table.note("a small refresh: with only those libraries / no change", floor / none)
+    bench.table.target("a small refresh: one clip / no change", one / none, most=1.5)
+
+
 def growth(bench: Bench) -> None:
     hours, table = 2.5 * bench.hours, bench.table
     larger, corpus = speech.grown(bench.scratch, 1.01 * hours), bench.output() / "corpus"
