@@ -31,7 +31,7 @@ def intercepted(handle):
         return wrapper
 
     with ExitStack() as patches:
-        for name in ("write", "create", "delete"):
+        for name in ("write", "write_stream", "create", "delete"):
             patches.enter_context(mock.patch.object(Store, name, wrap(getattr(Store, name))))
         yield paths
 

@@ -62,9 +62,15 @@ def dynamics_error(ours: np.ndarray, static: np.ndarray, settings: FeatureSettin
         varies = static.min(axis=0) < static.max(axis=0)
         parts[0] = np.where(varies, (parts[0] - parts[0].mean(axis=0)) / np.where(varies, parts[0].std(axis=0), 1), 0)
     if settings.deltas:
-        parts.append(psf.delta(parts[0], 2))
-        parts.append(psf.delta(parts[1], 2))
+        parts.append(delta(parts[0]))
+        parts.append(delta(parts[1]))
     return _largest_difference(ours, np.stack(parts, axis=-1))
+
+
+def delta(values: np.ndarray) -> np.ndarray:
+    """`psf.delta(values, 2)`. That loops over rows, so each frame's five neighbours are given to it as one column."""
+    around = (np.arange(len(values)) + np.arange(-2, 3)[:, None]).clip(0, len(values) - 1)
+    return psf.delta(values[around].reshape(5, -1), 2)[2].reshape(values.shape)
 
 
 def _largest_difference(ours: np.ndarray, theirs: np.ndarray, compared: np.ndarray | bool = True) -> float:

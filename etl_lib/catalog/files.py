@@ -2,7 +2,6 @@
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
 
 from pydantic import BaseModel
 
@@ -37,8 +36,8 @@ def write_file(store: Store, folder: str, suffix: str, *chunks: Bytes) -> DataFi
     return file
 
 
-def write_checked(store: Store, folder: str, suffix: str, chunks: Iterable[Bytes]) -> DataFile:
-    """Write a file of any size, holding few of its chunks at a time, and read it back."""
+def stream_file(store: Store, folder: str, suffix: str, chunks: Iterable[Bytes]) -> DataFile:
+    """Write a file of any size as its chunks come."""
     path, size, crc = f"{folder}/{unique_name()}{suffix}", 0, 0
 
     def summed() -> Iterator[Bytes]:
@@ -47,12 +46,13 @@ def write_checked(store: Store, folder: str, suffix: str, chunks: Iterable[Bytes
             size, crc = size + len(chunk), crc32c(chunk, start=crc)
             yield chunk
 
-    first = list(islice(rest := summed(), 2))
-    if len(first) < 2:
-        store.write(path, *first)
-    else:
-        store.write_stream(path, chain(first, rest))
-    check_file(store, file := DataFile(path=path, size=size, crc32c=crc), "Nothing was published. Run again.")
+    store.write_stream(path, summed())
+    return DataFile(path=path, size=size, crc32c=crc)
+
+
+def write_checked(store: Store, folder: str, suffix: str, chunks: Iterable[Bytes]) -> DataFile:
+    """The same, and read it back."""
+    check_file(store, file := stream_file(store, folder, suffix, chunks), "Nothing was published. Run again.")
     return file
 
 

@@ -17,5 +17,5 @@ def join_shards(store: Store, shards: Sequence[Shard], without: Collection[str] 
         for shard, content in zip(shards, files, strict=True):
             yield from (content[at : at + block.size] for block, at in shard.starts() if block.name not in without)
 
-    file = write_checked(store, "shards", ".tfrecord", [b"".join(contents())])
+    file = write_checked(store, "shards", ".tfrecord", contents())
     return Shard(**dict(file), records=sum(block.records for block in blocks), merged=blocks)

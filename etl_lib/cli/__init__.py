@@ -39,12 +39,22 @@ class _Stderr(logging.Handler):
         print(printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
+class _NoPandas:
+    """Hides pandas. Where it is installed, PyArrow imports it only to ask whether a list is one of its types."""
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def main() -> None:
     # Our threads are the parallelism; a BLAS pool would only cost start-up time and fight them for the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Loading Numba makes a million lasting objects. Searching them for cycles, then and at exit, costs half a second.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    if sys.argv[1:2] == ["build"]:  # that import is a quarter of a refresh with no change
+        sys.meta_path.insert(0, _NoPandas())
     log = logging.getLogger("etl_lib")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [_Stderr()], False

@@ -74,8 +74,8 @@ def carry_out(run: Run, workers: int | None = None) -> Run:
     _map("extract", run, workers)
     _map("judge", run := share_parts(run), workers)
     _map("listen", run := learn(run), workers)
-    _map("shard", run := plan(run), workers)
-    _map("validate", run, workers)
+    for task in range(len((run := plan(run)).tasks)):
+        import_module("etl_lib.steps.validate").shard_and_validate(run, task, workers)
     return run
 
 

@@ -1,5 +1,7 @@
 """The validate step: read the new shards back from storage, and hold them against the plan and the audio."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any
 
@@ -19,43 +21,81 @@ from etl_lib.records import framing, speech
 from etl_lib.runtime.receipts import Finished
 from etl_lib.runtime.run import Run
 from etl_lib.runtime.scratch import Scratch, working
-from etl_lib.runtime.tasks import write_results
+from etl_lib.runtime.tasks import read_units, write_results
 from etl_lib.settings import DatasetSettings
 from etl_lib.steps.judge import extraction_receipts
 from etl_lib.steps.plan import Planned
+from etl_lib.steps.shard import write_shard
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
 _PIECE_BYTES = 8 * 2**20  # the allocator reuses memory of this size; a whole shard's it would map afresh, page by page
 
 
-class _BadAudio(DataError):
-    """A record holds the very FLAC that was extracted, and that is wrong."""
+class _Invalid(DataError):
+    """A shard is not what the plan says."""
+
+
+class _BadExtraction(_Invalid):
+    """A record holds what was extracted, and that is wrong. This casts doubt on all that the run extracted."""
 
 
 def validate(run: Run, task: int, workers: int) -> None:
+    """Check the shards that the shard step's task has written."""
     with working(run) as scratch, track("Validating", run.tasks[task], "records") as advance:
-        store, draft = scratch.store, scratch.read_json("planned", Planned).change.draft
+        draft = scratch.read_json("planned", Planned).change.draft
         written = Finished.from_bytes(scratch.read(f"shard-{task}-written.parquet"))
         rows = with_columns(scratch.read_table(f"shard-{task}"), written.rows)
 
         def check(file: DataFile) -> None:
-            unit, extracted_badly = rows.filter(equals(rows["block"], file.path)), False
-            try:
-                spots = _check_shard(store, file, unit, draft)
-                extracted_badly = True  # from here on, a wrong number casts doubt on all that this run extracted
-                _recompute(scratch, unit.filter(unit["spot"]), spots, draft.settings)
-            except DataError as error:
-                extracted_badly |= isinstance(error, _BadAudio)
-                # All of the task's: what spoilt one shard may have spoilt those that the failure leaves unchecked.
-                for path in (*counts(rows["receipt"]), *(extraction_receipts(scratch) if extracted_badly else ())):
-                    store.delete(path)
-                raise DataError(f"Validation failed: {error} Nothing was published; the next run redoes it.") from None
+            _check(scratch, file, unit := rows.filter(equals(rows["block"], file.path)), draft)
             advance(len(unit))
 
-        for _ in ordered_map(check, written.files, workers):
-            pass
+        with _disowning(scratch, [written]):
+            list(ordered_map(check, written.files, workers))
         write_results(scratch, "validate", task, written, "block")
+
+
+def shard_and_validate(run: Run, task: int, workers: int) -> None:
+    """Both steps, for a build in one process: each shard is read back while the system still has it in memory."""
+    with working(run) as scratch, track("Writing and validating shards", run.tasks[task], "records") as advance:
+        draft, begun = scratch.read_json("planned", Planned).change.draft, list[Finished]()
+
+        def write_and_check(unit: pa.Table) -> Finished:
+            begun.append(written := write_shard(scratch.store, unit, draft))
+            _check(scratch, written.files[0], with_columns(unit, written.rows), draft)
+            advance(len(unit))
+            return written
+
+        with _disowning(scratch, begun):
+            # One thread more keeps the cores busy while a shard is synced or uploaded.
+            results = list(ordered_map(write_and_check, read_units(scratch, "shard", task), workers + 1))
+        write_results(scratch, "validate", task, Finished.join(results), "block")
+
+
+@contextmanager
+def _disowning(scratch: Scratch, written: list[Finished]) -> Iterator[None]:
+    """On a failure, delete the receipts of all the task's shards: what spoilt one may have spoilt the others."""
+    try:
+        yield
+    except _Invalid as error:
+        receipts = [path for each in written for path in counts(each.rows["receipt"])]
+        for path in (*receipts, *(extraction_receipts(scratch) if isinstance(error, _BadExtraction) else ())):
+            scratch.store.delete(path)
+        raise DataError(f"Validation failed: {error} Nothing was published; the next run redoes it.") from None
+
+
+def _check(scratch: Scratch, file: DataFile, unit: pa.Table, draft: Version) -> None:
+    fault: type[_Invalid] = _Invalid
+    try:
+        spots = _check_shard(scratch.store, file, unit, draft)
+        scratch.store.release(file.path)
+        fault = _BadExtraction
+        _recompute(scratch, unit.filter(unit["spot"]), spots, draft.settings)
+    except _Invalid:
+        raise
+    except DataError as error:
+        raise fault(error) from None
 
 
 def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Version) -> list[speech.SpeechRecord]:
@@ -108,7 +148,7 @@ def _check_record(record: speech.SpeechRecord, row: dict[str, Any], frame: tuple
 def _samples(record: speech.SpeechRecord, count: int, settings: DatasetSettings) -> np.ndarray:
     content, samples, rate = bytes(record.audio), np.empty(count, np.int16), settings.features.sample_rate
     if flac.describe(content) != (rate, count) or not flac.decode_into(content, samples):
-        raise _BadAudio(f"the audio of {record.id} does not decode to {count:,} samples at {rate:,} Hz.")
+        raise _BadExtraction(f"the audio of {record.id} does not decode to {count:,} samples at {rate:,} Hz.")
     return samples
 
 

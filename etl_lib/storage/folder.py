@@ -46,6 +46,11 @@ class FolderStore(Store):
         with self.faults("delete", path), suppress(*_ABSENT):
             os.unlink(hidden)
 
+    def release(self, path: str) -> None:
+        # Only a hint, and macOS has none. Without it, a large build pushes everything else out of the page cache.
+        with suppress(OSError, AttributeError), self._open(path) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
     def _read(self, path: str, start: int, end: int | None) -> bytes:
         with self._open(path) as file:
             file.seek(start)

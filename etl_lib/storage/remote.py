@@ -14,6 +14,8 @@ from etl_lib.errors import UsageError
 from etl_lib.storage.store import Bytes, Entry, Store
 from etl_lib.storage.streamed import open_streamed
 
+MOST_HELD_BYTES = 160 * 2**20  # room for a shard of the default size. A longer stream waits on the local disk
+
 
 def silence_limit() -> float:
     """The seconds after which a request with no answer is tried again."""
@@ -55,7 +57,14 @@ class RemoteStore(Store):
         self.fs.pipe_file(self.uri(path), content, mode="overwrite" if replace else "create")
 
     def _write_stream(self, path: str, chunks: Iterable[Bytes]) -> None:
+        chunks, start = iter(chunks), io.BytesIO()
+        while start.tell() <= MOST_HELD_BYTES:
+            if (chunk := next(chunks, None)) is None:
+                return self._write(path, (start.getbuffer(),), replace=True)
+            start.write(chunk)
         with tempfile.NamedTemporaryFile(prefix="speech-etl-") as file:
+            file.write(start.getbuffer())
+            start.close()
             file.writelines(chunks)
             file.flush()
             self.fs.put_file(file.name, self.uri(path))

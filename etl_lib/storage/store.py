@@ -81,7 +81,7 @@ class Store(ABC):
             self._write(path, chunks, replace=True)
 
     def write_stream(self, path: str, chunks: Iterable[Bytes]) -> None:
-        """As `write`, for a file that is too large to hold in memory."""
+        """As `write`, for a file that is still being made, or is too large to hold in memory."""
         with self.faults("write", path):
             self._write_stream(path, chunks)
 
@@ -89,6 +89,9 @@ class Store(ABC):
         """Write a small file only if it is absent. Of rival callers exactly one succeeds."""
         with self.faults("write", path, FileExistsError):
             self._write(path, (data,), replace=False)
+
+    def release(self, path: str) -> None:  # noqa: B027 (only a folder has a cache)
+        """Say that a file will not be read again soon, so that no memory is spent on keeping it at hand."""
 
     def check_commits(self) -> None:  # noqa: B027 (most stores need no check)
         """Raise UsageError unless `create` can be trusted here. A dataset needs that, and a source does not."""

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+import python_speech_features as psf
 
 from etl_lib.audio.dynamics import finish
-from etl_lib.audio.reference import dynamics_error
+from etl_lib.audio.reference import delta, dynamics_error
 from etl_lib.settings import FeatureSettings
 
 
@@ -15,6 +16,12 @@ def test_matches_the_librarys_deltas(frames, normalize, deltas):
     feat = finish(static, settings)
     assert feat.shape == (frames, 13, 3 if deltas else 1)
     assert dynamics_error(feat, static, settings) < 1e-4
+
+
+@pytest.mark.parametrize("frames", [1, 2, 3, 5, 200])
+def test_the_references_deltas_are_the_librarys(frames):
+    static = np.random.default_rng(frames).normal(20, 9, (frames, 13))
+    np.testing.assert_allclose(delta(static), psf.delta(static, 2), atol=1e-12)
 
 
 def test_a_constant_column_becomes_zero_and_the_others_standard():

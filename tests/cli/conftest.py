@@ -3,6 +3,7 @@ import logging
 import sys
 from dataclasses import dataclass
 
+import pandas  # noqa: F401 (before a build hides it from this whole process)
 import pytest
 
 from etl_lib.cli import main
@@ -28,6 +29,7 @@ def cli(monkeypatch, capfd):
         monkeypatch.setattr(log, name, getattr(log, name))
 
     def run(*arguments):
+        monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
         monkeypatch.setattr(sys, "argv", ["speech-etl", *map(str, arguments)])
         capfd.readouterr()
         with pytest.raises(SystemExit) as end:

@@ -156,18 +156,14 @@ def imports(*arguments):
         text=True,
         check=True,
     )
-    return {
-        line.split("|")[-1].strip().partition(".")[0]
-        for line in done.stderr.splitlines()
-        if line.startswith("import time")
-    }
+    return {line.split("|")[-1].strip() for line in done.stderr.splitlines() if line.startswith("import time")}
 
 
 @pytest.mark.slow
 def test_commands_import_only_what_they_need(corpus, dataset):
-    heavy = {"tensorflow", "keras", "airflow", "numba"}
+    heavy = {"tensorflow", "keras", "airflow", "numba", "pandas.core"}  # a refused import is listed too
     assert not imports("--help") & {*heavy, "numpy"}
-    assert not imports("show", dataset) & heavy
+    assert not imports("show", dataset) & heavy - {"pandas.core"}
     assert not imports("build", corpus.uri, dataset) & heavy
     corpus.add("new", split="train")
     assert imports("build", corpus.uri, dataset) & heavy == {"numba"}

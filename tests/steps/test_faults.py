@@ -214,7 +214,7 @@ def test_a_real_kill(scene, tmp_path):
     code = (
         "import etl_lib, sys, time; from etl_lib.planning import units; units.UNIT_ROWS = 3\n"
         "from etl_lib.steps import validate\n"
-        "validate.validate = lambda *_: time.sleep(600); etl_lib.build(*sys.argv[1:])"
+        "validate.write_results = lambda *_: time.sleep(600); etl_lib.build(*sys.argv[1:])"
     )
     with subprocess.Popen([sys.executable, "-c", code, scene.corpus.uri, dataset]) as process:
         try:

@@ -1,5 +1,8 @@
 """Each test breaks one thing upstream, and validation must catch it."""
 
+from contextlib import nullcontext
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -11,6 +14,17 @@ from etl_lib.records import speech
 from etl_lib.steps import shard, validate
 from etl_lib.storage import open_store
 from etl_lib.storage.folder import FolderStore
+
+
+@pytest.fixture(autouse=True, params=["together", "as the DAG's two steps"])
+def steps(request):
+    def apart(*arguments):
+        shard.shard(*arguments)
+        validate.validate(*arguments)
+
+    with nullcontext() if request.param == "together" else mock.patch.object(validate, "shard_and_validate", apart):
+        yield
+
 
 WRONG_RECORDS = {
     "NaN or infinite": lambda record: record._replace(feat=record.feat * np.nan),
@@ -62,8 +76,8 @@ def test_a_record_without_its_audio(corpus, dataset, monkeypatch):
 
 
 def test_a_record_too_many(corpus, dataset, monkeypatch):
-    write = shard.write_file
-    monkeypatch.setattr(shard, "write_file", lambda *arguments: write(*arguments, arguments[-1]))
+    write = shard.stream_file
+    monkeypatch.setattr(shard, "stream_file", lambda *arguments: write(*arguments[:-1], 2 * list(arguments[-1])))
     fails_then_recovers(corpus, dataset, monkeypatch, "more than the manifest's")
 
 
@@ -78,16 +92,17 @@ SPOILED = {
 @pytest.mark.parametrize("part_bytes", [2**23, 2**14], ids=["one part", "many parts"])
 @pytest.mark.parametrize("message", SPOILED)
 def test_storage_that_keeps_other_bytes_than_it_was_given(corpus, dataset, monkeypatch, message, part_bytes):
-    write, spoil = FolderStore.write, SPOILED[message]
+    write, spoil = FolderStore.write_stream, SPOILED[message]
     monkeypatch.setattr(validate, "_PIECE_BYTES", part_bytes)
 
-    def faulty(store, path, *chunks):
-        write(store, path, *([spoil(b"".join(chunks))] if path.startswith("shards/") else chunks))
+    def faulty(store, path, chunks):
+        write(store, path, [spoil(b"".join(chunks))] if path.startswith("shards/") else chunks)
 
-    monkeypatch.setattr(FolderStore, "write", faulty)
+    monkeypatch.setattr(FolderStore, "write_stream", faulty)
     assert fails_then_recovers(corpus, dataset, monkeypatch, message)["extracted"] == 0
 
 
-def test_a_sound_shard_passes_when_read_back_in_many_parts(corpus, dataset, monkeypatch):
+def test_a_sound_shard_passes_when_written_and_read_back_in_many_parts(corpus, dataset, monkeypatch):
     monkeypatch.setattr(validate, "_PIECE_BYTES", 2**14)
+    monkeypatch.setattr(shard, "_PIECE_BYTES", 2**13)
     assert corpus.build(dataset, workers=1)["accepted"] == 20

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from etl_lib import StorageError, UsageError
+from etl_lib import DataError, StorageError, UsageError
 from etl_lib.storage import absolute, open_store
 from etl_lib.storage.ranges import Range, read_ranges
 
@@ -29,6 +29,23 @@ def test_any_name_is_written_listed_read_and_deleted(place):
         assert store.size(name) is None
         with pytest.raises(FileNotFoundError):
             store.read(name)
+
+
+@pytest.mark.parametrize("held", [3, 2**20], ids=["through a file", "from memory"])
+def test_a_stream_is_stored_whole_or_not_at_all(place, monkeypatch, held):
+    def broken():
+        yield from (b"01", b"234", b"5")
+        raise DataError("its maker gave up")
+
+    monkeypatch.setattr("etl_lib.storage.remote.MOST_HELD_BYTES", held)
+    store = open_store(place)
+    store.write_stream("empty", [])
+    store.write_stream("whole", [b"01", b"", memoryview(b"234"), b"56"])
+    with pytest.raises(DataError, match="gave up"):
+        store.write_stream("broken", broken())
+    for name in ("whole", "broken"):
+        store.release(name)
+    assert {name: store.read(name) for name in store.paths("")} == {"empty": b"", "whole": b"0123456"}
 
 
 def test_the_stamp_changes_when_a_file_is_written_again(place):
