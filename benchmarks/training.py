@@ -1,21 +1,24 @@
 """Time `speech-etl train` with its default settings on two cores, from start-up to the stored model.
 
-    python -m benchmarks.training CORPUS [--seeds 0 1 2] [--beside COMMIT] [--set KEY=VALUE]...
+    python -m benchmarks.training CORPUS [--seeds 0 1 2] [--beside COMMIT] [--cores N] [--set KEY=VALUE]...
 
 With --beside, an earlier release builds and trains on the same corpus too, with the first seed, and the ratio of the
-times is printed. docs/training.md has the targets. Run it on a quiet machine.
+times is printed. For a GPU, give --set train.gpus=1. docs/training.md has the targets. Run it on a quiet machine.
 """
 
 import argparse
 import json
 import os
 import resource
+import struct
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import mean
+
+from etl_lib.records.framing import read_records
 
 CORES, ROOT = 2, Path(__file__).parents[1]
 
@@ -31,11 +34,29 @@ def speech_etl(code, *arguments):
     return json.loads(done.stdout)
 
 
+def read_round(file: Path) -> tuple[int, float, float]:
+    """A checkpoint's step and time, and its round's share of time waiting for input, from its TensorBoard file."""
+    event = bytes(list(read_records(str(file)))[-1])
+    waiting = event.partition(b"train/input_wait")[2]  # like the time, it follows a tag of one byte
+    return int(file.suffix[1:]), *struct.unpack_from("<d", event, 1), *struct.unpack_from("<f", waiting, 1)
+
+
+def pace(outcome: dict, train_hours: float) -> str:
+    """The first round holds the compilation, which hides both the steps' speed and their wait for input."""
+    hours, steps = train_hours * outcome["run"]["epochs"], outcome["run"]["steps"]
+    whole = f"{hours / outcome['run']['seconds']:.2f} hours of audio a second"
+    (step, began, _), *later = map(read_round, sorted(Path(outcome["model"], "logs").iterdir()))
+    if not later:
+        return whole
+    speed, waiting = hours * (1 - step / steps) / (later[-1][1] - began), mean(share for *_, share in later)
+    return f"{whole}; after the first checkpoint {speed:.2f}, with {waiting:.1%} waiting for input"
+
+
 def measure(name, code, corpus, seeds, assignments):
     """Print a line for each seed, and return the mean of their seconds and of their seconds of CPU."""
     times, rates = [], []
     with tempfile.TemporaryDirectory() as dataset:
-        speech_etl(code, "build", corpus, dataset)
+        hours = speech_etl(code, "build", corpus, dataset)["splits"]["train"]["hours"]
         for seed in seeds:
             options = [
                 word for each in ("train.gpus=0", f"train.seed={seed}", *assignments) for word in ("--set", each)
@@ -48,6 +69,7 @@ def measure(name, code, corpus, seeds, assignments):
             print(
                 f"{name}, seed {seed}: {spelled(rates[-1:])}; {effort}; {times[-1][0]:.0f} s, {times[-1][1]:.0f} of CPU"
             )
+            print("  {backend} on {devices[0]} in {precision}:".format(**outcome["run"]), pace(outcome, hours))
     print(f"{name}, mean: {spelled(rates)}", flush=True)
     return [mean(each) for each in zip(*times, strict=True)]
 
@@ -62,9 +84,10 @@ def main():
     parser.add_argument("corpus", type=os.path.abspath)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--beside", metavar="COMMIT")
+    parser.add_argument("--cores", type=int, default=CORES)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a train.* setting")
     arguments = parser.parse_args()
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
     ours = measure("this", str(ROOT), arguments.corpus, arguments.seeds, arguments.set)
     if arguments.beside:
         with tempfile.TemporaryDirectory() as code:
