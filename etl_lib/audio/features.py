@@ -7,20 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from etl_lib.audio import kernel
-from etl_lib.audio.framing import count_frames
-from etl_lib.audio.lanes import LANES
+from etl_lib.audio.cepstrum import cepstrum
+from etl_lib.audio.framing import WINDOWS, count_frames, frame_geometry
 from etl_lib.audio.tables import kernel_tables, mel_filters
 from etl_lib.errors import DataError
 from etl_lib.settings import Analysis, from_mapping, resolve
 from etl_lib.settings.features import Window
-
-# float32 rounds a frame's spectrum at about 140 dB below its energy. Every filter enters each cepstral coefficient, so
-# a frame whose weakest filter comes near that floor is done again in float64. So is one near the ends of float32.
-_DEEPEST_FILTER = np.log(1e-8)
-_SAFE_LOG_ENERGY = (-30.0, 70.0)  # an energy that underflows to zero shows as log(eps), which is -36
-# Kaldi's filters may all miss most of a frame's energy, such as a large mean, and then hold little but its rounding.
-_DEEPEST_STRONGEST = np.log(1e-3)
-_KALDI_FLOOR = np.log(np.finfo(np.float32).eps)
 
 
 def mfcc(
@@ -71,45 +63,33 @@ def static_features(samples: np.ndarray, analysis: Analysis) -> np.ndarray:
 
     Kaldi's filter banks have no frame for less than a window. `framing.long_enough` tells that beforehand.
     """
-    tables, kaldi = kernel_tables(analysis), analysis.kind == "kaldi_fbank"
-    frames = count_frames(len(samples), tables.window, tables.step, snip_edges=kaldi)
-    out = np.empty((_whole_blocks(frames), _whole_blocks(analysis.dim + 2)), np.float32)
+    tables = kernel_tables(analysis)
+    frames = count_frames(len(samples), tables.window, tables.step, snip_edges=tables.kaldi)
     view = np.ascontiguousarray(samples).view()
-    view.flags.writeable = False  # Numba would compile once for writable arrays and again for read-only ones
-    kernel.analyse(view, tables, out)
-    features = np.ascontiguousarray(out[:frames, : analysis.dim])
-
-    energy, weakest = out[:frames, analysis.dim], out[:frames, analysis.dim + 1]
-    doubtful = (energy < _SAFE_LOG_ENERGY[0]) | (energy > _SAFE_LOG_ENERGY[1])
-    if analysis.kind == "mfcc":
-        doubtful |= weakest - energy < _DEEPEST_FILTER
-    elif kaldi:
-        doubtful |= features.max(axis=1) - np.log(tables.size) - energy < _DEEPEST_STRONGEST
-    again = doubtful.nonzero()[0]
-    for first in range(0, len(again), 256):  # a few at a time, to bound the memory
-        features[again[first : first + 256]] = _in_double_precision(samples, again[first : first + 256], analysis)
-    return np.maximum(features, _KALDI_FLOOR, out=features) if kaldi else features
-
-
-def _whole_blocks(count: int) -> int:
-    return -(-count // LANES) * LANES
+    view.setflags(write=False)  # Numba would compile once for writable arrays and again for read-only ones
+    features, doubtful = kernel.analyse(view, frames, tables)
+    for first in range(0, len(doubtful), 256):  # a few at a time, to bound the memory
+        features[doubtful[first : first + 256]] = _in_double_precision(samples, doubtful[first : first + 256], analysis)
+    return features
 
 
 def _in_double_precision(samples: np.ndarray, frames: np.ndarray, analysis: Analysis) -> np.ndarray:
-    tables = kernel_tables(analysis)
-    places = frames[:, None] * tables.step + np.arange(-1, tables.window)
+    window, step, size = frame_geometry(analysis)
+    places = frames[:, None] * step + np.arange(-1, window)
     cut = np.where(places >= 0, samples.take(places, mode="clip"), 0).astype(np.float64)
     if not np.isfinite(cut).all():
         raise DataError("The signal holds a NaN or an infinity.")
-    if tables.centred:
+    if analysis.kind == "kaldi_fbank":
         cut -= cut[:, 1:].mean(axis=1, keepdims=True)
     cut = np.where(places[:, 1:] < len(samples), cut[:, 1:] - kernel.PREEMPHASIS * cut[:, :-1], 0)
-    power = np.abs(np.fft.rfft(cut * tables.taper if len(tables.taper) else cut, tables.size)) ** 2 / tables.size
+    power = np.abs(np.fft.rfft(cut * WINDOWS[analysis.window](window), size)) ** 2 / size
     # einsum, not BLAS, whose own threads would fight the workers for the cores
     energies = np.column_stack([power.sum(axis=1), np.einsum("tk,fk->tf", power, mel_filters(analysis))])
     logs = np.log(np.where(energies == 0, kernel.EPS, energies))
     if analysis.kind == "kaldi_fbank":
-        return np.where(energies[:, 1:] == 0, _KALDI_FLOOR, logs[:, 1:] + np.log(tables.size))
+        return np.maximum(logs[:, 1:] + np.log(size), kernel.KALDI_FLOOR)
     if analysis.kind == "fbank":
         return logs[:, 1:]
-    return np.column_stack([logs[:, 0], np.einsum("tf,df->td", logs[:, 1:], tables.cepstrum[1:])])
+    return np.column_stack(
+        [logs[:, 0], np.einsum("tf,df->td", logs[:, 1:], cepstrum(analysis.dim, analysis.filters)[1:])]
+    )

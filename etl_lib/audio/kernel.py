@@ -1,33 +1,50 @@
 """The compiled feature kernel.
 
 It takes LANES frames at a time, one in each lane, so that every stage is plain arithmetic on whole rows and nothing is
-shuffled between the first stage and the last. At the usual FFT size a block is 32 KB, and stays in the L1 cache.
+shuffled between the first stage and the last. At the usual FFT size a block of frames fits the L1 cache.
 
-The stages are pre-emphasis, a half-size complex FFT, the sparse mel filters, the logarithm and the DCT. The last two
-are here, and not left to NumPy, because BLAS's threads would fight the workers for the cores.
+The stages are pre-emphasis, the FFT, the mel filters, the logarithm, the DCT, and a check of each frame's precision.
+None is left to NumPy: its passes over the result would cost as much as the FFT, and BLAS's threads would fight the
+workers for the cores.
+
+Numba compiles anew only when this file changes. After editing `fft.py` or `lanes.py`, delete `__pycache__/*.nbi`.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from etl_lib.audio import fft
 from etl_lib.audio.lanes import (
+    CACHE_LINE,
     LANES,
+    Lanes,
     compiled,
     every,
     exponent,
     get,
     inlined,
     least,
+    look_up,
     mantissa,
+    most,
     put,
+    stage,
     transpose,
     unless_zero,
 )
 
 PREEMPHASIS = 0.97
 EPS = float(np.finfo(float).eps)  # what python_speech_features puts in place of an exact zero
+KALDI_FLOOR = math.log(np.finfo(np.float32).eps)
+
+# float32 rounds a frame's spectrum at about 140 dB below its energy. Every filter enters each cepstral coefficient, so
+# a frame whose weakest filter comes near that floor is in doubt. So is one near the ends of float32.
+_DEEPEST_FILTER = math.log(1e-8)
+_SAFE_LOG_ENERGY = (-30.0, 70.0)  # an energy that underflows to zero shows as log(eps), which is -36
+# Kaldi's filters may all miss most of a frame's energy, such as a large mean, and then hold little but its rounding.
+_DEEPEST_STRONGEST = math.log(1e-3)
 
 
 class Tables(NamedTuple):
@@ -37,205 +54,143 @@ class Tables(NamedTuple):
     step: int
     size: int  # of the FFT
     dim: int
-    centred: bool  # whether each frame loses its mean, as in Kaldi; the taper must then start at 0
+    kaldi: bool  # each frame loses its mean, and the logarithm has a floor; the taper must start at 0
     taper: np.ndarray  # the window function; empty for a rectangular one
-    cosines: np.ndarray  # of 2 pi k / size
-    sines: np.ndarray
-    bin_rows: np.ndarray  # the row in which the FFT leaves each bin
-    filter_ends: np.ndarray  # where each filter ends in the next two
-    filter_rows: np.ndarray
-    filter_weights: np.ndarray
-    cepstrum: np.ndarray  # [dim, filters]: the DCT and the lifter in one; empty for filter banks
+    circle: np.ndarray  # the cosine and the sine of each 2 pi k / size
+    group_rows: np.ndarray  # where the FFT's first passes leave each group of four points
+    filter_ends: np.ndarray  # the bin after each filter's last
+    filter_weights: np.ndarray  # two for each bin: in the first filter that has not ended, and in the next
+    filter_has_bins: np.ndarray
+    cepstrum: np.ndarray  # [coefficients, filters], flat: the DCT and the lifter in one; empty for filter banks
 
 
 @compiled
-def analyse(signal: np.ndarray, tables: Tables, out: np.ndarray) -> None:
-    """Fill `out`, whose sides are multiples of LANES, with a row for each frame.
+def analyse(signal: np.ndarray, frames: int, tables: Tables) -> tuple[np.ndarray, np.ndarray]:
+    """The features of the signal's frames, and the numbers of the frames for which float32 may not have been enough."""
+    blocks, dim, size, mfcc = -(-frames // LANES), tables.dim, tables.size, len(tables.cepstrum) > 0
+    out, margins = _rows(blocks * dim + 1), _rows(blocks)
+    block, bands = _rows(max(size, LANES)), _rows(len(tables.filter_ends) + LANES)
+    result = _rows(dim + LANES) if mfcc else bands
+    # The span is used up before the powers are made, so they share their room in the cache.
+    power = _rows(max(size // 2 + 1, tables.step + tables.window // LANES + 2))
+    span = power[: (LANES - 1) * tables.step + tables.window + LANES]
 
-    A row holds `tables.dim` values, then the log of the frame's energy and the log of its weakest filter's. The energy
-    includes that of a mean that was taken off.
-    """
-    width, filters = out.shape[1], len(tables.filter_ends)
-    flat = out.reshape(-1)
-    block, bands, result = _rows(max(tables.size, LANES)), _rows(filters), _rows(width)
-    span = np.empty((LANES - 1) * tables.step + tables.window + LANES, np.float32)
-    for first in range(0, len(out), LANES):
-        _emphasise(signal, first * tables.step, span)
-        _cut_frames(span, tables, block)
-        removed = _centre(signal, first, tables, block) if tables.centred else every(0)
-        _taper(block, tables)
-        _fft(block, tables)
-        energy = _log(_power_spectrum(block, tables) + removed)
-        weakest = _log(_filter(block, tables, bands if len(tables.cepstrum) else result))
-        if len(tables.cepstrum):
-            _cepstrum(bands, tables.cepstrum, result)
+    for number in range(blocks):
+        start = number * LANES * tables.step
+        _emphasise(signal, start, span)
+        removed = _cut_frames(signal, start, span, tables, block)
+        fft.first_passes(block, size, tables.circle, signal.ctypes.data + (start + len(span)) * signal.itemsize)
+        fft.last_pass(block, size, tables.circle, tables.group_rows, power)
+        energy = _log(_sum(power, size // 2 + 1, every(0)) * every(0.25 / size) + removed)
+        weakest, strongest = _filter(power, tables, bands)
+        if mfcc:
+            _cepstrum(bands, tables, result)
             put(result, 0, energy)
-        put(result, tables.dim, energy)
-        put(result, tables.dim + 1, weakest)
-        for column in range(0, width, LANES):
-            transpose(result, column * LANES, LANES, flat, first * width + column, width)
+        put(margins, number, _margin(energy, weakest, strongest, tables))
+        # The last square runs over each frame's end into the next frame's start, so it is written first.
+        for column in range((dim - 1) // LANES * LANES, -1, -LANES):
+            transpose(result, column * LANES, LANES, out, number * LANES * dim + column, dim)
+
+    doubtful, count = np.empty(frames, np.int64), 0
+    for frame in range(frames):
+        if margins[frame] < 0:
+            doubtful[count] = frame
+            count += 1
+    return out[: frames * dim].reshape(frames, dim), doubtful[:count]
 
 
 @compiled
 def _rows(count: int) -> np.ndarray:
-    """Zeroed rows that start on a cache line, so that no row straddles two."""
-    memory = np.zeros((count + 1) * LANES, np.float32)
-    skip = -np.int64(memory.ctypes.data) % 64 // 4
+    """Rows that start on a cache line, so that no row straddles two."""
+    memory = np.empty(count * LANES + CACHE_LINE // 4, np.float32)
+    skip = -np.int64(memory.ctypes.data) % CACHE_LINE // 4
     return memory[skip : skip + count * LANES]
 
 
-@compiled
+@stage
 def _emphasise(signal: np.ndarray, start: int, span: np.ndarray) -> None:
-    """Pre-emphasis, zero past the signal's end. In float64: the difference of two loud samples would cancel."""
-    now = signal[start + 1 : start + len(span)]
-    before = signal[start : start + len(now)]
-    rest = span[1:]
+    """Fill `span` with the signal from `start` on, after pre-emphasis, and with zeros past the signal's end."""
+    if start == 0 and len(signal):  # the first sample has none before it, and stays as it is
+        span[0] = signal[0]
+        start, span = 1, span[1:]
+    now, before = signal[start : start + len(span)], signal[start - 1 :]
     for at in range(len(now)):
-        rest[at] = np.float64(now[at]) - PREEMPHASIS * np.float64(before[at])
-    rest[len(now) :] = 0
-    if start >= len(signal):
-        span[0] = 0
-    else:
-        span[0] = np.float64(signal[start]) - (PREEMPHASIS * np.float64(signal[start - 1]) if start else 0.0)
+        span[at] = _emphasised(now[at], before[at])
+    span[len(now) :] = 0
 
 
-@compiled
-def _cut_frames(span: np.ndarray, tables: Tables, block: np.ndarray) -> None:
-    """Row n gets sample n of each frame. Read in pairs, the rows are a complex signal of half the length."""
+@inlined
+def _emphasised(now: np.floating, before: np.floating) -> np.floating:
+    """Not written `now - 0.97 * before`: two loud samples would cancel, and leave mostly the product's rounding."""
+    return (now - before) + np.float32(1 - PREEMPHASIS) * before
+
+
+@stage
+def _cut_frames(signal: np.ndarray, start: int, span: np.ndarray, tables: Tables, block: np.ndarray) -> Lanes:
+    """Row n gets sample n of each frame, centred, tapered and padded. Returns the energy that centring took off."""
     for sample in range(0, tables.window, LANES):
         transpose(span, sample, tables.step, block, sample * LANES, LANES)
+    mean = _mean(signal, start, tables, block) if tables.kaldi else every(0)
+    for sample in range(len(tables.taper)):
+        put(block, sample, (get(block, sample) - mean) * look_up(tables.taper, sample))
+    for sample in range(tables.window, tables.size):
+        put(block, sample, every(0))
+    return mean * mean * every(tables.window)
 
 
-@compiled
-def _centre(signal: np.ndarray, first: int, tables: Tables, block: np.ndarray) -> Any:
-    """Take each frame's mean off, as if before the pre-emphasis. Returns the energy that this removes.
+@inlined
+def _mean(signal: np.ndarray, start: int, tables: Tables, block: np.ndarray) -> Lanes:
+    """What to take off each frame, so that it is as if it had lost its mean before the pre-emphasis.
 
     If a frame's first sample is emphasised against its last, as in a ring, then emphasising and taking off the mean
     give the same in either order. The first sample itself does not matter, since the taper makes it 0.
     """
     for lane in range(LANES):
-        start = (first + lane) * tables.step
-        if start + tables.window <= len(signal):
-            block[lane] = np.float64(signal[start]) - PREEMPHASIS * np.float64(signal[start + tables.window - 1])
-    mean, share = every(0), every(1 / tables.window)
-    for _ in range(2):  # the second pass adds what rounding lost in the first
-        rest = every(0)
-        for sample in range(tables.window):
-            rest = rest + (get(block, sample) - mean)
-        mean = mean + rest * share
-    for sample in range(tables.window):
-        put(block, sample, get(block, sample) - mean)
-    return mean * mean * every(tables.window)
-
-
-@compiled
-def _taper(block: np.ndarray, tables: Tables) -> None:
-    """Apply the window function, and pad with zeros to the size of the FFT."""
-    for sample in range(len(tables.taper)):
-        put(block, sample, get(block, sample) * every(tables.taper[sample]))
-    for sample in range(tables.window, tables.size):
-        put(block, sample, every(0))
-
-
-@compiled
-def _fft(block: np.ndarray, tables: Tables) -> None:
-    """The half-size complex FFT, in place. Radix 4 halves the passes over the block; bins end up bit-reversed."""
-    group = tables.size  # rows in each sub-transform
-    while group > 8:
-        quarter, turn = group // 4, tables.size // group
-        for first in range(0, quarter, 2):
-            angle = first * turn
-            cos1, sin1 = every(tables.cosines[angle]), every(tables.sines[angle])
-            cos2, sin2 = every(tables.cosines[2 * angle]), every(tables.sines[2 * angle])
-            cos3, sin3 = every(tables.cosines[3 * angle]), every(tables.sines[3 * angle])
-            for row in range(first, tables.size, group):
-                re0, im0, re1, im1, re2, im2, re3, im3 = _butterfly(block, row, quarter)
-                _put_pair(block, row, re0, im0)
-                _put_pair(block, row + quarter, re2 * cos2 + im2 * sin2, im2 * cos2 - re2 * sin2)
-                _put_pair(block, row + 2 * quarter, re1 * cos1 + im1 * sin1, im1 * cos1 - re1 * sin1)
-                _put_pair(block, row + 3 * quarter, re3 * cos3 + im3 * sin3, im3 * cos3 - re3 * sin3)
-        group = quarter
-    # The last pass turns by no angle. It is radix 2 where the size is not a power of 4.
-    for row in range(0, tables.size, group):
-        if group == 8:
-            re0, im0, re1, im1, re2, im2, re3, im3 = _butterfly(block, row, 2)
-            _put_pair(block, row, re0, im0)
-            _put_pair(block, row + 2, re2, im2)
-            _put_pair(block, row + 4, re1, im1)
-            _put_pair(block, row + 6, re3, im3)
-        else:
-            re0, im0, re1, im1 = get(block, row), get(block, row + 1), get(block, row + 2), get(block, row + 3)
-            _put_pair(block, row, re0 + re1, im0 + im1)
-            _put_pair(block, row + 2, re0 - re1, im0 - im1)
+        first = start + lane * tables.step
+        if first + tables.window <= len(signal):
+            block[lane] = _emphasised(signal[first], signal[first + tables.window - 1])
+    share = every(1 / tables.window)
+    rough = _sum(block, tables.window, every(0)) * share
+    return rough + _sum(block, tables.window, rough) * share  # adds what rounding lost in the first sum
 
 
 @inlined
-def _butterfly(block: np.ndarray, row: int, stride: int) -> tuple[Any, ...]:
-    """The four-point DFT of the complex values that lie `stride` rows apart."""
-    a_re, a_im = get(block, row), get(block, row + 1)
-    b_re, b_im = get(block, row + stride), get(block, row + stride + 1)
-    c_re, c_im = get(block, row + 2 * stride), get(block, row + 2 * stride + 1)
-    d_re, d_im = get(block, row + 3 * stride), get(block, row + 3 * stride + 1)
-    even_re, even_im, odd_re, odd_im = a_re + c_re, a_im + c_im, b_re + d_re, b_im + d_im
-    near_re, near_im, far_re, far_im = a_re - c_re, a_im - c_im, b_re - d_re, b_im - d_im
-    return (
-        even_re + odd_re, even_im + odd_im,
-        near_re + far_im, near_im - far_re,
-        even_re - odd_re, even_im - odd_im,
-        near_re - far_im, near_im + far_re,
-    )  # fmt: skip
-
-
-@inlined
-def _put_pair(block: np.ndarray, row: int, real: Any, imaginary: Any) -> None:
-    put(block, row, real)
-    put(block, row + 1, imaginary)
-
-
-@compiled
-def _power_spectrum(block: np.ndarray, tables: Tables) -> Any:
-    """Unfold the real signal's bins, two at a time, and leave the power of each in its own row. Returns their sum."""
-    half, scale = tables.size // 2, every(0.25 / tables.size)
+def _sum(rows: np.ndarray, count: int, level: Lanes) -> Lanes:
+    """How far the first rows lie above a level, in all. Four at a time, or each addition would wait for the last."""
     total = every(0)
-    for low in range(half // 2 + 1):
-        row, mirror = tables.bin_rows[low], tables.bin_rows[half - low]
-        a_re, a_im = get(block, row), get(block, row + 1)
-        b_re, b_im = get(block, mirror & ~1), get(block, mirror | 1)  # the top bin shares the rows of bin 0
-        even_re, even_im, odd_re, odd_im = a_re + b_re, a_im - b_im, a_im + b_im, b_re - a_re
-        cos, sin = every(tables.cosines[low]), every(tables.sines[low])
-        turned_re, turned_im = odd_re * cos + odd_im * sin, odd_im * cos - odd_re * sin
-        low_re, low_im, high_re, high_im = (
-            even_re + turned_re,
-            even_im + turned_im,
-            even_re - turned_re,
-            even_im - turned_im,
-        )
-        low_power, high_power = low_re * low_re + low_im * low_im, high_re * high_re + high_im * high_im
-        put(block, row, low_power)
-        put(block, mirror, high_power)
-        total = total + (low_power if row == mirror else low_power + high_power)
-    return total * scale
+    for four in range(count // 4):
+        a, b, c, d = get(rows, 4 * four), get(rows, 4 * four + 1), get(rows, 4 * four + 2), get(rows, 4 * four + 3)
+        total = total + (((a - level) + (b - level)) + ((c - level) + (d - level)))
+    for row in range(count // 4 * 4, count):
+        total = total + (get(rows, row) - level)
+    return total
 
 
-@compiled
-def _filter(block: np.ndarray, tables: Tables, bands: np.ndarray) -> Any:
-    """The log energy of each mel filter, from its few bins alone. Returns the weakest energy of a filter with bins."""
-    weakest, start = every(math.inf), 0
-    for band, end in enumerate(tables.filter_ends):
-        energy = every(0)
-        for at in range(np.uint64(start), np.uint64(end)):  # unsigned, so that no index is tested for a minus sign
-            energy = energy + get(block, tables.filter_rows[at]) * every(tables.filter_weights[at])
-        if end > start:
-            weakest = least(weakest, energy)
-        put(bands, band, energy)
-        start = end
+@stage
+def _filter(power: np.ndarray, tables: Tables, bands: np.ndarray) -> tuple[Lanes, Lanes]:
+    """The log energy of each mel filter. Returns the weakest of those that have bins, and the strongest.
+
+    A bin lies in at most two filters, so one walk over the bins ends each filter while it begins the next.
+    """
+    floor = every(KALDI_FLOOR if tables.kaldi else -math.inf)
+    weakest, strongest, following, at = every(math.inf), every(-math.inf), every(0), 0
     for band in range(len(tables.filter_ends)):
-        put(bands, band, _log(get(bands, band)))
-    return weakest
+        energy, following = following, every(0)
+        end = tables.filter_ends[band]
+        while at < end:
+            energy = energy + get(power, at) * look_up(tables.filter_weights, 2 * at)
+            following = following + get(power, at) * look_up(tables.filter_weights, 2 * at + 1)
+            at += 1
+        level = _log(energy)
+        put(bands, band, most(level, floor))
+        if tables.filter_has_bins[band]:
+            weakest = least(weakest, level)
+        strongest = most(strongest, level)
+    return weakest, strongest
 
 
 @inlined
-def _log(energy: Any) -> Any:
+def _log(energy: Lanes) -> Lanes:
     """log(m * 2**e) = e log 2 + 2 atanh((m - 1) / (m + 1)), whose series meets float32's precision in four terms."""
     energy = unless_zero(energy, every(EPS))
     ratio = (mantissa(energy) - every(1)) / (mantissa(energy) + every(1))
@@ -244,12 +199,32 @@ def _log(energy: Any) -> Any:
     return exponent(energy) * every(math.log(2)) + ratio * series
 
 
-@compiled
-def _cepstrum(bands: np.ndarray, matrix: np.ndarray, result: np.ndarray) -> None:
-    """Every coefficient but the first. They don't depend on a common level, so it is taken off to save precision."""
-    level = get(bands, matrix.shape[1] // 2)
-    for coefficient in range(1, len(matrix)):
-        total = every(0)
-        for band in range(matrix.shape[1]):
-            total = total + (get(bands, band) - level) * every(matrix[coefficient, band])
-        put(result, coefficient, total)
+@stage
+def _cepstrum(bands: np.ndarray, tables: Tables, result: np.ndarray) -> None:
+    """Every coefficient but the first. They don't depend on a common level, so it is taken off to save precision.
+
+    Four at a time, or each addition would wait for the last. The matrix has three spare rows for that.
+    """
+    filters, matrix = len(tables.filter_ends), tables.cepstrum
+    level = get(bands, filters // 2)
+    for first in range(1, tables.dim, 4):
+        a = b = c = d = every(0)
+        for band in range(filters):
+            value, at = get(bands, band) - level, first * filters + band
+            a, b = a + value * look_up(matrix, at), b + value * look_up(matrix, at + filters)
+            c, d = c + value * look_up(matrix, at + 2 * filters), d + value * look_up(matrix, at + 3 * filters)
+        put(result, first, a)
+        put(result, first + 1, b)
+        put(result, first + 2, c)
+        put(result, first + 3, d)
+
+
+@inlined
+def _margin(energy: Lanes, weakest: Lanes, strongest: Lanes, tables: Tables) -> Lanes:
+    """How far each frame keeps from the nearest limit of float32; negative if it is past one. All are logarithms."""
+    margin = least(energy - every(_SAFE_LOG_ENERGY[0]), every(_SAFE_LOG_ENERGY[1]) - energy)
+    if len(tables.cepstrum):
+        return least(margin, weakest - energy - every(_DEEPEST_FILTER))
+    if tables.kaldi:  # whose powers are not divided by the size, as the energy is
+        return least(margin, strongest - _log(every(tables.size)) - energy - every(_DEEPEST_STRONGEST))
+    return margin

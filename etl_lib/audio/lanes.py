@@ -1,6 +1,6 @@
-"""A Numba type for 16 float32 values side by side, with + - * / on all of them at once.
+"""A Numba type for LANES float32 values side by side, with + - * / on all of them at once.
 
-It is LLVM's own vector type, which each target maps to its registers: one on AVX-512, two on AVX2, four on Arm. Code
+It is LLVM's own vector type, which each target maps to its registers: one on AVX-512 and AVX2, two on Arm. Code
 written with it is vectorised by construction, where a plain loop depends on what the optimiser can prove.
 Nothing here checks bounds.
 """
@@ -12,28 +12,44 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 16
+# Without AVX-512, 16 lanes would need more registers than there are, and all of a 32 KB L1 cache. Numba keeps its
+# cached code by these same features, so code for one number of lanes is never loaded for another.
+_CHOSEN = numba.config.CPU_FEATURES  # type: ignore[attr-defined]  # NUMBA_CPU_FEATURES, or None
+LANES = 16 if "+avx512f" in (get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",") else 8
+CACHE_LINE = 64  # bytes
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+_INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 Function = Callable[..., Any]
+Lanes = Any  # for annotations: the type exists only in compiled code
 
 
 def compiled(function: Function) -> Any:
     """Compile at the first call, release the GIL, and keep the code on disk if any cache folder is writable."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, nogil=True, **_ARITHMETIC)(function)
     except RuntimeError:
-        return numba.njit(**options)(function)
+        return numba.njit(nogil=True, **_ARITHMETIC)(function)
+
+
+def stage(function: Function) -> Any:
+    """For a function that only compiled code calls, and that allocates nothing.
+
+    It counts no references to its arrays, which would take two atomic operations for each array in each call. Its code
+    is cached as part of its caller's.
+    """
+    return numba.njit(**_INNER, **_ARITHMETIC)(function)
 
 
 def inlined(function: Function) -> Any:
-    """For the small parts of a compiled function, whose values should stay in registers."""
-    return numba.njit(forceinline=True, error_model="numpy")(function)
+    """As `stage`, for small parts whose values should stay in registers."""
+    return numba.njit(forceinline=True, error_model="numpy", **_INNER)(function)
 
 
 class _Lanes(types.Type):
@@ -85,16 +101,41 @@ def put(builder: Any, array: Any, row: Any, value: Any) -> None:
     builder.store(value, _address(builder, array, builder.mul(row, row.type(LANES))), align=4)
 
 
+def _broadcast(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(_FLOATS(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS([0] * LANES))
+
+
 @_operation(_lanes, types.float32)
 def every(builder: Any, value: Any) -> Any:
     """One number in every lane."""
-    first = builder.insert_element(_FLOATS(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _INTEGERS([0] * LANES))
+    return _broadcast(builder, value)
+
+
+@_operation(_lanes, _array, types.int64)
+def look_up(builder: Any, array: Any, at: Any) -> Any:
+    """`every(array[at])`, without the test for a negative index, which would cost more than the load."""
+    return _broadcast(builder, builder.load(builder.gep(array, [at])))
+
+
+@_operation(types.none, types.int64)
+def prefetch(builder: Any, address: Any) -> None:
+    """Ask for a cache line, and go on without waiting for it."""
+    pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [pointer, flag, flag, flag])
+    to_read, into_l2, as_data = flag(0), flag(2), flag(1)
+    function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+    builder.call(function, [builder.inttoptr(address, pointer), to_read, into_l2, as_data])
 
 
 @_operation(_lanes, _lanes, _lanes)
 def least(builder: Any, left: Any, right: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", left, right), left, right)
+
+
+@_operation(_lanes, _lanes, _lanes)
+def most(builder: Any, left: Any, right: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", left, right), left, right)
 
 
 @_operation(_lanes, _lanes, _lanes)
@@ -129,13 +170,16 @@ def transpose(builder: Any, source: Any, start: Any, stride: Any, target: Any, t
         return _address(builder, array, builder.add(first, builder.mul(step, step.type(number))))
 
     rows = [builder.load(row(source, start, stride, number), align=4) for number in range(LANES)]
-    # Swap the off-diagonal blocks of size 8, then 4, 2 and 1: each is a cheap shuffle on every target.
-    for size in (8, 4, 2, 1):
-        upper = _INTEGERS([lane + LANES - size if lane & size else lane for lane in range(LANES)])
-        lower = _INTEGERS([lane + LANES if lane & size else lane + size for lane in range(LANES)])
-        for number in (each for each in range(LANES) if not each & size):
-            pair = rows[number], rows[number + size]
-            rows[number], rows[number + size] = (builder.shuffle_vector(*pair, mask) for mask in (upper, lower))
+    # Each round shuffles pairs of rows: first whole runs of four floats, then the floats within each run. Every target
+    # has one instruction for each of these shuffles, where other orders need a table or several instructions.
+    runs = [lane for lane in range(2 * LANES) if not lane & 4]  # every other run of the pair
+    floats = [run + lane for run in range(0, LANES, 4) for lane in (0, LANES, 1, LANES + 1)]  # half of each, zipped
+    for distance in (4, 8, 2, 1) if LANES == 16 else (4, 2, 1):
+        order, others = (runs, 4) if distance >= 4 else (floats, 2)
+        masks = _INTEGERS(order), _INTEGERS([lane + others for lane in order])
+        for number in (each for each in range(LANES) if not each & distance):
+            pair = rows[number], rows[number + distance]
+            rows[number], rows[number + distance] = (builder.shuffle_vector(*pair, mask) for mask in masks)
     for number, value in enumerate(rows):
         builder.store(value, row(target, to, to_stride, number), align=4)
 

@@ -3,8 +3,10 @@
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from etl_lib.audio.cepstrum import cepstrum
+from etl_lib.audio.fft import SMALLEST_SIZE
 from etl_lib.audio.framing import WINDOWS, frame_geometry
 from etl_lib.audio.kernel import Tables
 from etl_lib.settings import Analysis
@@ -45,11 +47,12 @@ def _kaldi_filters(count: int, rate: int, size: int) -> np.ndarray:
 @lru_cache(maxsize=64)
 def kernel_tables(analysis: Analysis) -> Tables:
     window, step, size = frame_geometry(analysis)
-    angles = 2 * np.pi * np.arange(size) / size
-    bits = (size // 2 - 1).bit_length()
-    bin_rows = np.array([2 * int(f"{each:0{bits}b}"[::-1], 2) for each in range(size // 2)] + [1])
     filters = mel_filters(analysis)
-    bands, bins = filters.nonzero()
+    if size < SMALLEST_SIZE:  # an FFT of twice the size has the same bins, with others between them
+        size, filters = 2 * size, np.kron(filters, [1, 0])[:, :-1]
+    angles = 2 * np.pi * np.arange(size) / size
+    bits = (size // 8 - 1).bit_length()
+    ends, weights = _by_bin(filters)
     kaldi = analysis.kind == "kaldi_fbank"
     scale = 4 if kaldi else 4 * size  # the kernel's powers are 4 times Kaldi's, which are not divided by the size
     return Tables(
@@ -57,13 +60,27 @@ def kernel_tables(analysis: Analysis) -> Tables:
         step=step,
         size=size,
         dim=analysis.dim,
-        centred=kaldi,
-        taper=np.empty(0) if analysis.window == "rectangular" else WINDOWS[analysis.window](window),
-        cosines=np.cos(angles).astype(np.float32),
-        sines=np.sin(angles).astype(np.float32),
-        bin_rows=bin_rows,
-        filter_ends=np.count_nonzero(filters, axis=1).cumsum(),
-        filter_rows=bin_rows[bins],
-        filter_weights=(filters[bands, bins] / scale).astype(np.float32),
-        cepstrum=cepstrum(analysis.dim if analysis.kind == "mfcc" else 0, analysis.filters),
+        kaldi=kaldi,
+        taper=_flat([] if analysis.window == "rectangular" else WINDOWS[analysis.window](window)),
+        circle=_flat(np.column_stack([np.cos(angles), np.sin(angles)])),
+        group_rows=np.array([8 * int(f"{each:0{bits}b}"[::-1], 2) for each in range(size // 8)]),  # bit-reversed
+        filter_ends=ends,
+        filter_weights=_flat(weights / scale),
+        filter_has_bins=np.count_nonzero(filters, axis=1) > 0,
+        cepstrum=_flat(cepstrum(analysis.dim + 3, analysis.filters) if analysis.kind == "mfcc" else []),
     )
+
+
+def _by_bin(filters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each filter ends, and each bin's weights in the first filter that has not ended and in the next.
+
+    A filter with no bins ends with the one before it.
+    """
+    ends = np.maximum.accumulate(np.where(filters, np.arange(filters.shape[1]) + 1, 0).max(axis=1))
+    bins = np.arange(ends[-1])[:, None]
+    first = np.searchsorted(ends, bins, side="right")
+    return ends, np.pad(filters, [(0, 1), (0, 0)])[first + np.arange(2), bins]
+
+
+def _flat(values: ArrayLike) -> np.ndarray:
+    return np.asarray(values, np.float32).ravel()

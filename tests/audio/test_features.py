@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import etl_lib
 from etl_lib.audio.features import static_features
+from etl_lib.audio.framing import frame_geometry
 from etl_lib.audio.reference import TOLERANCE, static_error
 from etl_lib.settings import FeatureSettings
 
@@ -103,6 +104,18 @@ def test_signals_that_strain_float32(name):
         assert error(HARD[name], **size) <= TOLERANCE
 
 
+@pytest.mark.parametrize("size", [*SIZES, {"kind": "kaldi_fbank", "dim": 80}, {"dim": 1}, {"step_ms": 10.0625}])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_frame_has_the_same_bits_in_any_lane_and_beside_any_frames(size, dtype):
+    analysis = FeatureSettings(**size).analysis
+    samples, step = noise(9000).astype(dtype), frame_geometry(analysis)[1]
+    whole = static_features(samples, analysis)
+    for first in range(1, 18):
+        # A piece's first frame has no sample before it, and its last may be padded.
+        inner = static_features(samples[first * step : 9000 - 37 * first], analysis)[1:-1]
+        np.testing.assert_array_equal(inner, whole[first + 1 : first + 1 + len(inner)])
+
+
 @pytest.mark.parametrize("signal", [[], np.zeros((100, 2)), ["a"], [1.0, np.nan] * 400, [np.inf] * 800])
 def test_what_is_no_signal_is_refused(signal):
     with pytest.raises(etl_lib.DataError):
@@ -136,7 +149,7 @@ _CHECK = """
 import numpy, etl_lib, python_speech_features as psf
 signal = numpy.random.default_rng(0).normal(0, 3000, 9000).astype("f")
 assert abs(etl_lib.mfcc(signal) - psf.mfcc(signal)).max() < 0.002
-from etl_lib.audio.kernel import _fft
+from etl_lib.audio.fft import first_passes
 """
 
 
@@ -147,6 +160,6 @@ def test_with_nowhere_to_cache_it_compiles_anew_and_is_vectorised_on_the_plaines
     if platform.machine() == "x86_64":
         target, packed_multiply = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}, r"vfmadd\d+ps.*ymm"
     nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": "/dev/null/cache"}
-    assembly = python(f"{_CHECK}print(*_fft.inspect_asm().values())", **target, **nowhere)
+    assembly = python(f"{_CHECK}print(*first_passes.inspect_asm().values())", **target, **nowhere)
     assert re.search(packed_multiply, assembly)
     assert "zmm" not in assembly
