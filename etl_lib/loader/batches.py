@@ -1,5 +1,6 @@
 """Padded NumPy batches of utterances, wherever they are stored."""
 
+import ctypes
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -21,7 +22,7 @@ from etl_lib.loader.window import WindowPlan, plan_windows
 from etl_lib.loader.workers import worker_share
 
 Pad = Literal["bucket", "longest"]
-Labels = tuple[list[str], list]  # of each utterance: its id, and its array of tokens
+Labels = tuple[list[str], list]  # each utterance's id; and all their tokens in order, in any number of arrays
 
 _ALIGNMENT = 64  # TensorFlow and JAX take an array so aligned without copying it
 
@@ -223,18 +224,18 @@ def _collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: i
         extras |= {"audio": _aligned_floats((shape.rows, samples)), "audio_len": np.zeros(shape.rows, np.int32)}
         extras["audio_len"][: len(items)] = utterances.samples[items]
         padded.append((extras["audio"], extras["audio_len"]))
-    if real := len(items):
-        batch.id[:real], tokens = utterances.read(items, *(array for array, _ in padded), **reading)
-        batch.feat_len[:real], batch.token_len[:real] = utterances.frames[items], utterances.tokens[items]
-        batch.token[np.arange(shape.tokens) < batch.token_len[:, None]] = np.concatenate(tokens)
+    real = len(items)
+    batch.feat_len[:real], batch.token_len[:real] = utterances.frames[items], utterances.tokens[items]
     for array, lengths in padded:
-        for row, length in enumerate(lengths.tolist()):
-            array[row, length:] = 0
+        # The rows are of like lengths, so one stroke for all costs less than one for each. It also covers the ends of
+        # the longer rows, and so must come before they are read.
+        array[:, lengths.min(initial=array.shape[1]) :] = 0
+    if real:
+        batch.id[:real], tokens = utterances.read(items, *(array for array, _ in padded), **reading)
+        batch.token[np.arange(shape.tokens) < batch.token_len[:, None]] = np.concatenate(tokens)
     return batch._replace(id=_carrying(batch.id, extras)) if extras else batch
 
 
 def _aligned_floats(shape: tuple[int, ...]) -> np.ndarray:
-    size = 4 * math.prod(shape)
-    room = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -room.ctypes.data % _ALIGNMENT
-    return room[start : start + size].view(np.float32).reshape(shape)
+    room = np.empty(4 * math.prod(shape) + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, np.float32, room, -ctypes.addressof(ctypes.c_char.from_buffer(room)) % _ALIGNMENT)

@@ -15,13 +15,14 @@ from pathlib import Path
 
 import xxhash
 
-from etl_lib.records.framing import DamagedRecord, unframe
+from etl_lib.records.framing import HEADER
 from etl_lib.storage import Bytes
 
 log = logging.getLogger(__name__)
 
 _MEASURES = 100  # times that a process measures the folder while it fills it, to see what others have added
 _BLOCK = 4096  # a record may take up this much more than its length
+_HOLE = bytes(HEADER.size)  # what a sparse file has in place of a header that was never written
 
 _writing = threading.Lock()  # or several threads would each take the last of the room
 os.register_at_fork(before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release)
@@ -42,15 +43,14 @@ class RecordCache:
         # A shard's name is unique and never written twice, so nothing here goes stale.
         return os.path.join(self.folder, f"{xxhash.xxh3_128_hexdigest(uri.encode())}.records")
 
-    def lacking(self, uri: str, places: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
-        """Of some starts and ends in a shard, those at which there is no whole record."""
-        lacking = set(places)
-        with suppress(OSError), open(self.path(uri), "rb", buffering=0) as file:
-            for start, end in places:
-                with suppress(DamagedRecord):
-                    unframe(os.pread(file.fileno(), end - start, start))
-                    lacking.remove((start, end))
-        return sorted(lacking)
+    def read(self, uri: str, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
+        """Some records of a shard, unchecked. One that was never written is empty."""
+        try:
+            with open(self.path(uri), "rb", buffering=0) as file:
+                found = [os.pread(file.fileno(), size, at) for at, size in zip(offsets, lengths, strict=True)]
+        except OSError:
+            return [b""] * len(offsets)
+        return [b"" if record.startswith(_HOLE) else record for record in found]
 
     def write(self, uri: str, offset: int, record: Bytes) -> None:
         with _writing:

@@ -10,7 +10,6 @@ import numpy as np
 from etl_lib.errors import DataError
 from etl_lib.loader.cache import RecordCache
 from etl_lib.records.framing import DamagedRecord, damage_at, unframe
-from etl_lib.records.in_place import Location
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
@@ -37,38 +36,29 @@ class RecordReader:
         """How many batches to read at once. Where reads do not wait, a second thread only fights for the GIL."""
         return _REMOTE_THREADS if self._parallel_requests > 1 else 1
 
-    def at_hand(self, items: np.ndarray, fetched: Sequence[bytes] = ()) -> list[Location | None]:
-        """Where each item's record may be found on this machine: among those fetched, or in a file."""
-        files = self._local_files
-        return [
-            (record, 0, length) if record else (files[file], offset, length) if files[file] else None
-            for (file, offset, length), record in zip(
-                self._locations(items), fetched or [b""] * len(items), strict=True
-            )
-        ]
+    def local_files(self, items: np.ndarray) -> list[str]:
+        """The file on this machine in which each item's record may be found, or ""."""
+        return self._local_files[self.file[items]].tolist()
 
     def only(self, items: np.ndarray) -> "RecordReader":
         return replace(self, file=self.file[items], offset=self.offset[items], length=self.length[items])
 
     def read_span(self, items: np.ndarray) -> list[bytes]:
-        """With one request, the unchecked records of items that lie in this order in one file.
-
-        One that the cache has is left empty.
-        """
-        locations = self._locations(items)
-        (store, path), uri = self.files[locations[0][0]], self._uri(locations[0][0])
-        wanted = [(offset, offset + length) for _, offset, length in locations]
-        lacking = self.cache.lacking(uri, wanted) if self.cache else wanted
-        (data,) = store.read_unchecked([(path, first := lacking[0][0], lacking[-1][1])]) if lacking else [b""]
-        # Copies, so that a record that waits long for its step does not keep the whole span in memory.
-        records = {start: data[start - first : end - first] for start, end in lacking}
-        return self._cached(locations, [records.get(start, b"") for start, _ in wanted])
+        """With at most one request, the unchecked records of items that lie in this order in one file."""
+        if not self.cache:
+            return self._request_span(items)
+        uri = self._uri(self.file[items[0]])
+        records = self.cache.read(uri, self.offset[items].tolist(), self.length[items].tolist())
+        if lacking := [place for place, record in enumerate(records) if not record]:
+            fetched = self._cached(items[lacking], self._request_span(items[lacking]))
+            for place, record in zip(lacking, fetched, strict=True):
+                records[place] = record
+        return records
 
     def read_each(self, items: np.ndarray) -> list[bytes]:
         """With a request each, the unchecked records of items whose files are in one store."""
-        locations = self._locations(items)
-        ranges = [(self.files[file][1], offset, offset + length) for file, offset, length in locations]
-        return self._cached(locations, self.files[0][0].read_unchecked(ranges))
+        ranges = [(self.files[file][1], offset, offset + length) for file, offset, length in self._locations(items)]
+        return self._cached(items, self.files[0][0].read_unchecked(ranges))
 
     def read(self, items: np.ndarray, decode: Decode[Record]) -> list[Record]:
         """The items' records, from storage. Raises DataError for one that is missing, or damaged for `decode`."""
@@ -79,9 +69,9 @@ class RecordReader:
         )
 
     @cached_property
-    def _local_files(self) -> list[str]:
+    def _local_files(self) -> np.ndarray:
         uris = map(self._uri, range(len(self.files)))
-        return [self.cache.path(uri) if self.cache else "" if "://" in uri else uri for uri in uris]
+        return np.array([self.cache.path(uri) if self.cache else "" if "://" in uri else uri for uri in uris], object)
 
     @cached_property
     def _parallel_requests(self) -> int:
@@ -96,10 +86,19 @@ class RecordReader:
             zip(self.file[items].tolist(), self.offset[items].tolist(), self.length[items].tolist(), strict=True)
         )
 
-    def _cached(self, locations: list[tuple[int, int, int]], records: list[bytes]) -> list[bytes]:
-        for (file, offset, length), record in zip(locations, records, strict=True):
-            if self.cache and len(record) == length:
-                self.cache.write(self._uri(file), offset, record)
+    def _request_span(self, items: np.ndarray) -> list[bytes]:
+        (store, path), first = self.files[self.file[items[0]]], int(self.offset[items[0]])
+        starts = self.offset[items] - first
+        ends = starts + self.length[items]
+        (data,) = store.read_unchecked([(path, first, first + int(ends[-1]))])
+        # Copies, so that a record that waits long for its step does not keep the whole span in memory.
+        return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+
+    def _cached(self, items: np.ndarray, records: list[bytes]) -> list[bytes]:
+        if self.cache:
+            for (file, offset, length), record in zip(self._locations(items), records, strict=True):
+                if len(record) == length:
+                    self.cache.write(self._uri(file), offset, record)
         return records
 
     def _fetch(

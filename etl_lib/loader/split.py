@@ -17,9 +17,10 @@ from etl_lib.loader.cache import RecordCache
 from etl_lib.loader.mix import Mix, partition_weights
 from etl_lib.loader.reader import RecordReader
 from etl_lib.loader.table import Names, Rows, as_names, known_columns
-from etl_lib.records import speech
+from etl_lib.records import example, speech
 from etl_lib.records.framing import DamagedRecord
-from etl_lib.records.in_place import read_in_place
+from etl_lib.records.in_place import Listed, read_in_place, unpack_tokens
+from etl_lib.records.wire_arrays import BINARY, parts
 from etl_lib.threads import usable_cores
 
 _LOCATION = ("shard", "offset", "length")
@@ -60,7 +61,9 @@ class SplitIndex:
         index = rows.read(_COLUMNS + _AUDIO if has_audio else _COLUMNS)
         self._flac_bytes, self._samples = (index[name].to_numpy() if has_audio else None for name in _AUDIO)
         self._rows, self._frame_shape = rows, rows.version.settings.features.frame_shape
-        self._ids = index["id"].combine_chunks()
+        # All ids in one string of bytes. Slicing that costs a batch far less than a call into Arrow does.
+        ids, self._id_edges = parts(index["id"].cast(BINARY).combine_chunks())
+        self._ids = ids.tobytes()
         self._partitions, self._subsets = (
             index[column].combine_chunks().dictionary_encode() for column in ("partition", "subset")
         )
@@ -154,24 +157,22 @@ class SplitIndex:
         fetched: Sequence[bytes] = (),
     ) -> Labels:
         items = chosen[items]
-        ids = [self._ids[item].as_py() for item in items.tolist()]
-        rows = [feat[row, :frames] for row, frames in enumerate(self._frames[items].tolist())]
-        counts = self._tokens[items].tolist()
-        flacs = self._room_for_flacs(items, keep=audio is not None)
-        tokens = read_in_place(self.reader.at_hand(items, fetched), ids, rows, flacs)
-        if missed := [row for row, token in enumerate(tokens) if token is None]:
-            locations = self.reader.at_hand(items[missed], self.reader.read_each(items[missed]))
-            wanted: list[list] = [each and [each[row] for row in missed] for each in (ids, rows, flacs)]
-            for row, token in zip(missed, read_in_place(locations, *wanted), strict=True):
-                tokens[row] = token
-        missed = [row for row, token in enumerate(tokens) if token is None or len(token) != counts[row]]
+        listed, flacs = self._listed(items), self._room_for_flacs(items, keep=audio is not None)
+        ids = list(map(bytes.decode, listed.ids))
+        tokens: list = read_in_place(fetched or self.reader.local_files(items), listed, feat, flacs)
+        if missed := _missed(tokens):
+            records = dict(zip(missed, self.reader.read_each(items[missed]), strict=True))
+            again = read_in_place([records.get(row, b"") for row in range(len(items))], listed, feat, flacs)
+            tokens = [again[row] if token is None else token for row, token in enumerate(tokens)]
+            missed = _missed(tokens)
 
         def decode(place: int, payload: memoryview) -> None:
             row, record = missed[place], speech.decode(payload)
-            found, listed = (record.id, record.feat.shape, len(record.token)), (ids[row], rows[row].shape, counts[row])
-            if found != listed:
-                raise DamagedRecord(f"its id, shape and token count are {found}, but the index has {listed}")
-            rows[row][:], tokens[row] = record.feat, record.token
+            found = record.id, record.feat.shape, len(record.token)
+            wanted = ids[row], (listed.frames[row], *feat.shape[2:]), listed.token_counts[row]
+            if found != wanted:
+                raise DamagedRecord(f"its id, shape and token count are {found}, but the index has {wanted}")
+            feat[row, : len(record.feat)], tokens[row] = record.feat, example.pack(record.token)[1]
             if audio is not None:
                 flacs[row] = np.frombuffer(record.audio, np.uint8)
 
@@ -181,7 +182,12 @@ class SplitIndex:
             for row, count in enumerate(self._samples[items].tolist()):
                 if not flac.decode_into(flacs[row], audio[row, :count]):
                     raise DataError(f"The record of {ids[row]} does not hold its {count:,} samples. {REPAIR}")
-        return ids, tokens
+        return ids, [unpack_tokens(b"".join(tokens))]
+
+    def _listed(self, items: np.ndarray) -> Listed:
+        edges = zip(self._id_edges[items].tolist(), self._id_edges[1:][items].tolist(), strict=True)
+        columns = self._frames, self._tokens, self.reader.offset, self.reader.length
+        return Listed([self._ids[start:end] for start, end in edges], *[each[items].tolist() for each in columns])
 
     def _room_for_flacs(self, items: np.ndarray, keep: bool) -> list[np.ndarray]:
         """Unwanted ones are read only for their records' checksums, each over the one before."""
@@ -191,6 +197,10 @@ class SplitIndex:
         starts = sizes.cumsum() - sizes if keep else np.zeros_like(sizes)
         room = np.empty((starts + sizes).max(), np.uint8)
         return [room[start : start + size] for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)]
+
+
+def _missed(tokens: list[bytes | None]) -> list[int]:
+    return [row for row, token in enumerate(tokens) if token is None]
 
 
 def _cells(columns: dict[str, pa.Array], chosen: np.ndarray, items: np.ndarray, rows: int) -> dict[str, np.ndarray]:

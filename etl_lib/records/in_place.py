@@ -3,14 +3,22 @@
 An utterance's id and shape fix every byte of its record but the floats, the tokens, the audio and the checksum. So
 nothing is parsed: the operating system puts the floats and the audio where they belong, and the bytes around them are
 compared with what `speech.encode` writes. Whatever differs is left to the general decoder, which can say what is wrong.
+
+    | head | floats | tail: the shape, the tokens and the id | audio, if any | footer: the checksum |
+
+A short clip's bytes are copied in about the time of twenty lines of Python, so little is done for each record.
 """
 
-import io
 import math
 import os
+import re
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 from google_crc32c import extend
@@ -18,100 +26,166 @@ from google_crc32c import extend
 from etl_lib.records import example
 from etl_lib.records.framing import FOOTER, HEADER, header, mask
 from etl_lib.records.wire import varint
+from etl_lib.records.wire_arrays import read_varints
 
-Location = tuple[str | bytes, int, int]  # a file or its content, and a record's offset and length there, with framing
+Source = str | bytes  # the file that a record lies in, or the record itself. Empty for one that is not to be read
 
+_BYTE = np.dtype(np.uint8)
 _FRAMING = HEADER.size + FOOTER.size
 _NO_AUDIO = np.empty(0, np.uint8)
+_CONTINUING = bytes(range(128, 256))  # every byte of a varint but its last is one of these
+_BROKEN_VARINT = re.compile(rb"[\x80-\xff](?:[\x80-\xff]{9}|\Z)")  # of more than ten bytes, or without an end
+
+
+class Listed(NamedTuple):
+    """What the index says of some records, column by column."""
+
+    ids: Sequence[bytes]
+    frames: Sequence[int]
+    token_counts: Sequence[int]
+    offsets: Sequence[int]  # in their files
+    lengths: Sequence[int]  # with framing
+
+
+@dataclass(slots=True)
+class _Layout:
+    """What all records of the same sizes have in common."""
+
+    length: int
+    head: bytes
+    head_checksum: int  # of the part that belongs to the payload
+    floats: slice  # of the record
+    floats_size: int
+    tail: slice
+    tail_size: int
+    before_tokens: bytes
+    before_id: bytes
+    after_id: bytes
 
 
 def read_in_place(
-    locations: Sequence[Location | None],
-    ids: Sequence[str],
-    feats: Sequence[np.ndarray],
-    flacs: Sequence[np.ndarray] = (),
-) -> list[np.ndarray | None]:
-    """Fill each of `feats`, and give its tokens; or None, where the location does not hold that very record, whole.
+    sources: Sequence[Source], listed: Listed, feat: np.ndarray, flacs: Sequence[np.ndarray] = ()
+) -> list[bytes | None]:
+    """Put each record's floats at the start of its row of `feat`, a contiguous array, and give its packed tokens.
 
-    For records with audio, `flacs` has an array of bytes for each, of the very size.
+    Gives None where the source does not hold that very record, whole. For records with audio, `flacs` has an array of
+    bytes for each, of the very size.
     """
-    flacs = flacs or [_NO_AUDIO] * len(locations)
     # In three passes, because a pass over the floats pushes the interpreter out of the processor's cache.
-    heads = [
-        location and _head(feat.shape, location[2], len(flac))
-        for location, feat, flac in zip(locations, feats, flacs, strict=True)
-    ]
-    tails = [
-        _read(location, head, feat, flac) if location and head else None
-        for location, head, feat, flac in zip(locations, heads, feats, flacs, strict=True)
-    ]
-    return [
-        _tokens(tail, name, feat.shape, len(flac)) if tail else None
-        for tail, name, feat, flac in zip(tails, ids, feats, flacs, strict=True)
-    ]
+    flacs = flacs or [_NO_AUDIO] * len(sources)
+    sizes = listed.frames, listed.lengths, map(len, listed.ids), map(len, flacs)
+    layouts = list(map(_layout, repeat(feat.shape[2:]), *sizes))
+    tails = _read(sources, listed.offsets, layouts, feat, flacs)
+    return list(map(_tokens, tails, layouts, listed.ids, listed.token_counts))
 
 
-def _head(shape: tuple[int, ...], length: int, audio: int) -> bytes:
-    """All that comes before the floats; empty if no record of this shape has this length."""
-    size, before, floats = length - _FRAMING, _around_feat(shape)[0], 4 * math.prod(shape)
-    if size < floats + audio + 2 * len(before):
-        return b""
-    digits = next(digits for digits in range(1, 10) if size - 1 - digits < 128**digits)  # of the features' length
-    return header(size) + varint(example.FEATURES) + varint(size - 1 - digits) + before
+def unpack_tokens(packed: bytes) -> np.ndarray:
+    """The tokens of any number of records, from what `read_in_place` gave for them, joined."""
+    data = np.frombuffer(packed, np.uint8)
+    if packed.isascii():
+        return data
+    ends = np.flatnonzero(data < 128) + 1
+    return read_varints(data, np.append(0, ends[:-1]))[0].view(np.int64)
 
 
-def _read(location: Location, head: bytes, feat: np.ndarray, flac: np.ndarray) -> bytes | None:
-    """The payload between the floats and the audio, if the record starts with `head` and its checksum is right."""
-    source, offset, length = location
-    start, footer = bytearray(len(head)), bytearray(FOOTER.size)
-    rest = bytearray(length - len(head) - feat.nbytes - len(flac) - FOOTER.size)
-    if _scatter(source, offset, (start, feat, rest, flac, footer)) != length or start != head:
+def _read(
+    sources: Sequence[Source],
+    offsets: Sequence[int],
+    layouts: Sequence[_Layout | None],
+    feat: np.ndarray,
+    flacs: Sequence[np.ndarray],
+) -> list[bytes | None]:
+    """The tail of each record whose head and checksum are right."""
+    room = feat.reshape(-1).view(_BYTE)
+    view, row_size = room.data, len(room) // len(feat)
+    tails: list[bytes | None] = [None] * len(sources)
+    in_files = defaultdict(list)
+    for row, (source, layout) in enumerate(zip(sources, layouts, strict=True)):
+        if not (source and layout):
+            continue
+        if isinstance(source, bytes):
+            tails[row] = _from_memory(source, layout, view, row * row_size, flacs[row])
+        else:
+            in_files[source].append((row, layout))
+    # To open a file costs as much as to read a short record, so each is opened once. But one at a time: a batch may
+    # draw on more shards than a process may have open.
+    for path, records in in_files.items():
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                for row, layout in records:
+                    tails[row] = _from_file(descriptor, offsets[row], layout, room, row * row_size, flacs[row])
+            finally:
+                os.close(descriptor)
+    return tails
+
+
+def _from_file(file: int, offset: int, layout: _Layout, room: np.ndarray, at: int, flac: np.ndarray) -> bytes | None:
+    floats = room[at : at + layout.floats_size]
+    head, rest, footer = bytearray(len(layout.head)), bytearray(layout.tail_size), bytearray(FOOTER.size)
+    if os.preadv(file, (head, floats, rest, flac, footer), offset) != layout.length or head != layout.head:
         return None
     tail = bytes(rest)
-    checksum = extend(extend(extend(0, head[HEADER.size :]), feat), tail)
+    checksum = extend(extend(layout.head_checksum, floats), tail)
     return tail if footer == FOOTER.pack(mask(extend(checksum, flac) if len(flac) else checksum)) else None
 
 
-def _scatter(source: str | bytes, offset: int, buffers: Sequence[Any]) -> int:
-    """Fill the buffers one after another. Returns how many bytes there were for them."""
-    if isinstance(source, bytes):
-        file = io.BytesIO(source)
-        file.seek(offset)
-        return sum(map(file.readinto, buffers))
-    try:
-        descriptor = os.open(source, os.O_RDONLY)
-        try:
-            return os.preadv(descriptor, buffers, offset)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return 0
+def _from_memory(record: bytes, layout: _Layout, room: memoryview, at: int, flac: np.ndarray) -> bytes | None:
+    if len(record) != layout.length or not record.startswith(layout.head):
+        return None
+    room[at : at + layout.floats_size] = memoryview(record)[layout.floats]
+    payload = np.frombuffer(record, _BYTE, layout.length - _FRAMING, HEADER.size)  # a slice of bytes would be a copy
+    if len(flac):
+        flac[:] = payload[-len(flac) :]
+    return record[layout.tail] if record.endswith(FOOTER.pack(mask(extend(0, payload)))) else None
 
 
-def _tokens(tail: bytes, name: str, shape: tuple[int, ...], audio: int) -> np.ndarray | None:
-    first, last = _around_feat(shape)[1], _id_head(len(encoded := name.encode())) + encoded
-    if audio:
-        last += example.entry_head("audio", example.BYTES, audio)
-    head = _token_head(len(tail) - len(first) - len(last))
-    if not (head and tail.startswith(first + head) and tail.endswith(last)):
+def _tokens(tail: bytes | None, layout: _Layout | None, name: bytes, count: int) -> bytes | None:
+    """The packed tokens, if there are `count` of them and all else in the tail is as it should be."""
+    if not (tail and layout):
         return None
-    try:
-        return example.decode_integers(tail[len(first) + len(head) : -len(last)])
-    except (IndexError, ValueError):
+    first, last = layout.before_tokens, layout.before_id + name + layout.after_id
+    if not (tail.startswith(first) and tail.endswith(last)):
         return None
+    packed = tail[len(first) : -len(last)]
+    if packed.isascii():  # a byte for each token
+        return packed if len(packed) == count else None
+    return packed if len(packed.translate(None, _CONTINUING)) == count and not _BROKEN_VARINT.search(packed) else None
+
+
+@lru_cache(2**11)  # short clips have few sizes. Long ones have too many to keep, but their bytes cost far more
+def _layout(frame_shape: tuple[int, ...], frames: int, length: int, id_size: int, audio: int) -> _Layout | None:
+    """None if no record with such contents has this length."""
+    size, (floats, before_floats, shape_entry) = length - _FRAMING, _around_feat((frames, *frame_shape))
+    if size < floats + audio + len(before_floats):
+        return None
+    digits = next(digits for digits in range(1, 10) if size - 1 - digits < 128**digits)  # of the features' length
+    head = header(size) + varint(example.FEATURES) + varint(size - 1 - digits) + before_floats
+    before_id = example.entry_head("id", example.BYTES, id_size)
+    after_id = example.entry_head("audio", example.BYTES, audio) if audio else b""
+    start, end = len(head) + floats, length - FOOTER.size - audio  # of the tail
+    if not (token_head := _token_head(end - start - len(shape_entry) - len(before_id) - id_size - len(after_id))):
+        return None
+    return _Layout(
+        length=length,
+        head=head,
+        head_checksum=extend(0, head[HEADER.size :]),
+        floats=slice(len(head), start),
+        floats_size=floats,
+        tail=slice(start, end),
+        tail_size=end - start,
+        before_tokens=shape_entry + token_head,
+        before_id=before_id,
+        after_id=after_id,
+    )
 
 
 @lru_cache(2**13)
-def _around_feat(shape: tuple[int, ...]) -> tuple[bytes, bytes]:
-    """The head of the floats' entry, and the whole of the shape's, which follows them."""
-    axes = b"".join(map(varint, shape))
+def _around_feat(shape: tuple[int, ...]) -> tuple[int, bytes, bytes]:
+    """The floats' size in bytes, the head of their entry, and the whole of the shape's, which follows them."""
+    floats, axes = 4 * math.prod(shape), b"".join(map(varint, shape))
     after = example.entry_head("shape", example.INTEGERS, len(axes)) + axes
-    return example.entry_head("feat", example.FLOATS, 4 * math.prod(shape)), after
-
-
-@lru_cache(2**10)
-def _id_head(size: int) -> bytes:
-    return example.entry_head("id", example.BYTES, size)
+    return floats, example.entry_head("feat", example.FLOATS, floats), after
 
 
 @lru_cache(2**12)
