@@ -61,27 +61,36 @@ def passes_dataset(
 
     `steps` is the length of every pass, if they are all alike. `arranged` makes an element of a batch's tensors.
     """
-    passes, open_pass, specs = count(), lru_cache(4)(open_pass), tf.nest.flatten(signature)
+    passes, opened, specs = count(), lru_cache(4)(open_pass), tf.nest.flatten(signature)
 
     @_calls.counted()
-    def begin() -> tuple[np.int64, np.int64]:
+    def begin() -> np.ndarray:
+        """A row for each step of the next pass: the pass's number, and the step's place in it."""
+        # TensorFlow does not say when a pass is abandoned, and each may hold a window of records. So drop them all:
+        # one that is still in use is opened again at its next step.
+        opened.cache_clear()
         number = next(passes)
-        return np.int64(number), np.int64(len(open_pass(number)))
+        places = np.arange(len(opened(number)), dtype=np.int64)
+        return np.column_stack([np.full_like(places, number), places])
 
     @_calls.counted()
-    def load(number: np.int64, place: np.int64) -> list[np.ndarray]:
-        return tf.nest.flatten(arrays(open_pass(int(number))[int(place)]))
-
-    def element(number: tf.Tensor, place: tf.Tensor) -> Any:
-        # numpy_function hands an aligned array over as it is, where from_generator would copy it.
-        tensors = tf.nest.flatten(tf.numpy_function(load, [number, place], [spec.dtype for spec in specs]))
-        return tf.nest.pack_sequence_as(signature, list(map(tf.ensure_shape, tensors, [spec.shape for spec in specs])))
+    def load(step: np.ndarray) -> list[np.ndarray]:
+        number, place = step.tolist()
+        return tf.nest.flatten(arrays(opened(number)[place]))
 
     def one_pass(_: tf.Tensor) -> tf.data.Dataset:
-        number, length = (tf.ensure_shape(each, []) for each in tf.numpy_function(begin, [], [tf.int64, tf.int64]))
-        return tf.data.Dataset.range(length).map(lambda place: arranged(element(number, place)), threads)
+        return tf.data.Dataset.from_tensor_slices(tf.ensure_shape(tf.numpy_function(begin, [], tf.int64), [None, 2]))
 
-    dataset = tf.data.Dataset.range(1).flat_map(one_pass)
+    def element(step: tf.Tensor) -> Any:
+        # numpy_function hands an aligned array over as it is, where from_generator would copy it.
+        tensors = tf.nest.flatten(tf.numpy_function(load, [step], [spec.dtype for spec in specs]))
+        for tensor, spec in zip(tensors, specs, strict=True):
+            tensor.set_shape(spec.shape)
+        return arranged(tf.nest.pack_sequence_as(signature, tensors))
+
+    # The map is outside the flat_map, where it would be compiled again for each pass. A parallel map of one thread would
+    # only add a hand-over to each batch: `prefetch` has a thread already.
+    dataset = tf.data.Dataset.range(1).flat_map(one_pass).map(element, threads if threads > 1 else None)
     if steps is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps))
     options = tf.data.Options()
@@ -122,7 +131,8 @@ def speech_dataset(first: Batches, sparse_labels: bool = False) -> tf.data.Datas
         return fields if by_name else ((fields["feat"], fields["feat_len"]), (fields["token"], fields["token_len"]))
 
     return passes_dataset(
-        lambda number: Batches(loader, first._epoch + number) if number else first,
+        # Never `first` itself, which lives as long as the dataset does, and would keep what it had read ahead.
+        lambda number: Batches(loader, first._epoch + number, 0 if number else loader.steps - len(first)),
         signature,
         loader.steps if len(first) == loader.steps else None,
         loader.utterances.threads,

@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 
@@ -5,6 +6,7 @@ import numpy as np
 import pytest
 
 from etl_lib import UsageError, open_dataset
+from etl_lib.loader import ahead
 from tests.loader.made import write_dataset
 
 pytestmark = pytest.mark.slow
@@ -35,6 +37,26 @@ def test_start_step_shortens_only_the_first_pass(made, shuffle):
     dataset, options = open_dataset(made.uri), OPTIONS | {"shuffle": shuffle}
     expected = list(dataset.batches("train", **options))[2:] + list(dataset.batches("train", epoch=1, **options))
     check_equal(dataset.tf_dataset("train", start_step=2, **options).repeat(2), expected)
+
+
+@pytest.mark.parametrize("shuffle", [True, "window"])
+def test_passes_may_overlap(made, shuffle):
+    dataset, options = open_dataset(made.uri), {"shuffle": shuffle, "batch_frames": 300}
+    elements = dataset.tf_dataset("train", **options)
+    begun = [(next(each), each) for each in map(iter, [elements] * 3)]
+    for epoch, (first, rest) in enumerate(begun):
+        check_equal([first, *rest], dataset.batches("train", epoch=epoch, **options))
+
+
+def test_abandoned_passes_do_not_keep_their_windows(made):
+    def windows():
+        gc.collect()
+        return sum(type(each) is ahead._Pass for each in gc.get_objects())
+
+    elements, before = open_dataset(made.uri).tf_dataset("train", shuffle="window", batch_frames=100), windows()
+    for _ in range(5):
+        next(iter(elements))
+    assert windows() - before == 1
 
 
 def test_sparse_labels_come_without_filler_and_suit_ctc(made):
