@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import alarms, audio, bucket, drops, kernels, listening, mixing, pipeline, refresh, speech
+from benchmarks import alarms, audio, bucket, drops, kernels, listening, loader, mixing, pipeline, refresh, speech
 from benchmarks.measure import Table, hardware
 
 PARTS = {
@@ -13,7 +13,7 @@ PARTS = {
     for part in (
         kernels.kernels,
         *(pipeline.flac, pipeline.wav, pipeline.clips, pipeline.steps, pipeline.workers, pipeline.gcs, pipeline.count),
-        *(audio.audio_build, audio.audio_batches, mixing.planning, bucket.bucket),
+        *(loader.loader, loader.padding, mixing.planning, bucket.bucket, audio.audio_build, audio.audio_batches),
         *(refresh.one_clip, refresh.growth),
         *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
         *(refresh.first, refresh.scale),
