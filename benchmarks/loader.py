@@ -98,7 +98,7 @@ def _usual_loader(shards: list[str], frame_shape: tuple[int, ...]) -> Any:
 
 
 def _floor(rows: Rows, files: ExitStack) -> Callable[[], Iterator[np.ndarray]]:
-    """The least that a loader which shuffles and checks could do: each record's bytes into one batch's worth of memory."""
+    """The least that a loader which shuffles and checks could do: read each record into a batch's room, and sum it."""
     reader, frames = SplitIndex(rows).reader, rows.read(["frames"])["frames"].to_numpy()
     descriptors = [files.enter_context(open(store.uri(path), "rb")).fileno() for store, path in reader.files]  # noqa: SIM115
     room, reads, at = np.empty(BATCH_FRAMES * reader.length.sum() // frames.sum(), np.uint8), [], 0

@@ -88,8 +88,8 @@ def passes_dataset(
             tensor.set_shape(spec.shape)
         return arranged(tf.nest.pack_sequence_as(signature, tensors))
 
-    # The map is outside the flat_map, where it would be compiled again for each pass. A parallel map of one thread would
-    # only add a hand-over to each batch: `prefetch` has a thread already.
+    # The map is outside the flat_map, where it would be compiled again for each pass. A parallel map of one thread
+    # would only add a hand-over to each batch: `prefetch` has a thread already.
     dataset = tf.data.Dataset.range(1).flat_map(one_pass).map(element, threads if threads > 1 else None)
     if steps is not None:
         dataset = dataset.apply(tf.data.experimental.assert_cardinality(steps))
