@@ -238,4 +238,4 @@ def _collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: i
 
 def _aligned_floats(shape: tuple[int, ...]) -> np.ndarray:
     room = np.empty(4 * math.prod(shape) + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, np.float32, room, -ctypes.addressof(ctypes.c_char.from_buffer(room)) % _ALIGNMENT)
+    return np.ndarray(shape, np.float32, room, -ctypes.addressof(ctypes.c_char.from_buffer(room.data)) % _ALIGNMENT)

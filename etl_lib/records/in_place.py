@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import repeat
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from google_crc32c import extend
@@ -123,7 +123,8 @@ def _read(
 def _from_file(file: int, offset: int, layout: _Layout, room: np.ndarray, at: int, flac: np.ndarray) -> bytes | None:
     floats = room[at : at + layout.floats_size]
     head, rest, footer = bytearray(len(layout.head)), bytearray(layout.tail_size), bytearray(FOOTER.size)
-    if os.preadv(file, (head, floats, rest, flac, footer), offset) != layout.length or head != layout.head:
+    buffers: Any = head, floats, rest, flac, footer  # NumPy's stubs make arrays buffers only from Python 3.12 on
+    if os.preadv(file, buffers, offset) != layout.length or head != layout.head:
         return None
     tail = bytes(rest)
     checksum = extend(extend(layout.head_checksum, floats), tail)
