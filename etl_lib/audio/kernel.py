@@ -121,8 +121,8 @@ def _emphasise(signal: np.ndarray, start: int, span: np.ndarray) -> None:
 
 @inlined
 def _emphasised(now: np.floating, before: np.floating) -> np.floating:
-    """Not written `now - 0.97 * before`: two loud samples would cancel, and leave mostly the product's rounding."""
-    return (now - before) + np.float32(1 - PREEMPHASIS) * before
+    """In float64: the two can cancel, and float32 would then leave mostly the product's rounding."""
+    return np.float64(now) - PREEMPHASIS * np.float64(before)
 
 
 @stage

@@ -13,6 +13,7 @@ from etl_lib.threads import ordered_map
 REPAIR = "Run `speech-etl verify`, then build with --repair."
 _PIECES_AT_ONCE = 4
 _PIECE_BYTES = 8 * 2**20
+_HELD_BYTES = 160 * 2**20  # room for a shard of the default size
 
 
 class DataFile(BaseModel, frozen=True):
@@ -46,7 +47,7 @@ def stream_file(store: Store, folder: str, suffix: str, chunks: Iterable[Bytes])
             size, crc = size + len(chunk), crc32c(chunk, start=crc)
             yield chunk
 
-    store.write_stream(path, summed())
+    store.write_stream(path, summed(), _HELD_BYTES)
     return DataFile(path=path, size=size, crc32c=crc)
 
 

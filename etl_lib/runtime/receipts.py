@@ -35,6 +35,10 @@ class Finished:
         return Finished([file for each in units for file in each.files], pa.concat_tables(each.rows for each in units))
 
 
+def receipt_path(inputs: str) -> str:
+    return f"receipts/{inputs}.parquet"
+
+
 def once(
     store: Store, inputs: str, work: Callable[[], Finished], lasts: Callable[[Finished], bool] = lambda _: True
 ) -> Finished:
@@ -42,7 +46,7 @@ def once(
 
     The rows gain the columns `receipt` and `reused`. A result for which `lasts` is false gets no receipt.
     """
-    path = f"receipts/{inputs}.parquet"
+    path = receipt_path(inputs)
     finished = _redeem(store, path)
     reused = finished is not None
     if finished is None:

@@ -46,9 +46,12 @@ def shard(run: Run, task: int, workers: int) -> None:
 
 def write_shard(store: Store, unit: pa.Table, draft: Version) -> Finished:
     """One unit's file, unless an earlier run has left it, and where each record lies there."""
-    inputs = digest(unit.select(_INPUTS), *record_recipe(draft), _token_ids(unit, draft))
-    finished = once(store, inputs, lambda: _write(store, unit, draft))
+    finished = once(store, shard_inputs(unit, draft), lambda: _write(store, unit, draft))
     return Finished(finished.files, with_columns(finished.rows, unit.select(["part", "row", "split"])))
+
+
+def shard_inputs(unit: pa.Table, draft: Version) -> str:
+    return digest(unit.select(_INPUTS), *record_recipe(draft), _token_ids(unit, draft))
 
 
 def _token_ids(unit: pa.Table, draft: Version) -> object:

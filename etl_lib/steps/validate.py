@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from etl_lib.audio import flac
 from etl_lib.audio.decode import AudioFault
-from etl_lib.catalog.columns import counts, equals, with_columns
+from etl_lib.catalog.columns import equals, with_columns
 from etl_lib.catalog.files import DataFile, read_pieces
 from etl_lib.catalog.version import Version
 from etl_lib.derived.clips import read_clips
@@ -18,14 +18,14 @@ from etl_lib.derived.packs import read_static
 from etl_lib.errors import DataError
 from etl_lib.progress import track
 from etl_lib.records import framing, speech
-from etl_lib.runtime.receipts import Finished
+from etl_lib.runtime.receipts import Finished, receipt_path
 from etl_lib.runtime.run import Run
 from etl_lib.runtime.scratch import Scratch, working
 from etl_lib.runtime.tasks import read_units, write_results
 from etl_lib.settings import DatasetSettings
 from etl_lib.steps.judge import extraction_receipts
 from etl_lib.steps.plan import Planned
-from etl_lib.steps.shard import write_shard
+from etl_lib.steps.shard import shard_inputs, write_shard
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
@@ -51,7 +51,7 @@ def validate(run: Run, task: int, workers: int) -> None:
             _check(scratch, file, unit := rows.filter(equals(rows["block"], file.path)), draft)
             advance(len(unit))
 
-        with _disowning(scratch, [written]):
+        with _disowning(scratch, task, draft):
             list(ordered_map(check, written.files, workers))
         write_results(scratch, "validate", task, written, "block")
 
@@ -59,27 +59,27 @@ def validate(run: Run, task: int, workers: int) -> None:
 def shard_and_validate(run: Run, task: int, workers: int) -> None:
     """Both steps, for a build in one process: each shard is read back while the system still has it in memory."""
     with working(run) as scratch, track("Writing and validating shards", run.tasks[task], "records") as advance:
-        draft, begun = scratch.read_json("planned", Planned).change.draft, list[Finished]()
+        draft = scratch.read_json("planned", Planned).change.draft
 
         def write_and_check(unit: pa.Table) -> Finished:
-            begun.append(written := write_shard(scratch.store, unit, draft))
+            written = write_shard(scratch.store, unit, draft)
             _check(scratch, written.files[0], with_columns(unit, written.rows), draft)
             advance(len(unit))
             return written
 
-        with _disowning(scratch, begun):
+        with _disowning(scratch, task, draft):
             # One thread more keeps the cores busy while a shard is synced or uploaded.
             results = list(ordered_map(write_and_check, read_units(scratch, "shard", task), workers + 1))
         write_results(scratch, "validate", task, Finished.join(results), "block")
 
 
 @contextmanager
-def _disowning(scratch: Scratch, written: list[Finished]) -> Iterator[None]:
+def _disowning(scratch: Scratch, task: int, draft: Version) -> Iterator[None]:
     """On a failure, delete the receipts of all the task's shards: what spoilt one may have spoilt the others."""
     try:
         yield
     except _Invalid as error:
-        receipts = [path for each in written for path in counts(each.rows["receipt"])]
+        receipts = [receipt_path(shard_inputs(unit, draft)) for unit in read_units(scratch, "shard", task)]
         for path in (*receipts, *(extraction_receipts(scratch) if isinstance(error, _BadExtraction) else ())):
             scratch.store.delete(path)
         raise DataError(f"Validation failed: {error} Nothing was published; the next run redoes it.") from None

@@ -95,7 +95,7 @@ class FolderStore(Store):
         finally:
             os.close(descriptor)
 
-    def _write_stream(self, path: str, chunks: Iterable[Bytes]) -> None:
+    def _write_stream(self, path: str, chunks: Iterable[Bytes], may_hold: int = 0) -> None:
         self._write(path, chunks, replace=True)
 
     def _delete(self, path: str) -> None:

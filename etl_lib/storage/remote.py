@@ -14,8 +14,6 @@ from etl_lib.errors import UsageError
 from etl_lib.storage.store import Bytes, Entry, Store
 from etl_lib.storage.streamed import open_streamed
 
-MOST_HELD_BYTES = 160 * 2**20  # room for a shard of the default size. A longer stream waits on the local disk
-
 
 def silence_limit() -> float:
     """The seconds after which a request with no answer is tried again."""
@@ -56,9 +54,9 @@ class RemoteStore(Store):
         content = chunks[0] if len(chunks) == 1 else b"".join(chunks)
         self.fs.pipe_file(self.uri(path), content, mode="overwrite" if replace else "create")
 
-    def _write_stream(self, path: str, chunks: Iterable[Bytes]) -> None:
+    def _write_stream(self, path: str, chunks: Iterable[Bytes], may_hold: int) -> None:
         chunks, start = iter(chunks), io.BytesIO()
-        while start.tell() <= MOST_HELD_BYTES:
+        while start.tell() <= may_hold:
             if (chunk := next(chunks, None)) is None:
                 return self._write(path, (start.getbuffer(),), replace=True)
             start.write(chunk)

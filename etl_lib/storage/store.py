@@ -80,10 +80,13 @@ class Store(ABC):
         with self.faults("write", path):
             self._write(path, chunks, replace=True)
 
-    def write_stream(self, path: str, chunks: Iterable[Bytes]) -> None:
-        """As `write`, for a file that is still being made, or is too large to hold in memory."""
+    def write_stream(self, path: str, chunks: Iterable[Bytes], may_hold: int = 0) -> None:
+        """As `write`, for a file that is still being made, or is too large to hold in memory.
+
+        On its way to a bucket it waits on the local disk, or in memory if it has at most `may_hold` bytes.
+        """
         with self.faults("write", path):
-            self._write_stream(path, chunks)
+            self._write_stream(path, chunks, may_hold)
 
     def create(self, path: str, data: bytes) -> None:
         """Write a small file only if it is absent. Of rival callers exactly one succeeds."""
@@ -150,7 +153,7 @@ class Store(ABC):
     def _write(self, path: str, chunks: tuple[Bytes, ...], replace: bool) -> None: ...
 
     @abstractmethod
-    def _write_stream(self, path: str, chunks: Iterable[Bytes]) -> None: ...
+    def _write_stream(self, path: str, chunks: Iterable[Bytes], may_hold: int) -> None: ...
 
     @abstractmethod
     def _delete(self, path: str) -> None: ...

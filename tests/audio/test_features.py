@@ -92,6 +92,7 @@ HARD = {
     "a constant": np.full(4000, 12000.0),
     "a loud low tone": 30000 * np.sin(np.arange(8000) * 2 * np.pi * 62.5 / 16000),
     "a loud high tone": 30000 * np.sin(np.arange(8000) * 2 * np.pi * 7000 / 16000),
+    "a decay that pre-emphasis cancels": (30000 * 0.97 ** np.arange(2000)).astype(np.float32),
     "tiny": noise(3000).astype(float) * 1e-28,
     "huge": noise(3000).astype(float) * 1e25,
     "every other sample": noise(8000)[::2],

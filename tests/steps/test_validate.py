@@ -75,6 +75,20 @@ def test_a_record_without_its_audio(corpus, dataset, monkeypatch):
     fails_then_recovers(corpus, dataset, monkeypatch, "does not hold the audio", {"shards.audio": True})
 
 
+def test_one_failure_disowns_every_shard_that_a_stopped_run_left(corpus, dataset, monkeypatch):
+    encode, settings = speech.encode, {"shards.size_mb": 0.001}
+    monkeypatch.setattr(speech, "encode", lambda record: encode(record._replace(id="other")))
+
+    def stopped(*arguments):
+        shard.shard(*arguments)
+        raise DataError("stopped before validation")
+
+    with mock.patch.object(validate, "shard_and_validate", stopped), pytest.raises(DataError, match="stopped"):
+        corpus.build(dataset, settings, workers=1)
+    assert len(open_store(dataset).paths("shards")) > 10
+    fails_then_recovers(corpus, dataset, monkeypatch, "where the manifest has", settings)
+
+
 def test_a_record_too_many(corpus, dataset, monkeypatch):
     write = shard.stream_file
     monkeypatch.setattr(shard, "stream_file", lambda *arguments: write(*arguments[:-1], 2 * list(arguments[-1])))
@@ -95,7 +109,7 @@ def test_storage_that_keeps_other_bytes_than_it_was_given(corpus, dataset, monke
     write, spoil = FolderStore.write_stream, SPOILED[message]
     monkeypatch.setattr(validate, "_PIECE_BYTES", part_bytes)
 
-    def faulty(store, path, chunks):
+    def faulty(store, path, chunks, *_):
         write(store, path, [spoil(b"".join(chunks))] if path.startswith("shards/") else chunks)
 
     monkeypatch.setattr(FolderStore, "write_stream", faulty)

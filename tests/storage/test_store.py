@@ -32,17 +32,16 @@ def test_any_name_is_written_listed_read_and_deleted(place):
 
 
 @pytest.mark.parametrize("held", [3, 2**20], ids=["through a file", "from memory"])
-def test_a_stream_is_stored_whole_or_not_at_all(place, monkeypatch, held):
+def test_a_stream_is_stored_whole_or_not_at_all(place, held):
     def broken():
         yield from (b"01", b"234", b"5")
         raise DataError("its maker gave up")
 
-    monkeypatch.setattr("etl_lib.storage.remote.MOST_HELD_BYTES", held)
     store = open_store(place)
-    store.write_stream("empty", [])
-    store.write_stream("whole", [b"01", b"", memoryview(b"234"), b"56"])
+    store.write_stream("empty", [], held)
+    store.write_stream("whole", [b"01", b"", memoryview(b"234"), b"56"], held)
     with pytest.raises(DataError, match="gave up"):
-        store.write_stream("broken", broken())
+        store.write_stream("broken", broken(), held)
     for name in ("whole", "broken"):
         store.release(name)
     assert {name: store.read(name) for name in store.paths("")} == {"empty": b"", "whole": b"0123456"}
