@@ -97,11 +97,14 @@ def clips(bench: Bench) -> None:
         bench.table.target(f"{name}: our speed / the fastest peer", min(first, again) / ours, least=target)
 
 
+def _stepwise(bench: Bench, corpus: Path, **variables: str) -> Timing:
+    return run(sys.executable, "-m", "benchmarks.steps", "build", corpus, bench.output(), "--workers", 1, **variables)
+
+
 def steps(bench: Bench) -> None:
     corpora = {kind.upper(): speech.grown(bench.scratch, bench.hours, kind) for kind in ("flac", "wav")}
     for name, corpus in (corpora | {"digits": speech.digits(bench.scratch)}).items():
-        warm(corpus)
-        timing = run(sys.executable, "-m", "benchmarks.steps", "build", corpus, bench.output(), "--workers", 1)
+        timing = quickest({name: warmed(corpus, partial(_stepwise, bench, corpus))})[name]
         seconds = json.loads(timing.output.splitlines()[-1])
         for step, taken in ({"imports": timing.seconds - sum(seconds.values())} | seconds).items():
             bench.table.note(f"steps of {name}: {step}", taken, "s")

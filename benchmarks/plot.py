@@ -19,7 +19,7 @@ def main(figures_file: str, output: str) -> None:
         bars = {
             name.removeprefix(prefix): value
             for name, value in figures.items()
-            if name.startswith(prefix) and "/" not in name
+            if name.startswith(prefix) and "/" not in name and "AVX2" not in name
         }
         names = sorted(bars, key=bars.get, reverse=prefix == "FLAC: ")
         colours = ["#1f6feb" if name == "speech-etl" else "#aab2bb" for name in names]
