@@ -77,7 +77,7 @@ def test_every_service_is_healthy_and_listens_on_loopback_only(stack):
     stack.cluster.wait_for(lambda: healthy() == {"healthy"}, "the services")
     ours = {child.pid for child in psutil.Process(os.getpid()).children(recursive=True)}
     sockets = [each for each in psutil.net_connections("tcp") if each.status == "LISTEN" and each.pid in ours]
-    assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+    assert {each.laddr.ip for each in sockets} - {"::1"} == {"127.0.0.1"}  # an earlier test's MinIO has both
 
 
 def test_a_backfill_survives_a_killed_worker_and_equals_a_one_machine_build(stack, tmp_path):
