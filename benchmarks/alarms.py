@@ -94,7 +94,8 @@ def new_warnings(folder: Path, day: int, drop: Drop, dated: bool = True) -> dict
         (writer := csv.DictWriter(file, list(drop[0]))).writeheader()
         writer.writerows(drop)
     source, where = ("{date}", {"date": name}) if dated else (name, {"partition": f"drop-{day}"})
-    settings = {"checks.max_rejected": 1, "report.clips": False}  # audio that plays too fast may be `too_short`
+    settings = {"checks.listen": False, "report.clips": False}
+    settings |= {"checks.max_rejected": 1}  # audio that plays too fast may be `too_short`
     result = etl_lib.build(folder / source, folder / "dataset", settings=settings, **where)
     # The digits are at 8 kHz and the dataset at 16, so that warning is no false alarm.
     true = "upsampled" if soundfile.info(drop[0]["audio"]).samplerate < 16000 else None

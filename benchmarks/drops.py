@@ -18,7 +18,7 @@ import etl_lib
 from benchmarks import made, speech
 from benchmarks.counted import count_writes
 from benchmarks.delay import emulator, upload
-from benchmarks.measure import SPEECH_ETL, Timing, build, in_turns, run
+from benchmarks.measure import NO_LISTENER, SPEECH_ETL, Timing, build, in_turns, run
 from benchmarks.pipeline import Bench
 from etl_lib.catalog import history
 from etl_lib.cli.demo import prepare
@@ -31,7 +31,9 @@ _NOT_DATA = {"versions", "copies", "notes", "published", "reports", "leases", "w
 
 
 def _counted_build(*arguments: object, cores: int = 1) -> Timing:
-    return run(sys.executable, "-m", "benchmarks.counted", "build", *arguments, "--workers", 1, cores=cores)
+    return run(
+        sys.executable, "-m", "benchmarks.counted", "build", *arguments, *NO_LISTENER, "--workers", 1, cores=cores
+    )
 
 
 def _written(timing: Timing) -> Counter:
@@ -141,7 +143,13 @@ def year(bench: Bench) -> None:
 
 def _cpu_of_day(source: str, dataset: Path, day: int) -> float:
     started = time.process_time()
-    etl_lib.build(source, dataset, date=date.fromisoformat(speech.FIRST_DAY) + timedelta(day - 1), workers=1)
+    etl_lib.build(
+        source,
+        dataset,
+        date=date.fromisoformat(speech.FIRST_DAY) + timedelta(day - 1),
+        workers=1,
+        settings={"checks.listen": False},
+    )
     return time.process_time() - started
 
 

@@ -13,18 +13,19 @@ from etl_lib.catalog.columns import blank, with_columns
 from etl_lib.catalog.files import DataFile, unique_name
 from etl_lib.catalog.index import INDEX
 from etl_lib.catalog.keys import hash_names
+from etl_lib.catalog.migrate.defaults import TODAYS_DEFAULTS
 from etl_lib.catalog.parts import write_part
 from etl_lib.catalog.version import Changes, Partition, Shard, Split, SplitRule, Tally, Version
-from etl_lib.derived.corrections import seen_to
+from etl_lib.derived.columns import revisions
 from etl_lib.planning.placement import fill
-from etl_lib.planning.splitting import assign_splits
+from etl_lib.planning.splitting import assign_splits, group
 from etl_lib.repack.merging import with_merged_keys
-from etl_lib.settings import SourceSettings, TextSettings
+from etl_lib.settings import DatasetSettings, SourceSettings, TextSettings
 from etl_lib.storage import open_store
 from etl_lib.text.tokenizers import learn
 
 DROP = 10_000  # utterances, of 50 speakers
-RULE = SplitRule(by="speaker", shares={"train": 0.9, "dev": 0.05, "test": 0.05}, why="")
+RULE = SplitRule(by="speaker", shares={"train": 0.9, "dev": 0.05, "test": 0.05}, why="", shared=())
 
 
 def daily(folder: Path, utterances: int) -> Path:
@@ -34,7 +35,8 @@ def daily(folder: Path, utterances: int) -> Path:
         return folder
     shutil.rmtree(folder, ignore_errors=True)
     words = " ".join(speech.sentences()).lower().split()
-    version = Version(number=0, commit="", tokenizer="characters", revisions=seen_to())
+    version = Version(number=0, commit="", tokenizer="characters", revisions=revisions() | TODAYS_DEFAULTS)
+    version = version.but(settings=DatasetSettings.model_validate({"checks": {"listen": False}}))
     version = version.but(tokenizers={"characters": learn(TextSettings(), None, (), ())})
     for number in range(1, days + 1):
         name = str(date(2020, 1, 1) + timedelta(number))
@@ -76,6 +78,8 @@ def _drop(name: str, day: int, words: list[str]) -> tuple[pa.Table, dict, list[D
         "id_hash": id_hash,
         "audio": [f"/raw/{name}/{each}.flac" for each in ids],
         "size": (seconds * 18000).astype(int),
+        "end": [-1] * DROP,
+        "channel": [-1] * DROP,
         "stamp": random.integers(0, 2**60, DROP),
         "raw_text": texts,
         "text": texts,
@@ -94,7 +98,7 @@ def _drop(name: str, day: int, words: list[str]) -> tuple[pa.Table, dict, list[D
         "length": 156 * frames,
     }
     rows = with_columns(blank(INDEX, DROP), pa.table(values, pa.schema([INDEX.field(each) for each in values])))
-    split, block, shards = np.array(assign_splits(rows, RULE)), np.empty(DROP, object), {}
+    split, block, shards = np.array(assign_splits(rows, RULE, group([rows], RULE, ""))), np.empty(DROP, object), {}
     for each in np.unique(split):
         members = np.flatnonzero(split == each)
         members, shards[each] = members[np.argsort(id_hash[members])], []

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+NO_LISTENER = ("--set", "checks.listen=false")
 SPEECH_ETL = [sys.executable, "-m", "etl_lib"]
 _THREAD_VARIABLES = ["OMP", "MKL", "OPENBLAS", "NUMBA", "RAYON"]
 # By default glibc maps each large array afresh, page by page. Every side runs both ways, and keeps its better time.
@@ -72,7 +73,9 @@ def in_turns(*measures: Callable[[], Timing], rounds: int = 3) -> list[Timing]:
 
 
 def build(source: object, dataset: object, *options: object, cores: int = 1, **variables: str) -> Timing:
-    return run(*SPEECH_ETL, "build", source, dataset, "--json", "--workers", cores, *options, cores=cores, **variables)
+    """Without the listener, unless the options turn it on."""
+    options = ("--json", "--workers", cores, *NO_LISTENER, *options)
+    return run(*SPEECH_ETL, "build", source, dataset, *options, cores=cores, **variables)
 
 
 @dataclass

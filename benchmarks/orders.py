@@ -33,7 +33,11 @@ Figures = dict[str, float]
 
 
 def build(folder: Path) -> str:
-    dataset, digits, settings = str(folder / "dataset"), data_folder() / "digits", {"shards.size_mb": SHARD_MB}
+    dataset, digits, settings = (
+        str(folder / "dataset"),
+        data_folder() / "digits",
+        {"shards.size_mb": SHARD_MB, "checks.listen": False},
+    )
     etl_lib.build(str(data_folder() / "an4"), dataset, partition="an4", settings=settings)
     with open(digits / "metadata.csv", newline="") as file:
         rows = [row | {"file_name": str(digits / row["file_name"])} for row in csv.DictReader(file)]

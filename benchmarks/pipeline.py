@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks import speech
 from benchmarks.delay import emulator, upload
-from benchmarks.measure import SPEECH_ETL, Table, Timing, build, quickest, run
+from benchmarks.measure import NO_LISTENER, SPEECH_ETL, Table, Timing, build, quickest, run
 
 PEERS_SCRIPT = Path(__file__).with_name("peers.py")
 Measure = Callable[..., Timing]  # takes environment variables
@@ -98,7 +98,18 @@ def clips(bench: Bench) -> None:
 
 
 def _stepwise(bench: Bench, corpus: Path, **variables: str) -> Timing:
-    return run(sys.executable, "-m", "benchmarks.steps", "build", corpus, bench.output(), "--workers", 1, **variables)
+    return run(
+        sys.executable,
+        "-m",
+        "benchmarks.steps",
+        "build",
+        corpus,
+        bench.output(),
+        *NO_LISTENER,
+        "--workers",
+        1,
+        **variables,
+    )
 
 
 def steps(bench: Bench) -> None:

@@ -39,7 +39,7 @@ The **Dataset** tab says how each recent run ended and why, and shows the versio
 | `manifest` | Lists the source, writes the CSV manifest, and finds what changed |
 | `extract` | Decodes new audio into `.npy` packs; skipped when there is none |
 | `parts`, `judge` | Share out the parts of the index that changed, and reject their bad utterances |
-| `learn`, `listen` | With `checks.listen`, train the listener if that would help, and check each new transcript |
+| `learn`, `listen` | Train the listener if that would help, and check each new transcript against its audio |
 | `plan` | Applies the checks across the whole dataset, and lays out the shards |
 | `shard`, `validate` | Write the changed TFRecord shards, then read them back and check them |
 | `publish` | Commits the version and makes its asset event; skipped when nothing changed |
@@ -59,6 +59,7 @@ reuses finished work. Storage faults are retried; bad data is not.
 | Too many utterances were rejected | Open the task's **Report**, correct the data, and trigger a new run |
 | Transcripts do not fit their audio | Play the clips in the task's **Report**, correct them, and trigger a new run |
 | The source has lost utterances | Restore them or, if the removal is real, trigger with **Confirm removal** |
+| exclude.where cannot be answered | Correct the cells or the column's name, or say in the rule what such rows mean |
 | A file of the dataset is damaged or missing | Trigger with **Repair** |
 | The source has no marker | When the drop is complete, clear `wait_for_source` with its downstream tasks |
 | Could not read, write or list | Restore access to the storage, then clear the task with its downstream tasks |

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from etl_lib.storage import open_store
 from tests import faults, servers
-from tests.releases import first_release  # noqa: F401 (a fixture)
+from tests.releases import first_release, second_release  # noqa: F401 (fixtures)
 
 os.environ.update(servers.OFFLINE_GCS | servers.OFFLINE_S3)
 # Until a test starts their servers, gs:// and s3:// lead to a closed port on loopback and never to a cloud.

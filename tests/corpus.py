@@ -15,6 +15,7 @@ from etl_lib.records import speech
 from etl_lib.records.framing import read_records
 from etl_lib.storage import open_store
 
+NO_LISTENER = {"checks.listen": False}  # for ten minutes of speech or more, which would train one
 WORDS = ["red", "green", "blue", "one", "two", "three", "left", "right"]
 
 
@@ -69,6 +70,20 @@ class Corpus:
         if ids:
             self.save()
 
+    def add_speakers(self, speakers, each=3, **columns):
+        for speaker in speakers:
+            names = [f"{speaker}-{len(self.rows) + number}" for number in range(each)]
+            self.add(*names, speaker=speaker, seconds=0.2, **columns)
+
+    def add_segments(self, recording, starts, **columns):
+        """Segments of 0.2 s, of a recording that has room for 20."""
+        if not self.store.size(f"{recording}.wav"):
+            self.store.write(f"{recording}.wav", wav(recording, 4))
+        for start in starts:
+            row = {"audio": f"{recording}.wav", "text": "a", "start": start / 5, "end": (start + 1) / 5}
+            self.rows[f"{recording}-{start}"] = {"id": f"{recording}-{start}"} | row | columns
+        self.save()
+
     def edit(self, name, **columns):
         self.rows[name] |= columns
         self.save()
@@ -107,6 +122,15 @@ def spoken_digits(uri, data, **splits):
 def index_rows(dataset, version=None):
     store = open_store(dataset)
     return read_index(store, history.open_version(store, version)).to_pylist()
+
+
+def splits_of(dataset, column="speaker"):
+    """For each value of a column, the splits in which it has an accepted utterance."""
+    found = {}
+    for row in index_rows(dataset):
+        if not row["reason"]:
+            found.setdefault(row[column], set()).add(row["split"])
+    return found
 
 
 def reasons(dataset):

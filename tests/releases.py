@@ -1,4 +1,4 @@
-"""An earlier release, to write what today's code must read."""
+"""The earlier releases, to write what today's code must read."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-FIRST_RELEASE = "61faf56"
+FIRST_RELEASE, SECOND_RELEASE = "61faf56", "cd8ae10"
 
 # Today's code is installed too, so each run first makes sure that it is the old code that it imported.
 _MAIN = """
@@ -44,11 +44,20 @@ class Release:
 
 @pytest.fixture(scope="session")
 def first_release(tmp_path_factory):
-    """The release that wrote format 1, from this repository's history."""
-    folder = tmp_path_factory.mktemp("release").resolve()
-    command = ["git", "archive", "--output", folder / "code.zip", FIRST_RELEASE, "etl_lib"]
+    """The release that wrote format 1."""
+    return _from_history(FIRST_RELEASE, tmp_path_factory.mktemp("release").resolve())
+
+
+@pytest.fixture(scope="session")
+def second_release(tmp_path_factory):
+    """The release that wrote format 2."""
+    return _from_history(SECOND_RELEASE, tmp_path_factory.mktemp("release").resolve())
+
+
+def _from_history(commit, folder):
+    command = ["git", "archive", "--output", folder / "code.zip", commit, "etl_lib"]
     result = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     if result.returncode:
-        pytest.skip(f"git has no release {FIRST_RELEASE} here, as in a shallow clone: {result.stderr}")
+        pytest.skip(f"git has no release {commit} here, as in a shallow clone: {result.stderr}")
     zipfile.ZipFile(folder / "code.zip").extractall(folder)
     return Release(folder)

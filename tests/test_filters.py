@@ -71,6 +71,59 @@ def test_what_passes(text, passing):
     assert rows(text) == passing
 
 
+ODD = pa.table(
+    {
+        "user": ["1234567890123456789", "1234567890123456788", "12345678901234567891", "1.5", "x"],
+        "at": ["2026-01-01T00:30:00+02:00", "2025-12-31 23:30-01:00", "2026-01-01 00:30:00 +0200", "2026-01-01", "x"],
+        "age": ["17", "40", "", "17,5", None],
+        "flag": ["true", "no", "", "0", None],
+        "n": [0, 1, 4, -1, 2],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "answers"),
+    [
+        ("user = 1234567890123456789", "TFFF?"),
+        ("1234567890123456788 < user", "TFTF?"),
+        ("user in (1234567890123456788, 12345678901234567891, 1.5)", "FTTT?"),
+        ("user not in (12345678901234567890)", "TTTT?"),
+        ("user between 1234567890123456789 and 12345678901234567890", "TFFF?"),
+        ("user is distinct from 1234567890123456789", "FTTTT"),
+        ("coalesce(user, 0) = 1234567890123456789", "TFFFF"),
+        ("user % 2 = 1", "TFTF?"),
+        ("\"at\" < date '2026-01-01'", "TFTF?"),
+        ("\"at\" < '2026-01-01'", "TFTFF"),
+        ("\"at\" = timestamp '2026-01-01 01:30:00+03:00'", "TFTF?"),
+        ("\"at\" = '2025-12-31T22:30:00Z'", "TFTFF"),
+        ("try_cast(\"at\" as timestamp) >= '2026-01-01'", "FTFT?"),
+        ("not flag", "FT?T?"),
+        ("flag is null or not flag", "FTTTT"),
+        ("flag is true", "TFFFF"),
+        ("flag is not false", "TFTFT"),
+        ("case when flag then 1 else 0 end = 1", "TFFFF"),
+        ("age < 18", "TF???"),
+        ("age is null", "FFFFT"),
+        ("age is null or age < 18", "TFTTT"),
+        ("age is not null and age < 18", "TFF?F"),
+        ("age is not null and replace(age, ',', '.') < 18", "TFFTF"),
+        ("flag ~ 'ru'", "TFFF?"),
+        ("flag!~'ru' and flag <> '~'", "FTTT?"),
+        ("flag ~* 'RU' or flag !~* '.'", "TFTF?"),
+        ("flag similar to 'ru|no'", "FTFF?"),
+        ("ln(n) < 1", "?TF?T"),
+        ("sqrt(n) < 2", "TTF?T"),
+        ("4 / n > 2", "?TFFF"),
+        ("4 // n > 2 or 4 % n > 0", "?TFFF"),
+    ],
+)
+def test_each_rows_answer_is_true_false_or_null_in_any_time_zone(text, answers, monkeypatch):
+    monkeypatch.setenv("TZ", "Asia/Tokyo")
+    found = parse_filter(text, ODD.schema).answers(ODD).to_pylist()
+    assert "".join({True: "T", False: "F", None: "?"}[answer] for answer in found) == answers
+
+
 def test_a_long_list_and_many_rows_keep_their_order():
     table = pa.concat_tables([pa.table({"id": [f"u{n}" for n in range(k, k + 9000)]}) for k in range(0, 90000, 9000)])
     wanted = list(range(5, 90000, 15))

@@ -29,7 +29,6 @@ class Container(NamedTuple):
     header: bytes = b""
     cut: str = ""  # the sign that the file is cut short, if there is one
     pcm: tuple[int, int, int] | None = None  # offset, frames and rate of plain 16-bit mono samples
-    is_mp3_in_wav: bool = False
 
 
 def examine(read: Read, size: int) -> Container:
@@ -132,7 +131,7 @@ def _wave(read: Read, start: int, size: int, kind: bytes) -> Container:
         stated = held  # a streaming encoder's zero, which libsndfile takes at its word
         container = Container(place, size, read(start, place - start - 4) + b"\xff" * 4)
     if form[:2] == b"\x55\0" and (stream := mpeg.survey(read, place, place + stated)):
-        return Container(*stream, is_mp3_in_wav=True)  # libsndfile would only guess its length
+        return Container(*stream)  # libsndfile would only guess its length
     if order == "<" and len(form) == 16:
         coding, channels, rate, _, frame_bytes, bits = struct.unpack("<HHIIHH", form)
         if (coding, channels, frame_bytes, bits) == (1, 1, 2, 16):

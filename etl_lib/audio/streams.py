@@ -33,7 +33,6 @@ class Stream:
     damage = ""  # the decoder's complaint, if it gave up before the end
     full_scale = 32767
     flac = b""  # the file, if it is a sound 16-bit mono FLAC
-    is_new = False  # whether release 61faf56 had no way to read it
 
     @property
     def seconds(self) -> float | None:
@@ -199,7 +198,6 @@ class _Decoded(Stream):
             self.frames = None
         self.full_scale = _FULL_SCALE.get(sound.subtype, 32767)
         self.cut = view.container.cut or _cut_in_log(sound)
-        self.is_new = view.container.is_mp3_in_wav
 
     def read(self, frames: int) -> np.ndarray:
         block = np.empty((0 if self._ended else frames, self.channels), np.float32)
@@ -247,7 +245,7 @@ class _Decoded(Stream):
 class _Foreign(Stream):
     """Through FFmpeg. Its length is known only at its end, since what a file states is often a guess."""
 
-    frames, is_new = None, True
+    frames = None
 
     def __init__(self, track: ffmpeg.Track, view: _View) -> None:
         self._view, self._stated, self._blocks, self.cut = view, track.seconds, track.blocks(), view.container.cut

@@ -14,7 +14,7 @@ from etl_lib.catalog import version_file
 from etl_lib.catalog.files import REPAIR, DataFile, describe, is_intact, read_file, unique_name
 from etl_lib.catalog.version import Head, Version
 from etl_lib.errors import DataError, StorageError, UsageError
-from etl_lib.settings.dataset import Excluded, ExcludeSettings
+from etl_lib.settings.exclude import Excluded, ExcludeSettings
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
@@ -144,13 +144,16 @@ def newest_sound(store: Store, number: int) -> Version:
 
 
 def _with_stray_exclusions(store: Store, version: Version, paths: Iterable[str]) -> Version:
-    """The version, with the exclude command's list also holding the names in these notes."""
-    lists = version.settings.exclude.by_command.model_dump()
+    """The version, which also excludes all that these notes do."""
+    exclude = version.settings.exclude
     for path in paths:
         with suppress(FileNotFoundError, ValidationError):
-            for kind, found in version_file.Notes.model_validate_json(store.read(path)).exclude.by_command:
+            stray = version_file.Notes.model_validate_json(store.read(path)).exclude
+            lists = exclude.by_command.model_dump()
+            for kind, found in stray.by_command:
                 lists[kind] |= {key: sorted({*names, *lists[kind].get(key, ())}) for key, names in found.items()}
-    return version.but(settings=version.settings.excluding(Excluded.model_validate(lists)))
+            exclude = stray.and_also(exclude).model_copy(update={"by_command": Excluded.model_validate(lists)})
+    return version.but(settings=version.settings.model_copy(update={"exclude": exclude}))
 
 
 def write_early_exclusions(store: Store, listed: Excluded) -> None:

@@ -6,6 +6,7 @@ and so are the commonest words that have notation.
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from functools import cache, partial
 
 import numpy as np
@@ -44,8 +45,9 @@ KEYS = pa.schema(
         ("speaker", pa.uint64()),  # a hash; 0 if unknown
         ("split", _NAME),
         ("own_split", pa.bool_()),  # whether the corpus named the split
-        ("unmoved", pa.bool_()),  # whether it stays in another split than that, where an earlier release put it
-        ("by_speaker", pa.bool_()),  # whether the rule chose it, by the speaker
+        ("placed_by", pa.int8()),  # a PlacedBy
+        ("segment", pa.bool_()),  # whether it is only a stretch or a channel of its file
+        ("recording", pa.uint64()),  # a hash of the file's path; 0 for a whole file with a known speaker
         ("reason", _NAME),
         ("seconds", pa.float64()),
         ("characters", pa.int32()),
@@ -78,12 +80,42 @@ KEYS = pa.schema(
         ("paces", pa.list_(_PACE)),
     ]
 )
-_DISTINCT = ("id_hash", "samples", "sentence")
+_DISTINCT = ("id_hash", "samples", "sentence", "recording")
+
+
+class PlacedBy(IntEnum):
+    """What chose a row's split."""
+
+    CORPUS = 0
+    SPEAKER = 1
+    RECORDING = 2  # or its id, if it has its file to itself
+    SHARED_SPEAKER = 3  # its id, since the speakers were too few
+    UTTERANCE = 4  # its id, as split.by asked
+
+
+def placed_by(rows: pa.Table, rule: SplitRule) -> np.ndarray:
+    if rule.keeps_speakers_whole:
+        is_shared = np.isin(hash_cells(rows["speaker"]), np.array(rule.shared or (), np.uint64))
+        ways = np.where(is_shared, PlacedBy.SHARED_SPEAKER, PlacedBy.SPEAKER)
+        ways[equals(rows["speaker"], "")] = PlacedBy.RECORDING
+    else:
+        ways = np.full(len(rows), PlacedBy[rule.by.upper()])
+    return np.where(equals(rows["own_split"], ""), ways, PlacedBy.CORPUS)
+
+
+def is_segment(rows: pa.Table) -> np.ndarray:
+    return (np.asarray(rows["start"]) > 0) | (np.asarray(rows["end"]) >= 0) | (np.asarray(rows["channel"]) >= 0)
 
 
 def hash_names(names: Iterable[str]) -> np.ndarray:
     """The high bits order utterances in packs and shards; the low 32 choose a split."""
     return np.fromiter((xxhash.xxh64_intdigest(name.encode()) for name in names), np.uint64)
+
+
+def hash_cells(cells: pa.ChunkedArray) -> np.ndarray:
+    """As `hash_names`, for a column in which values repeat."""
+    which, distinct = codes(cells)
+    return hash_names(distinct)[which]
 
 
 def samples_key(rows: pa.Table) -> np.ndarray:
@@ -93,8 +125,9 @@ def samples_key(rows: pa.Table) -> np.ndarray:
 
 def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, settings: TextSettings) -> pa.Table:
     text, name = rows["text"], "" if partition.dated else rows["partition"][0].as_py()
-    (language, languages), (speaker, speakers) = codes(rows["language"]), codes(rows["speaker"])
-    own_split, anonymous = ~equals(rows["own_split"], ""), equals(rows["speaker"], "")
+    (language, languages), anonymous, segment = codes(rows["language"]), equals(rows["speaker"], ""), is_segment(rows)
+    recording = np.zeros(len(rows), np.uint64)
+    recording[anonymous | segment] = hash_cells(rows["audio"].filter(anonymous | segment))
     characters, size = np.asarray(pc.utf8_length(text)), np.asarray(pc.binary_length(text))
     good, seconds = equals(rows["reason"], ""), np.asarray(rows["seconds"])
     times = code_point_counts(text.filter(good))
@@ -105,10 +138,11 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, 
         "corpus": hash_names(f"{name}/{each}" for each in languages)[language],
         "samples": samples_key(rows),
         "sentence": hash_names(values_of(text)),
-        "speaker": np.where(anonymous, 0, hash_names(speakers)[speaker]),
-        "own_split": own_split,
-        "unmoved": own_split & ~equals(rows["own_split"], rows["split"]),
-        "by_speaker": ~own_split & ~anonymous & (rule.by == "speaker"),
+        "speaker": np.where(anonymous, 0, hash_cells(rows["speaker"])),
+        "own_split": ~equals(rows["own_split"], ""),
+        "placed_by": placed_by(rows, rule),
+        "segment": segment,
+        "recording": recording,
         "characters": characters,
         "rate": (characters / np.where(seconds, seconds, np.inf)).round(1),
         "width": np.rint(size / np.maximum(characters, 1)),

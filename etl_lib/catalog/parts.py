@@ -57,5 +57,6 @@ def make_part(rows: pa.Table, version: Version, write: Callable[[str, memoryview
         keys=write("keys", encode_keys(keys)),
         splits=splits,
         rejects=counts(rows["reason"].filter(~good)),
+        any_own_split=not equals(rows["own_split"], "").all(),
         fits=counts(rows["fit"].filter(good & ~equals(rows["fit"], ""))) or None,
     )

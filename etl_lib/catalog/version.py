@@ -12,7 +12,7 @@ from etl_lib.corpora.kept import spellings
 from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.text.state import TokenizerState
 
-FORMAT = 2
+FORMAT = 3
 UNCHECKED = "format 1"  # in the memory of a version that today's checks have not seen
 
 
@@ -48,11 +48,19 @@ class Split(BaseModel, frozen=True):
 
 
 class SplitRule(BaseModel, frozen=True):
-    """How a partition's utterances are split where the corpus does not say."""
+    """How a partition's utterances are split where the corpus does not say. Speakers and recordings are hashes."""
 
     by: Literal["speaker", "recording", "utterance"]
     shares: dict[str, float]
     why: str
+    asked: bool = False  # whether split.by chose it; if not, `by` and `why` only describe what came of the rows
+    # The speakers that are split by utterance, since they were too few to fill the splits. None until there are any.
+    shared: tuple[int, ...] | None = None
+    placed: dict[int, str] = {}  # the speakers and recordings that are in another split than their hash draws
+
+    @property
+    def keeps_speakers_whole(self) -> bool:
+        return not self.asked or self.by == "speaker"
 
 
 class Part(BaseModel, frozen=True):
@@ -67,6 +75,7 @@ class Part(BaseModel, frozen=True):
     held: tuple[DataFile, ...] | None = None  # with shards.audio, the files that hold the samples of its rejects
     splits: dict[str, tuple[int, float]] = {}  # each split that has a row, with its accepted records and seconds
     rejects: dict[str, int] = {}  # by reason
+    any_own_split: bool = True  # false if the corpus is known to name no row's split
     fits: dict[str, int] | None = None  # the accepted rows that have been listened to, by verdict
 
     @property
@@ -91,6 +100,7 @@ class Partition(BaseModel, frozen=True):
     rejected: int
     parts: tuple[Part, ...]  # in the order of their ids
     columns: tuple[str, ...] = ()  # the names of those kept from the source
+    shortfall: int = 0  # how many utterances it has lost, less those gained, since a removal was last confirmed
     reading: int = 1  # the revision of the code that last listed it
     notices: tuple[Notice, ...] = ()  # from that listing
     archives: tuple[str, ...] | None = None  # the paths of its archives' tables of contents, which expiry spares
@@ -126,6 +136,7 @@ class Finding(BaseModel, frozen=True):
     worst: tuple[str, ...] = ()  # the worst utterances, each as "id: what was measured"
     utterances: int | None = None  # how many it marks, if they were counted
     new: bool = False  # whether the version before lacked it, or this one adds to it
+    wrong: bool = False  # whether the version holds utterances that this shows to be faulty
 
 
 class Skipped(BaseModel, frozen=True):
@@ -212,8 +223,8 @@ class Version(BaseModel, frozen=True):
 
     @property
     def green(self) -> bool:
-        """Whether every check that was due ran, and found nothing new."""
-        return not any(each.new for each in self.findings) and not any(each.due for each in self.skipped)
+        """Whether every check that was due ran and found nothing new, and no utterance is known to be faulty."""
+        return not any(each.new or each.wrong for each in self.findings) and not any(each.due for each in self.skipped)
 
     @property
     def head(self) -> Head:

@@ -1,21 +1,23 @@
-"""A version as bytes: its file, of either format, and the notes that hold whatever names a person."""
+"""A version as bytes: its file, of any released format, and the notes that hold whatever names a person."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from etl_lib.catalog.files import DataFile
-from etl_lib.catalog.version import FORMAT, UNCHECKED, Finding, Head, Version
+from etl_lib.catalog.migrate.fields import migrated
+from etl_lib.catalog.version import FORMAT, Finding, Head, Version
 from etl_lib.corpora.account import Notice
 from etl_lib.errors import DataError, UsageError
 from etl_lib.records.framing import crc32c
-from etl_lib.settings.dataset import ExcludeSettings
+from etl_lib.settings.exclude import ExcludeSettings
 
 HEAD_BYTES = 2048  # more than any first line takes
 
-_START = b'{"format":%d,' % FORMAT
+_FORMAT = re.compile(rb'\{"format":(\d{1,9}),')
 _CHECKSUM = b',"%s_crc32c":%10d'
 
 
@@ -50,15 +52,18 @@ def encode(version: Version, write_notes: Callable[[bytes], DataFile]) -> bytes:
 
 def decode(content: bytes, uri: str, read_notes: Callable[[DataFile], bytes]) -> Version:
     try:
-        if not (content.startswith(_START) and _is_sealed(content[:-1], b"file") and content.endswith(b"}")):
-            return _other_format(content, uri)
-        stored = _Stored.model_validate_json(content)
-        notes = Notes.model_validate_json(read_notes(stored.notes)) if stored.notes else Notes()
+        if _format(content) == FORMAT and _is_whole(content):
+            stored = _Stored.model_validate_json(content)
+        else:
+            stored = _Stored.model_validate(migrated(_earlier_fields(content, uri)))
+        notes = Notes.model_validate_json(read_notes(stored.notes)) if stored.notes else None
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
         raise UsageError(f"{uri} was written by a newer release: this one cannot use its {key}. Upgrade.") from None
-    settings = stored.settings.model_copy(update={"exclude": notes.exclude})
     fields: dict[str, Any] = {name: getattr(stored, name) for name in Version.model_fields}
+    if not notes:
+        return Version.model_construct(**fields)
+    settings = stored.settings.model_copy(update={"exclude": notes.exclude})
     for name, notices in notes.notices.items():
         fields["partitions"][name] = stored.partitions[name].model_copy(update={"notices": notices})
     return Version.model_construct(**fields).but(settings=settings, findings=notes.findings, memory=notes.memory)
@@ -67,7 +72,16 @@ def decode(content: bytes, uri: str, read_notes: Callable[[DataFile], bytes]) ->
 def decode_head(start: bytes) -> Head | None:
     """From a file's first bytes. None if they are damaged or of another format, which only `decode` can tell apart."""
     line = start.partition(b",\n")[0]
-    return Head.model_validate_json(line + b"}") if line.startswith(_START) and _is_sealed(line, b"head") else None
+    is_readable = _is_sealed(line, b"head") and (_format(line) or FORMAT) <= FORMAT
+    return Head.model_validate_json(line + b"}") if is_readable else None
+
+
+def _format(start: bytes) -> int | None:
+    return int(match[1]) if (match := _FORMAT.match(start)) else None
+
+
+def _is_whole(content: bytes) -> bool:
+    return content.endswith(b"}") and _is_sealed(content[:-1], b"file")
 
 
 def _sealed(content: bytes, name: bytes) -> bytes:
@@ -78,19 +92,14 @@ def _is_sealed(content: bytes, name: bytes) -> bool:
     return content == _sealed(content[: -len(_CHECKSUM % (name, 0))], name)
 
 
-def _other_format(content: bytes, uri: str) -> Version:
+def _earlier_fields(content: bytes, uri: str) -> dict[str, Any]:
     try:
         fields = json.loads(content)
         if fields["format"] > FORMAT:
             raise UsageError(f"{uri} has format {fields['format']}, but this release reads {FORMAT}. Upgrade.")
-        whole = fields.pop("checksum") == crc32c(json.dumps(fields, sort_keys=True).encode())
+        whole = _is_whole(content) or fields.pop("checksum") == crc32c(json.dumps(fields, sort_keys=True).encode())
     except (ValueError, KeyError, TypeError):
         whole = False
     if not whole:
         raise DataError(f"{uri} is damaged: its checksum is wrong. Build with --repair to publish a sound version.")
-    for each in fields["partitions"].values():
-        each["parts"] = [{"id": 0, "digest": each["digest"], "listed": each["listed"], "index": fields["index"][0]}]
-        each["settings"]["keep_columns"] = []  # or the first build after an upgrade would find a change
-    for each in fields["findings"]:
-        each["new"] = fields["number"] == 1 or f"new in version {fields['number']}" in each["message"]
-    return Version.model_validate(fields | {"memory": {UNCHECKED: True}})
+    return fields

@@ -60,7 +60,7 @@ def duplicate_audio(review: Review) -> Iterator[Marks]:
         )
         return f"the audio of {shorten(twin['id'])}{place}, which has {text}"
 
-    yield Marks("duplicate_audio", rows, message.format, describe, "differ::int", ["text"])
+    yield Marks("duplicate_audio", rows, message.format, describe, "differ::int", ["text"], wrong="differ")
 
 
 def repeated_ids(review: Review) -> Iterator[Marks]:

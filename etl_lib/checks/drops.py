@@ -58,7 +58,9 @@ def _marks(review: Review, check: str, verdicts: list[Row]) -> Marks:
     def detail(row: Row) -> str:
         return _TEXTS[check](row, by_drop[row["partition"], row["arrival"], row["source_rate"]])
 
-    return Marks(check, rows, message, detail, verdicts[-1]["badness"], new="new_audio")
+    return Marks(
+        check, rows, message, detail, verdicts[-1]["badness"], new="new_audio", wrong=str(check == "wrong_rate")
+    )
 
 
 def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skipped]:

@@ -48,6 +48,7 @@ class Marks:
     variety: str | None = None  # SQL; no two of the worst have the same value
     whole: bool = True  # false if a build has looked at only some of the rows
     new: str = "new"  # SQL; "new_audio" for a fault of the sound, which a corrected transcript does not make new
+    wrong: str = "false"  # SQL; whether a row is faulty, and not just unusual. A version with one is not green
 
 
 @dataclass(frozen=True)
@@ -97,8 +98,8 @@ def unexpected(review: Review, check: str) -> str:
 
 def _count(review: Review, marks: Marks) -> Finding | None:
     wanted = unexpected(review, marks.check)
-    query = f"select count(*), count_if({wanted}), count_if({marks.new} and {wanted}) from (from {marks.rows})"
-    ((total, count, new),) = review.sql(query)
+    counted = ", ".join(f"count_if(({test}) and {wanted})" for test in ("true", marks.new, marks.wrong))
+    ((total, count, new, wrong),) = review.sql(f"select count(*), {counted} from (from {marks.rows})")
     if total > (count or 0):
         review.expected[marks.check] = total - count
     if not count:
@@ -114,7 +115,7 @@ def _count(review: Review, marks: Marks) -> Finding | None:
     ]
     review.worst[marks.check] = [(row["part"], row["row"], line) for row, line in zip(worst, lines, strict=True)]
     news = f"; {new:,} new in version {review.draft.number}" if new and review.base.number else ""
-    how_many = f"{plural(count, 'utterance')} ({percent(count / review.draft.accepted)}{news})"
+    how_many = f"{plural(count, 'utterance')} ({percent(count / max(review.draft.accepted, count))}{news})"
     return Finding(
         check=marks.check,
         severity="warning",
@@ -122,6 +123,7 @@ def _count(review: Review, marks: Marks) -> Finding | None:
         worst=tuple(lines),
         utterances=count if marks.whole else None,
         new=bool(new),
+        wrong=bool(wrong),
     )
 
 

@@ -1,35 +1,110 @@
-"""Training utterances whose audio is also held out, in any partition. Only audio that a run touched is sought."""
+"""What is held out anywhere is held out everywhere: the same audio, a speaker, or a recording.
 
-from typing import NamedTuple
+A new utterance goes to the split that its speaker or recording has. One that is in `train` all the same, since it was
+there first or the corpus put it there, is the reject `leaked`.
+"""
 
-import numpy as np
+import pyarrow as pa
 
 from etl_lib.catalog.columns import counts, equals
+from etl_lib.catalog.keys import PlacedBy
 from etl_lib.checks.review import Review
+from etl_lib.corpora.corpus import TEXT
 
+# By the key of a group: the way of placing that holds one out, and the ways in which a training row may not share it.
+_GROUPS = {
+    "speaker": (PlacedBy.SPEAKER, (PlacedBy.CORPUS, PlacedBy.SPEAKER, PlacedBy.SHARED_SPEAKER)),
+    "recording": (PlacedBy.RECORDING, (PlacedBy.CORPUS, PlacedBy.RECORDING)),
+}
+_TOUCHED = """{0} in (select {0} from opened union all select {0} from replaced
+    union all select {0} from listed where reason = 'leaked')"""
+# A corpus's own splits may share a group, so they hold it out only if they leave it out of `train`.
+_HELD_GROUPS = """
+create or replace table held_{key}s as
+with places as (
+    select {key}, split, partition, placed_by, reason from listed where {key} <> 0 and {among} group by all
+)
+select {key}, coalesce(
+    min((split, partition)) filter (split <> 'train' and reason = '' and placed_by = {whole}),
+    if(bool_or(split = 'train' and placed_by = {corpus}), null,
+        min((split, partition)) filter (split <> 'train' and reason = '' and placed_by = {corpus}))) as place
+from places group by {key}
+having place is not null and bool_or(split = 'train' and placed_by in {bound})
+"""
 _MISJUDGED = """
 with near as materialized (
-    select part, row, partition, samples, split, reason from listed
-    where reason in ('', 'leaked') and samples in (select samples from opened union all select samples from replaced)
+    select part, row, partition, samples, speaker, recording, placed_by, split, reason from listed
+    where reason in ('', 'leaked') and ({near})
 ), twins as (
     select samples, min((partition, row, part)) as twin from near
     where split <> 'train' and samples in (select samples from near where split = 'train') group by samples
 )
-select part, row, twin[3] as twin_part, twin[2] as twin_row from near left join twins using (samples)
-where split = 'train' and (reason = 'leaked') <> (twin is not null)
+select part, row, twin[3] as twin_part, twin[2] as twin_row, if(voice.place is null, 'recording', 'speaker') as kind,
+    coalesce(voice.place, file.place)[1] as held_split, coalesce(voice.place, file.place)[2] as held_partition
+from near left join twins using (samples)
+    left join held_speakers as voice on near.speaker = voice.speaker and placed_by in {speaker}
+    left join held_recordings as file on near.recording = file.recording and placed_by in {recording}
+where split = 'train' and (reason = 'leaked') <> (twin is not null or held_split is not null)
+"""
+# Where several splits have the group, the lowest rank decides.
+_PLACES = """
+with found as (
+    select {key} as key, split,
+        case when partition = $1 and placed_by = {whole} then 0
+            when split <> 'train' and placed_by = {whole} then 1
+            when split = 'train' and coalesce(placed_by in {bound}, true) then 2
+            when split <> 'train' then 3 else 4 end as rank
+    from listed
+    where {key} in (select key from wanted) and if(partition = $1, $2 and not own_split, reason <> 'leaked')
+    union all select key, own_split, if(own_split = 'train', 2, 3) from wanted where own_split <> ''
+)
+select name, min((rank, found.split))[2], min(rank) = 0 from wanted join found using (key)
+where own_split = '' group by name
 """
 
 
-class Leaks(NamedTuple):
-    misjudged: dict[int, np.ndarray]  # by part, the rows that have become leaks or have ceased to be
-    twins: dict[bytes, str]  # by the hash of its samples, a held-out utterance
+def _spelled(key: str) -> dict[str, object]:
+    whole, bound = _GROUPS[key]
+    return {"key": key, "whole": int(whole), "corpus": int(PlacedBy.CORPUS), "bound": tuple(map(int, bound))}
 
 
-def find_leaks(review: Review) -> Leaks:
-    found = review.table(_MISJUDGED)
+def find_places(review: Review, partition: str, groups: pa.Table, itself: bool) -> list[tuple[int, str, bool]]:
+    """For each of a partition's groups that the dataset knows: its name, its split, and whether it has that there.
+
+    The partition's stored rows count only with `itself`.
+    """
+    found = []
+    for key in _GROUPS:
+        if len(wanted := groups.filter(equals(groups["is_speaker"], key == "speaker"))):
+            review.register(wanted=wanted)
+            found += review.sql(_PLACES.format(**_spelled(key)), partition, itself)
+    return found
+
+
+def find_leaks(review: Review) -> dict[int, pa.Table]:
+    """By part, each `row` that has become a leak, with its `detail`, or has ceased to be one, with null there."""
+    has_segments = review.sql("select 1 from listed where segment limit 1")  # whole files are known by their samples
+    near = [_TOUCHED.format("samples")]
+    for key, among in (("speaker", "true"), ("recording", _TOUCHED.format("recording") if has_segments else "false")):
+        if review.sql(_HELD_GROUPS.format(among=among, **_spelled(key))) != [(0,)]:
+            near.append(f"{key} in (select {key} from held_{key}s)")
+    found = review.table(_MISJUDGED.format(near=" or ".join(near), **{key: _spelled(key)["bound"] for key in _GROUPS}))
     held_out = found.select(["twin_part", "twin_row"]).drop_null().rename_columns(["part", "row"])
-    twins = review.fetch(held_out, ["samples_hash", "id", "split", "partition"]).to_pylist()
-    return Leaks(
-        {part: np.asarray(found["row"].filter(equals(found["part"], part))) for part in counts(found["part"])},
-        {twin["samples_hash"]: "{id} in {split} (partition {partition})".format(**twin) for twin in twins},
-    )
+    twins = iter(review.fetch(held_out, ["id", "split", "partition"]).to_pylist())
+
+    def detail(row: dict) -> str | None:
+        if row["twin_part"] is not None:
+            return "its audio is that of {id} in {split} (partition {partition}). Remove one.".format(**next(twins))
+        cause = "its {kind} is held out, in {held_split} (partition {held_partition}).".format(**row)
+        return f"{cause} To train on it, take those utterances out." if row["held_split"] else None
+
+    details = pa.array((detail(row) for batch in found.to_batches(4096) for row in batch.to_pylist()), TEXT)
+    leaks = pa.table({"row": found["row"], "detail": details})
+    return {part: leaks.filter(equals(found["part"], part)) for part in counts(found["part"])}
+
+
+def count_held_out_groups(review: Review, partition: str) -> int:
+    """How many of a partition's leaks share only a speaker or a recording with what is held out."""
+    held_out = "select samples from rows where split <> 'train'"
+    query = f"select count(*) from listed where partition = ? and reason = 'leaked' and samples not in ({held_out})"
+    return review.sql(query, partition)[0][0]

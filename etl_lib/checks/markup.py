@@ -34,7 +34,7 @@ def markup(review: Review) -> Iterator[Marks]:
         marked = notation_finder(settings.text, row["language"])(row["raw_text"])
         return some(dict.fromkeys(_fate(word, settings.text, row["language"]) for _, word in marked), length=100)
 
-    yield Marks("markup", "rows where markup > 0", message, describe, "markup", ["raw_text", "language"])
+    yield Marks("markup", "rows where markup > 0", message, describe, "markup", ["raw_text", "language"], wrong="true")
 
 
 def _seen(name: str, words: Counter[str], settings: TextSettings) -> str:

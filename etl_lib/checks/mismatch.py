@@ -1,4 +1,4 @@
-"""What the listener found: the warning `mismatch`, the gate's `max_mismatched`, and what it could not tell."""
+"""What the listener found: the warning `mismatch`, the failure `max_mismatched`, and what it could not tell."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from etl_lib.listener.verdicts import CUT, FITS, WRONG
 from etl_lib.planning.listening import LEAST_SECONDS, can_learn, listener_of
 from etl_lib.wording import plural, shorten
 
-_NAMED = "rows where mismatch > 0"
+_NAMED = "listed where mismatch > 0 and reason in ('', 'mismatch')"
 _LEAST_TO_STOP = 5  # in a run of a few corrections, one slip would be a large share
 
 
@@ -19,13 +19,17 @@ def mismatches(review: Review) -> Iterator[Marks | Skipped]:
         yield Skipped(check="mismatch", why="checks.listen is off.", due=False)
         return
     fits = _fits(review.draft)
-    if fits[WRONG] + fits[CUT]:
-        shift = _shift(review, _NAMED)
+    held_out, rejected = fits[WRONG] + fits[CUT], review.draft.rejects.get("mismatch", 0)
+    if held_out or rejected:
         message = (
-            "The transcript does not fit the audio in {}. " + shift + "Play the worst. Correct those that are wrong, "
-            "or leave them out with `speech-etl exclude`."
+            "The transcript does not fit the audio in {}. "
+            + _shift(review, _NAMED)
+            + f"The {rejected:,} of train are left out. " * bool(rejected)
+            + f"The {held_out:,} that are held out stay, and count in the error rates. " * bool(held_out)
+            + "Play the worst, and correct those that are wrong or take them out with `speech-etl exclude`."
         )
-        yield Marks("mismatch", _NAMED, message.format, _describe, "mismatch", ["text", "heard", "fit"])
+        columns = ["text", "heard", "fit"]
+        yield Marks("mismatch", _NAMED, message.format, describe_mismatch, "mismatch", columns, wrong="reason = ''")
     if untold := review.draft.accepted - fits[WRONG] - fits[CUT] - fits[FITS]:
         yield Skipped(check="mismatch", why=_why_not(review.draft, untold), due=_is_due(review))
 
@@ -34,7 +38,7 @@ def _fits(version: Version) -> Counter[str]:
     return sum((Counter(part.fits) for part in version.parts if part.fits), Counter())
 
 
-def _describe(row: Row) -> str:
+def describe_mismatch(row: Row) -> str:
     if row["shift"]:
         cause = f"the transcript {_away(row['shift'])} fits its audio"
     elif row["fit"] == CUT:
@@ -81,18 +85,16 @@ def _why_not(draft: Version, untold: int) -> str:
 
 
 def _is_due(review: Review) -> bool:
-    """Only what this run brought keeps it from being green, as with a warning."""
-    brought = "new" if review.base.settings.checks.listen else "true"
-    names = review.sql(f"select distinct partition from rows where untold and {brought}")
+    names = review.sql("select distinct partition from rows where untold")
     return not all(review.draft.settings.checks.accepts("mismatch", name) for (name,) in names)
 
 
 def too_many_mismatched(review: Review) -> Iterator[Finding]:
     checks, fits = review.draft.settings.checks, _fits(review.draft)
-    if not (checks.listen and fits[WRONG] + fits[CUT]):
+    if not (checks.listen and fits[WRONG] + fits[CUT] + review.draft.rejects.get("mismatch", 0)):
         return
     ((new, named),) = review.sql(
-        "select count(*), count(*) filter (mismatch > 0) from opened where new and reason = ''"
+        "select count(*), count(*) filter (mismatch > 0) from opened where new and reason in ('', 'mismatch')"
     )
     if named >= _LEAST_TO_STOP and named / new > checks.max_mismatched:
         message = (

@@ -1,21 +1,27 @@
 """Which utterances of a part are accepted, and why each of the others is not. It needs no audio and no other part."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.catalog.columns import among, blank, cleared, equals, values_of, with_columns, with_rows
+from etl_lib.catalog.columns import among, blank, cleared, equals, flags, values_of, with_columns, with_rows
 from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.index import VERDICT
 from etl_lib.catalog.version import Version
-from etl_lib.checks.rule import matches, standing_rule
+from etl_lib.checks.exclusions import READMITTED, UNANSWERED, cells_for, describe_cells, needs_work, standing_rule
+from etl_lib.checks.mismatch import describe_mismatch
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.derived.words import needs_words, with_text, with_tokens
+from etl_lib.errors import UsageError
+from etl_lib.listener.verdicts import CUT, WRONG
 from etl_lib.planning.carry import is_named, is_taken_out
 from etl_lib.settings import DatasetSettings
+from etl_lib.settings.exclude import ExcludeSettings
 from etl_lib.text.normalize import is_spreadsheet_error, unknown_characters
 from etl_lib.text.state import TokenizerState
 
@@ -31,18 +37,50 @@ def judge_tokens(screened: pa.Table, settings: DatasetSettings, tokenizer: Token
     return _reject_too_short(_reject_empty(rows, equals(rows["tokens"], 0)), settings.checks.stride)
 
 
-def judge_by_rule(rows: pa.Table, draft: Version, kept: Sequence[str], counted: bool) -> pa.Table:
-    """Reject what `exclude.where` matches, whatever else is wrong with it. `kept` are all the dataset's kept columns.
+def judge_fits(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
+    """In `train` only: to drop held-out clips that are hard to hear would flatter the error rates."""
+    named = among(rows["fit"], [WRONG, CUT]) & equals(rows["split"], "train") & settings.checks.listen
+    return _reject(
+        rows, named, "mismatch", lambda row: f"{describe_mismatch(row)}. Correct the transcript or the audio."
+    )
 
-    That is done before tokenising, so that the vocabulary learns nothing of those rows; and again once tokens are
-    `counted`, if the rule reads them.
-    """
-    rule = standing_rule(draft.settings.exclude.where, kept)
-    if not rule or (counted and "tokens" not in rule.columns):
-        return rows
-    own = draft.partitions[rows["partition"][0].as_py()].columns
-    chosen = matches(rule, rows, own) & ~among(rows["reason"], ["excluded", FORGOTTEN])
-    return _reject(cleared(rows, chosen, VERDICT), chosen, "excluded", "exclude.where matches it.")
+
+@dataclass(frozen=True)
+class Exclusions:
+    """A run's `exclude.where`, and what its settings would cease to exclude."""
+
+    draft: Version
+    kept: Sequence[str]  # all the dataset's kept columns
+    lapsing: ExcludeSettings  # the old values that the run replaces, unconfirmed
+    kept_before: Sequence[str]
+
+    def judge(self, rows: pa.Table, own: Sequence[str], final: bool) -> pa.Table:
+        """Reject what the rule matches, whatever else is wrong with it. `own` are its partition's kept columns.
+
+        That is done before tokenising, so that the vocabulary learns nothing of those rows. The `final` time, when all
+        columns are known, it also finds the rows that may not be published as things stand.
+        """
+        if rule := standing_rule(self.draft.settings.exclude.where, self.kept):
+            answers = rule.answers(cells := cells_for(rule, rows, own))
+            chosen = flags(answers) & ~among(rows["reason"], ["excluded", FORGOTTEN])
+            rows = _reject(cleared(rows, chosen, VERDICT), chosen, "excluded", "exclude.where matches it.")
+            if final:
+                unknown = (flags(answers.is_null()) & _is_open(rows)).nonzero()[0]
+                reasons = pa.repeat(pa.scalar(UNANSWERED, TEXT), len(unknown))
+                rows = _set_verdicts(rows, unknown, reasons, pa.array(describe_cells(cells, unknown), TEXT))
+        return self._judge_lapsing(rows, own) if final else rows
+
+    def foresee(self, rows: pa.Table, own: Sequence[str]) -> pa.Table:
+        """As the final `judge`, as far as that needs nothing to be decoded or normalised."""
+        rule = standing_rule(self.draft.settings.exclude.where, self.kept)
+        return self.judge(rows, own, final=not (rule and needs_work(rule)))
+
+    def _judge_lapsing(self, rows: pa.Table, own: Sequence[str]) -> pa.Table:
+        chosen = among(rows["id"], self.lapsing.ids) | among(rows["speaker"], self.lapsing.speakers)
+        with suppress(UsageError):  # a rule that can no longer be used has to be replaced
+            if rule := standing_rule(self.lapsing.where, (*self.kept, *self.kept_before)):
+                chosen |= rule.mask(cells_for(rule, rows, own))
+        return _reject(rows, chosen, READMITTED, "the setting's old value excludes it, and the new one does not.")
 
 
 def judge_audio(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
@@ -126,12 +164,8 @@ def _reject_too_short(rows: pa.Table, stride: int) -> pa.Table:
     )
 
 
-def judge_leaks(rows: pa.Table, positions: np.ndarray, twins: Mapping[bytes, str]) -> pa.Table:
-    """Judge the training rows at `positions` again. `twins` names a held-out utterance for each hash of samples."""
-    chosen = np.isin(np.arange(len(rows)), positions)
-    return _reject(
-        cleared(rows, chosen, VERDICT),
-        chosen & among(rows["samples_hash"], twins),
-        "leaked",
-        lambda row: f"its audio is that of {twins[row['samples_hash']]}. Remove one.",
-    )
+def judge_leaks(rows: pa.Table, leaks: pa.Table) -> pa.Table:
+    """Judge again the training rows that `leaks` gives by their `row`. Each with a `detail` is rejected."""
+    rows, leaks = cleared(rows, np.isin(np.arange(len(rows)), leaks["row"]), VERDICT), leaks.drop_null()
+    reasons = pa.repeat(pa.scalar("leaked", TEXT), len(leaks))
+    return _set_verdicts(rows, np.asarray(leaks["row"]), reasons, leaks["detail"])

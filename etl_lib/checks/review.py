@@ -42,14 +42,14 @@ create or replace table opened as
 select now.*, true as opened,
     now.samples is distinct from was.samples as new_audio,
     new_audio or now.sentence <> was.sentence as new,
-    was.part is null as added,
+    was.reason is distinct from '' as added,
     not added and (new or now.speaker <> was.speaker or now.split <> was.split) as changed
-from planned as now left join (from replaced where reason = '') as was using (partition, id_hash);
+from planned as now left join (from replaced where reason in ('', 'mismatch')) as was using (partition, id_hash);
 create or replace {kind} listed as from opened union all select *, false, false, false, false, false from kept;
 create or replace view rows as from listed where reason = '';
 create or replace view before as from (from kept union all from replaced) where reason = '';
 create or replace table voices as
-select speaker, split, own_split, by_speaker, opened, count(*) as utterances, count_if(new) as news
+select speaker, split, own_split, placed_by, opened, count(*) as utterances, count_if(new) as news
 from rows group by all;
 create or replace table firsts as select part, partition, opened, alphabet, notations, sums, durations, paces
 from listed where row = 0;
@@ -79,9 +79,11 @@ class Review:
         self.draft, self._parts = draft, was | now
         self.replaces = bool(was.keys() - now.keys())
         for name, ids in (("kept", now.keys() & was), ("planned", now.keys() - was), ("replaced", was.keys() - now)):
-            files = self._local_files([self._parts[each] for each in sorted(ids)]) or [self._nothing]
+            # The empty file has every column, so that one that an earlier release did not write reads as null.
+            files = [self._nothing, *self._local_files([self._parts[each] for each in sorted(ids)])]
             quoted = ", ".join("'" + file.replace("'", "''") + "'" for file in files)  # a view takes no parameters
-            self.sql(f"create or replace {self._kind} {name} as from read_parquet([{quoted}], hive_partitioning = 0)")
+            source = f"read_parquet([{quoted}], hive_partitioning = 0, union_by_name = 1)"
+            self.sql(f"create or replace {self._kind} {name} as select {', '.join(KEYS.names)} from {source}")
         self.sql(_VIEWS.format(kind=self._kind))
 
     def _local_files(self, parts: list[Part]) -> list[str]:

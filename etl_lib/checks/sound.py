@@ -53,14 +53,14 @@ def speaking_rates(review: Review) -> Iterator[Marks]:
         "another clip; correct or exclude them."
     )
     badness = "rate / coalesce(usual, 1)"
-    yield Marks("long_transcripts", f"{paced} where {fast}", message.format, describe, badness, ["text"])
+    yield Marks("long_transcripts", f"{paced} where {fast}", message.format, describe, badness, ["text"], wrong="true")
     slow = f"rate < {low}::float and characters < {too_slow} * (seconds - {PAUSE_SECONDS})"
     message = (
         "The transcript is too short for the audio in {}. Check for missing words or long silence; correct, segment "
         "or exclude them."
     )
     badness = "coalesce(usual, 1) * seconds / characters"
-    yield Marks("short_transcripts", f"{paced} where {slow}", message.format, describe, badness, ["text"])
+    yield Marks("short_transcripts", f"{paced} where {slow}", message.format, describe, badness, ["text"], wrong="true")
 
 
 def no_speech(review: Review) -> Iterator[Marks]:
@@ -80,7 +80,7 @@ def no_speech(review: Review) -> Iterator[Marks]:
         "how the files were converted; record them again, or exclude them."
     )
     measured = "steady for all of its {0[seconds]:.1f} s"
-    yield Marks("no_speech", rows, message.format, measured.format, "-swing", new="new_audio")
+    yield Marks("no_speech", rows, message.format, measured.format, "-swing", new="new_audio", wrong="true")
 
 
 def mixed_channels(review: Review) -> Iterator[Marks]:
@@ -91,7 +91,13 @@ def mixed_channels(review: Review) -> Iterator[Marks]:
     rows = f"rows where apart > {MAX_APART}"
     measured = "the loudness of its channels has a correlation of {:.2f}"
     yield Marks(
-        "mixed_channels", rows, message.format, lambda row: measured.format(1 - row["apart"]), "apart", new="new_audio"
+        "mixed_channels",
+        rows,
+        message.format,
+        lambda row: measured.format(1 - row["apart"]),
+        "apart",
+        new="new_audio",
+        wrong="true",
     )
 
 

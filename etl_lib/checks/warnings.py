@@ -52,7 +52,6 @@ def _small_vocabulary(review: Review) -> Iterator[Remark]:
 
 # In the order of the report: the gravest first. They run only if some utterance is accepted.
 CHECKS: tuple[Callable[[Review], Iterable[Result]], ...] = (
-    reading.unmoved_splits,
     sound.no_speech,
     drops.judge_drops,
     mismatches,

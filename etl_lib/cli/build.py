@@ -29,7 +29,7 @@ def build(
         bool, typer.Option("--dry-run", help="Say how SOURCE is read and what would change, and write nothing.")
     ] = False,
     confirm_removal: Annotated[
-        bool, typer.Option("--confirm-removal", help="Accept a loss past checks.max_removed.")
+        bool, typer.Option("--confirm-removal", help="Accept a loss past checks.max_removed, or of exclusions.")
     ] = False,
     repair: Annotated[bool, typer.Option("--repair", help="Replace the files that verify finds damaged.")] = False,
     as_json: JsonOption = False,

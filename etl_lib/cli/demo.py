@@ -27,8 +27,6 @@ _CORPUS_YAML = """dag:
   source: ../sample/corpus
   dataset: ../dataset
   retries: 0
-checks:
-  listen: true
 train:
   epochs: 20
 """

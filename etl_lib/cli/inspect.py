@@ -68,8 +68,9 @@ def show(
 
         sys.stdout.buffer.writelines(to_csv(LISTED.names, list_findings(store, shown)))
     elif manifest or rejects:
+        languages = ["language"] * any(partition.language for partition in shown.partitions.values())
         own, kept, keep = (
-            (_MANIFEST, shown.columns, index.accepted) if manifest else (index.REJECTS, (), index.rejected)
+            (_MANIFEST + languages, shown.columns, index.accepted) if manifest else (index.REJECTS, (), index.rejected)
         )
         columns = [*own, *map(stored_name, kept)]
         parts = index.scan_index(store, shown, list(dict.fromkeys([*columns, "reason"])))

@@ -56,8 +56,6 @@ def exclude(
         raise UsageError("Name what to exclude or to undo, with --id, --speaker or --from. Or give --list alone.")
     if check is not None and not table:
         raise UsageError("--check chooses among the rows of a CSV. Give one with --from.")
-    import pyarrow as pa
-
     from etl_lib.catalog import history
     from etl_lib.storage import open_store
     from etl_lib.text.cells import to_csv
@@ -65,11 +63,8 @@ def exclude(
 
     store = open_store(dataset)
     if print_list:
-        rows = [
-            {name.kind[:-1]: name.value, "partition": name.partition or None} for name in step.listed_exclusions(store)
-        ]
-        schema = pa.schema([(name, pa.string()) for name in ("id", "speaker", "partition")])
-        sys.stdout.buffer.writelines(to_csv(schema.names, [pa.Table.from_pylist(rows, schema)]))
+        listed = step.listed_exclusions(store)
+        sys.stdout.buffer.writelines(to_csv(listed.column_names, [listed]))
         return
     if not (names := _names(ids, speakers, table, check)):
         say(f"{table} names nothing. Nothing changed.")

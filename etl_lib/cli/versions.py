@@ -74,17 +74,14 @@ def rollback(
     dataset: DatasetArgument, version: Annotated[int, typer.Argument(min=1, help="The version to go back to.")]
 ) -> None:
     """Publish an earlier version's data again, as a new version."""
+    from etl_lib.settings.exclude import ExcludeSettings
     from etl_lib.storage import open_store
     from etl_lib.upkeep import rollback as step
 
-    published = step.rollback(store := open_store(dataset), version)
+    published = step.rollback(open_store(dataset), version)
     say(f"Published version {published.number}, with the {plural(published.accepted, 'record')} of version {version}.")
-    if any(names for _, names in published.settings.exclude.by_command):
-        say("What `speech-etl exclude` took out stays out.")
-    for key, names in step.no_longer_excluded(store, published).items():
-        say(f"It no longer excludes these {key}: {', '.join(names)}. To keep them out, run `speech-etl exclude`.")
-    if rule := step.rule_given_up(store, published):
-        say(f"It no longer excludes the rows where {rule}. To keep them out, set exclude.where again.")
+    if published.settings.exclude != ExcludeSettings():
+        say("What was excluded stays out.")
     say("The next build follows the source again: correct the source first, or pause the schedule.")
 
 

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from etl_lib.wording import shorten
 
-# Raise it when a release reads some source otherwise, and have that code call `Account.corrects` in place of today's.
-READING = 2
+# Raise it when a release lists some source otherwise, or decodes audio that the last one could not.
+READING = 3
 _MOST_NOTICES = 20
 
 
@@ -24,7 +24,6 @@ class Notice(BaseModel, frozen=True):
 class Account:
     lists: dict[str, dict[str, str]] = field(default_factory=dict)  # each file read, with the column for each cell
     usual: dict[str, str] = field(default_factory=dict)  # what a dry run says, but is no cause for a warning
-    corrections: set[str] = field(default_factory=set)  # what the release before READING got wrong in this source
     time_columns: set[str] = field(default_factory=set)  # unused columns that may bound segments
     stated_lengths: list[tuple[str, float, str]] = field(default_factory=list)  # audio, seconds and origin, to probe
     transcript_files: np.ndarray | None = None  # the places in the tree of those that hold one recording's text
@@ -38,9 +37,6 @@ class Account:
 
     def has_passed_over(self, topic: str) -> bool:
         return topic in self._passed_over
-
-    def corrects(self, what: str) -> None:
-        self.corrections.add(what)
 
     @property
     def notices(self) -> tuple[Notice, ...]:

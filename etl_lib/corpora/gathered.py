@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from posixpath import basename
+from functools import cached_property, partial
+from posixpath import basename, dirname
 
 import numpy as np
 import pyarrow as pa
@@ -38,8 +38,14 @@ class Spooled:
         return self.listed.list_file or ""
 
     @property
+    def name(self) -> str:
+        """What names its split, if anything does: its own name, or else a folder above it."""
+        own = self.listed.name or basename(self.path)
+        return own if part_of_list(own) else dirname(self.path)
+
+    @cached_property
     def part(self) -> str:
-        """The split that its own name, or a folder above it, gives."""
+        """The split that this name gives. Its rows may show that it means another."""
         return part_of_list(self.listed.name or basename(self.path)) or part_in_folders(self.path)
 
 
@@ -120,10 +126,13 @@ class Gathered:
 
 
 def _within_limits(table: pa.Table) -> pa.Table:
-    long = _longer(table["text"], MAX_TRANSCRIPT)
+    long = pc.or_(*(_longer(table[name], MAX_TRANSCRIPT) for name in ("text", "raw_text")))
     if pc.any(long).as_py():
         detail = f"A transcript may hold at most {MAX_TRANSCRIPT:,} characters. Cut the recording into segments."
-        table = put(reject(table, long, "text_too_long", detail), text=pc.if_else(long, "", table["text"]))
+        table = put(
+            reject(table, long, "text_too_long", detail),
+            **{name: pc.if_else(long, "", table[name]) for name in ("text", "raw_text")},
+        )
     for name in ("id", "audio", "speaker", "split", "subset", "language"):
         bad = _longer(table[name], MAX_NAME)
         if name == "audio":  # no file system takes these

@@ -26,6 +26,7 @@ USUAL = {
     "duration": "duration duration_seconds duration_sec duration_s dur",
     "channel": "channel",
     "language": "locale language lang",
+    "raw_text": "",  # only the product's own manifests have it beside the text
 }
 NO_COLUMN = "none"  # as a setting: the table has no such column, whatever its header seems to say
 _NEEDED = ("audio", "text")
@@ -62,7 +63,7 @@ def match(names: Sequence[str], settings: SourceSettings) -> dict[str, int]:
     places = {name: place for place, name in reversed(list(enumerate(map(plain, names))))}
     chosen = {cell: name for cell in USUAL if (name := getattr(settings, f"{cell}_column", None))}
     found = {cell: places[plain(name)] for cell, name in chosen.items() if plain(name) in places}
-    own = own_columns(names)
+    own = {*own_columns(names)} - ({"raw_text"} if "text" in chosen else set())
     for cell, usual in USUAL.items():
         first = [cell] if cell in own else []  # or a kept column named `path` would be taken for the audio
         fitting = [places[name] for name in (*first, *usual.replace("_", "").split()) if name in places]

@@ -126,8 +126,6 @@ def _flattened(tree: Tree, row: Row, cells: Cells) -> Row:
                 flat.pop(f"{name}{_INSIDE}id", None)
             if "audio" in inner:
                 flat[name] = flat.pop(f"{name}{_INSIDE}{inner['audio']}")
-            if "start" in inner:
-                tree.account.corrects(f"times inside {name:.40}")
     return flat
 
 

@@ -34,6 +34,7 @@ class Entry(NamedTuple):
     duration: str = ""  # counts only with a start
     channel: str = ""
     language: str = ""
+    raw_text: str = ""  # only in the product's own manifests, whose `text` is normalised
     reason: str = ""  # why the layout cannot use it
     detail: str = ""
     kept: Mapping[str, str] = MappingProxyType({})  # by the keys that `kept.choose` gives

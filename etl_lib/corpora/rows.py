@@ -19,12 +19,14 @@ from etl_lib.corpora.columns import (
     numbers,
     put,
     seconds,
+    texts,
     without_extension,
 )
 from etl_lib.corpora.corpus import ROWS
 from etl_lib.corpora.gathered import Gathered, Spooled
 from etl_lib.corpora.headers import NO_COLUMN
 from etl_lib.corpora.listed import Listed, reject
+from etl_lib.corpora.own_manifests import as_typed
 from etl_lib.corpora.speakers import Speakers
 from etl_lib.corpora.split_lists import SplitLists, once_each
 from etl_lib.corpora.splits import (
@@ -44,6 +46,7 @@ from etl_lib.settings.source import CHANNEL_NAMES, SourceSettings
 from etl_lib.spill import Spool, sort_tables
 
 MAX_SPLITS = 200
+_TRAINABLE = "is not held out"
 _BY_PATH = "set source.id_column=none to name each for its audio."
 
 
@@ -63,9 +66,13 @@ def make_rows(
         piece = put(piece, source_reason=piece["reason"], source_detail=piece["detail"])
         return put(piece.select(ROWS.names).cast(ROWS), **{name: piece[name] for name in columns})
 
-    rows = _without_duplicates(
-        sort_tables((rows_of(piece) for piece in _judged(tree, lists, usual, columns)), ["id"]), sizes
-    )
+    def trainable(piece: pa.Table) -> pa.Table:
+        return piece.append_column(_TRAINABLE, pc.is_in(piece["own_split"], texts(["", "train"])))
+
+    # Of rows with one id the first stays, so a held-out one has to come first.
+    pieces = (trainable(rows_of(piece)) for piece in _judged(tree, lists, usual, columns))
+    in_order = (piece.drop_columns(_TRAINABLE) for piece in sort_tables(pieces, ["id", _TRAINABLE]))
+    rows = _without_duplicates(in_order, sizes)
     rows = chain(list(islice(rows, 1)), rows)  # asking for one piece makes the sort read all of the source
     return rows, min(languages, key=lambda name: (-languages[name], name), default="") or None, tuple(columns.values())
 
@@ -86,7 +93,7 @@ def _judged(tree: Tree, lists: Iterable[Listed], usual: str, columns: dict[str, 
                 piece = once(each, _with_splits(tree, each, given.parts(each, len(piece)), piece))
                 if not len(piece):
                     continue
-                piece = rivals.rejected(piece if base is None else with_named_texts(rows, base, piece))
+                piece = rivals.rejected(as_typed(tree, piece) if base is None else with_named_texts(rows, base, piece))
                 if tree.settings.id_column == NO_COLUMN and not each.listed.is_a_locale:
                     piece = put(piece, id="")
                 unsplit |= (pooled := _unsplit(tree, each, piece))
@@ -99,6 +106,7 @@ def _judged(tree: Tree, lists: Iterable[Listed], usual: str, columns: dict[str, 
         speakers.account()
         tree.account.stated_lengths += lengths.suspects()
         unread.account_for_lists(tree, others)
+        unread.account_for_named_lists(tree, [each.path for each in rows.lists if each.path and each.places])
         unread.account_for_audio(rows, uses, usual)
         unread.account_for_archives(tree)
         unread.account_for_pooling(tree, unsplit, has_splits)
@@ -126,10 +134,7 @@ def _with_splits(tree: Tree, each: Spooled, given: Column | str, table: pa.Table
         split = either(split, _parts_of_audio(paths, f"({MAY_NAME_A_PART}).*/", part_in_folders))
         split = either(split, plain_part(posixpath.basename(tree.store.root)))
         short = short_part(f"{each.listed.name}/{each.path}") or _parts_of_audio(paths, MAY_BE_SHORT, short_part)
-        if not isinstance(short, str) or short:
-            split, before = either(split, short), split
-            if not split.equals(before):
-                tree.account.corrects("splits")
+        split = either(split, short)
     return put(table, split=split, subset=either(table["subset"], split))
 
 

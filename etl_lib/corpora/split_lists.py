@@ -12,10 +12,13 @@ from etl_lib.corpora.columns import Column, either, join, pieces_of, texts
 from etl_lib.corpora.gathered import Gathered, Spooled
 from etl_lib.corpora.lookup import Lookup
 from etl_lib.corpora.names import ends, stems
+from etl_lib.corpora.overlaps import Named, is_of_a_recipe, overlap, settle
 from etl_lib.corpora.split_files import Cells, stated_parts
-from etl_lib.corpora.splits import split_name
+from etl_lib.corpora.splits import is_run_together, may_be_common_voice, split_name
 from etl_lib.errors import DataError
 from etl_lib.wording import plural
+
+_MOST_COMPARED = 100  # more lists than this are shards, or one for each speaker
 
 
 class _Form(NamedTuple):
@@ -54,13 +57,18 @@ class SplitLists:
             return
         paths = list(filter(tree.is_chosen, unread))
         stated = dict(zip(paths, tree.each(self._stated, paths), strict=True))
-        named = [(part, path) for path in paths for part in stated[path]]
-        for part, path in sorted(named, key=lambda each: (split_name(each[0]) != "train", each)):
-            self._take(part, path, stated[path][part])
-        if len(self._parts) > 1:
-            tree.account.corrects("splits")
-            if "train" not in map(split_name, self._parts):  # Speech Commands lists only what is held out
-                self._parts[0] = "train"
+        found = [
+            (path, Named(f"{posixpath.basename(path)} {part}" if len(stated[path]) == 1 else part, part, places))
+            for path in sorted(paths)
+            for part, cells in sorted(stated[path].items())
+            if (places := self._places(path, cells)) is not None
+        ]
+        earlier: list[Named] = []
+        for place, part in settle([named for _, named in found]):
+            self._take(part, *found[place], earlier)
+            earlier.append(found[place][1])
+        if len(self._parts) > 1 and "train" not in map(split_name, self._parts):
+            self._parts[0] = "train"  # Speech Commands lists only what is held out
 
     def parts(self, each: Spooled, count: int) -> Column | str:
         """Those of the next rows of a list. Every row must be asked for, in order."""
@@ -75,7 +83,8 @@ class SplitLists:
         except DataError:
             return {}  # it is then among the lists that were not read
 
-    def _take(self, part: str, path: str, cells: Cells) -> None:
+    def _places(self, path: str, cells: Cells) -> np.ndarray | None:
+        """Of the rows that a list names. None if it is no list of these rows."""
         tree = self._rows.tree
         if "audio" in cells and "start" in cells:
             cells = cells | {"segment": join(_plain(cells["audio"]), "@", cells["start"])}
@@ -86,22 +95,28 @@ class SplitLists:
                 chosen, strays = named
                 break
         else:
-            return
-        read = tree.account.lists.setdefault(path, {})
-        read["split"] = f"{read.get('split', '')} {split_name(part)}".lstrip()
+            return None
         if strays:
             tree.account.pass_over(
                 f"strays {path}",
                 f"{path} gives its split to the rows that it names, but {strays:,} of its lines name no row of the "
                 "other lists. Add those rows there, or name the lists to read in source.lists.",
             )
-        if twice := int(np.count_nonzero(self._chosen[chosen])):
-            tree.account.pass_over(
+        return chosen.nonzero()[0]
+
+    def _take(self, part: str, path: str, named: Named, earlier: Sequence[Named]) -> None:
+        account, taken = self._rows.tree.account, self._chosen[named.rows] > 0
+        read = account.lists.setdefault(path, {})
+        read["split"] = f"{read.get('split', '')} {split_name(part)}".lstrip()
+        if taken.any():
+            account.pass_over(
                 f"twice {path}",
-                f"{path} and another list of a split both name {plural(twice, 'row')}, which went to "
-                f"{split_name(part)}. Correct them, or name the lists to read in source.lists.",
+                f"{path} and another list of a split both name {plural(int(taken.sum()), 'row')}, which went to "
+                f"{split_name(self._parts[self._chosen[named.rows[taken][0]]])}. Correct them, or name the lists to "
+                "read in source.lists.",
+                usual=all(is_of_a_recipe(named, other) for other in earlier if overlap(named, other)),
             )
-        self._chosen[chosen] = len(self._parts)
+        self._chosen[named.rows[~taken]] = len(self._parts)
         self._parts.append(part)
 
     def _named(self, form: _Form, keys: Column) -> tuple[np.ndarray, int] | None:
@@ -119,23 +134,52 @@ class SplitLists:
         return np.concatenate(chosen), strays
 
 
+def _spans(piece: pa.Table) -> Column:
+    return join(piece["audio"], "@", either(piece["start"], "0"), "#", piece["channel"])
+
+
+def _keys(piece: pa.Table) -> Column:
+    return join(_spans(piece), " ", piece["id"])
+
+
+def _settle_parts(rows: Gathered, is_repeated: bool) -> dict[str, Lookup]:
+    """Give each list the `part` that its rows show. Returns, by a list's path, the rows that others give for it."""
+    named = [each for each in rows.lists if each.part or is_run_together(each.path)]
+    if not (
+        any(may_be_common_voice(each.part) for each in named) or (is_repeated and 1 < len(named) <= _MOST_COMPARED)
+    ):
+        return {}
+    numbers = Lookup(_keys(piece) for each in named for piece in rows.pieces(each))
+    found = ([numbers.places(_keys(piece)) for piece in rows.pieces(each)] for each in named)
+    lists = [
+        Named(each.name, each.part, np.unique(np.concatenate([np.zeros(0, int), *places])))
+        for each, places in zip(named, found, strict=True)
+    ]
+    known, earlier = {}, list[int]()
+    for place, part in settle(lists):
+        named[place].part = part
+        own, others = lists[place], [other for other in earlier if overlap(lists[other], lists[place])]
+        if others and all(is_of_a_recipe(own, lists[other]) for other in others):
+            known[named[place].path] = Lookup(_keys(piece) for other in others for piece in rows.pieces(named[other]))
+        earlier.append(place)
+    return known
+
+
 def once_each(rows: Gathered, uses: np.ndarray) -> Callable[[Spooled, pa.Table], pa.Table]:
-    """What takes a row out of a list of everything, where a list of a split that was read too has it."""
-    named = [each for each in rows.lists if each.part]
-    if not 0 < len(named) < len(rows.lists) or uses.max(initial=0) < 2:
-        return lambda _, piece: piece
-
-    def keys(piece: pa.Table) -> Column:
-        return join(piece["audio"], "@", either(piece["start"], "0"), "#", piece["channel"])
-
-    known = Lookup(keys(piece) for each in named for piece in rows.pieces(each))
+    """What takes a row out of a list where another has it too: a list of a split, or a part of this one."""
+    is_repeated = uses.max(initial=0) > 1
+    known = _settle_parts(rows, is_repeated)
+    if is_repeated and 0 < len(named := [each for each in rows.lists if each.part]) < len(rows.lists):
+        in_named = Lookup(_spans(piece) for each in named for piece in rows.pieces(each))
+        known |= {each.path: in_named for each in rows.lists if not each.part}
 
     def without_repeats(each: Spooled, piece: pa.Table) -> pa.Table:
-        if each.part or not pc.any(again := known.places(keys(piece)).is_valid()).as_py():
+        if each.path not in known:
             return piece
-        message = f"{each.path} repeats rows of the lists that are named for splits. Each was taken once, from those."
+        if not pc.any(again := known[each.path].places((_keys if each.part else _spans)(piece)).is_valid()).as_py():
+            return piece
+        message = f"{each.path} repeats rows of other lists that are named for splits. Each was taken once, from those."
         rows.tree.account.pass_over(f"repeats {each.path}", message, usual=True)
-        rows.tree.account.corrects("splits")
         return piece.filter(pc.invert(again))
 
     return without_repeats

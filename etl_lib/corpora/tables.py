@@ -98,9 +98,6 @@ def read_table(tree: Tree, path: str, quoted: bool = True) -> Iterator[pa.Table]
     tree = replace(tree, settings=_settled(tree, path, found))
     places = headers.match(found.names, tree.settings)
     tree.account.lists[path] = {cell: found.names[places[cell]] for cell in headers.USUAL if cell in places}
-    start = tree.account.lists[path].get("start", "")
-    if not tree.settings.start_column and re.search(r"\w\.\w", start):  # ELAN's "Begin Time - ss.msec"; segment.start
-        tree.account.corrects("times")
     for piece in _pieces(tree, path, found, quoted):
         yield _without_structures(piece, tree.account.lists[path].get("text", "text"))
     account_for_columns(tree, path, found, places)

@@ -65,7 +65,6 @@ def text_base(rows: Gathered, each: Spooled) -> str | None:
             "only plain text files are read. Put the transcripts in the list, or name their column in "
             "source.text_column."
         )
-    tree.account.corrects("transcripts that lie in files")
     folders = [
         each.base,
         *choose_bases(
@@ -142,8 +141,6 @@ class Rivals:
         firsts = rows[np.unique(rows[:, :2], axis=0, return_index=True)[1]]
         keys, counts = np.unique(np.unique(firsts[:, ::2], axis=0)[:, 0], return_counts=True)
         self._keys = keys[counts > 1]
-        if len(self._keys):
-            tree.account.corrects("whole files with several transcripts")
 
     def rejected(self, piece: pa.Table) -> pa.Table:
         if not len(self._keys):

@@ -17,7 +17,7 @@ from etl_lib.corpora.corpus import TEXT
 from etl_lib.corpora.names import AUDIO_EXTENSION, Names
 from etl_lib.corpora.splits import plain_part
 from etl_lib.errors import DataError, StorageError, UsageError
-from etl_lib.settings import SourceSettings
+from etl_lib.settings import SourceSettings, TextSettings
 from etl_lib.storage import Store, absolute
 from etl_lib.storage.archives import ARCHIVE_EXTENSION, Archives, ArchiveStore, open_folder
 from etl_lib.storage.store import FILES
@@ -46,6 +46,7 @@ class Tree:
     junk_start: int
     list_file: str | None  # the file that the source names, if it names one; `files` is then only its neighbours
     archives: Archives
+    text: TextSettings = field(default_factory=TextSettings)  # the dataset's
     heads: dict[str, list[str]] = field(default_factory=dict)  # first lines, read once for all layouts
     other_columns: set[str] = field(default_factory=set)  # the names seen so far that no layout reads itself
     kept_columns: set[str] = field(default_factory=set)  # those chosen so far, to hold all lists to one limit
@@ -108,8 +109,7 @@ class Tree:
 
     def is_chosen(self, path: str) -> bool:
         """Whether `source.lists` lets it be read: it names the file or a folder above it, or names nothing."""
-        patterns = self.settings.lists
-        return not patterns or any(fnmatchcase(f"{path}/", f"{each.strip('/')}/*") for each in patterns)
+        return not self.settings.lists or any(names_list(pattern, path) for pattern in self.settings.lists)
 
     @cached_property
     def audio_names(self) -> Names:
@@ -123,6 +123,11 @@ class Tree:
     def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """`work` on each item, in order, with as many requests in flight as the storage likes."""
         return ordered_map(work, items, self.store.parallel_requests)
+
+
+def names_list(pattern: str, path: str) -> bool:
+    """Whether a pattern of `source.lists` names the file, or a folder above it."""
+    return fnmatchcase(f"{path}/", f"{pattern.removeprefix('./').strip('/')}/*")
 
 
 def list_source(source: str, settings: SourceSettings, ignore: str | None, archives: Archives | None = None) -> Tree:

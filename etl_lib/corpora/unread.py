@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow.compute as pc
@@ -13,7 +13,7 @@ from etl_lib.corpora.lines import SURE_CANDIDATES
 from etl_lib.corpora.split_files import is_named_for_splits
 from etl_lib.corpora.splits import MAY_NAME_A_PART
 from etl_lib.corpora.tables import LIST_NAME, prose_share
-from etl_lib.corpora.tree import Tree
+from etl_lib.corpora.tree import Tree, names_list
 from etl_lib.storage.archives import ARCHIVE_EXTENSION
 from etl_lib.wording import plural, some
 
@@ -50,6 +50,23 @@ def account_for_lists(tree: Tree, unread: Sequence[str]) -> None:
             "layout, give it as the source of a partition of its own.",
             usual=bool(tree.settings.lists),
         )
+
+
+def account_for_named_lists(tree: Tree, read: Collection[str]) -> None:
+    """`read` are the lists that gave rows. The user expects each one that `source.lists` names to be used."""
+    used = {*read, *tree.account.lists}
+    for pattern in tree.settings.lists:
+        named = [path for path in tree.lists("") if names_list(pattern, path)]
+        if not named:
+            cause = "the source is one list" if tree.list_file else "the source has no such file"
+            message = f"source.lists names {pattern}, but {cause}. Correct the name, or take it out."
+            tree.account.pass_over(f"named {pattern}", message)
+        elif used and used.isdisjoint(named):
+            tree.account.pass_over(
+                f"named {pattern}",
+                f"source.lists names {some(named)}, which gave no row and no split. Correct it or take it out. To add "
+                "a list of another layout, give it as the source of a partition of its own.",
+            )
 
 
 def account_for_audio(rows: Gathered, uses: np.ndarray, usual: str) -> None:

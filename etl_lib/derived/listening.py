@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.catalog.columns import codes, equals, with_rows
+from etl_lib.catalog.columns import among, codes, equals, with_rows
 from etl_lib.catalog.index import HEARING
 from etl_lib.derived import packs
 from etl_lib.derived.columns import DECOYS, NEIGHBOURS
@@ -48,7 +48,7 @@ def with_fits(rows: pa.Table, scores: pa.Table, least_level: float) -> pa.Table:
     """All of a part's rows, with the new `scores` of some and the verdicts on those."""
     positions = np.asarray(scores["row"])
     rows = with_rows(rows, positions, scores.select(_SCORES.names))
-    scored = ~equals(rows["fit"], "") & equals(rows["reason"], "")
+    scored = ~equals(rows["fit"], "") & among(rows["reason"], ["", "mismatch"])
     scored[positions] = True
     ratio, looks_cut, shift = (np.asarray(rows[name])[scored] for name in ("mismatch", "looks_cut", "shift"))
     fits = np.full(len(rows), "", object)

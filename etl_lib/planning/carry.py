@@ -10,11 +10,13 @@ from etl_lib.catalog.columns import among, blank, cleared, equals, same, with_co
 from etl_lib.catalog.index import AUDIO, FLAC, HEARING, INDEX, LOCATION
 from etl_lib.catalog.version import Version
 from etl_lib.corpora.corpus import TEXT
-from etl_lib.derived.columns import DERIVED, ENCODING
+from etl_lib.derived.columns import DERIVED, ENCODING, JUDGING
 from etl_lib.settings import DatasetSettings
 
 # What a record is made of. While a part is planned, its rows also say what these were when the record was written.
 RECORDED = {name: f"recorded_{name}" for name in ("samples_hash", "text", "split")}
+# A later release may decode such audio, so it is tried again when that release first lists its partition.
+UNDECODABLE = ("unreadable", "truncated")
 
 
 def record_recipe(version: Version) -> tuple[object, ...]:
@@ -28,25 +30,22 @@ def outdates_every_part(base: Version, draft: Version) -> bool:
 
     def grounds(version: Version) -> tuple[object, ...]:
         checks = version.settings.checks
-        verdicts = checks.stride, checks.max_seconds, version.settings.exclude.where
+        verdicts = checks.stride, checks.max_seconds, checks.listen, version.settings.exclude.where
         return *record_recipe(version), *verdicts, *(each.key(version) for each in DERIVED)
 
-    return grounds(base) != grounds(draft)
+    return grounds(base) != grounds(draft) or is_misjudged(base)
 
 
-def match_listing(rows: pa.Table, old: pa.Table, root: str, old_root: str) -> pa.Table:
+def is_misjudged(version: Version) -> bool:
+    """Whether its rows have the splits and verdicts of an earlier release."""
+    return bool(version.partitions) and not JUDGING.items() <= version.revisions.items()
+
+
+def match_listing(rows: pa.Table, old: pa.Table) -> pa.Table:
     """For each listed row that can be used, the old row of its id that could. For any other, nulls."""
     old = old.filter(equals(old["source_reason"], ""))
     positions = pc.index_in(rows["id"], old["id"])
-    earlier = old.take(pc.if_else(equals(rows["source_reason"], ""), positions, None))
-    if old_root == root:
-        return earlier
-    moved = pc.equal(_below(rows["audio"], root), _below(earlier["audio"], old_root))  # it is the same corpus
-    return with_columns(earlier, pa.table({"audio": pc.if_else(moved, rows["audio"], earlier["audio"])}))
-
-
-def _below(uris: pa.ChunkedArray, root: str) -> pa.ChunkedArray:
-    return pc.if_else(pc.starts_with(uris, f"{root}/"), pc.utf8_slice_codeunits(uris, len(root) + 1), uris)
+    return old.take(pc.if_else(equals(rows["source_reason"], ""), positions, None))
 
 
 def carry_over(partition: str, listed: pa.Table, earlier: pa.Table, splits: pa.ChunkedArray) -> pa.Table:
@@ -60,16 +59,6 @@ def carry_over(partition: str, listed: pa.Table, earlier: pa.Table, splits: pa.C
     rows = with_rows(rows, known.nonzero()[0], record.filter(known))
     names = pa.repeat(pa.scalar(partition, TEXT), len(rows))
     return with_columns(rows, pa.table({"partition": names, "split": splits}))
-
-
-def unmoved(splits: pa.ChunkedArray, listed: pa.Table, earlier: pa.Table, is_corrected: bool) -> pa.ChunkedArray:
-    """`splits`, but a row stays where it was if its own split has only now been found, or it stayed before.
-
-    An upgrade moves no utterance. Once the source itself gives a row another split, that is followed.
-    """
-    named = same(listed, earlier, "id") & ~equals(listed["own_split"], "")
-    stays = named & (is_corrected | same(listed, earlier, "own_split"))
-    return pc.if_else(stays, earlier["split"], splits) if stays.any() else splits
 
 
 def reopen(rows: pa.Table) -> pa.Table:
@@ -129,9 +118,9 @@ def is_named(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
 def is_taken_out(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
     """Whether the exclude command has named each row of a part."""
     found, listed = np.zeros(len(rows), bool), settings.exclude.by_command
-    for column, names in (("id", listed.ids), ("speaker", listed.speakers)):
-        if names and len(rows):
-            found |= among(rows[column], (*names.get("", ()), *names.get(rows["partition"][0].as_py(), ())))
+    for column in ("id", "speaker") if len(rows) else ():
+        if names := listed.names(f"{column}s", rows["partition"][0].as_py()):
+            found |= among(rows[column], names)
     return found
 
 

@@ -44,6 +44,13 @@ def needs_new_listener(version: Version, new_seconds: float = 0) -> bool:
     return max(seconds, listener.seconds + new_seconds) >= _GROWTH_IF_DEAF * listener.seconds
 
 
+def has_yet_to_listen(version: Version) -> bool:
+    """Whether a build would listen to something, even if its source were unchanged."""
+    listener = listener_of(version)
+    can_hear = version.settings.checks.listen and listener and listener.file
+    return needs_new_listener(version) or bool(can_hear and any(is_waiting(part, [""]) for part in version.parts))
+
+
 def waiting_fits(new_listener: bool) -> list[str]:
     """The rows with these are listened to. What one listener could not tell is put only to a new one."""
     return ["", "unsure"] if new_listener else [""]

@@ -59,7 +59,8 @@ def with_merged_keys(store: Store, draft: Version, base: Version) -> Version:
     files = list({part.keys.path: part.keys for part in draft.parts if part.keys and part.id in old}.values())
 
     def join(group: Sequence[DataFile]) -> DataFile:
-        keys = pa.concat_tables(ordered_map(partial(read_table, store), group, store.parallel_requests))
+        tables = ordered_map(partial(read_table, store), group, store.parallel_requests)
+        keys = pa.concat_tables(tables, promote_options="default")
         return write_checked(store, "keys", ".parquet", [encode_keys(keys.filter(among(keys["part"], ids)))])
 
     sizes = [file.size for file in files]

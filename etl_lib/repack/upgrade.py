@@ -29,7 +29,7 @@ def with_keys(store: Store, version: Version, damaged: Collection[str] = (), int
 
     A reader, who may not write to the dataset, has the parts of a format 1 version put `into` another store.
     """
-    if version.format == FORMAT:
+    if version.format > 1:
         lost = [part for part in version.parts if part.keys and part.keys.path in damaged]
         rewritten = {part.id: write_part(store, read_part(store, part), version, part.held) for part in lost}
         return version.with_parts(rewritten) if lost else version
@@ -60,7 +60,7 @@ def reviewable(store: Store, version: Version) -> Iterator[tuple[Store, Version]
     with temporary_faults():
         scratch = TemporaryDirectory(prefix="speech-etl-")
     with scratch as folder:
-        into = store if version.format == FORMAT else open_store(folder)
+        into = store if version.format > 1 else open_store(folder)
         yield into, with_keys(store, version, into=into)
 
 

@@ -38,11 +38,11 @@ class Evidence(BaseModel, frozen=True):
 
 
 def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
-    """By check. An older finding is shown again with every version, so it gets only its very worst."""
+    """By check. An older finding that shows no fault comes again with every version, so it gets only its very worst."""
     chosen = [
         (finding.check, rank, *worst)
         for finding in review.draft.findings
-        for rank, worst in enumerate(review.worst.get(finding.check, [])[: None if finding.new else 1])
+        for rank, worst in enumerate(review.worst.get(finding.check, [])[: None if finding.new or finding.wrong else 1])
     ]
     if not chosen:
         return {}

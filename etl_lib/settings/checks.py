@@ -13,8 +13,8 @@ WARNINGS = (
     *("mismatch", "long_transcripts", "short_transcripts", "markup", "new_characters", "rare_characters"),
     *("clipping", "upsampled", "wrong_rate", "no_speech", "duration_drift", "level_drift", "tilt_drift"),
     *("duplicate_audio", "repeated_ids", "shared_speakers", "shared_sentences"),
-    *("empty_train", "empty_held_out", "mixed_splits", "fixed_split_rule", "unmoved_splits"),
-    *("passed_over", "corrected", "short_durations", "mixed_channels", "unmatched_exclusions", "small_vocabulary"),
+    *("empty_train", "empty_held_out", "mixed_splits", "fixed_split_rule"),
+    *("passed_over", "short_durations", "mixed_channels", "unmatched_exclusions", "small_vocabulary"),
 )
 
 
@@ -42,7 +42,7 @@ class CheckSettings(Section):
     max_rejected: Share = 0.1
     max_removed: Share = 0.2
     require_train: bool = True
-    listen: bool = False
+    listen: bool = True
     max_mismatched: Share = 0.3
     accept: Annotated[dict[str, tuple[str, ...]], BeforeValidator(_by_pattern)] = Field({})
 

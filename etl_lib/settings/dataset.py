@@ -2,10 +2,11 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
 
-from etl_lib.settings.base import Names, Section
+from etl_lib.settings.base import Section
 from etl_lib.settings.checks import CheckSettings
+from etl_lib.settings.exclude import Excluded, ExcludeSettings
 from etl_lib.settings.features import FeatureSettings
 from etl_lib.settings.text import TextSettings
 
@@ -52,26 +53,6 @@ class ReportSettings(Section):
     clips: bool = True
 
 
-class Excluded(BaseModel, frozen=True):
-    """The exclude command's list. The names are by partition, and those under "" are for every partition."""
-
-    ids: dict[str, tuple[str, ...]] = {}
-    speakers: dict[str, tuple[str, ...]] = {}
-
-
-class ExcludeSettings(Section):
-    ids: Names = ()
-    speakers: Names = ()
-    where: str | None = None
-    # No key sets it, and no summary shows it. It is here since it acts on rows just as the other two do.
-    by_command: Excluded = Field(Excluded(), exclude_if=lambda listed: listed == Excluded())
-
-    def entries(self, kind: str) -> set[tuple[str, str]]:
-        """The `ids` or `speakers` of both lists, each with the place in which it stands there."""
-        listed = {(partition, name) for partition, names in getattr(self.by_command, kind).items() for name in names}
-        return listed | {("the settings", name) for name in getattr(self, kind)}
-
-
 class DatasetSettings(Section):
     features: FeatureSettings = FeatureSettings()
     text: TextSettings = TextSettings()
@@ -92,9 +73,15 @@ class DatasetSettings(Section):
     def excluding(self, listed: Excluded) -> Self:
         return self.model_copy(update={"exclude": self.exclude.model_copy(update={"by_command": listed})})
 
+    def keeping_out(self, later: Self) -> Self:
+        """These settings, and all that a later version's exclude or redact."""
+        text = self.text.model_copy(update={"redact": tuple(dict.fromkeys((*self.text.redact, *later.text.redact)))})
+        return self.model_copy(update={"exclude": later.exclude.and_also(self.exclude), "text": text})
+
     def explicit(self) -> Self:
         """What a user can set, with the feature sizes spelled out, so that equal meanings compare equal."""
         analysis = self.features.analysis
         ignored = {"window": FeatureSettings().window} if analysis.kind == "kaldi_fbank" else {}
         features = self.features.model_copy(update={"dim": analysis.dim, "filters": analysis.filters} | ignored)
-        return self.excluding(Excluded()).model_copy(update={"features": features})
+        exclude = self.exclude.model_copy(update={"by_command": Excluded(), "unfiled": ()})
+        return self.model_copy(update={"features": features, "exclude": exclude})

@@ -40,6 +40,7 @@ class Override(BaseModel, frozen=True):
     key: str
     value: Any
     origin: str
+    in_file: bool = False
 
 
 def _keys(section: type[Section], prefix: str = "") -> Iterator[str]:
@@ -49,12 +50,13 @@ def _keys(section: type[Section], prefix: str = "") -> Iterator[str]:
         yield from _keys(inner, f"{prefix}{name}.") if inner else [prefix + name]
 
 
-KEYS = tuple(key for key in _keys(Settings) if key != "exclude.by_command")
+KEYS = tuple(key for key in _keys(Settings) if key not in ("exclude.by_command", "exclude.unfiled"))
 
 
 def read_overrides(config: str | PathLike[str] | None = None, assignments: Iterable[str] = ()) -> list[Override]:
     """A YAML file's settings, followed by `KEY=VALUE` texts. Later ones win."""
-    overrides = from_mapping(_read_file(Path(config)), str(config)) if config else []
+    in_file = from_mapping(_read_file(Path(config)), str(config)) if config else []
+    overrides = [override.model_copy(update={"in_file": True}) for override in in_file]
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:

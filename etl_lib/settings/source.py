@@ -25,7 +25,6 @@ class SourceSettings(Section):
     audio_root: str | None = None
     channel: int | None = Field(None, ge=0, lt=1024)
     splits: Literal["own", "ignore"] = "own"
-    move_splits: bool = False
     speaker_pattern: str | None = Field(None, max_length=1000)
     cut_to_duration: bool = False
     id_column: str | None = None

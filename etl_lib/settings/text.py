@@ -23,6 +23,7 @@ class TextSettings(Section):
     normalize: Literal["standard", "none"] = "standard"
     remove_tags: bool = True
     patterns: tuple[tuple[str, str], ...] = Field((), max_length=MAX_PATTERNS)
+    redact: tuple[tuple[str, str], ...] = Field((), max_length=MAX_PATTERNS)
     replace: dict[str, str] = Field({})
     start_end_tokens: bool = False
     bpe_size: int = Field(5000, ge=8, le=1_000_000)
@@ -53,7 +54,7 @@ class TextSettings(Section):
             raise ValueError("a rule has nothing to look for")
         return rules
 
-    @field_validator("patterns", mode="before")
+    @field_validator("patterns", "redact", mode="before")
     @classmethod
     def _as_pairs(cls, rules: Any) -> Any:
         """Their order counts, so they are stored as pairs. They may be typed as a mapping, or as a list of those."""
@@ -64,7 +65,7 @@ class TextSettings(Section):
             pairs += each.items() if isinstance(each, Mapping) else [each]
         return [(pattern, "" if replacement is None else replacement) for pattern, replacement in pairs]
 
-    @field_validator("patterns")
+    @field_validator("patterns", "redact")
     @classmethod
     def _are_regular_expressions(cls, rules: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
         for pattern, replacement in rules:

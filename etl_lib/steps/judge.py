@@ -10,7 +10,7 @@ from etl_lib.catalog.columns import counts, equals, values_of, with_columns, wit
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.index import AUDIO, read_part
 from etl_lib.catalog.version import Part, Version
-from etl_lib.checks.rejects import judge_by_rule, judge_tokens, screen
+from etl_lib.checks.rejects import judge_fits, judge_tokens, screen
 from etl_lib.derived.words import needs_words
 from etl_lib.planning.carry import with_arrivals, with_flacs, without_stale_scores
 from etl_lib.planning.parts import PART_ROWS
@@ -82,11 +82,11 @@ def _judge_part(scratch: Scratch, listed: Listed, part: Part, judged: Judged) ->
         judged.decoded += int((equals(results["audio_reason"], "") & equals(results["reused"], False)).sum())
     rows = with_flacs(with_arrivals(rows, draft.number), extracted.rows if extracted else None, draft.settings)
     rows = without_stale_scores(screen(with_columns(rows, pa.table({"fresh": fresh})), draft.settings))
-    rows = judge_by_rule(rows, draft, listed.columns, counted=False)
+    rows = judge_fits(listed.judge_exclusions(rows, draft, final=False), draft.settings)
     # New characters can have any ids for now, since only tokens are counted. Subwords are learnt from all parts.
     text, known = draft.settings.text, draft.tokenizers.get(draft.tokenizer)
     if known or text.tokenizer == "characters":
         tokenizer = learn(text, known, values_of(rows["text"].filter(needs_words(rows))), ())
         judged.characters.update(set(tokenizer.vocabulary) - set(learn(text, known, (), ()).vocabulary))
-        rows = judge_by_rule(judge_tokens(rows, draft.settings, tokenizer), draft, listed.columns, counted=True)
+        rows = listed.judge_exclusions(judge_tokens(rows, draft.settings, tokenizer), draft, final=True)
     judged.parts[part.id] = scratch.write_part(unsettle(rows), draft)

@@ -1,6 +1,7 @@
 """The manifest step: list the source, write its CSV, open the parts that differ, and plan what to decode."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +15,8 @@ from etl_lib.catalog.index import read_part
 from etl_lib.catalog.manifest import write_manifest
 from etl_lib.catalog.parts import new_part_id
 from etl_lib.catalog.version import Finding, Part, Partition, Version
-from etl_lib.checks.rejects import judge_audio
+from etl_lib.checks.rejects import Exclusions, judge_audio
+from etl_lib.checks.removals import Losses, shortfall
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
 from etl_lib.derived.columns import FINGERPRINT
@@ -28,9 +30,11 @@ from etl_lib.runtime.request import Request
 from etl_lib.runtime.run import Run
 from etl_lib.runtime.scratch import Scratch, tidy, unpacking, working
 from etl_lib.runtime.tasks import Tasks, addressed, write_tasks
+from etl_lib.settings.exclude import ExcludeSettings
 from etl_lib.spill import Spool
 from etl_lib.storage import Store, open_store
 from etl_lib.survey.listing import Listing
+from etl_lib.survey.redacting import redacted
 from etl_lib.survey.refresh import Refresh, refreshes
 from etl_lib.survey.survey import Look, Survey, survey
 
@@ -45,7 +49,14 @@ class Listed(BaseModel, frozen=True):
     damaged: frozenset[str]  # paths that a repair must replace
     rebuilt: Version | None  # the base as the run sees it, if that is not as it is stored
     extraction: Tasks
+    losses: tuple[Losses, ...]  # of each partition that was there, and has been listed again
     columns: tuple[str, ...]  # the kept columns of the whole draft
+    columns_before: tuple[str, ...]  # and those of the base
+    lapsing: ExcludeSettings
+
+    def judge_exclusions(self, rows: pa.Table, draft: Version, final: bool) -> pa.Table:
+        own = draft.partitions[rows["partition"][0].as_py()].columns
+        return Exclusions(draft, self.columns, self.lapsing, self.columns_before).judge(rows, own, final)
 
     def base(self, store: Store, run: Run) -> Version:
         return self.rebuilt or history.read_base(store, run.base)
@@ -80,15 +91,25 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
         if history.is_outdated(store, found.traces):  # before the lease began; from now on it cannot be
             raise DataError(f"Version {run.base} has expired or been altered.")  # the survey starts again
         base = with_keys(store, found.base, found.damaged)
-        draft, extraction = _open_parts(scratch, replace(found, base=base), run_id)
+        draft, extraction, losses = _open_parts(scratch, replace(found, base=base), run_id)
         change, rebuilt = Change.between(base, draft), base if found.damaged or base is not found.base else None
-        left = {"change": change, "rebuilt": rebuilt, "extraction": extraction, "columns": draft.columns}
-        scratch.write_json("listed", Listed.model_validate(left | {"request": request, "damaged": found.damaged}))
+        listed = Listed(
+            request=request,
+            change=change,
+            damaged=found.damaged,
+            rebuilt=rebuilt,
+            extraction=extraction,
+            losses=losses,
+            columns=draft.columns,
+            columns_before=base.columns,
+            lapsing=found.lapsing,
+        )
+        scratch.write_json("listed", listed)
     return run.but(tasks=extraction.sizes, listens=draft.settings.checks.listen)
 
 
-def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, Tasks]:
-    store, refusals = scratch.store, list[Finding]()
+def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, Tasks, tuple[Losses, ...]]:
+    store, refusals, losses, rules = scratch.store, list[Finding](), list[Losses](), dict(found.draft.split_rules)
     partitions = {name: found.base.partitions[name] for name in found.draft.partitions}
     with Spool() as pending:
 
@@ -98,15 +119,15 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, 
                 pending.append(addressed(rows.select([*FINGERPRINT, "split", "id_hash"]), part.id).filter(chosen))
             return part
 
-        for refresh in refreshes(store, found):
+        for refresh in refreshes(store, found, rules):
             if parts := tuple(each if isinstance(each, Part) else keep(each) for each in refresh):
-                partitions[refresh.name] = _describe(store, refresh, parts, found.damaged)
+                partitions[refresh.name] = _describe(store, refresh, parts, found)
+                losses += filter(None, [refresh.losses])
             else:
                 del partitions[refresh.name]
             refusals += refresh.refusals()
-        draft = found.draft.but(
-            commit=run_id, partitions=dict(sorted(partitions.items())), findings=(), expected={}, skipped=()
-        )
+        draft = found.draft.but(commit=run_id, partitions=dict(sorted(partitions.items())), split_rules=rules)
+        draft = draft.but(findings=(), expected={}, skipped=())
         if refusals:
             raise _stop(scratch, draft, found.base, refusals)
         if any(each.archives for each in partitions.values()):
@@ -116,19 +137,21 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, 
     if listing := found.listing:
         counts = f"{listing.listed:,}", listing.layout, f"{sum(tasks.sizes):,}"
         log.info("Listed %s utterances (%s); %s need decoding.", *counts)
-    return draft, tasks
+    return draft, tasks, tuple(losses)
 
 
-def _describe(store: Store, refresh: Refresh, parts: tuple[Part, ...], damaged: frozenset[str]) -> Partition:
+def _describe(store: Store, refresh: Refresh, parts: tuple[Part, ...], found: Survey) -> Partition:
     known, listing = refresh.known, refresh.listing
-    if known and known.manifest.path not in damaged and (not listing or listing.contents == known.contents):
+    is_stale = known and (listing.contents != known.contents if listing else refresh.new_redactions)
+    if known and known.manifest.path not in found.damaged and not is_stale:
         csv = known.manifest
     else:
         csv = _write_csv(store, refresh)
     described: dict[str, object] = dict(known) if known else {"rejected": 0}
     if listing:
         described |= {name: getattr(listing, name) for name in Partition.model_fields if hasattr(listing, name)}
-        described["notices"] = refresh.notices()
+    if known and refresh.losses:
+        described["shortfall"] = shortfall(found.request, known, refresh.losses)
     return Partition.model_validate(described | {"manifest": csv, "parts": parts})
 
 
@@ -137,7 +160,11 @@ def _write_csv(store: Store, refresh: Refresh) -> DataFile:
     assert source, "a partition is either listed or stored"
     if isinstance(source, Listing):
         return write_manifest(store, source.columns, lambda _: source.parts)
-    return write_manifest(store, source.columns, partial(refresh.read, source.parts))
+
+    def read(columns: list[str]) -> Iterator[pa.Table]:
+        return (redacted(rows, refresh.new_redactions) for rows in refresh.read(source.parts, columns))
+
+    return write_manifest(store, source.columns, read)
 
 
 def _stop(scratch: Scratch, draft: Version, base: Version, refusals: list[Finding]) -> DataError:

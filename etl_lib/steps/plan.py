@@ -1,6 +1,6 @@
 """The plan step: what concerns several parts. It fixes the vocabulary, applies the checks and lays out the shards."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 
 import numpy as np
@@ -9,10 +9,11 @@ from pydantic import BaseModel
 
 from etl_lib.catalog.columns import equals, values_of, with_columns
 from etl_lib.catalog.index import FLAC, accepted, read_part
-from etl_lib.catalog.version import Part, Version
+from etl_lib.catalog.version import Finding, Part, Version
 from etl_lib.checks import gate
 from etl_lib.checks.leaks import find_leaks
-from etl_lib.checks.rejects import judge_by_rule, judge_leaks, judge_tokens
+from etl_lib.checks.rejects import judge_fits, judge_leaks, judge_tokens
+from etl_lib.checks.removals import too_many_replaced
 from etl_lib.checks.review import Review, open_review
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
@@ -59,11 +60,12 @@ def plan(run: Run) -> Run:
         draft = judged_draft(listed, base, judged)
         if run.listens:
             draft = _with_fits(scratch, draft, scratch.read_json("learnt", Learnt))
-        draft = _with_tokenizer(scratch, draft, base, {character for each in judged for character in each.characters})
+        draft = _with_tokenizer(scratch, listed, draft, base, {letter for each in judged for letter in each.characters})
 
         with open_review(scratch.store, draft, base) as review:
             _settle_leaks(scratch, review)
-            reviewed = hold_to_gate(review, listed.damaged)
+            replaced = [each for losses in listed.losses for each in too_many_replaced(review, listed.request, losses)]
+            reviewed = hold_to_gate(review, listed.damaged, replaced)
             stale = _stale_blocks(review, listed.damaged) if review.replaces or listed.rebuilt else {}
         holders = {part for parts in stale.values() for part in parts}
         closed = (part for part in review.draft.parts if part.id in holders and not scratch.holds(part))
@@ -76,11 +78,11 @@ def plan(run: Run) -> Run:
     return run.but(tasks=sharding.sizes, extracted=run.extracted + sum(each.decoded for each in judged))
 
 
-def hold_to_gate(review: Review, damaged: frozenset[str] = frozenset()) -> Reviewed:
+def hold_to_gate(review: Review, damaged: frozenset[str] = frozenset(), failed: Sequence[Finding] = ()) -> Reviewed:
     """Give the draft its figures and warnings. Raises DataError, and writes a report, if it may not be published."""
     tally(review)
     find_warnings(review)
-    if failures := gate.failures(review):
+    if failures := [*failed, *gate.failures(review)]:
         raise stop(review, failures)
     unused = frozenset[str]()
     if review.replaces or damaged:
@@ -94,20 +96,22 @@ def _with_fits(scratch: Scratch, draft: Version, learnt: Learnt) -> Version:
         from etl_lib.derived.listening import with_fits
 
         scores = read_results(scratch, "listen", learnt.scoring, part.id)
-        return with_fits(rows, scores.rows, learnt.listener.level) if scores and learnt.listener else rows
+        if not (scores and learnt.listener):
+            return rows
+        return judge_fits(with_fits(rows, scores.rows, learnt.listener.level), draft.settings)
 
     heard = [part for part in draft.parts if part.id in learnt.scoring.of_part]
     return _revise(scratch, draft.but(listener=learnt.listener), heard, judged)
 
 
 def _settle_leaks(scratch: Scratch, review: Review) -> None:
-    misjudged, twins = find_leaks(review)
+    misjudged = find_leaks(review)
     if parts := [part for part in review.draft.parts if part.id in misjudged]:
-        draft = _revise(scratch, review.draft, parts, lambda part, rows: judge_leaks(rows, misjudged[part.id], twins))
+        draft = _revise(scratch, review.draft, parts, lambda part, rows: judge_leaks(rows, misjudged[part.id]))
         review.look_at(draft)
 
 
-def _with_tokenizer(scratch: Scratch, draft: Version, base: Version, characters: set[str]) -> Version:
+def _with_tokenizer(scratch: Scratch, listed: Listed, draft: Version, base: Version, characters: set[str]) -> Version:
     text, known = draft.settings.text, draft.tokenizers.get(draft.tokenizer)
     if known or text.tokenizer == "characters":
         return draft.but(tokenizers=draft.tokenizers | {draft.tokenizer: learn(text, known, characters, ())})
@@ -124,7 +128,7 @@ def _with_tokenizer(scratch: Scratch, draft: Version, base: Version, characters:
     draft = draft.but(tokenizers=draft.tokenizers | {draft.tokenizer: state})
 
     def judged(_: Part, rows: pa.Table) -> pa.Table:
-        return judge_by_rule(judge_tokens(rows, draft.settings, state), draft, draft.columns, counted=True)
+        return listed.judge_exclusions(judge_tokens(rows, draft.settings, state), draft, final=True)
 
     return _revise(scratch, draft, draft.parts, judged)
 

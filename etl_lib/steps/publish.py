@@ -97,7 +97,7 @@ def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[
             break
         log.info("Another run published version %d first. Checking this run's change against it.", current.number)
         with open_review(store, change.onto(current), current) as review:
-            if find_leaks(review).misjudged:
+            if find_leaks(review):
                 break
             reviewed = hold_to_gate(review)
     return 0, written

@@ -3,6 +3,7 @@
 import logging
 import weakref
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +26,7 @@ from etl_lib.spill import Spool
 from etl_lib.storage import Store
 from etl_lib.storage.archives import Archives, contents_path
 from etl_lib.survey.lengths import short_durations
+from etl_lib.survey.redacting import redacted
 
 log = logging.getLogger(__name__)
 
@@ -44,40 +46,43 @@ def files_digest(tree: Tree) -> str | None:
 
 def receipt_path(files: str, contents: Sequence[str]) -> str:
     """Of an empty file that says that these files give these rows. It saves a request for each transcript."""
-    return f"receipts/{digest(pa.table({}), files, *contents)}.listing"
+    return f"receipts/{digest(pa.table({}), READING, files, *contents)}.listing"
 
 
 class Listing:
     """The rows, cut into parts and kept in the temporary folder. `parts[n]` has the digest `digests[n]`."""
 
-    def __init__(self, name: str, source: str, dated: bool, tree: Tree, base: Version, forgotten: Forgotten) -> None:
-        """A column that another partition of `base` has is spelled as it is there."""
+    def __init__(self, name: str, source: str, dated: bool, tree: Tree, draft: Version, forgotten: Forgotten) -> None:
+        """A column that another partition of `draft` has is spelled as it is there."""
         self.source, self.dated, self.settings, self._forgotten = source, dated, tree.settings, forgotten
         self.files, prefix, archives = files_digest(tree), tree.prefix, tree.archives
         junk = tree.junk["path"].take(np.arange(len(tree.junk)))  # a copy: a slice would keep the whole tree
-        corpus = read_tree(tree) or Corpus("none", source, None, iter(()))
+        corpus = read_tree(replace(tree, text=draft.settings.text)) or Corpus("none", source, None, iter(()))
         del tree  # sorting needs its memory
         self.archives = tuple(sorted(map(contents_path, archives.listed))) or None
         self.account, self.reading, self._archives = corpus.account, READING, archives
         if not corpus.account.is_within_tree:
             self.files = None
         self.layout, self.root, self.language = corpus.layout, corpus.root, corpus.language
-        spelled = spellings((*base.columns_without(name), *corpus.columns))
+        spelled = spellings((*draft.columns_without(name), *corpus.columns))
         self.columns = tuple(spelled[stored_name(each)] for each in corpus.columns)
         self.parts, self.digests, self.listed, self.own_splits = Spool(), tuple[str, ...](), 0, True
         weakref.finalize(self, self.parts.close)
         hashed = (rows.append_column("id_hash", [hash_names(values_of(rows["id"]))]) for rows in corpus.rows)
-        private: list[str] = []
+        private: list[str] = []  # the audio of the forgotten rows
         for rows in cut_into_parts(hashed):  # with the forgotten, so that the cuts stay where they were
             gone = forgotten.names(rows, name)
             private += rows["audio"].filter(gone).to_pylist()
-            self.parts.append(stored := nameless(rows, gone))
+            self.parts.append(stored := redacted(nameless(rows, gone), draft.settings.text.redact))
             self.digests += (listing_digest(stored),)
             self.listed += len(rows)
             self.own_splits &= not equals(rows["own_split"], "").any()
             if self.files and not _depend_only_on(prefix, junk, rows, self.layout):
                 self.files = None
-        if private and archives.listed:  # a WebDataset shard has the words of its own samples, and of no others
+        self.forgotten = len(private)
+        if draft.settings.text.redact:  # an archive's table of contents has its text files
+            archives.leave_no_contents(archives.listed)
+        elif private and archives.listed:  # a WebDataset shard has the words of its own samples, and of no others
             holders = {found[0].uri for found in map(archives.find, private) if found}
             archives.leave_no_contents(holders if self.layout == "webdataset" else archives.listed)
 
@@ -96,13 +101,6 @@ class Listing:
         """This may open a few audio files."""
         short = short_durations(self.account.stated_lengths, self._archives)
         return *self.plain_notices, *self._forgotten.redacted(short)
-
-    def speakers(self) -> set[str]:
-        return {name for rows in self.parts for name in pc.unique(rows["speaker"]).to_pylist() if name}
-
-    def as_one_part(self) -> tuple[str, ...]:
-        """The digests as format 1 has them."""
-        return (listing_digest(pa.concat_tables(self.parts)),) if len(self.parts) > 1 else self.digests
 
 
 def _depend_only_on(prefix: str, junk: pa.ChunkedArray, rows: pa.Table, layout: str) -> bool:

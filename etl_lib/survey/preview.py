@@ -12,17 +12,18 @@ from etl_lib.catalog.diff import changed_settings
 from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.index import INDEX, rejected
 from etl_lib.catalog.summary import summarize
-from etl_lib.catalog.version import Part
+from etl_lib.catalog.version import Part, SplitRule
+from etl_lib.checks.exclusions import failures as exclusion_failures
 from etl_lib.checks.gate import too_many_rejected
-from etl_lib.checks.rejects import judge_audio
+from etl_lib.checks.rejects import Exclusions, judge_audio
 from etl_lib.planning.carry import needs_decoding
-from etl_lib.planning.splitting import assign_splits
 from etl_lib.runtime.request import Request
 from etl_lib.runtime.run import Outcome
 from etl_lib.storage import Store, open_store
 from etl_lib.survey.lengths import estimate_seconds
 from etl_lib.survey.listing import Listing
 from etl_lib.survey.refresh import refreshes
+from etl_lib.survey.splits import Splitter
 from etl_lib.survey.survey import Survey, survey
 from etl_lib.text.normalize import normalizer
 
@@ -39,21 +40,26 @@ def preview(request: Request) -> dict[str, Any]:
 def _forecast(store: Store, found: Survey) -> dict[str, Any]:
     settings, refusals, pending = found.draft.settings, [], [INDEX.empty_table().select(_MEASURED)]
     changes = dict.fromkeys(("added", "changed_audio", "changed_text", "removed"), 0)
-    for refresh in () if found.idle else refreshes(store, found):
-        listed, rejects = 0, Counter[str]()
+    rules, stopping = dict(found.draft.split_rules), Counter[str]()
+    kept = (*found.base.columns_without(found.request.partition), *(found.listing.columns if found.listing else ()))
+    exclusions = Exclusions(found.draft, kept, found.lapsing, found.base.columns)
+    for refresh in () if found.idle else refreshes(store, found, rules):
+        listed, rejects, described = 0, Counter[str](), refresh.listing or refresh.known
         for each in refresh:
-            if isinstance(each, Part) and found.base.format == 1:  # it has no sums
-                (each,) = refresh.read([each])
             if isinstance(each, Part):
                 listed += each.listed
                 rejects.update(each.rejects)
             else:
                 listed += len(each)
-                rejects.update(counts(rejected(judge_audio(each, settings))["reason"]))
+                judged = exclusions.foresee(judge_audio(each, settings), described.columns if described else ())
+                rejects.update(counts(rejected(judged)["reason"]))
                 pending.append(each.select(_MEASURED).filter(needs_decoding(each, settings)))
+        del rejects["leaked"]  # only the build can tell which of them count
+        stopping += rejects
         refusals += [*refresh.refusals(), *too_many_rejected(settings, refresh.name, listed, rejects)]
         if refresh.name == found.request.partition:
             changes |= refresh.changes
+    refusals += exclusion_failures(stopping, settings, found.base.settings)
     to_decode = pa.concat_tables(pending)
     forecast = {
         "would_publish": not (found.idle or refusals),
@@ -63,15 +69,17 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
         "settings": changed_settings(found.base.settings, settings) if found.base.number else {},
         "to_repair": sorted(found.damaged),
         "refusals": [finding.message for finding in refusals],
-        "source": _reading(found, found.listing) if found.listing else None,
+        "source": _reading(store, found, found.listing, rules) if found.listing else None,
     }
     nothing_done = Outcome(version=0, published=False).model_dump(exclude={"version"})
     return summarize(store, found.base) | nothing_done | {"dry_run": forecast}
 
 
-def _reading(found: Survey, listing: Listing) -> dict[str, Any]:
+def _reading(store: Store, found: Survey, listing: Listing, rules: dict[str, SplitRule]) -> dict[str, Any]:
     """How the source was read, for a user who is looking for its settings."""
-    rule, account = found.draft.split_rules[found.request.partition], listing.account
+    splitter = Splitter(store, found.base, rules, found.request.partition, listing.dated)
+    splitter.learn(listing.parts, listing.root)
+    rule, account = rules[found.request.partition], listing.account
     sizes, voices = Counter[str](), defaultdict[str, set[str]](set)
     rejects, examples = Counter[str](), dict[str, str]()
     for rows in listing.parts:
@@ -81,7 +89,7 @@ def _reading(found: Survey, listing: Listing) -> dict[str, Any]:
                 row = rows.filter(equals(rows["source_reason"], reason))[:1].to_pylist()[0]
                 examples.setdefault(reason, "{origin}: {source_detail}".format(**row))
         rows = rows.filter(equals(rows["source_reason"], ""))
-        splits = assign_splits(rows, rule, listing.root)
+        splits = splitter.splits(rows)
         for split, count in counts(splits).items():
             sizes[split] += count
             voices[split].update(filter(None, counts(rows["speaker"].filter(equals(splits, split)))))

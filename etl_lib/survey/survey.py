@@ -2,24 +2,27 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
 from etl_lib.catalog import history
 from etl_lib.catalog.forgotten import UNFINISHED, Forgotten, read_forgotten
+from etl_lib.catalog.migrate.defaults import TODAYS_DEFAULTS, chosen_settings
 from etl_lib.catalog.verify import find_damage
 from etl_lib.catalog.version import Partition, Version
-from etl_lib.checks.rule import standing_rule
-from etl_lib.derived.columns import DERIVED
-from etl_lib.derived.corrections import CORRECTIONS, Correction, due_corrections, seen_to
+from etl_lib.checks.exclusions import standing_rule
+from etl_lib.corpora.account import READING
+from etl_lib.derived.columns import DERIVED, revisions
 from etl_lib.errors import DataError, UsageError
-from etl_lib.planning.carry import outdates_every_part
-from etl_lib.planning.listening import needs_new_listener
-from etl_lib.planning.splitting import choose_rule
+from etl_lib.planning.carry import UNDECODABLE, outdates_every_part
+from etl_lib.planning.listening import has_yet_to_listen
+from etl_lib.planning.splitting import first_rule
 from etl_lib.runtime.request import Request, is_ready
 from etl_lib.runtime.run import Idle
 from etl_lib.settings import SourceSettings, resolve
+from etl_lib.settings.exclude import ExcludeSettings
+from etl_lib.settings.replacing import lapsing_exclusions, refuse_to_drop, with_origins
 from etl_lib.storage import Store, open_store
 from etl_lib.storage.archives import Archives
 from etl_lib.survey.listing import Listing, files_digest, list_files, receipt_path
@@ -41,11 +44,17 @@ class Survey:
     idle: Idle | None = None
     listing: Listing | None = None
     receipt: str | None = None  # for the listing
-    corrections: dict[str, set[Correction]] = field(default_factory=dict)  # those that are due, by partition
 
     @cached_property
     def forgotten(self) -> Forgotten:
         return read_forgotten(open_store(self.request.dataset), self.traces.forgotten, self.base)
+
+    @property
+    def lapsing(self) -> ExcludeSettings:
+        """The exclusions that the run would give up, though nobody has confirmed that."""
+        if self.request.confirm_removal or not self.request.source:
+            return ExcludeSettings()
+        return lapsing_exclusions(self.draft.settings, self.base.settings)
 
 
 Look = Callable[[Store, Request, history.Traces, Archives], Survey]  # for a run that has no source to look at
@@ -79,55 +88,44 @@ def _survey(store: Store, request: Request, traces: history.Traces, archives: Ar
         base, damaged = _sound_base(store, traces.last)
     else:
         base, damaged = (history.read_version if traces.last else history.read_base)(store, traces.last), frozenset()
-    settings = resolve(request.overrides, base.settings, _stored_source_settings(base, request))
+    settings = resolve(request.overrides, chosen_settings(store, base), _stored_source_settings(base, request))
+    if not request.confirm_removal:
+        refuse_to_drop(settings, base.settings, request.overrides)
     if not is_ready(request.source, settings.source.ready):
         raise DataError(f"{request.source} is not ready: it has no {settings.source.ready}, which source.ready names.")
     action = f"{'repair' if damaged else 'build'} {request.partition}"
     if not (forgotten := read_forgotten(store, traces.forgotten, base)).finished:
         log.warning(UNFINISHED)
     fresh = {
-        "settings": forgotten.unnamed_in(settings.stored),
+        "settings": with_origins(forgotten.unnamed_in(settings.stored), base.settings, request.overrides),
         "tokenizer": tokenizer_key(settings.text),
-        "revisions": seen_to(),
+        "revisions": revisions() | TODAYS_DEFAULTS,
     }
     draft = base.next(traces.last + 1, "", action, packs=(), **fresh)
-    corrections = _corrections(store, base, request, archives)
-    found = Survey(request, traces, base, draft, damaged, archives, corrections=corrections)
+    found = Survey(request, traces, base, draft, damaged, archives)
 
     standing = _standing_contents(found, settings.source)
     trees = [list_files(store, request.source, settings.source, archives)]  # in a list, for the listing to let go of
     if standing and (files := files_digest(trees[0])) and store.size(receipt_path(files, standing)) is not None:
         return replace(found, idle="unchanged")
-    listing = Listing(request.partition, request.source, request.dated, trees.pop(), base, forgotten)
+    listing = Listing(request.partition, request.source, request.dated, trees.pop(), draft, forgotten)
     if not listing.listed and request.partition not in base.partitions:
         if not request.dated:
             raise UsageError(f"{request.source} does not exist or holds no utterances. Check the path.")
-        return found if damaged or corrections else replace(found, idle="no_data")
-    is_unchanged = standing == (listing.as_one_part() if base.format == 1 else listing.contents)
-    if standing and is_unchanged and _notices_last(base.partitions[request.partition], listing):
+        return found if damaged else replace(found, idle="no_data")
+    if standing and standing == listing.contents and _notices_last(base.partitions[request.partition], listing):
         receipt = listing.files and receipt_path(listing.files, standing)
         return replace(found, idle="unchanged", listing=listing, receipt=receipt)
 
     standing_rule(settings.exclude.where, (*base.columns_without(request.partition), *listing.columns))
     rules = base.split_rules
     if request.partition not in rules:  # a partition's first version fixes its rule
-        rules = rules | {request.partition: choose_rule(listing.speakers(), settings.split, request.dated)}
+        rules = rules | {request.partition: first_rule(listing.parts, settings.split)}
     for each in DERIVED:
         if base.partitions and base.revisions.get(each.name, 1) != each.revision:
             log.warning("This release has corrected its %s, so that is done again for every utterance.", each.name)
     receipt = listing.files and receipt_path(listing.files, listing.contents)
     return replace(found, draft=found.draft.but(split_rules=rules), listing=listing, receipt=receipt)
-
-
-def _corrections(store: Store, base: Version, request: Request, archives: Archives) -> dict[str, set[Correction]]:
-    corrections = due_corrections(store, base, archives)
-    for name, due in corrections.items():
-        for each in due:
-            log.warning("This release %s, so partition %s changes.", each.news, name)
-    if (known := base.partitions.get(request.partition)) and known.source != request.source:
-        # Its files could not be tried where they were.
-        corrections[request.partition] = {each for each in CORRECTIONS if each.name not in base.revisions}
-    return corrections
 
 
 def _stored_source_settings(base: Version, request: Request) -> SourceSettings | None:
@@ -144,20 +142,17 @@ def _standing_contents(found: Survey, source: SourceSettings) -> tuple[str, ...]
     """The partition's contents, if a change in them is the only possible reason to publish."""
     base, draft = found.base, found.draft
     known = base.partitions.get(found.request.partition)
-    if (
-        not known
-        or found.damaged
-        or found.corrections
-        or (known.source, known.settings) != (found.request.source, source)
-    ):
+    if not known or found.damaged or (known.source, known.settings) != (found.request.source, source):
+        return None
+    if known.reading < READING and any(reason in part.rejects for part in known.parts for reason in UNDECODABLE):
         return None
     unchanged = base.settings.explicit() == draft.settings.explicit() and not outdates_every_part(base, draft)
-    return known.contents if unchanged and not needs_new_listener(base) else None
+    return known.contents if unchanged and not has_yet_to_listen(base) else None
 
 
 def _notices_last(known: Partition, listing: Listing) -> bool:
     """Ending a warning is worth a version. A stray file in the source is not, so that is only logged."""
-    stored = {notice.topic for notice in known.notices if notice.check != "corrected"}
+    stored = {notice.topic for notice in known.notices}
     now = listing.notices if "durations" in stored else listing.plain_notices
     for notice in now:
         if notice not in known.notices:

@@ -46,10 +46,6 @@ _MIDDLE_DOT, _GERSHAYIM = re.compile("(?<=l)[‧•∙⋅](?=l)"), re.compile('(
 _ARMENIAN_MARK = re.compile("[՛՜՞]")
 _TYPED_OTHERWISE = re.compile("[ŀ‧•∙⋅א-ת՛՜՞]")
 _SPREADSHEET_ERROR = regex.compile(r"\s*(#[¿¡]?\p{Lu}[\p{Lu}\d/_.]+[?!]|#\p{Lu}/\p{Lu}|#NV|Err:5\d\d)\s*")
-# For RE2: release 61faf56 gave today's result for every transcript that has no match of this.
-CORRECTED_SPELLING = (
-    r"[\x{200c}\x{200d}\x{180b}-\x{180f}\x{202f}\x{387}·ŀĿ‧•∙⋅׳״꞉꞊۽۾၌-၏՛՜՞]|[א-ת]\pM*[\x22”＂]|^\s*(#|Err:)"
-)
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 _HAS_UNSPACED = regex.compile(_UNSPACED)
 _PUNCTUATION = r"[^\p{L}\p{M}\p{N}\s၌-၏]"

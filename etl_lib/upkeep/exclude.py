@@ -3,7 +3,7 @@
 import io
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -18,7 +18,7 @@ from etl_lib.errors import UsageError
 from etl_lib.repack.upgrade import reviewable
 from etl_lib.report.page import last_stop
 from etl_lib.runtime.run import Outcome
-from etl_lib.settings.dataset import Excluded
+from etl_lib.settings.exclude import Excluded
 from etl_lib.storage import Store
 from etl_lib.text.cells import restore
 from etl_lib.upkeep.names import Name, current_version, place, spelled, unmatched
@@ -34,7 +34,9 @@ def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
     current = current_version(store)
     places: Places = defaultdict(set)
     known = entries(current.settings.exclude.by_command)
-    for each in known if undo else (*known, *_listed(store, current, names), *_stopped(store)):
+    everywhere = {entry[:2] for entry in known if not entry.partition}
+    sought = [name for name in names if not undo or (name.partition and name[:2] in everywhere)]
+    for each in (*known, *_listed(store, current, sought), *(() if undo else _stopped(store))):
         places[each.kind, each.value].add(each.partition)
     partitions = {*current.partitions, *(name for each in places.values() for name in each)}
     placed = {name: place(name, places[name.kind, name.value], partitions) for name in names}
@@ -58,34 +60,52 @@ def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
     return Outcome(version=0, published=False)
 
 
-def listed_exclusions(store: Store) -> list[Name]:
-    return entries(current_version(store).settings.exclude.by_command)
+def listed_exclusions(store: Store) -> pa.Table:
+    """The command's list. It has the column `except` only if a name was undone for some of the partitions."""
+    excluded, undone = current_version(store).settings.exclude.by_command, defaultdict[tuple, list[str]](list)
+    for kind, value, partition, *_ in entries(excluded, "undone_"):
+        undone[kind, value, ""].append(partition)
+    rows = [
+        {name.kind[:-1]: name.value, "partition": name.partition or None, "except": " ".join(undone.get(name[:3], ()))}
+        for name in entries(excluded)
+    ]
+    columns = ["id", "speaker", "partition", *["except"] * bool(undone)]
+    return pa.Table.from_pylist(rows, pa.schema([(name, pa.string()) for name in columns]))
 
 
-def entries(excluded: Excluded) -> list[Name]:
+def entries(excluded: Excluded, prefix: str = "") -> list[Name]:
+    """With the prefix `undone_`, the exceptions to the names that are listed for every partition."""
     return [
         Name(kind, value, partition)
         for kind in ("ids", "speakers")
-        for partition, values in getattr(excluded, kind).items()
+        for partition, values in getattr(excluded, prefix + kind).items()
         for value in values
     ]
 
 
-def _with(names: Sequence[Name], excluded: Excluded) -> Excluded:
-    lists: dict[str, dict[str, list[str]]] = {"ids": defaultdict(list), "speakers": defaultdict(list)}
-    for kind, value, partition in sorted({each[:3] for each in (*entries(excluded), *names)}):
-        lists[kind][partition].append(value)
+def _as_excluded(listed: Iterable[Name], undone: Iterable[Name]) -> Excluded:
+    lists: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for prefix, names in (("", listed), ("undone_", undone)):
+        for kind, value, partition in sorted({name[:3] for name in names}):
+            lists[prefix + kind][partition].append(value)
     return Excluded.model_validate(lists)
 
 
+def _others(listed: Iterable[Name], names: Sequence[Name]) -> list[Name]:
+    """The entries that none of the names covers. A name with no partition covers all."""
+    given = {name[:3] for name in names}
+    return [entry for entry in listed if entry[:3] not in given and (*entry[:2], "") not in given]
+
+
+def _with(names: Sequence[Name], excluded: Excluded) -> Excluded:
+    return _as_excluded((*entries(excluded), *names), _others(entries(excluded, "undone_"), names))
+
+
 def _without(names: Sequence[Name], excluded: Excluded) -> Excluded:
-    """A name with no partition stands for all, on either side."""
-    exact, anywhere = {each[:3] for each in names}, {each[:2] for each in names}
-
-    def is_named(entry: Name) -> bool:
-        return entry[:3] in exact or (*entry[:2], "") in exact or (not entry.partition and entry[:2] in anywhere)
-
-    return _with([entry for entry in entries(excluded) if not is_named(entry)], Excluded())
+    """A name that is listed for every partition, and undone for one, stays excluded in the others."""
+    left = _others(entries(excluded), names)
+    everywhere = {entry[:2] for entry in left if not entry.partition}
+    return _as_excluded(left, (name for name in (*entries(excluded, "undone_"), *names) if name[:2] in everywhere))
 
 
 def _listed(store: Store, version: Version, names: Sequence[Name]) -> Iterator[Name]:

@@ -59,12 +59,12 @@ def place(name: Name, holders: set[str], partitions: set[str]) -> Name | None:
         return name
     if name.partition in partitions or not _may_be_rewritten(name.partition):
         return name if "" in holders else None
-    if len(holders) > 1:
+    if len(named := holders - {""}) > 1:
         raise UsageError(
             f"Line {name.line}: there is no partition {shorten(name.partition)!r}, and {shorten(name.value)} is in "
-            f"{some(sorted(filter(None, holders)))}. A spreadsheet may have rewritten that column: open it as text."
+            f"{some(sorted(named))}. A spreadsheet may have rewritten that column: open it as text."
         )
-    return name._replace(partition=min(holders)) if holders else None
+    return name._replace(partition=min(named, default="")) if holders else None
 
 
 def spelled(names: Sequence[Name]) -> str:

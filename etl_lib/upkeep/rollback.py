@@ -12,6 +12,7 @@ from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
 from etl_lib.errors import DataError, UsageError
+from etl_lib.planning.carry import is_misjudged
 from etl_lib.repack.upgrade import with_keys
 from etl_lib.report.evidence import Evidence, gather_evidence
 from etl_lib.report.figures import Figures, gather
@@ -25,7 +26,7 @@ from etl_lib.upkeep.sourceless import with_exclusions
 def rollback(store: Store, number: int) -> Version:
     """Tokenizers and split rules stay the newest, so that no id changes its meaning and no utterance its split.
 
-    So does the exclude command's list.
+    What the current version excludes or redacts stays out too.
     """
     history.open_version(store, number)
     with hold(store, "write") as lease:
@@ -41,9 +42,9 @@ def rollback(store: Store, number: int) -> Version:
             if not read_forgotten(store, traces.forgotten, current).finished:
                 raise UsageError(f"{UNFINISHED} Until then a rollback could bring back what it erases.")
             newest["forgotten"] = current.forgotten
-            newest["settings"] = target.settings.excluding(current.settings.exclude.by_command)
+            newest["settings"] = target.settings.keeping_out(current.settings)
             header = traces.last + 1, unique_name(), f"rollback to {number}"
-            if newest["settings"] == target.settings:
+            if newest["settings"] == target.settings and not is_misjudged(target):
                 version = (target := with_keys(store, target)).next(*header, **newest)
             else:
                 stored = history.read_version(store, number)  # as the steps will read it
@@ -76,16 +77,3 @@ def _evidence(store: Store, version: Version) -> dict[str, list[Evidence]]:
         find_warnings(review)
         review.draft = version
         return gather_evidence(review)
-
-
-def no_longer_excluded(store: Store, published: Version) -> dict[str, list[str]]:
-    """The names that the version before excluded and this one does not, by the key in `exclude` that held them."""
-    before, after = history.newest_sound(store, published.number - 1).settings.exclude, published.settings.exclude
-    still = {key: {*getattr(after, key), *getattr(after.by_command, key).get("", ())} for key in ("ids", "speakers")}
-    return {key: sorted(back) for key in still if (back := set(getattr(before, key)) - still[key])}
-
-
-def rule_given_up(store: Store, published: Version) -> str | None:
-    """The `exclude.where` of the version before, if this one has another."""
-    rule = history.newest_sound(store, published.number - 1).settings.exclude.where
-    return rule if rule != published.settings.exclude.where else None

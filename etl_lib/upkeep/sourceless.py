@@ -5,8 +5,9 @@ from collections.abc import Callable
 from etl_lib.catalog import history
 from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.version import Version
+from etl_lib.derived.columns import JUDGING
 from etl_lib.runtime.request import Request
-from etl_lib.runtime.run import Outcome, Run
+from etl_lib.runtime.run import Idle, Outcome, Run
 from etl_lib.runtime.scratch import tidy
 from etl_lib.steps.build import carry_out
 from etl_lib.steps.manifest import manifest
@@ -22,8 +23,9 @@ def publish_edit(store: Store, action: str, edit: Callable[[Version], Version]) 
 
     def look(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
         base = history.read_version(store, traces.last)
-        draft = (edited := edit(base)).next(traces.last + 1, "", action, packs=())
-        return Survey(request, traces, base, draft, frozenset(), archives, "unchanged" if edited == base else None)
+        draft = (edited := edit(base)).next(traces.last + 1, "", action)
+        idle: Idle | None = "unchanged" if edited == base else None
+        return Survey(request, traces, base, _unplanned(draft), frozenset(), archives, idle)
 
     def prepare(request: Request) -> Run:
         return carry_out(manifest(request, run_id, look))
@@ -40,12 +42,17 @@ def with_exclusions(store: Store, base: Version, draft: Version) -> Version:
     run_id = unique_name()
 
     def look(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
-        return Survey(request, traces, base, draft.but(packs=()), frozenset(), archives)
+        return Survey(request, traces, base, _unplanned(draft), frozenset(), archives)
 
     try:
         return uncommitted(carry_out(manifest(_request(store), run_id, look)))
     finally:
         tidy(store, run_id)
+
+
+def _unplanned(draft: Version) -> Version:
+    """The steps correct an earlier release's splits and verdicts, which needs no source."""
+    return draft.but(packs=(), revisions=draft.revisions | JUDGING)
 
 
 def _request(store: Store) -> Request:

@@ -41,7 +41,7 @@ def form(corpus: CorpusFile) -> dict[str, Param]:
     switches = {
         "train": (corpus.dag.train, "Train, unless this data has been trained on with these settings."),
         "retrain": (False, "Train even if this data has been trained on."),
-        "confirm_removal": (False, "Publish even if the source has lost more than checks.max_removed."),
+        "confirm_removal": (False, "Accept a loss past checks.max_removed, or of exclusions."),
         "repair": (False, "Check every file of the current version, and replace those damaged or missing."),
     }
     schemas = TrainSettings.model_json_schema()["properties"]

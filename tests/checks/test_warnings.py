@@ -10,7 +10,7 @@ import etl_lib
 from etl_lib.catalog import history
 from etl_lib.checks import wrong_rate
 from etl_lib.storage import open_store
-from tests.corpus import Corpus
+from tests.corpus import NO_LISTENER, Corpus
 from tests.report.made import CYRILLIC, HAN, reviewed, rows, warnings
 
 
@@ -197,7 +197,7 @@ def test_split_settings_that_come_too_late(settings):
 
 @pytest.mark.slow
 def test_the_sample_corpus_is_green(tmp_path):
-    result = etl_lib.build(str(files("etl_lib") / "sample/corpus"), tmp_path / "data")
+    result = etl_lib.build(str(files("etl_lib") / "sample/corpus"), tmp_path / "data", settings=NO_LISTENER)
     assert (result["findings"], result["green"]) == ([], True)
 
 
@@ -223,7 +223,7 @@ def test_findings_stay_small_whatever_the_text():
     ],
 )
 def test_real_corpora_get_only_what_is_true_of_them(data, tmp_path, corpus, expected):
-    etl_lib.build(str(data / corpus), str(tmp_path / "data"))
+    etl_lib.build(str(data / corpus), str(tmp_path / "data"), settings=NO_LISTENER)
     assert set(published(tmp_path / "data")) == expected
 
 
@@ -246,5 +246,5 @@ def test_real_speech_that_a_drop_damages(data, tmp_path, damage, expected):
                 (name, text), file = line.split(" ", 1), io.BytesIO()
                 soundfile.write(file, change(soundfile.read(listing.with_name(f"{name}.flac"))[0]), 16000, format="WAV")
                 corpus.add(name, audio=file.getvalue(), text=text, speaker=name.split("-")[0], split="train")
-        corpus.build(dataset)
+        corpus.build(dataset, NO_LISTENER)
     assert set(published(dataset)) == {"empty_held_out", *expected}

@@ -266,16 +266,15 @@ def test_times_in_any_notation(source, name, content):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "corrections"),
+    ("name", "content"),
     [
-        ("m.csv", "path,text,Begin Time - ss.msec,End Time - ss.msec\na.wav,x,0.5,2", {"times"}),
-        ("m.jsonl", jsonl({"path": "a.wav", "text": "x", "segment": {"start": 0.5, "end": 2}}), {"times"}),
-        ("m.jsonl", jsonl({"audio": {"path": "a.wav", "id": 7}, "text": "x", "start": 0.5, "end": 2}), set()),
+        ("m.csv", "path,text,Begin Time - ss.msec,End Time - ss.msec\na.wav,x,0.5,2"),
+        ("m.jsonl", jsonl({"path": "a.wav", "text": "x", "segment": {"start": 0.5, "end": 2}})),
+        ("m.jsonl", jsonl({"audio": {"path": "a.wav", "id": 7}, "text": "x", "start": 0.5, "end": 2})),
     ],
 )
-def test_times_that_the_first_release_missed_are_a_correction(source, name, content, corrections):
-    corpus = source.write({name: content}, "a.wav").corpus()
-    assert (corpus.rows["id"].to_pylist(), corpus.account.corrections) == (["a@0.5-2"], corrections)
+def test_times_in_elans_columns_and_in_inner_fields(source, name, content):
+    assert source.write({name: content}, "a.wav").cells("id") == ["a@0.5-2"]
 
 
 def test_a_field_of_an_inner_object_can_be_named(source):

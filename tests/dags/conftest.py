@@ -26,7 +26,7 @@ def folder(tmp_path_factory):
     prepare(home)
     parse_seldom(home)
     sample = home / "dags/sample.yaml"  # the demo's own test trains its listener
-    sample.write_text(sample.read_text().replace("listen: true", "listen: false"))
+    sample.write_text(sample.read_text() + "checks.listen: false\n")
     for name, content in corpus_files().items():
         content["dag"]["id"] = name
         (home / "dags" / f"{name}.yaml").write_text(yaml.safe_dump(content))

@@ -57,6 +57,7 @@ def corpus_files():
     return {
         "digits": {
             "dag": {"source": str(digits), "dataset": "gs://scheduler/digits", "units_per_task": 2},
+            "checks": {"listen": False},
             "train": {"epochs": 8},
         },
         "whisper": {"dag": dated("whisper"), "shards": {"audio": True}, "train": {"command": _WHISPER}},

@@ -90,11 +90,11 @@ def test_the_fixture_runs_the_old_code(first_release, written):
     assert written.summary["rejects"] == {"excluded": 3, "unreadable": 1}
 
 
-def test_an_upgrade_alone_changes_nothing(legacy, mute):
-    for source, *options in legacy.builds:
-        assert not ask("build", source, legacy.dataset, *options, "--dry-run")["dry_run"]["would_publish"]
+def test_an_upgrade_publishes_once_and_changes_no_record(legacy, mute):
+    for place, (source, *options) in enumerate(legacy.builds):
+        assert ask("build", source, legacy.dataset, *options, "--dry-run")["dry_run"]["would_publish"] == (place == 0)
         result = ask("build", source, legacy.dataset, *options)
-        assert (result["version"], result["published"], result["extracted"]) == (7, False, 0)
+        assert (result["version"], result["extracted"], result["shards_written"]) == (8, 0, 0)
     assert stored(legacy.dataset) == records_of(legacy.summary)
     for version in range(1, 8):
         succeed("verify", legacy.dataset, "--version", version)
@@ -146,9 +146,8 @@ def formats(dataset):
 def test_the_first_new_version_keeps_every_pack_and_shard(legacy, mute, monkeypatch):
     monkeypatch.setattr(parts, "PART_ROWS", 6)  # so that a shard holds rows of several parts
     before, data = shown(legacy.dataset), {*legacy.dataset.glob("shards/*"), *legacy.dataset.glob("features/*")}
-    assert not ask("build", legacy.corpus.uri, legacy.dataset)["published"]
-    result = ask("build", legacy.corpus.uri, legacy.dataset, "--set", "checks.max_removed=0.9")
-    assert (result["extracted"], result["shards_written"], formats(legacy.dataset)) == (0, 0, [1] * 7 + [2])
+    result = ask("build", legacy.corpus.uri, legacy.dataset)
+    assert (result["extracted"], result["shards_written"], formats(legacy.dataset)) == (0, 0, [1] * 7 + [3])
     assert {*legacy.dataset.glob("shards/*"), *legacy.dataset.glob("features/*")} == data
     for key in ("splits", "partitions", "rejects", "vocabulary"):
         assert rounded(result[key]) == rounded(before[key])
@@ -175,7 +174,7 @@ def test_old_versions_can_be_shown_diffed_and_rolled_back_to(first_release, lega
     expected = [first_release.ask(command, legacy.dataset, *rest) for command, *rest in questions]
     succeed("rollback", legacy.dataset, 2)
     assert as_far_as(expected, [ask(command, legacy.dataset, *rest) for command, *rest in questions]) == expected
-    assert (formats(legacy.dataset)[-1], stored(legacy.dataset)) == (2, records_of(expected[0]))
+    assert (formats(legacy.dataset)[-1], stored(legacy.dataset)) == (3, records_of(expected[0]))
     succeed("expire", legacy.dataset, "--keep", 2)
     for version in (7, 8):
         succeed("verify", legacy.dataset, "--version", version)
@@ -195,7 +194,7 @@ def test_a_migration_that_is_killed_loses_nothing(legacy, mute, tmp_path):
     assert fatal > 15
 
 
-def test_the_first_release_refuses_format_2_and_expires_nothing(first_release, legacy):
+def test_the_first_release_refuses_todays_format_and_expires_nothing(first_release, legacy):
     ask("build", legacy.corpus.uri, legacy.dataset, "--set", "checks.max_removed=0.9")
     files = {path: path.read_bytes() for path in legacy.dataset.rglob("*") if path.is_file()}
     for command in (
@@ -205,7 +204,7 @@ def test_the_first_release_refuses_format_2_and_expires_nothing(first_release, l
         ("build", legacy.corpus.uri, legacy.dataset, "--repair"),
     ):
         refused = first_release.run(*command)
-        assert (refused.returncode, "has format 2, but this release reads 1" in refused.stderr) == (2, True)
+        assert (refused.returncode, "has format 3, but this release reads 1" in refused.stderr) == (2, True)
     assert {path: path.read_bytes() for path in legacy.dataset.rglob("*") if path.is_file()} == files
 
 

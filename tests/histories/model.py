@@ -43,6 +43,9 @@ class Partition:
     folder: str
     rows: tuple[Row, ...]  # by id
     splits: str = "own"  # source.splits
+    shortfall: int = 0  # the rows that it has lost, less those gained, since a removal was confirmed
+    # Under a split by speaker, each one's split, once it has been seen. It may follow that of another partition.
+    places: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,21 +102,43 @@ def forgetting(rows, ids):
 
 def after_forget(state, ids):
     partitions = {name: replace(each, rows=forgetting(each.rows, ids)) for name, each in state.partitions.items()}
-    return replace(state, partitions=partitions)
+    return with_places(replace(state, partitions=partitions), {})
 
 
 def after_drop(state, name):
     """None if it may be refused."""
     left = replace(state, partitions={key: each for key, each in state.partitions.items() if key != name})
-    return None if name not in state.partitions or _has_a_speaker_in_two_splits(left) else left
+    return left if name in state.partitions else None
+
+
+def in_order(rows, splits):
+    """Of the rows with one id the first stays, and a held-out one comes first."""
+    return tuple(sorted(rows, key=lambda row: (row.id, splits != "own" or row.split != "test")))
 
 
 def own_split(row, partition):
     return row.split if partition.splits == "own" else ""
 
 
-def drawn_split(row, rule):
+def goes_by_speaker(state, name, row):
+    return state.rules[name][0] == "speaker" and not row.forgotten and not own_split(row, state.partitions[name])
+
+
+def with_places(state, seen):
+    """The state, with the split that was `seen` for each partition's speaker that had none yet."""
+
+    def placed(name, partition):
+        speakers = {row.speaker for row in partition.rows if goes_by_speaker(state, name, row)}
+        found = {speaker: split for (own, speaker), split in seen.items() if own == name} | dict(partition.places)
+        return replace(partition, places=tuple(sorted(pair for pair in found.items() if pair[0] in speakers)))
+
+    return replace(state, partitions={name: placed(name, partition) for name, partition in state.partitions.items()})
+
+
+def drawn_split(row, rule, places):
     by, shares = rule
+    if row.speaker in dict(places):
+        return dict(places)[row.speaker]
     weights = np.array(shares.split("/"), float)
     draw = xxhash.xxh64_intdigest((row.speaker if by == "speaker" else row.id).encode()) % 2**32 / 2**32
     return ("train", "dev", "test")[(draw >= np.cumsum(weights / weights.sum())[:2]).sum()]
@@ -145,45 +170,83 @@ def _reason(row, record, repeated, contested, settings):
     return ""
 
 
-def verdicts(state):
-    """The accepted records, and each reject's partition, id and reason."""
-    judged = []
+def _judged(state, split=None):
+    """Each row, its record, and any reason that needs no other row's. With `split`, as if all were in that one."""
     for name, partition in state.partitions.items():
         for at, row in enumerate(partition.rows):
             text = TEXTS[row.text].translate(str.maketrans(state.settings["text.replace"]))
-            split = own_split(row, partition) or drawn_split(row, state.rules[name])
-            record = Record(name, row.id, row.speaker, split, text, (row.sound, row.end))
+            own = split or own_split(row, partition) or drawn_split(row, state.rules[name], partition.places)
+            record = Record(name, row.id, row.speaker, own, text, (row.sound, row.end))
             repeated, contested = at and partition.rows[at - 1].id == row.id, _is_contested(row, partition.rows)
-            judged.append((record, _reason(row, record, repeated, contested, state.settings)))
-    held_out = {record.audio for record, reason in judged if not reason and record.split != "train"}
+            yield row, record, _reason(row, record, repeated, contested, state.settings)
+
+
+def verdicts(state):
+    """The accepted records, and each reject's partition, id and reason."""
+    judged = list(_judged(state))
+    held_out = [(row, record) for row, record, reason in judged if not reason and record.split != "train"]
+    audio, whole, named = {record.audio for _, record in held_out}, set(), set()
+    for row, record in held_out:
+        whole |= {row.speaker} if goes_by_speaker(state, record.partition, row) else set()
+        named |= {row.speaker} if own_split(row, state.partitions[record.partition]) else set()
+    # A corpus's own splits may share a speaker.
+    named -= {
+        row.speaker
+        for row, record, _ in judged
+        if own_split(row, state.partitions[record.partition]) == "train" and not row.forgotten
+    }
     accepted, rejects = [], []
-    for record, reason in judged:
-        if reason or (record.split == "train" and record.audio in held_out):
+    for row, record, reason in judged:
+        is_bound = goes_by_speaker(state, record.partition, row) or own_split(row, state.partitions[record.partition])
+        if reason or (
+            record.split == "train" and (record.audio in audio or (is_bound and row.speaker in whole | named))
+        ):
             rejects.append((record.partition, "" if reason == "forgotten" else record.id, reason or "leaked"))
         else:
             accepted.append(record)
     return accepted, sorted(rejects)
 
 
-def _has_a_speaker_in_two_splits(state):
-    pairs = set()
-    for record in verdicts(state)[0]:
-        partition = state.partitions[record.partition]
-        row = next(row for row in partition.rows if row.id == record.id)
-        if state.rules[record.partition][0] == "speaker" and not own_split(row, partition):
-            pairs.add((record.speaker, record.split))
-    return len(pairs) > len(dict(pairs))
+def _readmits(old, state):
+    """The answers that the gate may give to whether a new `exclude.*` lets in what the old one kept out."""
+    keys = ("exclude.ids", "exclude.speakers", "exclude.where")
+    lapsing = {key: old[key] if state.settings[key] not in (old[key], [], None) else [] for key in keys}
+    return {
+        any(
+            not reason and (is_excluded(row, lapsing) or (lapsing["exclude.where"] and row.speaker == "cy"))
+            for row, _, reason in _judged(state, split)
+        )
+        for split in ("train", "test")
+    }
 
 
-def _losses_allowed(old, rows, settings, damaged):
-    """The answers that the gate may give to whether the partition can become `rows` with no confirmation."""
-    ids = {row.id for row in rows}
-    if not (named := [row for row in old.rows if not row.forgotten]):
-        return {True}
+def keeping_out(settings, later):
+    """The settings, with all that the later ones exclude."""
+    lists = {key: list(dict.fromkeys([*later[key], *settings[key]])) for key in ("exclude.ids", "exclude.speakers")}
+    return settings | lists | {"exclude.where": later["exclude.where"] or settings["exclude.where"]}
+
+
+def _refreshed(old, new, settings, damaged, confirmed=False):
+    """What a partition may become when it is listed as `new`. None stands for a run that is stopped."""
+    if confirmed or not old:
+        return [new]
+    ids, named = {row.id for row in new.rows}, [row for row in old.rows if not row.forgotten]
+    limit, shrunk = settings["checks.max_removed"], len(named) - sum(not row.forgotten for row in new.rows)
     losses = [sum(row.id not in ids for row in named)]
     if damaged:  # the old ids may be lost, and only their number known
-        losses.append(len(old.rows) - len(rows))
-    return {bool(rows) and lost / len(named) <= settings["checks.max_removed"] for lost in losses}
+        losses += range(len(old.rows) + 1)
+    was = {row.id: row for row in reversed(named)}
+    replaced = sum(
+        (row.sound, row.end) != (was[row.id].sound, was[row.id].end) for row in new.rows if row.id in was
+    )  # at most
+    outcomes = []
+    for lost in losses:
+        shortfall = max(old.shortfall + min(shrunk, lost), 0)
+        is_eroded = shortfall > old.shortfall and shortfall > limit * (len(named) + old.shortfall)
+        is_refused = bool(named) and (not new.rows or lost / len(named) > limit or is_eroded)
+        outcomes += [None] if is_refused else [replace(new, shortfall=shortfall)]
+        outcomes += [None] * (bool(named) and (lost + replaced) / len(named) > limit)
+    return list(dict.fromkeys(outcomes))
 
 
 def _may_need_audio(partition, old, new):
@@ -209,13 +272,13 @@ def after_build(base, build, sources, damaged):
     changes = dict(build.changes)
     name, rows, old = build.partition, sources.get(build.folder, ()), base.partitions.get(build.partition)
     splits = changes.pop("source.splits", old.splits if old else "own")
+    rows = in_order(rows, splits)
     settings = base.settings | changes
     # What each partition may become. An empty one is dropped, and None stops the run.
     choices = {}
     if old or rows:
-        confirmed = build.confirm_removal or not old
-        allowed = {True} if confirmed else _losses_allowed(old, rows, settings, damaged)
-        choices[name] = [Partition(build.folder, rows, splits) if each else None for each in allowed]
+        listed = Partition(build.folder, rows, splits, places=old.places if old else ())
+        choices[name] = _refreshed(old, listed, settings, damaged, build.confirm_removal)
     elif name and not build.dated:
         return [None]
     elif name and not (damaged and build.repair):
@@ -224,9 +287,8 @@ def after_build(base, build, sources, damaged):
         if other != name:
             choices[other] = [kept]
             if (damaged and build.repair) or _may_need_audio(kept, base.settings, settings):
-                listed = replace(kept, rows=sources.get(kept.folder, ()))
-                allowed = _losses_allowed(kept, listed.rows, settings, damaged)
-                choices[other] += [listed if each else None for each in allowed if listed != kept]
+                listed = replace(kept, rows=in_order(sources.get(kept.folder, ()), kept.splits))
+                choices[other] += _refreshed(kept, listed, settings, damaged) if listed != kept else []
 
     rules = ({name: (settings["split.by"], settings["split.shares"])} if rows else {}) | base.rules
     outcomes = [] if old or rows or not name else [base]
@@ -235,17 +297,23 @@ def after_build(base, build, sources, damaged):
             outcomes.append(None)
         else:
             state = State(settings, {key: each for key, each in zip(choices, chosen, strict=True) if each.rows}, rules)
-            outcomes.append(None if _has_a_speaker_in_two_splits(state) else state)
+            refusals = {False} if build.confirm_removal else _readmits(base.settings, state)
+            outcomes += [None if refused else with_places(state, {}) for refused in refusals]
     return outcomes
 
 
 def most_to_decode(base, state):
     """How many of the utterances of `state` may lack features in `base`."""
 
+    def moved(name, row):
+        """In another folder, a file is taken for the same only if the table says the same of it."""
+        folders = {each.partitions[name].folder for each in (base, state) if name in each.partitions}
+        return len(folders) > 1 and (row.text, row.speaker)
+
     def decoded(each):
         audio = each.settings["shards.audio"] and state.settings["shards.audio"]
         return {
-            (name, row.id, row.file, row.end, row.mtime, each.settings["features.dim"], audio)
+            (name, row.id, row.file, row.end, row.mtime, moved(name, row), each.settings["features.dim"], audio)
             for name, partition in each.partitions.items()
             for row in {row.id: row for row in reversed(partition.rows)}.values()  # the first of each id
             if isinstance(row.sound, int)

@@ -5,7 +5,6 @@ model may follow, and so is also tried with kills, failing storage and rivals.
 """
 
 import json
-import re
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
@@ -183,23 +182,18 @@ def roll_back(world, mishap=None):
     target, was_last = world.versions[number], number == world.last
     result = attempt(world, mishap, "rollback", world.dataset, number)
     current = world.starts
-    # Split rules stay the newest, so that no utterance changes its split.
+    # Split rules stay the newest, so that no utterance changes its split. What is excluded stays out.
     allowed = [
         outcome
         for state in target.states
         for each in current
-        for outcome in model.with_list(replace(state, rules=each.rules), _commanded(each), world.listings())
+        for back in [replace(state, rules=each.rules, settings=model.keeping_out(state.settings, each.settings))]
+        for outcome in model.with_list(back, _commanded(each), world.listings())
     ]
     published = world.settle(allowed, ended=False)
     if result:
         assert published == (result.status == 0), result.said
-    if result and published:
-        for key in ("ids", "speakers"):
-            back = set(current[0].settings[f"exclude.{key}"]) - set(target.states[0].settings[f"exclude.{key}"])
-            back -= {name for kind, name in _commanded(current[0]) if kind == key[:-1]}
-            said = re.search(rf"no longer excludes these {key}: (.*?)\.", result.said)
-            assert set(said[1].split(", ") if said else ()) == back, f"the rollback brought back {back}: {result.said}"
-    elif result:
+    if result and not published:
         assert was_last or target.expired or None in allowed or world.is_explained(result.said), result.said
 
 

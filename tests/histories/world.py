@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import etl_lib
+from tests.corpus import index_rows
 from tests.histories import model
 from tests.histories.commands import records_of, run, shown, table
 from tests.histories.sources import Source
@@ -89,13 +90,16 @@ class World:
 
     @property
     def starts(self):
-        """The states of the base. What `exclude` took out in a later version that is lost may stay out too."""
+        """The states of the base. What was excluded in a later version that is lost may stay out too."""
         states = list(self.base.states)
         for number, lost in self.versions.items():
             if all(self.is_lost(later) for later in range(number, self.last + 1)):
                 names = lost.states[0].settings.get(model.COMMAND, set())
                 lists = [{model.COMMAND: names | each.settings.get(model.COMMAND, set())} for each in states]
-                states += [replace(each, settings=each.settings | own) for each, own in zip(states, lists, strict=True)]
+                states += [
+                    replace(each, settings=model.keeping_out(each.settings, lost.states[0].settings) | own)
+                    for each, own in zip(states, lists, strict=True)
+                ]
         return states
 
     def settle(self, allowed, ended):
@@ -168,6 +172,9 @@ class World:
         assert (summary["accepted"], summary["rejected"]) == (len(records), len(rejects))
         assert summary["listed"] == len(records) + len(rejects)
 
+        drawn = (row for row in index_rows(self.dataset, number) if not row["own_split"])
+        places = {(row["partition"], row["speaker"]): row["split"] for row in drawn}
+        version.states = [model.with_places(state, places) for state in version.states]
         problems = [_difference(state, summary, manifest, rejects, records) for state in version.states]
         version.states = [state for state, problem in zip(version.states, problems, strict=True) if not problem]
         assert version.states, f"version {number} is not what the model allows: {problems[0]}"

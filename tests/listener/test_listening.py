@@ -4,6 +4,7 @@ import csv
 import io
 import random
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -16,7 +17,8 @@ from etl_lib.planning import listening
 from etl_lib.steps import listen
 from etl_lib.storage import open_store
 from tests.cli.conftest import cli  # noqa: F401
-from tests.corpus import Corpus
+from tests.corpus import Corpus, index_rows, reasons, records
+from tests.histories.commands import shown
 
 LISTEN = {"checks.listen": True}
 
@@ -26,7 +28,7 @@ def first(data, tmp_path_factory):
     folder, draw = tmp_path_factory.mktemp("listening"), random.Random(0)
     most, new = hold_out(read_clips(data / "an4"), 10, draw)
     clips = plant(most, dict.fromkeys(GROSS, 10), draw, folder / "faults")
-    result = etl_lib.build(write_source(clips, folder / "source"), folder / "dataset", settings=LISTEN)
+    result = etl_lib.build(write_source(clips, folder / "source"), folder / "dataset")
     return SimpleNamespace(folder=folder, healthy=most, clips=clips, new=new, result=result)
 
 
@@ -63,11 +65,13 @@ def not_run(result):
     return next((each["why"] for each in result["skipped"] if each["check"] == "mismatch" and each["due"]), None)
 
 
-def test_planted_faults_are_named_and_nothing_is_rejected(first, named):
+def test_a_plain_build_names_planted_faults_and_keeps_them_out_of_train(first, dataset, named):
     faulty, found = {clip.id for clip in first.clips if clip.fault}, named()
     assert len(found.keys() & faulty) >= 0.9 * len(faulty) > 30
     assert len(found.keys() - faulty) <= 0.01 * len(first.clips)
-    assert (first.result["green"], first.result["rejected"]) == (False, 0)
+    in_train = {row["id"] for row in index_rows(dataset) if row["split"] == "train"}
+    assert (first.result["green"], reasons(dataset)) == (False, dict.fromkeys(found.keys() & in_train, "mismatch"))
+    assert {record[1] for record in records(dataset)} == {clip.id for clip in first.clips} - reasons(dataset).keys()
     assert sum("the transcript 1 row above fits" in detail for detail in found.values()) >= 8
     assert sum("seems to stop before" in detail for detail in found.values()) >= 4
 
@@ -90,6 +94,22 @@ def test_a_corrected_transcript_is_heard_again_and_cleared(first, dataset, named
     result = etl_lib.build(write_source(clips, tmp_path / "source"), dataset)
     assert (heard, result["extracted"], result["green"]) == ([clips[at].text], 0, True)
     assert named().keys() == before.keys() - {clips[at].id}
+
+
+def test_no_version_is_green_while_it_holds_a_wrong_transcript(first, dataset, named, heard, cli, tmp_path):  # noqa: F811
+    before, drop = named(), Corpus(tmp_path / "drop")
+    for split, (clip, other) in {"train": first.new[:2], "test": first.new[2:4]}.items():
+        drop.add(split, audio=Path(clip.audio).read_bytes(), text=f"{other.text} {other.text}", split=split)
+    for clip in first.new[4:12]:
+        drop.add(clip.id, audio=Path(clip.audio).read_bytes(), text=clip.text, split="train")
+    accept = {"checks.accept": "long_transcripts"}
+    drop.build(dataset, accept, partition="drop")
+    assert named().keys() - before.keys() == {"train", "test"}
+    assert ("train" in reasons(dataset), "test" in reasons(dataset)) == (True, False)
+    assert not drop.build(dataset, {"checks.max_removed": 0.3}, partition="drop")["green"]
+    assert "still holds faulty utterances" in Path(shown(dataset)["report"]).read_text()
+    cli("exclude", str(dataset), "--id", "test")
+    assert shown(dataset)["green"]
 
 
 def test_a_shifted_drop_is_stopped_and_the_shift_is_named(first, dataset, named, heard, tmp_path):
@@ -128,7 +148,7 @@ def test_the_listener_outlives_expiry_and_is_replaced_when_lost(first, dataset, 
 def test_a_listener_that_learns_nothing_accuses_nothing_and_waits_for_more(tmp_path, monkeypatch):
     monkeypatch.setattr(listening, "LEAST_SECONDS", 10)
     corpus, dataset = Corpus(tmp_path / "raw", 60, split="train"), tmp_path / "dataset"
-    result = corpus.build(dataset, LISTEN)
+    result = corpus.build(dataset)
     assert "could not learn to hear" in not_run(result)
     assert "mismatch" not in {each["check"] for each in result["findings"]}
     corpus.add("one more", split="train")
@@ -142,6 +162,7 @@ def test_a_listener_that_learns_nothing_accuses_nothing_and_waits_for_more(tmp_p
 @pytest.mark.parametrize(("installed", "why"), [(True, "too little speech"), (False, "Install the `train` extra")])
 def test_without_speech_or_tensorflow_it_says_that_it_did_not_run(tmp_path, monkeypatch, installed, why):
     monkeypatch.setattr(listening, "find_spec", lambda name: installed or None)
-    result = Corpus(tmp_path / "raw", 5, split="train").build(tmp_path / "dataset", LISTEN)
+    result = Corpus(tmp_path / "raw", 5, split="train").build(tmp_path / "dataset")
     assert why in not_run(result)
     assert (result["green"], result["accepted"]) == (False, 5)
+    assert not Corpus(tmp_path / "raw", 4, split="train").build(tmp_path / "dataset")["green"]

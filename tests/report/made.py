@@ -68,7 +68,7 @@ def version(store, index, number=1, settings=None, dated=False, base=None):
         number=number,
         commit="c",
         action="build main",
-        settings=resolve(from_mapping(settings or {}, "test")).stored,
+        settings=resolve(from_mapping({"checks.listen": False} | (settings or {}), "test")).stored,
         partitions={name: Partition(listed=listed[name], dated=dated, parts=(), **described) for name in listed},
         split_rules=dict.fromkeys(listed, RULE),
     )

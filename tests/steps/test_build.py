@@ -9,7 +9,7 @@ import soundfile
 
 import etl_lib
 from etl_lib.storage import open_store
-from tests.corpus import Corpus, index_rows, reasons, records, wav
+from tests.corpus import NO_LISTENER, Corpus, index_rows, reasons, records, wav
 
 LENIENT = {"checks.max_rejected": 1}
 
@@ -21,7 +21,7 @@ def sizes(result):
 def test_tensorflow_reads_librispeech_as_the_usual_script_would_have_written_it(data, dataset):
     import tensorflow as tf
 
-    result = etl_lib.build(data / "LibriSpeech", dataset)
+    result = etl_lib.build(data / "LibriSpeech", dataset, settings=NO_LISTENER)
     assert sizes(result) == {"train": 112}
     assert result["splits"]["train"]["hours"] * 60 == pytest.approx(23.6, abs=0.05)
     spec = {"feat": tf.io.VarLenFeature(tf.float32), "token": tf.io.VarLenFeature(tf.int64)}
@@ -43,7 +43,7 @@ def test_tensorflow_reads_librispeech_as_the_usual_script_would_have_written_it(
 
 
 def test_digits_keep_their_own_splits(data, dataset):
-    result = etl_lib.build(data / "digits", dataset)
+    result = etl_lib.build(data / "digits", dataset, settings=NO_LISTENER)
     assert sizes(result) == {"train": 2520, "dev": 180, "test": 300}
     assert result["partitions"]["main"]["split_by"] == "corpus"
 

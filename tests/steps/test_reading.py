@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import etl_lib
-from tests.corpus import Corpus, index_rows, wav
+from tests.corpus import Corpus, index_rows, records, wav
 from tests.histories.commands import ask, stored, succeed
 
 
@@ -106,3 +106,22 @@ def test_a_dry_run_shows_how_a_new_source_is_read(tmp_path):
     ):
         assert expected in screen
     assert not (tmp_path / "out").exists()
+
+
+def test_our_own_manifest_gives_each_transcript_as_it_was_typed_or_as_it_was_edited(dataset, tmp_path):
+    corpus, settings = Corpus(tmp_path / "raw", 3, split="train", language="tr"), {"text.replace": {"&": " ve "}}
+    typed = ["IŞIK, İyi!", "A & B.", "=Yes"]
+    for name, text in zip(corpus.rows, typed, strict=True):
+        corpus.edit(name, text=text)
+    corpus.build(dataset, settings)
+    manifest = succeed("show", dataset, "--manifest")
+
+    def rebuilt(content):
+        (tmp_path / "manifest.csv").write_text(content)
+        result = etl_lib.build(tmp_path / "manifest.csv", tmp_path / "again", settings=settings)
+        said = "".join(finding["message"] for finding in result["findings"])
+        return [row["raw_text"] for row in index_rows(tmp_path / "again")], "raw_text was passed over" in said
+
+    assert rebuilt(manifest) == (typed, False)
+    assert records(tmp_path / "again") == records(dataset)
+    assert rebuilt(manifest.replace("a ve b", "a ya b")) == ([typed[0], "a ya b", typed[2]], True)

@@ -7,8 +7,6 @@ dag:
   train: true
   # keep_versions: 30  # expire the older ones
   # notify: my_slack  # an Airflow connection, for stopped runs, new warnings and finished models
-checks:
-  listen: true  # check each new transcript against its audio; it needs the `train` extra
 
 # Any other setting may follow. These are the defaults.
 # features:

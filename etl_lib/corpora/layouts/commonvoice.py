@@ -7,7 +7,7 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.corpora.columns import put, texts
+from etl_lib.corpora.columns import put
 from etl_lib.corpora.delimited import find_header
 from etl_lib.corpora.headers import match, plain
 from etl_lib.corpora.lines import head, sniff
@@ -80,8 +80,6 @@ def _validated(tree: Tree, path: str, pieces: Iterator[pa.Table]) -> Iterator[pa
     for piece in pieces:
         if "split" in tree.account.lists[path]:
             split = completed(piece, ["split"])["split"]
-            if pc.any(pc.is_in(split, texts(["", "unassigned"]))).as_py():
-                tree.account.corrects("splits")
             count += len(piece)
             piece = put(piece, split=pc.if_else(pc.equal(split, "unassigned"), "train", split))
             piece = piece.filter(pc.not_equal(split, ""))

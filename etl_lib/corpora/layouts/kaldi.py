@@ -138,7 +138,6 @@ def _with_sides(tree: Tree, recordings: _ById, path: str) -> None:
     applies = pc.and_(pc.or_(is_shared, pc.equal(ends(stems(table["audio"])), call)), pc.equal(table["channel"], ""))
     if pc.any(applies).as_py():
         recordings.table = put(table, channel=pc.if_else(applies, side, table["channel"]))
-        tree.account.corrects("channels")
 
 
 def _segments(table: pa.Table, recordings: _ById) -> pa.Table:

@@ -100,10 +100,7 @@ def _entries(tree: Tree, number: int, audio: str, sidecar: str | None) -> list[E
     if sidecar is None:
         detail = "No .txt or .lab file of its name lies beside it. Add one, or remove the audio."
         return [Entry(number, audio=audio, reason="missing_transcript", detail=detail)]
-    entries = read_transcript(tree, sidecar)
-    if entries[0].start or entries[0].reason == "bad_segment":
-        tree.account.corrects("times in transcript files")
-    return [entry._replace(line=number, audio=audio) for entry in entries]
+    return [entry._replace(line=number, audio=audio) for entry in read_transcript(tree, sidecar)]
 
 
 def _keys(paths: Column, pairing: _Pairing) -> Column:

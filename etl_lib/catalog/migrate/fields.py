@@ -1,0 +1,39 @@
+"""The JSON of a version file of an earlier format, with the fields that today's `Version` has."""
+
+from typing import Any
+
+from etl_lib.catalog.version import UNCHECKED
+
+Fields = dict[str, Any]
+
+_WITHDRAWN_WARNINGS = ("corrected", "unmoved_splits")
+
+
+def migrated(fields: Fields) -> Fields:
+    """`format` stays as it was stored, since it also says how the version's other files are read."""
+    return _from_format_2(_from_format_1(fields) if fields["format"] == 1 else fields)
+
+
+def _from_format_1(fields: Fields) -> Fields:
+    for partition in fields["partitions"].values():
+        whole = {"id": 0, "digest": partition["digest"], "listed": partition["listed"], "index": fields["index"][0]}
+        partition["parts"] = [whole]
+        partition["settings"]["keep_columns"] = []  # that release kept none
+    for finding in fields["findings"]:
+        finding["new"] = fields["number"] == 1 or f"new in version {fields['number']}" in finding["message"]
+    fields["settings"]["checks"]["listen"] = False
+    return fields | {"memory": {UNCHECKED: True}}
+
+
+def _from_format_2(fields: Fields) -> Fields:
+    for partition in fields["partitions"].values():
+        partition["settings"].pop("move_splits", None)
+    checks = fields["settings"]["checks"]
+    checks["accept"] = {
+        pattern: [name for name in names if name not in _WITHDRAWN_WARNINGS]
+        for pattern, names in checks.get("accept", {}).items()
+    }
+    for rule in fields["split_rules"].values():
+        rule["asked"] = rule["why"] == "as split.by says" or rule["by"] == fields["settings"]["split"]["by"]
+        rule["shared"] = None if rule["by"] == "utterance" else []
+    return fields
