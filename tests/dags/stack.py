@@ -25,6 +25,8 @@ def parse_seldom(home):
     (home / "airflow/airflow.cfg").write_text(
         # On a busy machine a parse can outlast Airflow's time limits, and the next one comes too late for the tests.
         f"[dag_processor]\nmin_file_process_interval = {PARSE_SECONDS}\ndag_file_processor_timeout = 180\n"
+        # A DAG that a parse no longer finds goes stale, however soon after the last parse that comes.
+        "stale_dag_threshold = 0\n[scheduler]\nparsing_cleanup_interval = 10\n"
         f"[core]\ndagbag_import_timeout = 180\nfernet_key = {key}\n"
         f"[api]\nsecret_key = {key}\n[api_auth]\njwt_secret = {secrets.token_hex(64)}\n"
     )

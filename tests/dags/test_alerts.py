@@ -23,9 +23,16 @@ from tests.servers import OFFLINE_S3, free_port, wait_for
 pytestmark = pytest.mark.xdist_group("airflow")
 
 
+@pytest.fixture
+def inbox(received):
+    """What has come during this test, by connection."""
+    for messages in vars(received).values():
+        messages.clear()
+    return received
+
+
 @pytest.fixture(scope="module")
-def inbox(airflow):
-    """What has come, by connection."""
+def received(airflow):
     got = SimpleNamespace(hook=[], slack=[], mail=[])
 
     class Hook(BaseHTTPRequestHandler):
@@ -120,7 +127,7 @@ def test_a_silent_source_is_told_and_expiry_gives_way(airflow, folder, inbox):
     assert [task for task, state in states.items() if state == "failed"] == ["notify"]
     assert states["expire"] == "skipped"
     assert "absent was not told: Airflow has no such connection" in airflow.failure("silent", run, "notify")
-    (message,) = (each for each in inbox.hook if each["dag_id"] == "silent")
+    (message,) = inbox.hook
     assert (message["event"], "No new data has come" in message["text"]) == ("silent", True)
 
 
@@ -128,13 +135,14 @@ def test_a_typo_in_a_corpus_file_leaves_its_dataset_on_the_page(airflow, folder)
     Corpus(folder / "mistyped", 2, split="train").build(folder / "mistyped-dataset")
     with (folder / "mistyped.yaml").open("a") as file:
         file.write("features: {dimm: 13}\n")
-    for dag_file in ("speech_etl_corpora.py", "speech_etl_check.py"):
-        (folder / dag_file).touch()
 
-    def page():
-        return "mistyped" not in airflow.dag_ids() and "dimm" in (text := airflow.get("/speech-etl/").text) and text
+    def parse_until(dag_file, condition):
+        """Airflow overlooks a change that comes while it is parsing the file, so the file is touched at each look."""
+        wait_for(lambda: condition() or (folder / dag_file).touch(), f"the parse of {dag_file}", 300, pause=2)
 
-    card = wait_for(page, "the parse", 300, pause=2).partition('id="mistyped"')[2].partition("</section>")[0]
+    parse_until("speech_etl_check.py", lambda: "dimm" in str(airflow.api("GET", "importErrors")))
+    parse_until("speech_etl_corpora.py", lambda: "mistyped" not in airflow.dag_ids())
+    card = airflow.get("/speech-etl/").text.partition('id="mistyped"')[2].partition("</section>")[0]
     assert "there is no setting features.dimm" in card
     assert "build main" in card
 
