@@ -3,10 +3,13 @@
 import gzip
 import os
 import socket
+import ssl
 import subprocess
 import time
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from importlib.resources import files
+from ipaddress import ip_address
 
 import requests
 
@@ -37,6 +40,24 @@ def wait_for(condition, what, seconds=60, pause=0.1):
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def tls_context(certificate_path):
+    """A server's side of TLS for 127.0.0.1. Its certificate is self-signed, and is written to the path."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives import serialization as pem
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, now, day = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC), timedelta(1)
+    name = x509.Name.from_rfc4514_string(f"CN={certificate_path.stem}")
+    unsigned = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+    unsigned = unsigned.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+    certificate_path.write_bytes(unsigned.sign(key, hashes.SHA256()).public_bytes(pem.Encoding.PEM))
+    key_path = certificate_path.with_suffix(".key")
+    key_path.write_bytes(key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))
+    (context := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate_path, key_path)
+    return context
 
 
 @contextmanager

@@ -1,8 +1,7 @@
-"""`dag.notify`: what a run has to tell people, and sending it through Airflow's notifiers."""
+"""`dag.notify`: what a run has to tell people."""
 
 from __future__ import annotations
 
-import html
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,13 +9,13 @@ from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
-from airflow.sdk import BaseNotifier, BaseOperator, Connection, Context
+from airflow.sdk import BaseOperator, Context
 from airflow.sdk.configuration import conf
-from airflow.sdk.exceptions import AirflowNotFoundException
 
 from etl_lib.errors import UsageError
-from etl_lib.settings.dag import Event, Recipient
+from etl_lib.settings.dag import Event
 from speech_etl_airflow.corpus import CorpusFile
+from speech_etl_airflow.delivery import Message, deliver
 from speech_etl_airflow.links import dataset_url
 from speech_etl_airflow.outcomes import KEY, failing_at_once, skip
 
@@ -51,13 +50,14 @@ class NotifyOperator(BaseOperator):
         base, problems = conf.get("api", "base_url", fallback="") or "http://localhost:8080", []
         for alert in alerts:
             link = urljoin(base, dataset_url(self.dag_id, alert.report))
-            for recipient in (each for each in self.corpus.dag.notify if alert.event in each.events):
+            subject = f"{self.dag_id}: {alert.title}"
+            message = Message(self.dag_id, context["run_id"], alert.event, subject, alert.text, link)
+            for recipient in self.corpus.dag.notify:
                 try:
-                    # Not by calling it, which would take the text for a template.
-                    _notifier(recipient, self.dag_id, context["run_id"], alert, link).notify(context)
-                except Exception as error:  # the other recipients must still hear of it
-                    known = isinstance(error, UsageError)  # another error may quote a webhook's secret address
-                    problems.append(f"{recipient.connection} was not told: {error if known else type(error).__name__}.")
+                    if alert.event in recipient.events:
+                        deliver(message, recipient)
+                except UsageError as error:  # the other recipients must still hear of it
+                    problems.append(f"{recipient.connection} was not told: {error}.")
         if problems:
             with failing_at_once():
                 raise UsageError(f"{' '.join(dict.fromkeys(problems))} Check the connection, and clear this task.")
@@ -122,40 +122,3 @@ def _last_arrival(store: Store, corpus: CorpusFile) -> datetime | None:
         if has_news and re.fullmatch(f"(build|repair) {own}", head.action):
             return head.created
     return None
-
-
-def _notifier(recipient: Recipient, dag_id: str, run_id: str, alert: Alert, link: str) -> BaseNotifier:
-    try:
-        kind = Connection.get(name := recipient.connection).conn_type
-    except AirflowNotFoundException:
-        raise UsageError("Airflow has no such connection") from None
-    subject = f"{dag_id}: {alert.title}"
-    try:
-        if kind in ("smtp", "email") and recipient.to:
-            from airflow.providers.smtp.notifications.smtp import SmtpNotifier
-
-            text, address = html.escape(f"{alert.text} (run {run_id})"), html.escape(link)
-            content = f'<p>{text}</p><p><a href="{address}">{address}</a></p>'
-            return SmtpNotifier(to=list(recipient.to), subject=subject, html_content=content, smtp_conn_id=name)
-        # To Slack, < > and & make links and mentions.
-        for_slack = f"{html.escape(f'{subject}. {alert.text}', quote=False)} <{link}|Open>"
-        if kind == "slackwebhook":
-            from airflow.providers.slack.notifications.slack_webhook import SlackWebhookNotifier
-
-            return SlackWebhookNotifier(slack_webhook_conn_id=name, text=for_slack)
-        if kind == "slack" and len(recipient.to) == 1:
-            from airflow.providers.slack.notifications.slack import SlackNotifier
-
-            return SlackNotifier(slack_conn_id=name, channel=recipient.to[0], text=for_slack)
-        if kind in ("http", "https"):
-            from airflow.providers.http.notifications.http import HttpNotifier
-
-            body = {"dag_id": dag_id, "run_id": run_id, "event": alert.event, "link": link}
-            body["text"] = f"{subject}. {alert.text}"
-            return HttpNotifier(http_conn_id=name, json=body, extra_options={"timeout": 60})
-    except ImportError:
-        raise UsageError('it needs the alerts extra: pip install "speech-etl[alerts]"') from None
-    raise UsageError(
-        f"its type is {kind}. Give one of type smtp, with addresses in `to`; slack, with one channel in `to`; "
-        "slackwebhook; or http"
-    )

@@ -24,9 +24,16 @@ def storage_credentials(connection: str | None) -> dict[str, str]:
         found = Connection.get(connection)
     except AirflowNotFoundException:
         raise UsageError(f"dag.connection is {connection!r}, but Airflow has no such connection. Add it.") from None
-    if found.conn_type == "aws":
+    if found.conn_type in ("aws", "s3"):
         return {"s3": _s3_options(connection, found)}
-    return {"gs": key} if (key := _google_key(connection, found.extra_dejson)) else {}
+    if key := _google_key(connection, found.extra_dejson):
+        return {"gs": key}
+    if found.conn_type != "google_cloud_platform":  # or the worker's own account would be used in its place
+        raise UsageError(
+            f"Connection {connection!r} has the type {found.conn_type}, and no service account key. "
+            "Give dag.connection one of type aws or google_cloud_platform."
+        )
+    return {}
 
 
 def _s3_options(connection: str, found: Connection) -> str:
@@ -43,7 +50,12 @@ def _s3_options(connection: str, found: Connection) -> str:
         "endpoint_url": extra.get("service_config", {}).get("s3", {}).get("endpoint_url") or extra.get("endpoint_url"),
         "client_kwargs": {name: extra[name] for name in ("region_name", "verify") if extra.get(name) not in (None, "")},
     }
-    mask_secret([each for each in (options["secret"], options["token"]) if each])
+    if found.host and not options["endpoint_url"]:  # or the data would go to Amazon's bucket of that name
+        raise UsageError(
+            f"Connection {connection!r} has a host, which an AWS connection does not use. "
+            "Put the store's address in the extra endpoint_url, or clear the host."
+        )
+    mask_secret([secret for secret in (options["secret"], options["token"]) if secret])
     return json.dumps({name: value for name, value in options.items() if value})
 
 
