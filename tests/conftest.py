@@ -122,6 +122,7 @@ def s3_proxy(minio, monkeypatch):
     with faults.Proxy(minio) as server:
         monkeypatch.setenv("AWS_ENDPOINT_URL_S3", server.url)
         monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
+        monkeypatch.setattr("etl_lib.storage.s3._FIRST_PAUSE", 0)
         yield server
         server.shutdown()
 

@@ -3,11 +3,13 @@
 import io
 import json
 import os
+import random
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import xxhash
 
@@ -19,7 +21,9 @@ from etl_lib.storage.streamed import open_streamed
 
 _PAGE = 1000
 _TRIES = 6
-_proven: set[tuple[str, str]] = set()  # the endpoints and buckets that have refused a second create-only write
+_FIRST_PAUSE = 0.2  # seconds; each later one is twice as long
+_Result = TypeVar("_Result")
+_proven: set[tuple[str, str]] = set()  # the endpoints and buckets that have passed `check_commits`
 
 
 @cache
@@ -30,7 +34,11 @@ def _connect(process: int, endpoint: str | None, timeout: float, options: str | 
         raise UsageError('s3:// needs the s3 extra: pip install "speech-etl[s3]".') from None
     # botocore tries again after a timeout, a 429 or a 5xx. Its limit is on silence, not on the whole request.
     limits = {"connect_timeout": timeout, "read_timeout": timeout, "max_pool_connections": 64}
-    config = limits | {"retries": {"mode": "standard", "total_max_attempts": _TRIES}}
+    config: dict[str, Any] = limits | {"retries": {"mode": "standard", "total_max_attempts": _TRIES}}
+    # By default botocore frames an HTTPS upload with its checksum (aws-chunked), and some stores keep that framing as
+    # part of the object. Without the checksum it signs the body's SHA-256, which guards the upload as well.
+    for name in ("request_checksum_calculation", "response_checksum_validation"):
+        config[name] = os.environ.get(f"AWS_{name.upper()}", "when_required")
     fs = s3fs.S3FileSystem(
         config_kwargs=config, use_listings_cache=False, skip_instance_cache=True, **json.loads(options or "{}")
     )
@@ -42,6 +50,22 @@ def _answer(error: BaseException) -> tuple[int | None, str | None]:
     """The status and the error code that the store gave. s3fs's own exceptions confuse several."""
     response = getattr(error.__cause__ or error, "response", None) or {}
     return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code")
+
+
+class _BrokenBody(OSError):
+    """An answer began well, but its body was cut short or stalled."""
+
+
+def _retried(request: Callable[[], _Result]) -> _Result:
+    """Try again after the passing faults that botocore does not: a broken body, and a rival's write (409)."""
+    for earlier_tries in range(_TRIES - 1):
+        try:
+            return request()
+        except OSError as error:
+            if not isinstance(error, _BrokenBody) and _answer(error)[0] != 409:
+                raise
+        time.sleep(_FIRST_PAUSE * 2**earlier_tries * random.uniform(0.5, 1))  # at random, so that rivals draw apart
+    return request()
 
 
 def _stamp(etag: str) -> int:
@@ -56,24 +80,25 @@ class S3Store(RemoteStore):
         return _connect(os.getpid(), endpoint, silence_limit(), self.key or os.environ.get(S3_VARIABLE))
 
     def check_commits(self) -> None:
-        """Some stores accept `If-None-Match` and ignore it. Two runs could then both publish one version number."""
+        """Some stores accept `If-None-Match` and ignore it, and some give back other bytes than they were sent."""
         if (place := (self.fs.s3.meta.endpoint_url, self._object("")["Bucket"])) in _proven:
             return
-        self.write(probe := f"leases/probe-{uuid.uuid4().hex}")
+        self.write(probe := f"leases/probe-{uuid.uuid4().hex}", first := b"first")
         try:
-            with self.faults("write", probe, FileExistsError):
+            with suppress(FileExistsError), self.faults("write", probe, FileExistsError):
                 self._write(probe, (b"again",), replace=False)
-        except FileExistsError:
-            _proven.add(place)
-        else:
-            raise UsageError(self._unsafe("ignores"))
+                raise self._unfit("ignores conditional writes (If-None-Match)")
+            with self.faults("read", probe):
+                if self._read(probe, 0, None) != first:
+                    raise self._unfit("gives back other bytes than were written to it")
         finally:
             self.delete(probe)
+        _proven.add(place)
 
-    def _unsafe(self, what: str) -> str:
-        return (
-            f"The store of {self.root} {what} conditional writes (If-None-Match), so two runs could publish over "
-            "each other. Nothing was written. It can hold a source; keep the dataset on another store, or upgrade it."
+    def _unfit(self, fault: str) -> UsageError:
+        return UsageError(
+            f"The store of {self.root} {fault}, so a dataset there could be damaged. Nothing was written. "
+            "It can hold a source; keep the dataset on another store, or upgrade it."
         )
 
     def read_listed(self, path: str, size: int, stamp: int, start: int, end: int) -> bytes:
@@ -103,14 +128,17 @@ class S3Store(RemoteStore):
             async with answer["Body"] as body:
                 if stamp is not None and _stamp(answer["ETag"]) != stamp:
                     raise FileNotFoundError(self.uri(path))
-                content = await body.read()
+                try:
+                    content = await body.read()
+                except Exception as error:  # aiohttp and botocore have many, with no common base
+                    raise _BrokenBody(f"the answer was cut short or stalled ({type(error).__name__})") from None
             total = int(answer.get("ContentRange", "").partition("/")[2] or answer["ContentLength"])
             if len(content) != (due := min(end or total, total) - start):
-                raise OSError(f"{len(content):,} bytes came from byte {start:,} on, where {due:,} were due")
+                raise _BrokenBody(f"{len(content):,} bytes came from byte {start:,} on, where {due:,} were due")
             return content
 
         try:
-            return sync(fs.loop, get)
+            return _retried(partial(sync, fs.loop, get))
         except OSError as error:
             if _answer(error)[0] == 416:  # the range starts past the end
                 return b""
@@ -131,21 +159,18 @@ class S3Store(RemoteStore):
 
     def _write(self, path: str, chunks: tuple[Bytes, ...], replace: bool) -> None:
         condition = {} if replace else {"IfNoneMatch": "*"}
-        for tries_left in reversed(range(_TRIES)):
-            try:
-                self.fs.call_s3("put_object", **self._object(path), Body=b"".join(chunks), **condition)
-                return
-            except OSError as error:
-                status = None if replace else _answer(error)[0]
-                if status == 412:
-                    raise FileExistsError(self.uri(path)) from None
-                if status == 501:
-                    raise UsageError(self._unsafe("does not have")) from None
-                if status != 409 or not tries_left:  # 409: a rival's write was under way, and may yet fail
-                    raise
+        try:
+            _retried(partial(self.fs.call_s3, "put_object", **self._object(path), Body=b"".join(chunks), **condition))
+        except OSError as error:
+            status = None if replace else _answer(error)[0]
+            if status == 412:
+                raise FileExistsError(self.uri(path)) from None
+            if status == 501:
+                raise self._unfit("does not have conditional writes (If-None-Match)") from None
+            raise
 
     def _delete(self, path: str) -> None:
-        self.fs.call_s3("delete_object", **self._object(path))
+        _retried(partial(self.fs.call_s3, "delete_object", **self._object(path)))
 
     def _size(self, path: str) -> int | None:
         if self._object(path)["Key"]:  # a bucket is no file

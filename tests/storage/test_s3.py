@@ -1,5 +1,7 @@
+import hashlib
 import io
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ import soundfile
 from etl_lib import StorageError, UsageError
 from etl_lib.storage import open_store, s3
 from tests.corpus import Corpus, reasons, wav
+from tests.faults import Proxy
+from tests.servers import tls_context
 
 
 @pytest.mark.parametrize(("fault", "said"), [("unconditional", "ignores"), (501, "does not have")])
@@ -25,11 +29,50 @@ def test_a_store_without_conditional_writes_holds_no_data(s3_bucket, s3_proxy, t
     assert corpus.build(tmp_path / "dataset")["accepted"] == 2
 
 
-def test_a_write_that_meets_a_rivals_is_tried_again(s3_bucket, s3_proxy):
-    conflicts = iter([409, 409])
+def test_a_store_that_changes_what_it_is_sent_holds_no_data(s3_bucket, s3_proxy, tmp_path):
+    s3_proxy.fault = lambda method, path: "garbled" if method == "GET" and "/probe-" in path else None
+    with pytest.raises(UsageError, match="other bytes than were written"):
+        Corpus(tmp_path, 2, split="train").build(f"{s3_bucket}/dataset")
+    assert open_store(s3_bucket).paths("dataset") == []
+
+
+def test_an_upload_over_https_is_its_plain_signed_bytes(s3_bucket, minio, tmp_path, monkeypatch):
+    with Proxy(minio, tls_context(tmp_path / "store.pem")) as proxy:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_S3", proxy.url)
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(tmp_path / "store.pem"))
+        (store := open_store(s3_bucket)).write("whole", b"content")
+        store.write_stream("streamed", [b"con", b"tent"])
+        sent = [(headers["Content-Encoding"], headers["X-Amz-Content-SHA256"]) for headers in proxy.headers]
+        assert sent == [(None, hashlib.sha256(b"content").hexdigest())] * 2
+        assert store.read("whole") == store.read("streamed") == b"content"
+        proxy.shutdown()
+
+
+@pytest.mark.parametrize("write", ["create", "write"])
+def test_a_write_that_meets_a_rivals_is_tried_again_after_growing_pauses(s3_bucket, s3_proxy, monkeypatch, write):
+    conflicts, pauses = iter([409] * 3), []
     s3_proxy.fault = lambda method, path: next(conflicts, None)
-    (store := open_store(s3_bucket)).create("only", b"mine")
+    monkeypatch.setattr(s3, "_FIRST_PAUSE", 1)
+    monkeypatch.setattr(s3, "time", SimpleNamespace(sleep=pauses.append))
+    getattr(store := open_store(s3_bucket), write)("only", b"mine")
     assert store.read("only") == b"mine"
+    assert 0.5 <= pauses[0] <= pauses[1] <= pauses[2] <= 4
+
+
+@pytest.mark.parametrize("fault", ["hung up", "stalled"])
+def test_a_body_that_breaks_off_is_fetched_again(s3_bucket, s3_proxy, monkeypatch, fault):
+    monkeypatch.setenv("SPEECH_ETL_STORAGE_TIMEOUT", "0.3")
+    (store := open_store(s3_bucket)).write("file", content := bytes(range(250)))
+    for read, expected in [
+        (lambda: store.read("file"), content),
+        (lambda: store.read("file", 9, 99), content[9:99]),
+        (lambda: store.paths(""), ["file"]),
+    ]:
+        s3_proxy.fault = lambda method, path, faults=iter([fault]): next(faults, None)  # noqa: B008
+        assert read() == expected
+    s3_proxy.fault = lambda method, path: "hung up"
+    with pytest.raises(StorageError, match="cut short or stalled"):
+        store.read("file")
 
 
 def test_an_answer_that_is_cut_short_is_a_fault_of_storage(s3_bucket, s3_proxy):
