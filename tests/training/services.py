@@ -115,7 +115,7 @@ class Cluster:
         (container,) = job.spec.template.spec.containers
         variables = {}
         for each in container.env:
-            variables[each.name] = expanded(each.value, variables)
+            variables[each.name] = expanded(each.value or "", variables)
         result = run_container([expanded(word, variables) for word in container.command], variables)
         end = {"exitCode": result.returncode, "reason": "Error" if result.returncode else "Completed"}
         if result.returncode and container.termination_message_policy == "FallbackToLogsOnError":
@@ -176,6 +176,8 @@ class Vertex(ThreadingHTTPServer):
             return types.CustomJob()
         if method == "POST":
             job = types.CustomJob.from_json(body)
+            if not all(variable.value for variable in job.job_spec.worker_pool_specs[0].container_spec.env):
+                raise _Invalid("Field: job_spec.worker_pool_specs[0].container_spec.env; Required field is not set.")
             job.name, job.state, job.create_time = f"{jobs}/{len(self.jobs)}", "JOB_STATE_QUEUED", {"seconds": 1}
             self.jobs.append(job)
             return job
@@ -184,18 +186,26 @@ class Vertex(ThreadingHTTPServer):
         return types.ListCustomJobsResponse(custom_jobs=[job for job in self.jobs if job.display_name == wanted])
 
 
+class _Invalid(Exception):
+    """A request that Vertex AI answers with 400."""
+
+
 class _VertexHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         url, faults = urlsplit(self.path), self.server.faults
         query = {name: values[0] for name, values in parse_qs(url.query).items()}
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         _, status, lands = faults.pop(0) if faults and faults[0][0] == self.command else (None, 200, True)
+        problem = f"Fault {status}"
         if lands:
-            answer = self.server.answer(self.command, url.path, query, body)
-            text = type(answer).to_json(answer, use_integers_for_enums=False)
+            try:
+                answer = self.server.answer(self.command, url.path, query, body)
+                text = type(answer).to_json(answer, use_integers_for_enums=False)
+            except _Invalid as error:
+                status, problem = 400, str(error)
         self.send_response(status)
         self.end_headers()
-        self.wfile.write((text if status == 200 else json.dumps({"error": {"message": f"Fault {status}"}})).encode())
+        self.wfile.write((text if status == 200 else json.dumps({"error": {"message": problem}})).encode())
 
     do_POST = do_GET
 

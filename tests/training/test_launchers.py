@@ -131,6 +131,12 @@ def cannot_pull(cluster, job):
     return "cannot start (ImagePullBackOff): no example/trainer:1"
 
 
+def lacks_a_secret(cluster, job):
+    cause = "failed to sync secret cache: timed out waiting for the condition"
+    cluster.add_pod(job, {"waiting": {"reason": "CreateContainerConfigError", "message": cause}})
+    return cause
+
+
 def over_quota(cluster, job):
     """As the Job controller tells of it."""
     cause = 'Error creating: pods "a" is forbidden: exceeded quota: gpus, requested: requests.nvidia.com/gpu=1'
@@ -140,7 +146,7 @@ def over_quota(cluster, job):
     return cause
 
 
-@pytest.mark.parametrize("hinder", [cannot_pull, over_quota])
+@pytest.mark.parametrize("hinder", [cannot_pull, lacks_a_secret, over_quota])
 def test_a_pod_that_cannot_start_shows_why_and_fails_only_if_that_lasts(cluster, dataset, hinder):
     patient = Training(dataset, TrainSettings(**KUBERNETES))
     claim = patient.start(None)
@@ -152,6 +158,16 @@ def test_a_pod_that_cannot_start_shows_why_and_fails_only_if_that_lasts(cluster,
     with pytest.raises(JobError, match=re.escape(cause)):
         hasty.finish(claim, wait_for(lambda: (seen := hasty.look(claim)).phase == "failed" and seen, "the failure"))
     assert not cluster.live()
+
+
+@pytest.mark.parametrize(
+    ("reason", "minutes", "stuck"), [("ContainerCreating", 0, False), ("InvalidImageName", 9, True)]
+)
+def test_patience_is_not_for_a_normal_start_nor_for_a_hopeless_one(cluster, dataset, reason, minutes, stuck):
+    training = Training(dataset, TrainSettings(**KUBERNETES, kubernetes={"patience_minutes": minutes}))
+    claim = training.start(None)
+    cluster.add_pod(*cluster.live(), {"waiting": {"reason": reason}})
+    assert training.look(claim).stuck == stuck
 
 
 def test_a_refusal_that_has_passed_is_forgotten(cluster, dataset):
@@ -172,8 +188,8 @@ def test_the_pod_gets_shared_memory_and_its_secrets_by_name(cluster, dataset):
 
 
 def test_a_remote_trainer_gets_its_variables(service, remote, own_trainer):
-    code = REPORT + "output.write('home', os.environ['HF_HOME'].encode())"
-    outcome = train_on(service, remote, own_trainer(code, env={"HF_HOME": "/a $b"}, **service.settings))
+    code = REPORT + "output.write('home', (os.environ['HF_HOME'] + os.environ['EMPTY']).encode())"
+    outcome = train_on(service, remote, own_trainer(code, env={"HF_HOME": "/a $b", "EMPTY": ""}, **service.settings))
     assert open_store(outcome.model).read("home") == b"/a $b"
     with pytest.raises(ValueError, match=r"use train\.kubernetes\.secrets"):
         own_trainer(secrets="HF_TOKEN", **service.settings)

@@ -26,8 +26,8 @@ _LABEL = "speech-etl/job"
 _GPU = "nvidia.com/gpu"
 _TIMEOUT = 20  # seconds, for one request
 _KEPT_SECONDS = 7 * 86400  # after its end, so that a late watcher still finds the result
-_STUCK = {"InvalidImageName", "ErrImageNeverPull", "CreateContainerConfigError"}
-_MAY_PASS = {"ErrImagePull", "ImagePullBackOff"}
+# Reasons for which a container waits. After any other, such as a missing image or Secret, the kubelet tries again.
+_STARTING, _STUCK = {None, "ContainerCreating", "PodInitializing"}, {"InvalidImageName"}
 _SHARED_MEMORY = "/dev/shm"
 
 
@@ -118,17 +118,17 @@ class KubernetesLauncher:
         if status.phase != "running" or not (cause := self._hindrance(job, pod)):
             self._hindered_since.pop(name, None)
             return status
-        # Quotas free up, and registries and webhooks come back, so these get time to pass.
+        # Quotas free up, Secrets appear, and registries and webhooks come back, so these get time to pass.
         if time.monotonic() - self._hindered_since.setdefault(name, time.monotonic()) < 60 * self._patience:
             return Status(phase="running", detail=f"waiting for up to {self._patience:g} minutes, since {cause}")
         waited = f"That lasted for train.kubernetes.patience_minutes, which is {self._patience:g}"
         return Status(phase="failed", detail=f"{cause.rstrip('.')}. {waited}", stuck=True)
 
     def _hindrance(self, job: Any, pod: Any) -> str | None:
-        """Why the Job has no pod, or its pod no image. Only the Job's events tell of a pod that was refused."""
+        """Why the Job has no pod, or its pod cannot start. Only the Job's events tell of a pod that was refused."""
         if pod and pod.status.phase != "Failed":  # an evicted pod stays, as a failed one
             waiting = _state(pod).waiting
-            return _cannot_start(waiting) if waiting and waiting.reason in _MAY_PASS else None
+            return _cannot_start(waiting) if waiting and waiting.reason not in _STARTING else None
         selector = f"involvedObject.uid={job.metadata.uid},reason=FailedCreate"
         with _faults(f"list the events of Job {job.metadata.name}"):
             try:

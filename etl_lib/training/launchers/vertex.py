@@ -53,11 +53,14 @@ def custom_job(job: Job) -> dict[str, Any]:
     machine: dict[str, Any] = {"machineType": _machine_type(vertex, job.gpus or 0)}
     if job.gpus:
         machine |= {"acceleratorType": vertex.accelerator, "acceleratorCount": job.gpus}
+    # Vertex refuses a variable with no value. Leaving one out would keep the image's value, so `env` empties it.
+    emptied = [f"{name}=" for name, value in job.environment.items() if not value]
+    filled = {name: value for name, value in job.environment.items() if value}
     container = {
         "imageUri": job.settings.image,
-        "command": job.command(),
+        "command": ["env", *emptied, *job.command()] if emptied else job.command(),
         # Vertex expands $(NAME) in a variable's value.
-        "env": [{"name": name, "value": value.replace("$(", "$$(")} for name, value in job.environment.items()],
+        "env": [{"name": name, "value": value.replace("$(", "$$(")} for name, value in filled.items()],
     }
     spec = {
         "workerPoolSpecs": [{"machineSpec": machine, "replicaCount": 1, "containerSpec": container}],
