@@ -24,7 +24,7 @@ USUAL = {
     "end": "end end_time end_seconds end_secs end_sec end_s segment_end stop stop_time "
     "end_time_ss_msec end_time_hh_mm_ss_ms",
     "duration": "duration duration_seconds duration_sec duration_s dur",
-    "channel": "channel",
+    "channel": "channel channel_selector",
     "language": "locale language lang",
     "raw_text": "",  # only the product's own manifests have it beside the text
 }
@@ -54,7 +54,7 @@ def plain(name: str) -> str:
 def own_columns(names: Sequence[str]) -> tuple[str, ...]:
     """The product's columns, if these names are those of a manifest or an export that it wrote. Otherwise none."""
     if {"partition", "subset", "raw_text"}.issubset(names):
-        return PUBLIC_COLUMNS
+        return (*PUBLIC_COLUMNS, *(("lang", "channel_selector") if "audio_filepath" in names else ()))
     return MANIFEST_COLUMNS if set(MANIFEST_COLUMNS).issubset(names) else ()
 
 
@@ -66,6 +66,7 @@ def match(names: Sequence[str], settings: SourceSettings) -> dict[str, int]:
     own = {*own_columns(names)} - ({"raw_text"} if "text" in chosen else set())
     for cell, usual in USUAL.items():
         first = [cell] if cell in own else []  # or a kept column named `path` would be taken for the audio
+        first += ["lang"] if cell == "language" and "audiofilepath" in places else []  # the only one that NeMo reads
         fitting = [places[name] for name in (*first, *usual.replace("_", "").split()) if name in places]
         if cell not in chosen and (free := [place for place in fitting if place not in found.values()]):
             found[cell] = free[0]

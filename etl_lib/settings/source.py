@@ -12,7 +12,7 @@ from etl_lib.settings.base import Names, Section
 
 # Each is a module of etl_lib.corpora.layouts. A file that fits two belongs to the earlier one.
 LAYOUTS = ("librispeech", "commonvoice", "ljspeech", "kaldi", "webdataset", "nemo", "lhotse", "sidecar", "table")
-CHANNEL_NAMES = {"a": "0", "l": "0", "left": "0", "b": "1", "r": "1", "right": "1"}
+CHANNEL_NAMES = {"a": "0", "l": "0", "left": "0", "b": "1", "r": "1", "right": "1", "average": "-1"}
 # Codecs of Python's that no editor saves in. They fail on ordinary text, or give what is not text.
 _NOT_FOR_FILES = {"idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape", "utf-7"}
 

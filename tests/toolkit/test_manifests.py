@@ -11,6 +11,7 @@ import soundfile
 
 import etl_lib
 from etl_lib import DataError, UsageError, open_dataset, open_speech_records
+from etl_lib.corpora.corpus import PUBLIC_COLUMNS
 from etl_lib.storage import open_store
 from tests.corpus import Corpus
 from tests.toolkit.test_export import rows, run
@@ -48,13 +49,55 @@ def cut_out(path, start, seconds, channel):
 
 
 def test_nemo_lines_lead_to_each_utterances_samples(built, tmp_path):
-    assert "channel_selector" in run("export", built.uri, tmp_path, "--as", "nemo")
+    said = " ".join(run("export", built.uri, tmp_path, "--as", "nemo").split())
+    assert ("channel_selector=channel_selector" in said, "Others mix" in said) == (True, True)
     lines = [json.loads(line) for name in ("train", "test") for line in (tmp_path / f"{name}.jsonl").open()]
     assert sorted(line["text"] for line in lines) == sorted(built.samples)
     for line in lines:
         found = cut_out(line["audio_filepath"], line.get("offset", 0), line["duration"], line.get("channel", -1))
         np.testing.assert_array_equal(found, built.samples[line["text"]])
     assert (lines[-1]["raw_text"], lines[-1]["speaker"], "offset" in lines[-1]) == ("Ça va, b!", "001", False)
+    selectors = {line["text"]: line.get("channel_selector") for line in lines}
+    assert selectors == dict.fromkeys(built.samples, 0) | {"second": 1, "third": None}
+
+
+def test_no_field_misleads_its_reader(tmp_path):
+    lhotse = pytest.importorskip("lhotse")
+    supervision = lhotse.SupervisionSegment("a", "a", 0, 1)
+    lhotses = {name for name in dir(supervision) if not name.startswith("_")} - {*PUBLIC_COLUMNS, "gender"}
+    nemos = {"sample_rate", "sampling_rate", "orig_sample_rate", "_skipme", "lang", "channel_selector", "rttm_file"}
+    own = dict.fromkeys(lhotses | nemos, "mine")
+    corpus = Corpus(tmp_path / "corpus", 2, split="train", locale=["tr", ""].__getitem__, **own)
+    settings = {"source.channel_column": "none", "source.duration_column": "none", "text.language": "az"}
+    etl_lib.build(corpus.uri, dataset := tmp_path / "dataset", settings=settings)
+
+    run("export", dataset, tmp_path / "nemo", "--as", "nemo")
+    lines = list(map(json.loads, (tmp_path / "nemo/train.jsonl").open()))
+    assert [line["lang"] for line in lines] == ["tr", "az"]
+    assert (nemos | {"tokens"}) & set(lines[0]) == {"lang"}
+    assert {lines[0][f"source_{name}"] for name in nemos} == {"mine"}
+
+    run("export", dataset, tmp_path / "lhotse", "--as", "lhotse")
+    first, second = lhotse.load_manifest(tmp_path / "lhotse/supervisions_train.jsonl.gz")
+    assert (first.language, second.language, hasattr(first, "tokens")) == ("tr", "az", False)
+    assert all(getattr(first, name) == value for name, value in first.custom.items())
+    assert list(first.custom.values()).count("mine") == len(own)
+
+
+def test_nemos_own_fields_are_read_and_written_back(built, tmp_path):
+    audio = str(built.uri.with_name("calls") / "call.flac")
+    lines = [
+        {"audio_filepath": audio, "text": text, "lang": "tr", "language": "Turkish", "channel_selector": selector}
+        for text, selector in {"IRMAK": 0, "sağ": 1, "ikisi": "average"}.items()
+    ]
+    open_store(tmp_path).write("nemo/train.jsonl", "\n".join(map(json.dumps, lines)).encode())
+    for source, dataset in (("nemo", "dataset"), ("out", "again")):
+        etl_lib.build(tmp_path / source, tmp_path / dataset)
+        table = open_dataset(tmp_path / dataset).table()
+        found = {row["text"]: (row["channel"], row["language"]) for row in table.to_pylist()}
+        assert found == {"ırmak": (0, "tr"), "sağ": (1, "tr"), "ikisi": (-1, "tr")}
+        assert table.column_names[len(PUBLIC_COLUMNS) :] == ["source_language"]
+        run("export", tmp_path / dataset, tmp_path / "out", "--as", "nemo")
 
 
 def test_lhotse_validates_the_manifests_and_loads_each_utterances_samples(built, tmp_path):

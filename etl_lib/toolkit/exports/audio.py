@@ -1,19 +1,23 @@
-"""The audio that an export cannot point to: what a dataset with `shards.audio` holds, and what lies in archives."""
+"""An export's audio: its headers, and copies of what a dataset with `shards.audio` holds or an archive hides."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from etl_lib.audio.faults import AudioFault
+from etl_lib.audio.streams import open_stream
 from etl_lib.catalog.columns import with_columns
 from etl_lib.corpora.corpus import TEXT
 from etl_lib.derived import samples
 from etl_lib.derived.clips import open_audio
 from etl_lib.errors import DataError
 from etl_lib.loader.table import Rows
+from etl_lib.storage import locate
 from etl_lib.storage.archives import ARCHIVE_EXTENSION, IN_A_TABLE
 from etl_lib.threads import ordered_map
 from etl_lib.toolkit.exports.split import SplitExport
@@ -22,6 +26,29 @@ FOLDER = "audio"
 FILES = rf"{FOLDER}/SPLIT_\d+\.\w+"
 
 _WHOLE_FILE = {"start": 0, "end": -1, "channel": -1}
+_HEADERS_AT_ONCE = 16
+
+
+class Header(NamedTuple):
+    rate: int
+    channels: int
+    seconds: float | None
+
+
+def read_headers(uris: Collection[str]) -> dict[str, Header]:
+    """What each file says of itself, which a dataset does not keep."""
+
+    def read(uri: str) -> Header:
+        store, name = locate(uri)
+        try:
+            with store.open(name) as file, store.faults("read", name, AudioFault), open_stream(file, True) as stream:
+                return Header(stream.rate, stream.channels, stream.seconds)
+        except (FileNotFoundError, AudioFault) as problem:
+            cause = problem.detail if isinstance(problem, AudioFault) else "The file is gone."
+            raise DataError(f"{uri}: {cause} The export needs its header. Restore it, or build again.") from None
+
+    threads = _HEADERS_AT_ONCE if any("://" in uri for uri in uris) else 1
+    return dict(zip(uris, ordered_map(read, uris, threads), strict=True))
 
 
 def public_table(rows: Rows) -> pa.Table:

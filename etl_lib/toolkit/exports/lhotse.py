@@ -5,21 +5,21 @@ from pathlib import PurePosixPath
 
 import xxhash
 
-from etl_lib.audio.faults import AudioFault
-from etl_lib.audio.streams import open_stream
-from etl_lib.errors import DataError
-from etl_lib.storage import locate
-from etl_lib.threads import ordered_map
 from etl_lib.toolkit.exports import audio
-from etl_lib.toolkit.exports.manifests import Row, json_lines, other_fields, pages
+from etl_lib.toolkit.exports.manifests import Row, json_lines, other_fields, pages, with_language
 from etl_lib.toolkit.exports.split import Layout, SplitExport
 
-_WRITTEN = ("seconds", "text", "speaker", "language")
-_FILES_AT_ONCE = 16
+_WRITTEN = ("id", "seconds", "text", "speaker", "language")
+# A supervision's own attributes, which would hide a custom field of the same name.
+_LHOTSES = (
+    *("duration", "recording_id", "custom", "alignment", "map", "trim", "transform_text", "transform_alignment"),
+    *("with_alignment", "with_offset", "perturb_speed", "perturb_tempo", "perturb_volume", "reverb_rir", "narrowband"),
+    *("to_dict", "from_dict", "with_custom", "load_custom", "has_custom", "drop_custom"),
+)
 
 
 def _write(split: SplitExport) -> list[str]:
-    split = audio.with_audio_files(split)
+    split = with_language(audio.with_audio_files(split))
     recordings = _recordings(split)
     # Lhotse's ids must be unique, also where manifests are combined. Ours are so only within a partition.
     qualify = len(split.all_rows["id"].unique()) < len(split.all_rows)
@@ -48,22 +48,14 @@ def _recordings(split: SplitExport) -> dict[str, Row]:
     for page in pages(split.rows.select(["audio", "start", "seconds"])):
         for row in page:
             ends[row["audio"]] = max(ends.get(row["audio"], 0), row["start"] + row["seconds"])
-    threads = _FILES_AT_ONCE if any("://" in uri for uri in ends) else 1
-    return dict(zip(ends, ordered_map(lambda uri: _recording(uri, ends[uri]), ends, threads), strict=True))
+    return {uri: _recording(uri, header, ends[uri]) for uri, header in audio.read_headers(ends).items()}
 
 
-def _recording(uri: str, last_end: float) -> Row:
-    """Lhotse needs a file's channels and whole length, which only its header has."""
-    store, name = locate(uri)
-    try:
-        with store.open(name) as file, store.faults("read", name, AudioFault), open_stream(file, True) as stream:
-            rate, channels, stated = stream.rate, list(range(stream.channels)), stream.seconds
-    except (FileNotFoundError, AudioFault) as problem:
-        cause = problem.detail if isinstance(problem, AudioFault) else "The file is gone."
-        raise DataError(f"{uri}: {cause} Lhotse's manifests need its header. Restore it, or build again.") from None
-    samples = round(max(stated or 0, last_end) * rate)
+def _recording(uri: str, header: audio.Header, last_end: float) -> Row:
+    rate, channels = header.rate, list(range(header.channels))
+    samples = round(max(header.seconds or 0, last_end) * rate)
     return {
-        "id": f"{PurePosixPath(name).stem}-{xxhash.xxh3_64_hexdigest(uri.encode())}",
+        "id": f"{PurePosixPath(uri).stem}-{xxhash.xxh3_64_hexdigest(uri.encode())}",
         "sources": [{"type": "url" if "://" in uri else "file", "channels": channels, "source": uri}],
         "sampling_rate": rate,
         "num_samples": samples,
@@ -82,7 +74,7 @@ def _supervision(row: Row, recording: Row, qualify: bool) -> Row:
         "channel": every if row["channel"] < 0 and len(every) > 1 else max(row["channel"], 0),
         "text": row["text"],
         **{name: row[name] for name in ("speaker", "language", "gender") if row.get(name)},
-        "custom": other_fields(row, ("id", *_WRITTEN), ("duration", "recording_id", "custom", "alignment")),
+        "custom": other_fields(row, _WRITTEN, _LHOTSES),
     }
 
 

@@ -5,17 +5,29 @@ They know an utterance's audio only by the columns in `AUDIO_COLUMNS`, so to poi
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.corpora.columns import either, put
 from etl_lib.corpora.kept import free_names
+from etl_lib.toolkit.exports.split import SplitExport
 
 AUDIO_COLUMNS = ("audio", "start", "end", "channel", "source_rate")
+# Ours is a count. NeMo and Lhotse's recipes take a field of this name for the transcript's token ids.
+_LEFT_OUT = (*AUDIO_COLUMNS, "tokens")
 
 Row = dict[str, Any]
+
+
+def with_language(split: SplitExport) -> SplitExport:
+    """Give `text.language` to the rows that state none."""
+    if not (language := split.version.settings.text.language):
+        return split
+    return replace(split, rows=put(split.rows, language=either(split.rows["language"], language)))
 
 
 def pages(rows: pa.Table) -> Iterator[list[Row]]:
@@ -46,5 +58,5 @@ def other_fields(row: Row, written: tuple[str, ...], taken: tuple[str, ...]) -> 
 
 @lru_cache(maxsize=8)
 def _fields(names: tuple[str, ...], written: tuple[str, ...], taken: tuple[str, ...]) -> list[tuple[str, str]]:
-    others = [name for name in names if name not in AUDIO_COLUMNS and name not in written]
+    others = [name for name in names if name not in _LEFT_OUT and name not in written]
     return list(zip(others, free_names(others, taken), strict=True))
