@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from etl_lib import spill
 from etl_lib.corpora.corpus import TEXT
+from etl_lib.unicode_forms import SHORT_TEXT, with_sorted_marks
 
 Column = Any  # a pyarrow Array or ChunkedArray
 _NUMBER = r"^[+-]?(\d{1,15}\.?\d{0,30}|\.\d{1,30})([eE][+-]?\d{1,2})?$"
@@ -85,7 +86,11 @@ def seconds(cells: Column, blank: float) -> np.ndarray:
 
 
 def decomposed(paths: Column) -> Column:
-    return paths if is_ascii(paths) else pc.utf8_normalize(paths, "NFD")
+    if is_ascii(paths):
+        return paths
+    if pc.max(pc.utf8_length(paths)).as_py() > SHORT_TEXT:
+        paths = pa.array((path and with_sorted_marks("NFD", path) for path in paths.to_pylist()), paths.type)
+    return pc.utf8_normalize(paths, "NFD")
 
 
 def is_ascii(paths: Column) -> bool:

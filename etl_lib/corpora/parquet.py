@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +16,9 @@ from etl_lib.corpora.tree import Tree
 from etl_lib.errors import DataError
 from etl_lib.storage import Store
 from etl_lib.storage.archives.parquet import MemberNames, holds_files
+from etl_lib.storage.parquet import parsing, read_tables
 
 _MAX_FOOTER_BYTES = 2**26
-_BUFFER_BYTES = 2**22
 _FIRST_FILES = 4  # that show whether a column of bytes has any
 _BATCH_ROWS = 2**13
 
@@ -30,7 +29,7 @@ def schema_of(tree: Tree, path: str) -> pa.Schema:
     with tree.store.faults("read", path):
         length = int.from_bytes(tree.store.read(path, max(0, size - 8), size)[:4], "little")
         footer = tree.store.read(path, max(0, size - 8 - min(length, _MAX_FOOTER_BYTES)), size)
-    with _parsing(tree, path):
+    with parsing(tree.store.uri(path)):
         return pq.ParquetFile(pa.BufferReader(b"PAR1" + footer)).schema_arrow
 
 
@@ -73,12 +72,7 @@ def read_parquet(tree: Tree, path: str) -> Iterator[pa.Table]:
 
 
 def _tables(tree: Tree, path: str, columns: list[str], rows: int) -> Iterator[pa.Table]:
-    # With a buffer, Arrow reads a column's pages as it needs them. Without one it reads a whole row group.
-    with _parsing(tree, path):
-        file = pq.ParquetFile(_StoredFile(tree.store, path), buffer_size=_BUFFER_BYTES, pre_buffer=False)
-        for batch in file.iter_batches(rows, columns=columns, use_threads=False):
-            batch.validate(full=True)
-            yield pa.table(batch).flatten()
+    return read_tables(_StoredFile(tree.store, path), tree.store.uri(path), columns, rows)
 
 
 class _StoredFile(io.RawIOBase):
@@ -133,12 +127,3 @@ def _as_text(column: Column, where: str) -> Column:
         return pc.utf8_trim_whitespace(column.cast(TEXT))
     except pa.ArrowException:
         raise DataError(f"{where} holds {column.type}, not text or numbers. Convert it, or choose another.") from None
-
-
-@contextmanager
-def _parsing(tree: Tree, path: str) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise DataError(f"{tree.store.uri(path)}: not a whole Parquet file ({cause}). Write it again.") from None

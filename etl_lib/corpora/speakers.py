@@ -29,6 +29,7 @@ class Speakers:
         self._is_settled = bool(chosen or tree.settings.speaker_column)
         self._paths: list[str] = []  # a sample; with a pattern, the first that it does not fit
         self._misses = 0
+        self._seconds_left: float = _SECONDS  # for the pattern, over all pieces
 
     def of(self, piece: pa.Table) -> pa.Table:
         if self._pattern:
@@ -64,7 +65,7 @@ class Speakers:
 
     def _matches(self, pattern: regex.Pattern, piece: pa.Table) -> list[str]:
         group = "speaker" if "speaker" in pattern.groupindex else min(pattern.groups, 1)
-        deadline, speakers = time.process_time() + _SECONDS + _SECONDS_A_ROW * len(piece), []
+        deadline, speakers = time.process_time() + self._seconds_left + _SECONDS_A_ROW * len(piece), []
 
         def find(text: str) -> str:
             match = pattern.search(text, timeout=max(deadline - time.process_time(), 1e-6))
@@ -78,10 +79,11 @@ class Speakers:
                 speakers.append(speaker)
                 if not speaker:
                     self._misses, self._paths = self._misses + 1, self._paths or [path]
-        except TimeoutError:
+        except (TimeoutError, MemoryError):
             raise UsageError(
                 "source.speaker_pattern takes too long. Write it without a repeat inside a repeat."
             ) from None
+        self._seconds_left = min(max(deadline - time.process_time(), 0), _SECONDS)
         return speakers
 
 

@@ -1,7 +1,6 @@
 """The listener's network, and the form in which it takes sound and text. Listening needs only NumPy."""
 
 import io
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ import regex
 from scipy.fft import dct
 
 from etl_lib.settings.features import Analysis
+from etl_lib.unicode_forms import normalized
 
 Tensor = Any  # NumPy's or TensorFlow's
 
@@ -36,7 +36,7 @@ def cepstra(static: np.ndarray, analysis: Analysis) -> np.ndarray:
 
 def spelling(text: str) -> str:
     """Accents and the letters of a Korean syllable stand apart, so that there are few characters to learn."""
-    return _UNSPOKEN.sub(" ", unicodedata.normalize("NFD", text.lower())).strip()
+    return _UNSPOKEN.sub(" ", normalized("NFD", text.lower())).strip()
 
 
 def windows(sound: np.ndarray, stride: int) -> np.ndarray:
@@ -92,7 +92,7 @@ class Network:
     def best_text(self, costs: np.ndarray) -> str:
         path = costs.argmin(axis=1)
         said = path[(path > 0) & (path != np.r_[0, path[:-1]])]
-        return " ".join(unicodedata.normalize("NFC", "".join(self.alphabet[token - 1] for token in said)).split())
+        return " ".join(normalized("NFC", "".join(self.alphabet[token - 1] for token in said)).split())
 
     def to_bytes(self) -> bytes:
         file = io.BytesIO()

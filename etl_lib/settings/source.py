@@ -9,6 +9,7 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from etl_lib.settings.base import Names, Section
+from etl_lib.settings.expressions import check_expressions
 
 # Each is a module of etl_lib.corpora.layouts. A file that fits two belongs to the earlier one.
 LAYOUTS = ("librispeech", "commonvoice", "ljspeech", "kaldi", "webdataset", "nemo", "lhotse", "sidecar", "table")
@@ -25,7 +26,7 @@ class SourceSettings(Section):
     audio_root: str | None = None
     channel: int | None = Field(None, ge=0, lt=1024)
     splits: Literal["own", "ignore"] = "own"
-    speaker_pattern: str | None = Field(None, max_length=1000)
+    speaker_pattern: str | None = None
     cut_to_duration: bool = False
     id_column: str | None = None
     audio_column: str | None = None
@@ -69,15 +70,8 @@ class SourceSettings(Section):
     @field_validator("speaker_pattern")
     @classmethod
     def _is_an_expression(cls, pattern: str | None) -> str | None:
-        if not pattern:
-            return None
-        import regex  # parsing a DAG should not pay for it
-
-        try:
-            regex.compile(pattern)
-        except (regex.error, RecursionError, OverflowError) as error:
-            raise ValueError(f"it is not a regular expression ({error}). The first folder is ^([^/]+)/") from None
-        return pattern
+        check_expressions([pattern] if pattern else [])
+        return pattern or None
 
     @field_validator("encoding")
     @classmethod

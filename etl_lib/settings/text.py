@@ -1,9 +1,7 @@
 """`text.*`: how a transcript becomes tokens."""
 
-import math
 import os
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, Literal
@@ -11,9 +9,10 @@ from typing import Any, Literal
 from pydantic import Field, field_validator
 
 from etl_lib.settings.base import Section
+from etl_lib.settings.expressions import MAX_PATTERN_LENGTH, check_expressions
+from etl_lib.unicode_forms import normalized
 
-MAX_PATTERNS, MAX_PATTERN_LENGTH = 200, 1000
-MAX_REPEATS = 100_000  # compiling writes out each counted repeat, so ((a{999}){999}){999} would fill the memory
+MAX_PATTERNS = 200
 
 
 class TextSettings(Section):
@@ -42,7 +41,7 @@ class TextSettings(Section):
     def _has_no_repeats(cls, alphabet: str | None) -> str | None:
         if alphabet is None:
             return None
-        alphabet = unicodedata.normalize("NFC", alphabet)  # as transcripts are
+        alphabet = normalized("NFC", alphabet)  # as transcripts are
         if repeated := [character for character, count in Counter(alphabet).items() if count > 1]:
             raise ValueError(f"{repeated[0]!r} stands twice. Write each character once, with nothing between them")
         return alphabet
@@ -68,8 +67,9 @@ class TextSettings(Section):
     @field_validator("patterns", "redact")
     @classmethod
     def _are_regular_expressions(cls, rules: tuple[tuple[str, str], ...]) -> tuple[tuple[str, str], ...]:
+        check_expressions(pattern for pattern, _ in rules)
         for pattern, replacement in rules:
-            if problem := _problem(pattern, replacement):
+            if problem := _replacement_problem(pattern, replacement):
                 raise ValueError(f"in the rule for '{pattern:.80}', {problem}")
         return rules
 
@@ -79,18 +79,16 @@ class TextSettings(Section):
         return path if path is None or "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
-def _problem(pattern: str, replacement: str) -> str:
+def _replacement_problem(pattern: str, replacement: str) -> str | None:
     import regex  # the DAG's file reads settings, and must be quick to parse
 
-    if not pattern or max(len(pattern), len(replacement)) > MAX_PATTERN_LENGTH:
-        return f"a pattern has 1 to {MAX_PATTERN_LENGTH:,} characters, and a replacement at most as many"
-    if math.prod(max(1, int(count)) for count in re.findall(r"\{\s*(\d+)", pattern)) > MAX_REPEATS:
-        return f"the counts in braces multiply to more than {MAX_REPEATS:,}"
+    if len(replacement) > MAX_PATTERN_LENGTH:
+        return f"a replacement has at most {MAX_PATTERN_LENGTH:,} characters"
     if re.search("[\1-\10]", pattern + replacement):
         return r"a \b or \1 has become a control character. Put it in single quotes, or in Python in r''"
     try:
-        compiled = regex.compile(pattern)
-        regex.compile(f"|{pattern}").sub(replacement, "")  # a replacement is read only at a match
+        compiled = regex.compile(f"|{pattern}")
+        compiled.sub(replacement, "", count=1)  # a replacement is read only at a match
     except (regex.error, IndexError, ValueError, KeyError, OverflowError, RecursionError) as error:
-        return f"the regular expression or its replacement is not valid: {error}"
-    return r"a group is written \1, not $1" if compiled.groups and re.search(r"\$\{?\d", replacement) else ""
+        return f"the replacement is not valid: {error}"
+    return r"a group is written \1, not $1" if compiled.groups and re.search(r"\$\{?\d", replacement) else None

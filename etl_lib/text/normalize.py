@@ -2,14 +2,14 @@
 
 import html
 import re
-import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
 
 import regex
 
 from etl_lib.settings import TextSettings
-from etl_lib.text.patterns import rewriter
+from etl_lib.text.patterns import replacer, rewriter
+from etl_lib.unicode_forms import normalized
 
 _DOTLESS_I = {"tr", "tur", "az", "aze", "crh", "gag", "turkish"}
 _CER_LANGUAGES = {"zh", "zho", "cmn", "yue", "nan", "wuu", "hak", "ja", "jpn", "th", "tha", "lo", "lao"}
@@ -105,7 +105,8 @@ def folding(
     """The next two stages: one spelling for each letter, and `text.replace` if it applies."""
     fold = _folder(language_of(settings, corpus_language))
     rules = settings.replace if settings.normalize != "none" else {}
-    return fold, _replacer({fold(old): fold(new) for old, new in rules.items() if fold(old)})
+    folded = {fold(old): fold(new) for old, new in rules.items() if fold(old)}
+    return fold, replacer(folded) if folded else None
 
 
 def is_spreadsheet_error(text: str) -> bool:
@@ -136,26 +137,19 @@ def _folder(language: str) -> Callable[[str], str]:
     def fold(text: str) -> str:
         if text.isascii() and lower_i == "i":
             return text.lower()
-        text = _PRESENTATION_FORMS.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text)
-        text = invisible.sub("", unicodedata.normalize("NFC", text))
-        text = unicodedata.normalize("NFC", text).replace("İ", "i").replace("I", lower_i).lower()
-        return unicodedata.normalize("NFC", _APOSTROPHE.sub("'", text))
+        text = _PRESENTATION_FORMS.sub(lambda match: normalized("NFKC", match[0]), text)
+        text = invisible.sub("", normalized("NFC", text))
+        text = normalized("NFC", text).replace("İ", "i").replace("I", lower_i).lower()
+        return normalized("NFC", _APOSTROPHE.sub("'", text))
 
     return fold
-
-
-def _replacer(rules: Mapping[str, str]) -> Callable[[str], str] | None:
-    if not rules:
-        return None
-    pattern = re.compile("|".join(map(re.escape, sorted(rules, key=len, reverse=True))))
-    return lambda text: unicodedata.normalize("NFC", pattern.sub(lambda match: rules[match[0]], text))
 
 
 def _words(text: str) -> str:
     if _TYPED_OTHERWISE.search(text):
         text = _ARMENIAN_MARK.sub("", _GERSHAYIM.sub("״", _MIDDLE_DOT.sub("·", text.replace("ŀl", "l·l"))))
     if _HAS_UNSPACED.search(text):
-        text = unicodedata.normalize("NFC", _UNSPACED_PUNCTUATION.sub("", text))
+        text = normalized("NFC", _UNSPACED_PUNCTUATION.sub("", text))
     return " ".join(_WORD.findall(text))
 
 

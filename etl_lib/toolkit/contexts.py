@@ -1,6 +1,5 @@
 """From lines of text to word ids, and from those to one (context, target) instance for each word."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pydantic import BaseModel
 
 from etl_lib.errors import DataError
 from etl_lib.records.wire_arrays import offsets_of
+from etl_lib.unicode_forms import normalized
 
 PADDING, UNKNOWN, MASK = 0, 1, 2
 LONGEST_LINE = 2000  # words. A line's instances hold the square of its length
@@ -27,7 +27,7 @@ class WordOptions(BaseModel, frozen=True):
         return "<pad>", self.unknown, "<mask>"
 
     def words(self, line: str) -> list[str]:
-        words = unicodedata.normalize("NFC", line).split()
+        words = normalized("NFC", line).split()
         return [word if word == self.unknown else word.lower() for word in words] if self.lowercase else words
 
 

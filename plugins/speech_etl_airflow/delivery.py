@@ -191,7 +191,7 @@ def _private_values(connection: Connection) -> list[str]:
     """The password, the extras, and all of the address but its server: a webhook's path is often its key."""
     values = [str(value) for name, value in connection.extra_dejson.items() if name not in _PUBLIC_EXTRAS]
     values += re.split(r"^(?:\w+://)?(?:([^/]*)@)?[^/?]*/?", connection.host or "")
-    values += [connection.password, None if str(connection.schema).lower() in _SCHEMES else connection.schema]
+    values += [connection.password or "", "" if str(connection.schema).lower() in _SCHEMES else connection.schema or ""]
     return [value for value in values if value]
 
 

@@ -10,12 +10,10 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from etl_lib.errors import DataError
 from etl_lib.storage.packed import FREE_BYTES, MAX_EXPANSION, too_far
 
 MAGIC = b"PAR1"
 _ROWS_AT_ONCE = 8
-_BUFFER_BYTES = 2**22
 
 
 def holds_files(kind: pa.DataType) -> bool:
@@ -55,17 +53,15 @@ def as_tar(file: BinaryIO, uri: str) -> Iterator[bytes]:
 def _files(file: BinaryIO, uri: str) -> Iterator[tuple[str, bytes]]:
     import pyarrow.parquet as pq  # parsing a DAG should not pay for it
 
-    try:
-        table = pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-        for column in dict.fromkeys(field.name for field in table.schema_arrow if holds_files(field.type)):
-            names = MemberNames(column)
-            for batch in table.iter_batches(_ROWS_AT_ONCE, columns=[column], use_threads=False):
-                for cell in batch[0].to_pylist():
-                    path, content = (cell.get("path"), cell["bytes"]) if isinstance(cell, dict) else (None, cell)
-                    name = names.next(path)
-                    if content is not None:
-                        yield name, content
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
-            raise  # the storage's fault, and not the file's
-        raise DataError(f"{uri}: not a whole Parquet file ({str(error).strip():.200}). Download it again.") from None
+    from etl_lib.storage.parquet import parsing, read_tables
+
+    with parsing(uri):
+        schema = pq.ParquetFile(file).schema_arrow
+    for column, kind in {field.name: field.type for field in schema if holds_files(field.type)}.items():
+        names, path = MemberNames(column), f"{column}.path"
+        wanted = [f"{column}.bytes", path] if pa.types.is_struct(kind) else [column]
+        for table in read_tables(file, uri, wanted, _ROWS_AT_ONCE):
+            for row in table.to_pylist():
+                name = names.next(row.get(path))
+                if (content := row.get(wanted[0])) is not None:
+                    yield name, content
