@@ -211,12 +211,14 @@ def late(cell, rows):
 POOLS = []  # a pool must outlive all that was allocated from it
 LONG = "a" * 2**20
 DELTA = {"use_dictionary": False, "column_encoding": {"note": "DELTA_BYTE_ARRAY"}}
+ONE_PAGE = {"data_page_size": 2**30}
 EXPANDING = {
     "dictionary": lambda: (9000, shared(LONG, 9000), {}),
     "Arrow's dictionary type": lambda: (9000, shared(LONG, 9000), {"store_schema": True}),
     "small row groups": lambda: (9000, shared(LONG[: 2**16], 9000), {"row_group_size": 50}),
     "late": lambda: (9000, late(LONG, 9000), {"data_page_size": 1, "write_batch_size": 64}),
     "shared prefixes": lambda: (400, pa.chunked_array([pa.array([LONG])] * 400), DELTA),
+    "long shared prefixes": lambda: (24, pa.chunked_array([pa.array([LONG * 16])] * 24), DELTA | ONE_PAGE),
     "compressed pages": lambda: (100, pa.chunked_array([pa.array([LONG])] * 100), {"use_dictionary": False}),
     "runs of rows": lambda: (4 * 10**6, pa.nulls(4 * 10**6), {}),
 }
@@ -248,6 +250,20 @@ def test_an_honest_parquet_file_with_one_long_cell_is_read_whole(tmp_path, optio
     path = write_parquet(tmp_path, len(notes), {"note": notes}, **options)
     tables = list(read_tables(path, "metadata.parquet", ["text", "note"], 8192))
     assert (len(tables), pa.concat_tables(tables)["note"].to_pylist()) == (3, notes)
+
+
+@pytest.mark.parametrize("layout", ["json", "kaldi"])
+def test_a_long_name_that_a_recordings_segments_share(tmp_path, layout):
+    numbers, store = range(20_000), open_store(tmp_path / "corpus")
+    store.write("a.wav", wav("a"))
+    if layout == "json":
+        segments = [{"start": number, "end": number + 1, "text": "a"} for number in numbers]
+        store.write("metadata.json", json.dumps([{"audio": "a.wav", "speaker": LONG, "segments": segments}]).encode())
+    else:
+        store.write("wav.scp", f"r {LONG}.wav".encode())
+        store.write("segments", *(b"u%d r 0 1\n" % number for number in numbers))
+        store.write("text", *(b"u%d a\n" % number for number in numbers))
+    assert "malformed_row" in refusal(store.root, tmp_path)
 
 
 def test_long_runs_of_marks_in_every_cell(tmp_path):

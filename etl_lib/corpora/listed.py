@@ -14,6 +14,7 @@ from etl_lib.corpora.corpus import TEXT
 MAX_TRANSCRIPT = 100_000  # characters; an hour of speech has about 55,000
 MAX_NAME = 1024  # characters of an id, a path, a speaker or a split
 KEPT = "kept:"  # starts the name of a kept column, wherever it stands among the product's own
+_SHARED_NAMES = ("audio", "speaker", "split", "subset", "language")
 _ALWAYS = ["line", "audio"]
 _BATCH_ROWS = 2**14
 _BATCH_CHARACTERS = 2**22
@@ -68,8 +69,11 @@ def collect(entries: Iterable[Entry]) -> Iterator[pa.Table]:
     for entry in entries:
         if len(entry.text) > MAX_TRANSCRIPT:
             entry = entry._replace(text=entry.text[: MAX_TRANSCRIPT + 1])
+        names = len(entry.audio) + len(entry.speaker) + len(entry.split) + len(entry.subset) + len(entry.language)
+        if names > MAX_NAME:  # a recording's segments all share these, so one long name would be copied for each
+            entry = entry._replace(**{name: getattr(entry, name)[: MAX_NAME + 1] for name in _SHARED_NAMES})
         batch.append(entry)
-        characters += len(entry.text) + len(entry.audio) + len(entry.id) + len(entry.speaker)
+        characters += len(entry.text) + len(entry.id) + min(names, len(_SHARED_NAMES) * MAX_NAME)
         if entry.kept:
             characters += sum(map(len, entry.kept.values()))
         if len(batch) == _BATCH_ROWS or characters > _BATCH_CHARACTERS:

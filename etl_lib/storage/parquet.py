@@ -42,9 +42,9 @@ def read_tables(file: Any, uri: str, columns: Sequence[str], rows: int) -> Itera
     with parsing(uri):
         reader = _open(file)
         groups = _chunks(reader, uri, columns)
-        allowed = TABLE_BYTES + MAX_EXPANSION * sum(chunk.total_compressed_size for group in groups for chunk in group)
-        allowed -= _ROW_BYTES * reader.metadata.num_rows
-        if sum(chunk.total_uncompressed_size for group in groups for chunk in group) > allowed:
+        chunks = [chunk for group in groups for chunk in group]
+        allowed = _limit(chunks) - _ROW_BYTES * reader.metadata.num_rows
+        if sum(chunk.total_uncompressed_size for chunk in chunks) > allowed:
             raise _too_far(uri)
         # A caller that wants few rows may want no more, so it is spared a look at every row group.
         step = 1 if rows <= _FEW_ROWS else _rows_at_once(file, reader.metadata, groups, rows)
@@ -61,6 +61,10 @@ def read_tables(file: Any, uri: str, columns: Sequence[str], rows: int) -> Itera
                 held, held_rows, held_bytes = [], 0, 0
         if held:
             yield pa.concat_tables(held)
+
+
+def _limit(chunks: list[pq.ColumnChunkMetaData]) -> int:
+    return TABLE_BYTES + MAX_EXPANSION * sum(chunk.total_compressed_size for chunk in chunks)
 
 
 def _open(file: Any, **options: Any) -> pq.ParquetFile:
@@ -92,7 +96,7 @@ def _rows_at_once(file: Any, footer: pq.FileMetaData, groups: list[list[pq.Colum
         if min(count, _MANY_ROWS) * row_bytes > TABLE_BYTES:  # that bound would make reading slow, so look closer
             # With this encoding a cell may repeat the one before it, and nothing tells how long that is.
             if any("DELTA_BYTE_ARRAY" in chunk.encodings for chunk in chunks):
-                rows = min(rows, _FEW_ROWS)
+                rows = min(rows, _FEW_ROWS, _limit(chunks) // row_bytes)
             row_bytes = row_bytes // count + _dictionary_row_bytes(file, footer, number, chunks)
         rows = min(rows, TABLE_BYTES // max(row_bytes, 1))
     return max(rows, 1)

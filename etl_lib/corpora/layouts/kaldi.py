@@ -13,7 +13,7 @@ from etl_lib.corpora import kept
 from etl_lib.corpora.columns import Column, either, first_word, map_distinct, pieces_of, put, replaced, texts
 from etl_lib.corpora.commands import understand
 from etl_lib.corpora.lines import lines
-from etl_lib.corpora.listed import Entry, Listed, completed, from_list, reject
+from etl_lib.corpora.listed import MAX_NAME, Entry, Listed, completed, from_list, reject
 from etl_lib.corpora.lookup import Lookup
 from etl_lib.corpora.names import ends, stems
 from etl_lib.corpora.tree import Tree
@@ -114,10 +114,11 @@ def _with_files(tree: Tree, piece: pa.Table) -> pa.Table:
         if len(bad):
             raise DataError(f"{tree.prefix}{bad['origin'][0]} ({bad['id'][0].as_py():.80}): the entry is {cause}.")
     piece = put(piece, audio=piece["text"], channel="")
-    if not understood:
-        return piece
-    cells = zip(("audio", "channel"), zip(*filter(None, understood), strict=True), strict=True)
-    return put(piece, **{name: replaced(piece[name], is_command, texts(values)) for name, values in cells})
+    if understood:
+        cells = zip(("audio", "channel"), zip(*filter(None, understood), strict=True), strict=True)
+        piece = put(piece, **{name: replaced(piece[name], is_command, texts(values)) for name, values in cells})
+    # Each segment gets a copy of its recording's path. One that is too long needs only to stay too long.
+    return put(piece, audio=pc.utf8_slice_codeunits(piece["audio"], 0, MAX_NAME + 1))
 
 
 def _with_sides(tree: Tree, recordings: _ById, path: str) -> None:
