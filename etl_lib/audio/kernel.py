@@ -6,8 +6,6 @@ shuffled between the first stage and the last. At the usual FFT size a block of 
 The stages are pre-emphasis, the FFT, the mel filters, the logarithm, the DCT, and a check of each frame's precision.
 None is left to NumPy: its passes over the result would cost as much as the FFT, and BLAS's threads would fight the
 workers for the cores.
-
-Numba compiles anew only when this file changes. After editing `fft.py` or `lanes.py`, delete `__pycache__/*.nbi`.
 """
 
 import math

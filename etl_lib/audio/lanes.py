@@ -7,9 +7,11 @@ Nothing here checks bounds.
 
 import operator
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
+import xxhash
 from llvmlite import ir
 from numba import types
 from numba.core.codegen import get_host_cpu_features
@@ -26,12 +28,19 @@ _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 _INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
+_SOURCES = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+
 Function = Callable[..., Any]
 Lanes = Any  # for annotations: the type exists only in compiled code
 
 
 def compiled(function: Function) -> Any:
-    """Compile at the first call, release the GIL, and keep the code on disk if any cache folder is writable."""
+    """Compile at the first call, release the GIL, and keep the code on disk if any cache folder is writable.
+
+    Numba notices a change only in the function's own file, though the code on disk also holds all that it calls. It
+    names that code after the function, so the name is given a digest of every source file in this package.
+    """
+    function.__qualname__ += f"_{_SOURCES}"
     try:
         return numba.njit(cache=True, nogil=True, **_ARITHMETIC)(function)
     except RuntimeError:
