@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from etl_lib.audio import kernel
 from etl_lib.audio.cepstrum import cepstrum
 from etl_lib.audio.framing import WINDOWS, count_frames, frame_geometry
+from etl_lib.audio.scale import as_samples
 from etl_lib.audio.tables import kernel_tables, mel_filters
 from etl_lib.errors import DataError
 from etl_lib.settings import Analysis, from_mapping, resolve
@@ -24,10 +25,14 @@ def mfcc(
     window: Window = "rectangular",
     window_ms: float = 25,
     step_ms: float = 10,
+    full_scale: float | None = None,
 ) -> np.ndarray:
-    """float32 `[frames, dim]`, as `python_speech_features.mfcc`. Datasets use samples on the int16 scale."""
+    """float32 `[frames, dim]`, as a dataset has them: `python_speech_features.mfcc` of samples on the int16 scale.
+
+    The signal may be on that scale or from -1 to 1. `full_scale`, 32768 or 1, says which where its values do not.
+    """
     shape = {"dim": dim, "filters": filters, "window": window, "window_ms": window_ms, "step_ms": step_ms}
-    return static_features(_as_samples(signal), _analysis(kind="mfcc", sample_rate=sample_rate, **shape))
+    return static_features(as_samples(signal, full_scale), _analysis(kind="mfcc", sample_rate=sample_rate, **shape))
 
 
 def logfbank(
@@ -38,24 +43,16 @@ def logfbank(
     window: Window = "rectangular",
     window_ms: float = 25,
     step_ms: float = 10,
+    full_scale: float | None = None,
 ) -> np.ndarray:
-    """float32 `[frames, filters]`, as `python_speech_features.logfbank`."""
+    """float32 `[frames, filters]`, as `python_speech_features.logfbank`. It takes a signal as `mfcc` does."""
     shape = {"filters": filters, "window": window, "window_ms": window_ms, "step_ms": step_ms}
-    return static_features(_as_samples(signal), _analysis(kind="fbank", sample_rate=sample_rate, **shape))
+    return static_features(as_samples(signal, full_scale), _analysis(kind="fbank", sample_rate=sample_rate, **shape))
 
 
 @lru_cache(maxsize=64)
 def _analysis(**values: Any) -> Analysis:
     return resolve(from_mapping({"features": values}, f"etl_lib.{values['kind']}")).features.analysis
-
-
-def _as_samples(signal: ArrayLike) -> np.ndarray:
-    samples = np.asarray(signal)
-    if samples.ndim != 1 or not samples.size or samples.dtype.kind not in "iuf":
-        raise DataError(
-            f"A signal is one channel of at least one number, not {samples.dtype} of shape {samples.shape}."
-        )
-    return samples.astype(np.float32 if np.can_cast(samples.dtype, np.float32) else np.float64, copy=False)
 
 
 def static_features(samples: np.ndarray, analysis: Analysis) -> np.ndarray:

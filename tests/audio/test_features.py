@@ -3,6 +3,7 @@ import platform
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import etl_lib
+from etl_lib.audio import lanes
+from etl_lib.audio.decode import Segment, decode
 from etl_lib.audio.features import static_features
 from etl_lib.audio.framing import frame_geometry
 from etl_lib.audio.reference import TOLERANCE, static_error
@@ -86,6 +89,42 @@ def test_the_public_functions_match_the_librarys_defaults(samples, frames):
     np.testing.assert_allclose(etl_lib.logfbank(signal), psf.logfbank(signal), atol=TOLERANCE)
 
 
+@pytest.mark.parametrize(("subtype", "gain"), [("PCM_16", 1), ("PCM_16", 0.001), ("PCM_24", 1), ("FLOAT", 4)])
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_what_soundfile_reads_gives_the_datasets_numbers(tmp_path, subtype, gain, dtype):
+    soundfile.write(path := tmp_path / "clip.wav", noise(4000) * gain / 32768, 16000, subtype)
+    with path.open("rb") as file:
+        ((_, clip),) = decode(file, [Segment()], 16000, 60)
+    for function, kind in ((etl_lib.mfcc, {}), (etl_lib.logfbank, {"kind": "fbank", "dim": 26})):
+        expected = static_features(clip.samples, FeatureSettings(**kind).analysis)
+        np.testing.assert_allclose(function(*soundfile.read(path, dtype=dtype)), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "signal", [noise(900), noise(900) / 300, np.sign(noise(900)), np.zeros(900), noise(900).astype(int).tolist()]
+)
+def test_the_int16_scale_is_kept_in_any_type(signal):
+    np.testing.assert_allclose(etl_lib.mfcc(signal), psf.mfcc(np.array(signal, float)), atol=TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("signal", "full_scale"),
+    [(noise(900) / 2000, 1), (noise(900) / 2000, 32768), (noise(900).astype(np.int32) << 16, 2**31)],
+)
+def test_a_scale_in_doubt_must_be_given(signal, full_scale):
+    with pytest.raises(etl_lib.UsageError, match="full_scale="):
+        etl_lib.mfcc(signal)
+    expected = psf.mfcc(signal.astype(float) * 32768 / full_scale)
+    np.testing.assert_allclose(etl_lib.mfcc(signal, full_scale=full_scale), expected, atol=TOLERANCE)
+
+
+def test_unsigned_samples_and_a_wrong_scale_are_refused():
+    with pytest.raises(etl_lib.UsageError, match="silence is not 0"):
+        etl_lib.logfbank(np.full(900, 128, np.uint8))
+    with pytest.raises(etl_lib.UsageError, match="full_scale is 'int16'"):
+        etl_lib.logfbank(noise(900), full_scale="int16")
+
+
 HARD = {
     "digital silence": np.concatenate([noise(900), np.zeros(3000), noise(900)]),
     "all zeros": np.zeros(2000),
@@ -144,6 +183,16 @@ def test_a_second_process_finds_the_kernel_on_disk():
         "1",
         "0",
     ]
+
+
+@pytest.mark.slow
+def test_a_change_to_a_file_that_the_kernel_calls_compiles_it_again(tmp_path):
+    """The kernel here is a small one, which compiles quickly, beside a copy of the real lanes.py."""
+    (tmp_path / "lanes.py").write_text(Path(lanes.__file__).read_text())
+    (tmp_path / "kernel.py").write_text("import fft, lanes\n@lanes.compiled\ndef analyse(): return fft.size()")
+    for size in (8, 512):
+        (tmp_path / "fft.py").write_text(f"import lanes\n@lanes.stage\ndef size(): return {size}")
+        assert python("import kernel; print(kernel.analyse())", PYTHONPATH=str(tmp_path)) == f"{size}\n"
 
 
 _CHECK = """
