@@ -15,6 +15,7 @@ from etl_lib.catalog.index import INDEX
 from etl_lib.catalog.parquet import to_parquet
 from etl_lib.catalog.version import Part, Partition, Shard, Split, Version
 from etl_lib.loader.dataset import Dataset
+from etl_lib.loader.holds import Origin
 from etl_lib.storage import Store, open_store
 
 UTTERANCES = 1_000_000
@@ -55,7 +56,7 @@ def planning(bench: Bench) -> None:
     version = _index_alone(store)
 
     def cpu_seconds(options: dict) -> list[float]:
-        dataset, times = Dataset(store, version), [time.process_time()]
+        dataset, times = Dataset(Origin(store, version)), [time.process_time()]
         for epoch in (0, 1):
             dataset.batches("train", epoch=epoch, world_size=8, **options)
             times.append(time.process_time())

@@ -2,8 +2,9 @@
 
 import ctypes
 import math
+import multiprocessing
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -13,62 +14,21 @@ import numpy as np
 from etl_lib.errors import UsageError
 from etl_lib.loader.ahead import ReadAhead
 from etl_lib.loader.arguments import check_whole
+from etl_lib.loader.batch import Batch, extended
 from etl_lib.loader.buckets import Bucketing, choose_buckets, round_up
+from etl_lib.loader.holds import Hold, Origin
 from etl_lib.loader.mix import Mix
 from etl_lib.loader.plan import EpochPlan, plan_epoch
 from etl_lib.loader.reader import RecordReader
+from etl_lib.loader.state import check_state, digest, make_state, parse_state
 from etl_lib.loader.stream import Stream
 from etl_lib.loader.window import WindowPlan, plan_windows
-from etl_lib.loader.workers import worker_share
+from etl_lib.loader.workers import is_called_by, worker_share
 
 Pad = Literal["bucket", "longest"]
 Labels = tuple[list[str], list]  # each utterance's id; and all their tokens in order, in any number of arrays
 
 _ALIGNMENT = 64  # TensorFlow and JAX take an array so aligned without copying it
-
-
-class _Ids(np.ndarray):
-    """A batch's ids, which carry whatever else was asked for.
-
-    A batch is a tuple of five. PyTorch, JAX and `_replace` each build it anew from those five, and would lose anything
-    kept beside them, but they all pass this array on as it is.
-    """
-
-    extras: dict[str, Any]
-
-    def __reduce__(self) -> tuple:
-        return _carrying, (np.asarray(self), getattr(self, "extras", {}))
-
-
-def _carrying(ids: np.ndarray, extras: dict[str, Any]) -> np.ndarray:
-    carrier = ids.view(_Ids)
-    carrier.extras = extras
-    return carrier
-
-
-class Batch(NamedTuple):
-    """Padded with zeros. A filler row has `feat_len` 0, `token_len` 0 and an empty `id`."""
-
-    feat: np.ndarray  # float32 [rows, frames, D, C]
-    feat_len: np.ndarray  # int32 [rows]
-    token: np.ndarray  # int32 [rows, tokens]
-    token_len: np.ndarray  # int32 [rows]
-    id: np.ndarray  # str objects [rows]
-
-    @property
-    def columns(self) -> dict[str, np.ndarray]:
-        """Each column that was asked for, `[rows]`. A filler row has "" or 0."""
-        return getattr(self.id, "extras", {}).get("columns", {})
-
-    @property
-    def audio(self) -> np.ndarray | None:
-        """With `audio=True`: float32 `[rows, samples]`, from -1 to 1."""
-        return getattr(self.id, "extras", {}).get("audio")
-
-    @property
-    def audio_len(self) -> np.ndarray | None:
-        """With `audio=True`: int32 `[rows]`."""
-        return getattr(self.id, "extras", {}).get("audio_len")
 
 
 class Shape(NamedTuple):
@@ -91,6 +51,7 @@ class Utterances:
     columns: Callable[[np.ndarray, int], dict[str, np.ndarray]] | None = None  # of items, filled up to so many rows
     samples: np.ndarray | None = None  # how many each has, if batches are to have them
     stored: RecordReader | None = None  # for an order by windows. `read` then takes the records that were `fetched`
+    identity: tuple[bytes | np.ndarray, ...] = ()  # what tells them from other utterances of the same sizes
 
 
 class Loader:
@@ -114,6 +75,7 @@ class Loader:
         self.utterances, self.token_width = utterances, token_width
         self._bucketing, self._seed, self._rank, self._pad = bucketing, seed, rank, pad
         self._filler = filler
+        self._order: tuple[int, str] | None = None  # the last epoch that `order` was asked about, and its answer
         self.world_size = bucketing.world_size
         frames = utterances.frames[utterances.mix.fullest()] if utterances.mix else utterances.frames
         self._buckets = choose_buckets(frames, bucketing)
@@ -140,6 +102,14 @@ class Loader:
             plan = plan_epoch(frames, self._buckets, self.world_size, shuffle)
         return plan if isinstance(items, slice) else replace(plan, items=items[plan.items])
 
+    def order(self, epoch: int) -> str:
+        """A digest of the utterances that each rank gets at each step."""
+        if not (known := self._order) or known[0] != epoch:
+            plan, chosen = self.plan(epoch), self.utterances
+            steps = [self.world_size], self._buckets, plan.items, plan.start, plan.end
+            known = self._order = epoch, digest(*chosen.identity, chosen.frames, chosen.tokens, *steps)
+        return known[1]
+
     def epoch(self, epoch: int, start_step: int = 0) -> Callable[[int], Batch]:
         """What gives a step's batch."""
         plan, stored = self.plan(epoch), self.utterances.stored
@@ -159,55 +129,145 @@ class Loader:
         return _collate(self.utterances, items, shape, samples, **reading)
 
 
+@dataclass
+class _Place:
+    """How far some batches have been read. Iterators refer to this and not to the batches, so that no cycle of
+    references keeps an abandoned one alive, with its threads and its lease."""
+
+    step: int | None = None  # the one after the last that `for` or `next` gave
+    in_data_loader: bool = False  # whether a DataLoader has begun on them since
+
+
 class Batches(Stream[Batch]):
     """One rank's batches of one epoch. `shapes` holds every (rows, frames, tokens) that any epoch's batches take."""
 
-    def __init__(self, loader: Loader, epoch: int = 0, start_step: int = 0, share_steps: bool | None = None) -> None:
-        check_whole(0, epoch=epoch, start_step=start_step)
-        if start_step > loader.steps:
-            raise UsageError(f"start_step is {start_step}, but it counts within an epoch, of {loader.steps} steps.")
-        super().__init__(loader.epoch(epoch, start_step), range(start_step, loader.steps), loader.utterances.threads)
-        self._loader, self._epoch = loader, epoch
+    def __init__(
+        self,
+        loader: Loader,
+        epoch: int = 0,
+        start_step: int = 0,
+        share_steps: bool | None = None,
+        origin: Origin | None = None,
+    ) -> None:
+        self._loader, self._origin = loader, origin
         self._share_steps, self._made_in = share_steps, os.getpid()
         self._other: tuple[int, Callable[[int], Batch]] | None = None  # the last epoch that a sampler asked for
+        self._hold = Hold(origin)  # for steps that are read by index
         self.shapes = loader.shapes
+        self._start_at(epoch, start_step)
+
+    def _start_at(self, epoch: int, step: int) -> None:
+        check_whole(0, epoch=epoch, start_step=step)
+        if step > (loader := self._loader).steps:
+            raise UsageError(f"start_step is {step}, but it counts within an epoch, of {loader.steps} steps.")
+        super().__init__(loader.epoch(epoch, step), range(step, loader.steps), loader.utterances.threads)
+        self._epoch = self._sampled_epoch = epoch
+        self._place, self._earlier_children = _Place(), _children()
+
+    def __len__(self) -> int:
+        if is_called_by("torch.utils.data"):  # a DataLoader's default sampler asks at the start of each pass
+            self._place.in_data_loader = True
+        return super().__len__()
 
     def __getitem__(self, place: int | tuple[int, int]) -> Batch:
         """The batch at a place among the steps that are left, or at an (epoch, step) as `sampler` gives them."""
-        if not isinstance(place, tuple):
-            return super().__getitem__(place)
-        epoch, step = place
-        if epoch == self._epoch:
-            return self._load(step)
-        if not (other := self._other) or other[0] != epoch:
-            other = self._other = epoch, self._loader.epoch(epoch)
-        return other[1](step)
+        epoch, step = place if isinstance(place, tuple) else (self._epoch, self._steps[place])
+        other = self._epoch, self._load
+        if epoch != self._epoch:
+            other = self._other if self._other and self._other[0] == epoch else (epoch, self._loader.epoch(epoch))
+            self._other = other
+        with self._hold.reading():
+            batch = other[1](step)
+        if step == self._loader.steps - 1:
+            self._hold.release()
+        return batch
+
+    def __getstate__(self) -> dict:
+        return super().__getstate__() | {"_place": replace(self._place)}  # a copy goes on by itself
 
     def sampler(self) -> "EpochSampler":
         """For a PyTorch DataLoader that lasts for many epochs."""
-        return EpochSampler(self._epoch, self._steps, self._loader.steps)
+        return EpochSampler(self)
+
+    def state_dict(self, taken: int | None = None) -> dict[str, Any]:
+        """The version, the epoch and the step after the last batch that `for` or `next` gave, as data for JSON.
+
+        Whatever reads ahead of the program, as a DataLoader does, cannot know that step. `taken` then says how many
+        batches of the present pass the program has used.
+        """
+        if taken is None:
+            epoch, step = self._epoch, self._next_step()
+        else:
+            check_whole(0, taken=taken)
+            epoch, steps = self._sampled_epoch, self._steps_of(self._sampled_epoch)
+            if taken > len(steps):
+                raise UsageError(f"taken is {taken}, but it counts within the present pass, of {len(steps)} steps.")
+            step = steps.start + taken
+        return make_state(self._origin, int(epoch), int(step), self._loader.order(epoch)).model_dump()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from the state's epoch and step. One of another version, dataset or order is a UsageError."""
+        saved = parse_state(state)
+        check_state(saved, make_state(self._origin, saved.epoch, 0, self._loader.order(saved.epoch)), self._origin)
+        self._start_at(saved.epoch, saved.step)
+
+    def _next_step(self) -> int:
+        step = self._place.step
+        is_read_elsewhere = self._place.in_data_loader or (step is None and _children() - self._earlier_children)
+        if is_read_elsewhere and not is_called_by("torchdata"):  # whose StatefulDataLoader counts the steps itself
+            raise UsageError(
+                "A DataLoader or its workers read these batches ahead of the program, so they cannot tell how far it "
+                "has come. Give state_dict(taken=N), where N is how many batches of this pass it has used."
+            )
+        return self._steps.start if step is None else step
+
+    def _steps_of(self, epoch: int) -> range:
+        return self._steps if epoch == self._epoch else range(self._loader.steps)
 
     def _share(self) -> slice:
         return worker_share(self._loader.world_size, self._made_in, self._share_steps)
+
+    def _through(self, share: slice) -> Iterator[Batch]:
+        self._place.step = self._steps.start
+        return _followed(super()._through(share), self._steps, share.step or 1, self._place, Hold(self._origin))
+
+
+def _followed(batches: Iterator[Batch], steps: range, stride: int, place: _Place, hold: Hold) -> Iterator[Batch]:
+    """The batches, read under the hold. Workers that share the steps each move on by a whole turn of `stride` steps."""
+    while True:
+        try:
+            with hold.reading():
+                if (batch := next(batches, None)) is None:
+                    return
+        except Exception:
+            hold.release()  # the traceback would keep it from being dropped
+            raise
+        steps = steps[stride:]
+        place.step, place.in_data_loader = steps.start, False
+        yield batch
+
+
+def _children() -> set[int | None]:
+    return {child.pid for child in multiprocessing.active_children()}
 
 
 class EpochSampler:
     """Gives (epoch, step). A persistent worker has its own copy of the batches, and hears of an epoch only this way."""
 
-    def __init__(self, epoch: int, steps: range, whole: int) -> None:
-        self._first, self._whole = (epoch, steps), range(whole)
-        self._epoch, self._steps = epoch, steps
+    def __init__(self, batches: Batches) -> None:
+        self._batches = batches
 
     def set_epoch(self, epoch: int) -> None:
-        """The epoch that the batches were made for starts at their `start_step`, and any other at 0."""
+        """The batches' own epoch starts at their `start_step` or their loaded state, and any other at 0."""
         check_whole(0, epoch=epoch)
-        self._epoch, self._steps = self._first if epoch == self._first[0] else (epoch, self._whole)
+        self._batches._sampled_epoch = epoch
 
     def __len__(self) -> int:
-        return len(self._steps)
+        return len(self._batches._steps_of(self._batches._sampled_epoch))
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
-        return iter([(self._epoch, step) for step in self._steps])
+        epoch, self._batches._place.in_data_loader = self._batches._sampled_epoch, True
+        return iter([(epoch, step) for step in self._batches._steps_of(epoch)])
 
 
 def _collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: int, **reading: Any) -> Batch:
@@ -218,12 +278,12 @@ def _collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: i
         token_len=np.zeros(shape.rows, np.int32),
         id=np.full(shape.rows, "", object),
     )
-    extras: dict[str, Any] = {"columns": utterances.columns(items, shape.rows)} if utterances.columns else {}
     padded = [(batch.feat, batch.feat_len)]
+    audio: tuple[np.ndarray, ...] = ()
     if utterances.samples is not None:
-        extras |= {"audio": _aligned_floats((shape.rows, samples)), "audio_len": np.zeros(shape.rows, np.int32)}
-        extras["audio_len"][: len(items)] = utterances.samples[items]
-        padded.append((extras["audio"], extras["audio_len"]))
+        audio = _aligned_floats((shape.rows, samples)), np.zeros(shape.rows, np.int32)
+        audio[1][: len(items)] = utterances.samples[items]
+        padded.append(audio)
     real = len(items)
     batch.feat_len[:real], batch.token_len[:real] = utterances.frames[items], utterances.tokens[items]
     for array, lengths in padded:
@@ -233,7 +293,7 @@ def _collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: i
     if real:
         batch.id[:real], tokens = utterances.read(items, *(array for array, _ in padded), **reading)
         batch.token[np.arange(shape.tokens) < batch.token_len[:, None]] = np.concatenate(tokens)
-    return batch._replace(id=_carrying(batch.id, extras)) if extras else batch
+    return extended(batch, audio, utterances.columns(items, shape.rows) if utterances.columns else None)
 
 
 def _aligned_floats(shape: tuple[int, ...]) -> np.ndarray:

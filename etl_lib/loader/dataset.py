@@ -5,20 +5,20 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import pyarrow as pa
 
 from etl_lib.catalog.history import open_version
-from etl_lib.catalog.version import Version
 from etl_lib.errors import UsageError
 from etl_lib.loader.arguments import check_whole
 from etl_lib.loader.batches import Batches, Loader, Pad
 from etl_lib.loader.buckets import Bucketing
 from etl_lib.loader.cache import RecordCache
+from etl_lib.loader.holds import Origin
 from etl_lib.loader.split import Selection, SplitIndex
 from etl_lib.loader.table import Names, Rows, check_split, matching_partitions
-from etl_lib.storage import Store, absolute, open_store
+from etl_lib.storage import absolute, open_store
 from etl_lib.text.tokenizers import Tokenizer, load_tokenizer
 
 if TYPE_CHECKING:
@@ -45,17 +45,20 @@ def open_dataset(
         raise UsageError(f"cache_gb is {cache_gb!r}. Give a number above 0, and a folder as cache.")
     store = open_store(uri)
     opened = open_version(store, version)
-    if cache is None:
-        return Dataset(store, opened)
     uris = (store.uri(shard.path) for shard in opened.shards)
-    return Dataset(store, opened, RecordCache(absolute(cache), 1e9 * (cache_gb or math.inf), uris))
+    kept = None if cache is None else RecordCache(absolute(cache), 1e9 * (cache_gb or math.inf), uris)
+    # Only then can a step number that an earlier run noted be trusted to count the steps of these same utterances.
+    resumable = (version is not None or opened.number == 1) and not opened.altered
+    return Dataset(Origin(store, opened), kept, resumable)
 
 
 class Dataset:
     """One version of a dataset. It stays the same while later ones are published."""
 
-    def __init__(self, store: Store, version: Version, cache: RecordCache | None = None) -> None:
-        self._store, self._version, self._cache = store, version, cache
+    def __init__(self, origin: Origin, cache: RecordCache | None = None, resumable: bool = True) -> None:
+        store, version = origin.store, origin.version
+        self._origin, self._store, self._version = origin, store, version
+        self._cache, self._resumable = cache, resumable
         self._indexes: dict[tuple[str, tuple[str, ...] | None], SplitIndex] = {}
         self.uri = store.root
         self.version = version.number
@@ -68,13 +71,14 @@ class Dataset:
         return f"open_dataset({self.uri!r}, version={self.version})"
 
     def __reduce__(self) -> tuple:
-        return Dataset, (self._store, self._version, self._cache)  # without what it has read
+        return Dataset, (self._origin, self._cache, self._resumable)  # without what it has read
 
     def table(self, split: str | None = None) -> pa.Table:
         """A row for each accepted utterance, sorted by partition and id. docs/loader.md describes the columns."""
         if split is not None:
             self._check_split(split)
-        return Rows(self._store, self._version, split).table()
+        with self._origin.explaining_losses():
+            return Rows(self._store, self._version, split).table()
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The text of a row of tokens. Padding is skipped."""
@@ -111,25 +115,33 @@ class Dataset:
         share_steps: bool | None = None,
     ) -> Batches:
         """This rank's NumPy batches of one epoch, from `start_step` on. docs/loader.md describes each argument."""
-        check_whole(0, seed=seed)
+        check_whole(0, seed=seed, start_step=start_step)
+        if start_step and not self._resumable:
+            self._refuse_start_step(start_step)
         if isinstance(shuffle, str) and shuffle != "window":
             raise UsageError(f"shuffle is {shuffle!r}. Give True, False or 'window'.")
         bucketing = Bucketing(
             batch_frames, max_shapes, boundaries, batch_sizes, row_multiple, frame_multiple, world_size
         )
         selection = Selection(subsets, min_seconds, max_seconds, where, weights)
-        utterances = self._index(split, partitions).select(selection, columns, audio, shuffle == "window")
+        with self._origin.explaining_losses():
+            utterances = self._index(split, partitions).select(selection, columns, audio, shuffle == "window")
         shuffled = split == "train" if shuffle is None else shuffle
         loader = Loader(utterances, bucketing, seed if shuffled else None, rank, pad)
-        return Batches(loader, epoch, start_step, share_steps)
+        return Batches(loader, epoch, start_step, share_steps, self._origin)
 
-    def tf_dataset(self, split: str, *, sparse_labels: bool = False, **options: Any) -> "tf.data.Dataset":
+    def tf_dataset(
+        self, split: str, *, sparse_labels: bool = False, state: Mapping[str, Any] | None = None, **options: Any
+    ) -> "tf.data.Dataset":
         """`batches`, with the same options, as `((feat, feat_len), (token, token_len))`.
 
         Each further pass over it, as `model.fit` and `repeat` make, is the next epoch. With `columns` or
-        `audio` it gives dictionaries by the batch's names.
+        `audio` it gives dictionaries by the batch's names. With `state`, from `batches.state_dict`, the first pass
+        goes on from there.
         """
         batches = self.batches(split, **options)
+        if state is not None:
+            batches.load_state_dict(state)
         from etl_lib.loader.tf_data import speech_dataset
 
         return speech_dataset(batches, sparse_labels)
@@ -137,6 +149,18 @@ class Dataset:
     @cached_property
     def _tokenizer(self) -> Tokenizer:
         return load_tokenizer(self._version.tokenizer_state)
+
+    def _refuse_start_step(self, step: int) -> NoReturn:
+        if self._version.altered:
+            raise UsageError(
+                f"start_step is {step}, but `forget` has rewritten version {self.version} of {self.uri}, and its steps "
+                "now hold other utterances. Start the epoch again, and resume with state_dict and load_state_dict."
+            )
+        raise UsageError(
+            f"start_step is {step}, but {self.uri} has had {self.version} versions, and the steps of each hold other "
+            "utterances. Name the one that the epoch began on, with open_dataset(uri, version=N), or resume with "
+            "state_dict and load_state_dict."
+        )
 
     def _check_split(self, split: str) -> None:
         check_split(self._store, self._version, split)

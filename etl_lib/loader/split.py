@@ -1,5 +1,6 @@
 """One split of a version, as the loader needs it: columns of the index, and no Python object for an utterance."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -105,6 +106,7 @@ class SplitIndex:
             columns=None if columns is None else partial(_cells, self._column_arrays(columns), chosen),
             samples=self._samples[chosen] if audio and self._samples is not None else None,
             stored=self.reader.only(chosen) if windows else None,
+            identity=(self._ids, json.dumps(self._partitions.dictionary.to_pylist()).encode(), partition, chosen),
         )
 
     def _refuse_nothing(self, selection: Selection) -> None:

@@ -24,14 +24,16 @@ class Stream(Generic[Item]):
         return self._load(self._steps[place])
 
     def __iter__(self) -> Iterator[Item]:
-        steps = self._steps[self._share()]
-        return map_ahead(self._load, steps, self._threads, self._threads + BATCHES_AHEAD, wait=False)
+        return self._through(self._share())
 
     def __next__(self) -> Item:
+        if not self._front:
+            self._front = self._through(share := self._share()), share.step or 1
         # Put back only after a success, so that a call after a failure tries the same step again.
-        (front, stride), self._front = self._front or (iter(self), self._share().step or 1), None
+        (front, stride), self._front = self._front, None
         batch = next(front)
-        self._front, self._steps = (front, stride), self._steps[stride:]
+        self._steps = self._steps[stride:]
+        self._front = (front, stride) if self._steps else None
         return batch
 
     def __getstate__(self) -> dict:
@@ -40,3 +42,6 @@ class Stream(Generic[Item]):
     def _share(self) -> slice:
         """Which of the steps this process goes through."""
         return slice(None)
+
+    def _through(self, share: slice) -> Iterator[Item]:
+        return map_ahead(self._load, self._steps[share], self._threads, self._threads + BATCHES_AHEAD, wait=False)

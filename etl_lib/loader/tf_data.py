@@ -130,9 +130,10 @@ def speech_dataset(first: Batches, sparse_labels: bool = False) -> tf.data.Datas
             fields = fields | {"token": _sparse(fields["token"], fields["token_len"])}
         return fields if by_name else ((fields["feat"], fields["feat_len"]), (fields["token"], fields["token_len"]))
 
+    start = loader.steps - len(first)
     return passes_dataset(
         # Never `first` itself, which lives as long as the dataset does, and would keep what it had read ahead.
-        lambda number: Batches(loader, first._epoch + number, 0 if number else loader.steps - len(first)),
+        lambda number: Batches(loader, first._epoch + number, 0 if number else start, origin=first._origin),
         signature,
         loader.steps if len(first) == loader.steps else None,
         loader.utterances.threads,

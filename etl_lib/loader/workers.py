@@ -37,6 +37,13 @@ def worker_share(world_size: int, made_in: int, share: bool | None) -> slice:
     return slice(worker.id, None, worker.num_workers) if share else slice(None)
 
 
+def is_called_by(package: str) -> bool:
+    """Whether any of the functions that are running in this thread belongs to the package."""
+    return package in sys.modules and any(
+        frame.f_globals.get("__name__", "").startswith(f"{package}.") for frame, _ in walk_stack(sys._getframe(1))
+    )
+
+
 def _sign_of_sharing(world_size: int, worker: Any) -> str:
     if any("get_worker_info" in code.co_names for code in _code_in_reach(type(worker.dataset))):
         return "the program calls get_worker_info"

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import json
+import logging
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,9 @@ from etl_lib.storage.store import Entry
 
 _PAGE = 5000
 _SCOPE = "https://www.googleapis.com/auth/devstorage.read_write"
+
+# gcsfs logs a traceback for each error that it then raises, such as a read-only bucket's refusal of a loader's lease.
+logging.getLogger("gcsfs").addFilter(lambda record: not record.exc_info)
 
 
 @cache

@@ -7,7 +7,8 @@ import numpy as np
 
 from etl_lib.errors import DataError
 from etl_lib.loader.arguments import check_whole
-from etl_lib.loader.batches import Batch, Batches, Loader, Pad, Utterances
+from etl_lib.loader.batch import Batch
+from etl_lib.loader.batches import Batches, Loader, Pad, Utterances
 from etl_lib.loader.buckets import Bucketing
 from etl_lib.loader.stream import Stream
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from etl_lib.loader.batches import Batch
+from etl_lib.loader.batch import Batch
 from etl_lib.training.presets import Augmentation
 
 

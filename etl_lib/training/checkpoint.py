@@ -21,6 +21,7 @@ class Progress(BaseModel):
     architecture: Architecture
     revision: int
     step: int = 0
+    row_multiple: int | None = None  # the number of devices that the job began on, which decides what a step holds
     best_step: int = 0
     best_errors: tuple[float, float] | None = None  # on the dev splits, CER and WER
     seconds: float = 0  # in all

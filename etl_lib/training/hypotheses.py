@@ -13,6 +13,7 @@ from etl_lib.catalog.version import Version
 from etl_lib.corpora.sheets import MAX_BYTES, read_sheet
 from etl_lib.errors import SpeechEtlError, UsageError
 from etl_lib.loader.dataset import Dataset
+from etl_lib.loader.holds import Origin
 from etl_lib.loader.table import Rows, check_split
 from etl_lib.storage import Store, absolute, locate, open_store
 from etl_lib.text.normalize import normalizer
@@ -115,7 +116,7 @@ def _from_sheet(exam: Exam, name: str, store: Store, path: str) -> Answers:
 def _transcribed(exam: Exam, name: str, recognizer: Recognizer) -> Answers:
     settings, design = exam.version.settings.explicit(), recognizer.design
     if design.features == settings.features:
-        heard = recognizer.split(Dataset(exam.store, exam.version), exam.split)
+        heard = recognizer.split(Dataset(Origin(exam.store, exam.version)), exam.split)
     else:
         heard = _from_source(exam, recognizer)
     if not heard:

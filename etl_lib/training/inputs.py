@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from etl_lib.catalog.version import Version
-from etl_lib.loader.batches import Batch
+from etl_lib.loader.batch import Batch
 from etl_lib.loader.cache import PassingCache
 from etl_lib.loader.dataset import Dataset
+from etl_lib.loader.holds import Origin
 from etl_lib.storage import Store
 from etl_lib.threads import map_ahead, usable_cores
 from etl_lib.training.augment import augment
@@ -42,7 +43,8 @@ def open_for_epochs(store: Store, version: Version) -> Iterator[Dataset]:
     is_kept = "://" in store.root and not is_streamed(store, version) and _bytes(version) <= room
     with ExitStack() as files:
         uris = (store.uri(shard.path) for shard in version.shards)
-        yield Dataset(store, version, PassingCache(uris, files) if is_kept else None)
+        # The job's own lease holds the version.
+        yield Dataset(Origin(store, version, holds=False), PassingCache(uris, files) if is_kept else None)
 
 
 def weighted(batch: Batch) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
@@ -51,9 +53,17 @@ def weighted(batch: Batch) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
     return (batch.feat, batch.feat_len, batch.token, batch.token_len), weights.astype(np.float32)
 
 
+def _filled(batch: Batch, devices: int) -> Batch:
+    """With the filler rows that let the devices share it equally, for a job that began on another number of them."""
+    if not (lack := -len(batch.feat) % devices):
+        return batch
+    arrays = (np.concatenate([array, np.zeros((lack, *array.shape[1:]), array.dtype)]) for array in batch[:4])
+    return Batch._make([*arrays, np.append(batch.id, [""] * lack)])
+
+
 class Inputs:
     def __init__(
-        self, dataset: Dataset, preset: Preset, shapes: int, stride: int, seed: int, devices: int, streamed: bool
+        self, dataset: Dataset, preset: Preset, shapes: int, stride: int, seed: int, row_multiple: int, streamed: bool
     ) -> None:
         self._preset, self._stride, self._seed = preset, stride, seed
         self._batches = partial(
@@ -63,7 +73,7 @@ class Inputs:
             shuffle="window" if streamed else True,
             batch_frames=preset.batch_frames,
             max_shapes=shapes,
-            row_multiple=devices,
+            row_multiple=row_multiple,
         )
         self.steps_an_epoch = len(self._batches())
         self.waited = 0.0  # seconds
@@ -76,13 +86,14 @@ class Inputs:
         )
         return frames.mean(axis=0), 1 / np.maximum(frames.std(axis=0), 1e-3)
 
-    def steps(self, start: int, end: int, mean: np.ndarray, scale: np.ndarray) -> Iterator[Any]:
+    def steps(self, start: int, end: int, mean: np.ndarray, scale: np.ndarray, devices: int) -> Iterator[Any]:
         """One thread reads ahead and others augment, so `waited` grows only when they have fallen behind."""
         batches = self._batches_from(start)
 
         def prepare(numbered: tuple[int, Batch]) -> Any:
             random = np.random.default_rng((self._seed, numbered[0]))
-            return weighted(augment(numbered[1], self._preset.augmentation, self._stride, mean, scale, random))
+            batch = augment(numbered[1], self._preset.augmentation, self._stride, mean, scale, random)
+            return weighted(_filled(batch, devices))
 
         read = map_ahead(lambda step: (step, next(batches)), range(start, end), 1, _AHEAD, wait=True)
         ready = map_ahead(prepare, read, min(max(usable_cores() // 2, 1), _MOST_THREADS), _AHEAD, wait=True)

@@ -105,7 +105,8 @@ class Trainer:
         preset = replace(preset, batch_frames=settings.batch_frames or preset.batch_for(self.epochs * frames))
         shapes = preset.shapes_for(self.epochs * frames)
         streamed = is_streamed(store, version)
-        self.inputs = Inputs(dataset, preset, shapes, self.design.stride, settings.seed, len(devices), streamed)
+        rows = progress.row_multiple = progress.row_multiple or len(devices)
+        self.inputs = Inputs(dataset, preset, shapes, self.design.stride, settings.seed, rows, streamed)
         self.steps = self.epochs * self.inputs.steps_an_epoch
         self.scored = [name for name, split in version.splits.items() if name != "train" and split.records]
         self.dev = tuple(name for name in self.scored if name.startswith("dev"))
@@ -208,7 +209,7 @@ class Trainer:
 
         def steps() -> Iterator[Any]:
             try:
-                for step in self.inputs.steps(progress.step, end, weights["mean"], weights["scale"]):
+                for step in self.inputs.steps(progress.step, end, weights["mean"], weights["scale"], len(self.devices)):
                     yield step
                     advance(1)
             except SpeechEtlError as error:  # TensorFlow would wrap it in an error of its own

@@ -26,6 +26,16 @@ class Plain(IterableDataset):
         yield from self.batches()
 
 
+class Given(IterableDataset):
+    """The batches are made in the parent."""
+
+    def __init__(self, batches):
+        self.batches = batches
+
+    def __iter__(self):
+        return iter(self.batches)
+
+
 class AsIterator(Plain):
     def __iter__(self):
         return self.batches()

@@ -13,11 +13,17 @@ from etl_lib.catalog.index import INDEX
 from etl_lib.catalog.parquet import to_parquet
 from etl_lib.catalog.version import Part, Partition, Shard, Split, Version
 from etl_lib.records import speech
+from etl_lib.runtime.leases import live_leases
 from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.storage import open_store
 from etl_lib.text.state import TokenizerState
 
 VOCABULARY = ("", *"abcdefghijklmnopqrstuvwxyz '")
+
+
+def held(uri):
+    """The version of each live lease of a loader or a job."""
+    return [terms.version for terms in live_leases(open_store(uri), "train").values()]
 
 
 def make_record(name, frames, frame_shape=(2, 3)):

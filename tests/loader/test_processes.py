@@ -11,7 +11,7 @@ import pytest
 from etl_lib import write_records
 from etl_lib.records import speech
 from etl_lib.storage import open_store
-from tests.loader.made import write_dataset
+from tests.loader.made import held, write_dataset
 
 pytestmark = pytest.mark.slow
 
@@ -83,5 +83,6 @@ def test_after_a_fork_both_processes_get_the_rest_of_the_epoch(run):
 
 
 @pytest.mark.parametrize("ending", ["", HELD_TO_THE_LAST], ids=["plainly", "held to the last"])
-def test_a_program_may_end_with_batches_unread(run, ending):
+def test_a_program_may_end_with_batches_unread(run, ending, place):
     assert run(ending) == (0, "")
+    assert held(place) == []

@@ -1,7 +1,6 @@
 """Filters, partition patterns, weights and columns."""
 
 import math
-import pickle
 from collections import Counter
 from fractions import Fraction
 
@@ -85,10 +84,9 @@ def test_any_weights_are_exact_over_their_period_and_fit_the_buckets(items, weig
     assert seen == {item: weights[each] * period for item, each in enumerate(group)}
 
 
-def test_columns_go_with_their_rows_and_survive_rebuilding(made):
-    batches = open_dataset(made.uri).batches("dev", columns=["id", "frames", "seconds"], batch_sizes=5)
-    for batch in (*batches, pickle.loads(pickle.dumps(batches[-1])), batches[-1]._replace(feat=None)):
-        _, feat_len, _, _, ids = batch
+def test_columns_go_with_their_rows(made):
+    for batch in open_dataset(made.uri).batches("dev", columns=["id", "frames", "seconds"], batch_sizes=5):
+        _, feat_len, _, _, ids = batch[:5]
         assert batch.columns["id"].tolist() == ids.tolist()
         np.testing.assert_array_equal(batch.columns["frames"], feat_len, strict=True)
         np.testing.assert_array_equal(batch.columns["seconds"], feat_len / 100, strict=True)

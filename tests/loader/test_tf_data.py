@@ -7,7 +7,7 @@ import pytest
 
 from etl_lib import UsageError, open_dataset
 from etl_lib.loader import ahead
-from tests.loader.made import write_dataset
+from tests.loader.made import held, write_dataset
 
 pytestmark = pytest.mark.slow
 
@@ -37,6 +37,24 @@ def test_start_step_shortens_only_the_first_pass(made, shuffle):
     dataset, options = open_dataset(made.uri), OPTIONS | {"shuffle": shuffle}
     expected = list(dataset.batches("train", **options))[2:] + list(dataset.batches("train", epoch=1, **options))
     check_equal(dataset.tf_dataset("train", start_step=2, **options).repeat(2), expected)
+    state = dataset.batches("train", **options).state_dict(taken=2)
+    check_equal(dataset.tf_dataset("train", state=state, epoch=9, **options).repeat(2), expected)
+
+
+def test_a_pass_holds_the_version_until_it_ends_or_another_begins(tmp_path):
+    write_dataset(tmp_path, {"train": range(20, 60)})
+    elements = open_dataset(tmp_path).tf_dataset("train", batch_sizes=1)
+    next(reading := iter(elements))
+    assert held(tmp_path) == [1]
+    assert (len(list(reading)), held(tmp_path)) == (39, [])
+    assert (len(list(elements.take(2))), len(list(elements)), held(tmp_path)) == (2, 40, [])
+
+
+def test_tensorflows_own_checkpoint_of_an_iterator_is_refused(made, tmp_path):
+    """It would hold a step and no version."""
+    next(reading := iter(open_dataset(made.uri).tf_dataset("train")))
+    with pytest.raises(tf.errors.OpError, match=r"stateful|not support"):
+        tf.train.Checkpoint(reading=reading).save(tmp_path / "checkpoint")
 
 
 @pytest.mark.parametrize("shuffle", [True, "window"])

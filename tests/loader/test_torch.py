@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from etl_lib import open_dataset
-from tests.loader.made import write_dataset
+from etl_lib import UsageError, open_dataset
+from tests.loader.made import held, write_dataset
 from tests.loader.test_dataset import flat, ids_of
 
 torch = pytest.importorskip("torch")
@@ -35,7 +35,7 @@ def test_persistent_workers_follow_the_samplers_epoch(made, method, shuffle):
         assert len(got) == len(workers)
         assert ids_of(got) == ids_of(dataset.batches("train", epoch=epoch, start_step=start, **options))
     for batch in got:
-        assert (len(batch), batch.feat.dtype) == (5, torch.float32)
+        assert batch.feat.dtype == torch.float32
         assert batch.columns["frames"].tolist() == batch.feat_len.tolist()
 
 
@@ -54,6 +54,49 @@ def test_a_program_that_shares_the_work_itself_loses_nothing(made, habit):
     source = getattr(habits, habit)(open_dataset(made.uri), batch_frames=500)
     workers = loader(source, worker_init_fn=habits.tell_worker if habit == "ByInitFunction" else None)
     assert sorted(flat(workers)) == sorted(name for name in made.records if "train" in name)
+
+
+@pytest.mark.parametrize("way", ["no workers", "workers", "sampler", "iterable"])
+def test_the_state_of_a_dataloader_needs_the_count_of_batches_taken(made, way):
+    dataset, epoch = open_dataset(made.uri), 2 if way == "sampler" else 0
+
+    def opened(state=None):
+        batches = dataset.batches("train", share_steps=True, **OPTIONS)
+        workers = {
+            "no workers": lambda: torch.utils.data.DataLoader(batches, batch_size=None),
+            "workers": lambda: loader(batches),
+            "sampler": lambda: loader(batches, sampler=batches.sampler()),
+            "iterable": lambda: loader(habits.Given(batches)),
+        }[way]()
+        if state:
+            batches.load_state_dict(state)
+        if way == "sampler":
+            workers.sampler.set_epoch(epoch)
+        return batches, iter(workers)
+
+    batches, reading = opened()
+    first = [next(reading) for _ in range(3)]
+    with pytest.raises(UsageError, match="taken=N"):
+        batches.state_dict()
+    _, rest = opened(batches.state_dict(taken=3))
+    assert ids_of([*first, *rest]) == ids_of(dataset.batches("train", epoch=epoch, **OPTIONS))
+
+
+def test_workers_hold_the_version_and_let_go_even_if_they_persist_to_the_programs_end(tmp_path):
+    write_dataset(tmp_path, {"train": range(20, 60)})
+    batches = open_dataset(tmp_path).batches("train", batch_sizes=1)
+    reading = iter(loader(batches))
+    next(reading), next(reading)
+    assert held(tmp_path) == [1, 1]
+    del reading
+    assert held(tmp_path) == []
+    script = f"""
+import etl_lib, torch
+batches = etl_lib.open_dataset({str(tmp_path)!r}).batches("train", batch_sizes=1)
+loader = torch.utils.data.DataLoader(batches, batch_size=None, num_workers=2, persistent_workers=True)
+list(loader)"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+    assert held(tmp_path) == []
 
 
 def test_workers_read_a_bucket_that_the_parent_has_read(bucket):

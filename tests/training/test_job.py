@@ -209,6 +209,24 @@ def test_resuming_within_an_epoch_gives_the_weights_of_an_unbroken_run(job, tmp_
     assert (whole.run.chosen_on, whole.run.kept_step) == ((), 9)
 
 
+def test_resuming_on_another_number_of_devices_keeps_each_steps_utterances(job, tmp_path, monkeypatch):
+    Corpus(tmp_path / "corpus", 8, split="train").build(dataset := tmp_path / "dataset")
+    store, output = open_store(dataset), open_store(tmp_path / "model")
+    version, settings = open_version(store), TrainSettings(epochs=2, batch_frames=150)
+
+    def steps(*devices):
+        started = trainer.Trainer(store, version, open_dataset(dataset), output, settings, devices)
+        started.state.training = {name: each.numpy() for name, each in started._training_state().items()}
+        trainer.save_checkpoint(output, started.state)
+        weights = started.state.weights
+        return list(started.inputs.steps(0, started.steps, weights["mean"], weights["scale"], len(devices)))
+
+    for (before, _), (after, weights) in zip(steps("cpu:0"), steps("cpu:0", "cpu:1"), strict=True):
+        assert (len(before[0]), len(after[0]), weights[3]) == (3, 4, 0)
+        for alone, shared in zip(before, after, strict=True):
+            np.testing.assert_array_equal(alone, shared[:3])
+
+
 def test_the_best_checkpoint_is_chosen_on_the_dev_splits_alone(job, corpus, tmp_path, monkeypatch):
     corpus.add("other", split="dev-other")
     corpus.build(dataset := tmp_path / "dataset")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from etl_lib.loader.batches import Batch
+from etl_lib.loader.batch import Batch
 from etl_lib.settings import FeatureSettings, TextSettings
 from etl_lib.storage import open_store
 from etl_lib.text.state import TokenizerState
