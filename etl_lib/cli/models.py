@@ -86,13 +86,15 @@ def _percent(figures: Mapping[str, Any], rate: str) -> str:
 
 def _say_rates(found: Mapping[str, Any]) -> None:
     size, leading = f"{plural(found['utterances'], 'utterance')}, {plural(found['words'], 'word')}", found["leading"]
-    say("{dataset}, version {version}, split {split}: ".format(**found) + f"{size}\n")
+    left_out = f"; {found['left_out']:,} more left out" if found["left_out"] else ""
+    say("{dataset}, version {version}, split {split}: ".format(**found) + f"{size}{left_out}\n")
 
     def change(result: Mapping[str, Any]) -> str:
         if not (own := result.get("difference")):
             return ""
         low, high = own["interval" if leading == "wer" else "cer_interval"]
-        return f"{own['verdict']}: {100 * own[leading]:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+        rows = f" on {plural(own['utterances'], 'utterance')}" if found["left_out"] else ""
+        return f"{own['verdict']}: {100 * own[leading]:+.1f} ({100 * low:+.1f} to {100 * high:+.1f}){rows}"
 
     has_rivals = len(found["results"]) > 1
     say_table(

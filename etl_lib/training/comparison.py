@@ -49,17 +49,17 @@ def _compare(store: Store, model: Model, earlier: list[Model]) -> dict[str, Any]
 
     def on_shared(rival: Answers) -> tuple[np.ndarray, Errors, Errors]:
         """Only a built-in model can be asked about an utterance that came after it. A new model must answer all."""
-        rows = np.flatnonzero([key in rival.texts for key in exam.keys])
-        references, keys = [exam.references[row] for row in rows], [exam.keys[row] for row in rows]
-        before, after = (count_errors(references, [each.texts.get(key, "") for key in keys]) for each in (rival, new))
-        return rows, before, after
+        rows = np.flatnonzero(exam.answered(rival) & exam.unlearnt(rival, new))
+        return rows, count_errors(*exam.sides(rival.texts, rows)), count_errors(*exam.sides(new.texts, rows))
 
-    if not (scored := [(each, *on_shared(each)) for each in rivals]):
+    scored = [(rival, *on_shared(rival)) for rival in rivals]
+    if not (most := max((len(rows) for _, rows, _, _ in scored), default=0)):
+        notes += ["No earlier model answers an utterance that neither model was trained on."] if rivals else []
         return {"verdict": "not compared", "notes": notes}
     # A model that answers only a few utterances could win by luck, and would then stand for all before it.
-    scored = [each for each in scored if 2 * len(each[1]) >= max(len(rival.texts) for rival in rivals)]
+    scored = [each for each in scored if 2 * len(each[1]) >= most]
     best, rows, before, after = min(scored, key=lambda each: each[2].rate(rate) - each[3].rate(rate))
-    if left_out := len(exam.keys) - len(rows):
+    if left_out := len(exam.keys) - len(best.texts):
         notes.append(
             f"{left_out:,} of the split's utterances are left out, since {best.name} has no hypothesis for them."
         )
@@ -72,7 +72,7 @@ def _compare(store: Store, model: Model, earlier: list[Model]) -> dict[str, Any]
     return {
         **{"verdict": verdict(interval), "against": best.name, "split": split, "utterances": len(rows), "rate": rate},
         **{"earlier": before.rate(rate), "new": after.rate(rate), "interval": interval, "slices": slices[:_SLICES]},
-        "notes": [*notes, *cautions(exam, new), *cautions(exam, best)],
+        "notes": [*notes, *cautions(exam, new, rows), *cautions(exam, best, rows)],
     }
 
 

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from etl_lib.catalog.history import open_version
+from etl_lib.errors import UsageError
 from etl_lib.loader.table import known_columns
 from etl_lib.storage import Store
 from etl_lib.training.hypotheses import Answers, Exam, answers_of, cautions
 from etl_lib.training.novelty import leading_rate
 from etl_lib.training.rates import (
-    Errors,
+    RATES,
     Rate,
     confusions,
     count_errors,
@@ -29,59 +30,87 @@ def evaluate(store: Store, names: Sequence[str], number: int | None, split: str,
     """What `evaluate --json` prints."""
     exam = Exam(store, version := open_version(store, number), split)
     by = known_columns(version, by)[by] if by is not None else None
-    slices = rows_by_value(exam.rows.table([by])[by].to_pylist()) if by else {}
-    leading, (resampled, groups) = leading_rate(version), resampled_groups(exam.speakers)
-    results, warnings, first = [], [], None
-    for name in names:
-        answers = answers_of(exam, name)
-        texts = [answers.texts.get(key, "") for key in exam.keys]
-        errors, missing = (
-            count_errors(exam.references, texts),
-            [key[1] for key in exam.keys if key not in answers.texts],
-        )
-        result: dict[str, Any] = {"name": name, **errors.rates(), **_greedy(exam, answers)}
-        result["by"] = {value: errors.rates(rows) | {"utterances": len(rows)} for value, rows in slices.items()}
-        result["errors"] = [
-            {"reference": said, "hypothesis": heard, "count": count}
-            for (said, heard), count in confusions(exam.references, texts, leading).most_common(_LISTED)
-        ]
-        result |= {"missing": missing, "unknown": answers.unknown, "trained_on": answers.trained_on}
-        if first:
-            (wer, interval), (cer, cer_interval) = (difference(first[0], errors, r, groups) for r in ("wer", "cer"))
-            result["difference"] = {"wer": wer, "interval": interval, "cer": cer, "cer_interval": cer_interval}
-            result["difference"]["verdict"] = verdict(interval if leading == "wer" else cer_interval)
-            result |= _worse(exam, leading, first, (errors, texts))
-        first = first or (errors, texts)
-        results.append(result)
-        warnings += [*_unmatched(exam, answers, missing), *cautions(exam, answers)]
-    exam_size = {"utterances": len(exam.keys), "words": sum(len(each.split()) for each in exam.references)}
-    about = {"dataset": store.root, "version": version.number, "split": split, **exam_size, "leading": leading}
-    return about | {"by": by, "resampled": resampled, "results": results, "warnings": list(dict.fromkeys(warnings))}
-
-
-def _greedy(exam: Exam, answers: Answers) -> dict[str, float]:
-    if answers.greedy is None:
-        return {}
-    errors = count_errors(exam.references, [answers.greedy.get(key, "") for key in exam.keys])
-    return {f"greedy_{name}": value for name, value in errors.rates().items()}
-
-
-def _worse(exam: Exam, rate: Rate, first: tuple[Errors, list[str]], other: tuple[Errors, list[str]]) -> dict[str, Any]:
-    more = other[0].edits[rate] - first[0].edits[rate]
-    worst = [
-        {"id": exam.keys[row][1], "partition": exam.keys[row][0], "reference": exam.references[row]}
-        | {"first": first[1][row], "hypothesis": other[1][row], "more_errors": int(more[row])}
-        for row in np.argsort(-more, kind="stable")[:_LISTED]
-        if more[row] > 0
+    first, *others = everyone = [answers_of(exam, name) for name in names]
+    rows, leading = _fair_rows(exam, everyone), leading_rate(version)
+    slices = rows_by_value(exam.rows.table([by])[by].take(rows).to_pylist()) if by else {}
+    results = [_result(exam, answers, rows, slices, leading) for answers in everyone]
+    for result, other in zip(results[1:], others, strict=True):
+        result |= _against(exam, first, other, leading)
+    warnings = [
+        warning
+        for answers in everyone
+        for warning in (*_unmatched(exam, answers, is_compared=bool(others)), *cautions(exam, answers, rows))
     ]
-    return {"got_better": int((more < 0).sum()), "got_worse": int((more > 0).sum()), "worse": worst}
+    words = sum(len(exam.references[row].split()) for row in rows)
+    return {
+        **{"dataset": store.root, "version": version.number, "split": split, "leading": leading, "by": by},
+        **{"utterances": len(rows), "words": words, "left_out": len(exam.keys) - len(rows)},
+        "resampled": resampled_groups([exam.speakers[row] for row in rows])[0],
+        **{"results": results, "warnings": list(dict.fromkeys(warnings))},
+    }
 
 
-def _unmatched(exam: Exam, answers: Answers, missing: list[str]) -> list[str]:
+def _fair_rows(exam: Exam, models: Sequence[Answers]) -> np.ndarray:
+    """The rows that these are scored on. One that a model lacks, or has learnt by heart, would favour some of them.
+
+    A model by itself must answer every row. What was learnt stays if the split is train, or nothing else is left.
+    """
+    usable = exam.answered(*models) if len(models) > 1 else np.ones(len(exam.keys), bool)
+    if not usable.any():
+        raise UsageError(
+            f"{some([model.name for model in models])} have no utterance of {exam.split} in common, so they cannot be "
+            "compared. Run them on the same utterances, or give a --version whose utterances they all have."
+        )
+    unlearnt = usable & exam.unlearnt(*models)
+    return np.flatnonzero(unlearnt if unlearnt.any() and exam.split != "train" else usable)
+
+
+def _result(
+    exam: Exam, answers: Answers, rows: np.ndarray, slices: dict[str, np.ndarray], leading: Rate
+) -> dict[str, Any]:
+    errors = count_errors(*(sides := exam.sides(answers.texts, rows)))
+    greedy = {} if answers.greedy is None else count_errors(*exam.sides(answers.greedy, rows)).rates()
+    return {
+        **{"name": answers.name, **errors.rates(), **{f"greedy_{name}": value for name, value in greedy.items()}},
+        "by": {value: errors.rates(own) | {"utterances": len(own)} for value, own in slices.items()},
+        "errors": [
+            {"reference": said, "hypothesis": heard, "count": count}
+            for (said, heard), count in confusions(*sides, leading).most_common(_LISTED)
+        ],
+        **{"missing": _missing(exam, answers), "unknown": answers.unknown, "trained_on": answers.trained_on},
+    }
+
+
+def _against(exam: Exam, first: Answers, other: Answers, leading: Rate) -> dict[str, Any]:
+    """On the rows that these two share, so that a third model changes no verdict."""
+    rows = _fair_rows(exam, [first, other])
+    before, after = (count_errors(*exam.sides(answers.texts, rows)) for answers in (first, other))
+    _, groups = resampled_groups([exam.speakers[row] for row in rows])
+    (wer, interval), (cer, cer_interval) = (difference(before, after, rate, groups) for rate in RATES)
+    more, worst = after.edits[leading] - before.edits[leading], []
+    for place in np.argsort(-more, kind="stable")[: min(_LISTED, (more > 0).sum())]:
+        partition, name = key = exam.keys[rows[place]]
+        texts = {"reference": exam.references[rows[place]], "first": first.texts[key], "hypothesis": other.texts[key]}
+        worst.append({"id": name, "partition": partition, **texts, "more_errors": int(more[place])})
+    return {
+        "difference": {
+            **{"utterances": len(rows), "wer": wer, "interval": interval, "cer": cer, "cer_interval": cer_interval},
+            "verdict": verdict(interval if leading == "wer" else cer_interval),
+        },
+        **{"got_better": int((more < 0).sum()), "got_worse": int((more > 0).sum()), "worse": worst},
+    }
+
+
+def _missing(exam: Exam, answers: Answers) -> list[str]:
+    return [key[1] for key in exam.keys if key not in answers.texts]
+
+
+def _unmatched(exam: Exam, answers: Answers, is_compared: bool) -> list[str]:
     found = []
-    if missing:
+    if missing := _missing(exam, answers):
         count = f"{len(missing):,} of the {plural(len(exam.keys), 'utterance')}"
-        found.append(f"{answers.name} is missing {count}, so all their words count as errors: {some(missing)}.")
+        effect = "those are left out for every model" if is_compared else "all their words count as errors"
+        found.append(f"{answers.name} is missing {count}, so {effect}: {some(missing)}.")
     if answers.unknown:
         count = plural(len(answers.unknown), "unknown id")
         found.append(f"{answers.name} has {count}, not in {exam.split} and so not scored: {some(answers.unknown)}.")

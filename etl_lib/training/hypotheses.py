@@ -3,15 +3,18 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+
+import numpy as np
 
 from etl_lib.catalog.columns import among
 from etl_lib.catalog.history import open_version
 from etl_lib.catalog.index import accepted, scan_index
 from etl_lib.catalog.version import Version
 from etl_lib.corpora.sheets import MAX_BYTES, read_sheet
-from etl_lib.errors import SpeechEtlError, UsageError
+from etl_lib.errors import DataError, SpeechEtlError, UsageError
 from etl_lib.loader.dataset import Dataset
 from etl_lib.loader.holds import Origin
 from etl_lib.loader.table import Rows, check_split
@@ -28,17 +31,32 @@ class Exam:
     def __init__(self, store: Store, version: Version, split: str) -> None:
         check_split(store, version, split)
         self.store, self.version, self.split, self.rows = store, version, split, Rows(store, version, split)
-        table = self.rows.read(["partition", "id", "text", "speaker", "samples_hash"])
+        table = self.rows.read(["partition", "id", "text", "speaker", "language", "samples_hash"])
         if not len(table):
             raise UsageError(f"The split {split} of version {version.number} is empty. Name another with --split.")
         self.keys: list[Key] = list(zip(table["partition"].to_pylist(), table["id"].to_pylist(), strict=True))
         self.references: list[str] = table["text"].to_pylist()
         self.speakers: list[str] = table["speaker"].to_pylist()
         self.samples = table["samples_hash"]
-        self._normalizer = cache(lambda name: normalizer(version.settings.text, version.partitions[name].language))
+        self._languages = dict(zip(self.keys, table["language"].to_pylist(), strict=True))
+        self._normalizer = cache(lambda language: normalizer(version.settings.text, language or None))
 
     def normalize(self, key: Key, text: str) -> str:
-        return " ".join(self._normalizer(key[0])(text).split())
+        """As the utterance's own transcript was: by the rules of its language."""
+        return " ".join(self._normalizer(self._languages[key])(text).split())
+
+    def answered(self, *answers: "Answers") -> np.ndarray:
+        """Whether all of these have a hypothesis for each utterance."""
+        return np.array([all(key in answer.texts for answer in answers) for key in self.keys])
+
+    def unlearnt(self, *answers: "Answers") -> np.ndarray:
+        """Whether none of these is known to have been trained on each utterance."""
+        learnt = [row for answer in answers for row in answer.learnt]
+        return ~np.isin(np.arange(len(self.keys)), learnt)
+
+    def sides(self, texts: dict[Key, str], rows: np.ndarray) -> tuple[list[str], list[str]]:
+        """The references of these rows, and their hypotheses. A missing one is empty."""
+        return [self.references[row] for row in rows], [texts.get(self.keys[row], "") for row in rows]
 
 
 @dataclass
@@ -47,7 +65,8 @@ class Answers:
     texts: dict[Key, str]  # under the dataset's text rules. An utterance may be missing
     greedy: dict[Key, str] | None = None
     unknown: list[str] = field(default_factory=list)  # ids that the split does not have
-    trained_on: int | None = None  # how many of the utterances the model has learnt from; None if that is not known
+    learnt: set[int] = field(default_factory=set)  # the places of the utterances that the model was trained on
+    trained_on: int | None = None  # how many those are; None if that is not known
     is_model: bool = False
 
 
@@ -65,18 +84,29 @@ def answers_of(exam: Exam, name: str, transcribe: bool = True) -> Answers:
         answers = _transcribed(exam, name, open_recognizer(folder))
     elif folder.size(stored) is not None:
         answers = _from_sheet(exam, folder.uri(stored), folder, stored)
+        for key in _replaced_since(exam, model.version) if model else ():
+            answers.texts.pop(key, None)
     elif model:
         raise UsageError(f"The model {model.name} has no {stored}. Have its trainer write one, of id and hypothesis.")
     else:
         raise UsageError(f"{name} is neither a model nor a CSV file. `speech-etl models` lists the dataset's models.")
     answers.name, answers.is_model = name, True
-    learnt = set[int]()
     try:
-        learnt.update(_learnt(exam, folder.root, known))
-        answers.trained_on = len(learnt)
+        answers.learnt.update(_learnt(exam, folder.root, known))
+        answers.trained_on = len(answers.learnt)
     except SpeechEtlError:  # a version has expired, or a dataset is out of reach
-        answers.trained_on = len(learnt) or None
+        answers.trained_on = len(answers.learnt) or None
     return answers
+
+
+def _replaced_since(exam: Exam, number: int) -> list[Key]:
+    """The utterances whose ids stood for other audio in that version. What a model heard then is no answer now."""
+    with suppress(DataError, UsageError):  # it has expired, which `cautions` says
+        then = Rows(exam.store, open_version(exam.store, number), exam.split).read(["id", "samples_hash"])
+        heard = set(zip(then["id"].to_pylist(), then["samples_hash"].to_pylist(), strict=True))
+        ids, now = {name for name, _ in heard}, zip(exam.keys, exam.samples.to_pylist(), strict=True)
+        return [key for key, samples in now if key[1] in ids and (key[1], samples) not in heard]
+    return []
 
 
 def _from_sheet(exam: Exam, name: str, store: Store, path: str) -> Answers:
@@ -157,12 +187,15 @@ def _learnt(exam: Exam, uri: str, known: dict[str, models.Model]) -> Iterator[in
         uri = (run and run.started_from) or uri
 
 
-def cautions(exam: Exam, answers: Answers) -> list[str]:
-    """What makes its rates less than they seem. These name no utterance, so they may be stored and sent."""
+def cautions(exam: Exam, answers: Answers, scored: np.ndarray) -> list[str]:
+    """What its training means for its rates on the `scored` rows. These name no utterance, so they may be sent."""
     found, name = [], posixpath.basename(answers.name.rstrip("/"))
     if answers.trained_on:
-        learnt = f"{answers.trained_on:,} of the {plural(len(exam.keys), 'utterance')}"
-        found.append(f"{name} was trained on {learnt} that it is scored on, so its rates are too low.")
+        learnt = f"{name} was trained on {answers.trained_on:,} of the {plural(len(exam.keys), 'utterance')}"
+        if answers.learnt.isdisjoint(scored.tolist()):
+            found.append(f"{learnt}, so those are left out.")
+        else:
+            found.append(f"{learnt} that it is scored on, so its rates are too low.")
     elif answers.is_model and answers.trained_on is None:
         found.append(f"{name} may have been trained on these utterances: a version that it learnt from cannot be read.")
     return found

@@ -7,7 +7,7 @@ is only less likely. With characters its longest contexts span a word or two, an
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -42,12 +42,14 @@ def training_texts(
     one_in = math.ceil(train.seconds / 3600 / _MOST_HOURS) if train and train.records else 1
     anew = rules if rules != version.settings.explicit().text else None
     column = "raw_text" if anew else "text"
-    for name, partition in sorted(version.partitions.items()):
-        normalize = normalizer(anew, partition.language) if anew else str
-        columns = ["partition", "id", "id_hash", "speaker", column, "reason"]
+    normalizer_of = cache(lambda language: normalizer(anew, language or None) if anew else str)
+    for name in sorted(version.partitions):
+        columns = ["partition", "id", "id_hash", "speaker", "language", column, "reason"]
         for rows in map(accepted, scan_index(store, version, columns, partitions=[name], split="train")):
             rows = rows.filter(rows["id_hash"].to_numpy() % one_in == 0)
-            yield from map(normalize, (rows.filter(~is_left_out(rows)) if is_left_out else rows)[column].to_pylist())
+            rows = rows.filter(~is_left_out(rows)) if is_left_out else rows
+            for language, text in zip(rows["language"].to_pylist(), rows[column].to_pylist(), strict=True):
+                yield normalizer_of(language)(text)
 
 
 def learn_language(texts: Iterable[str], state: TokenizerState) -> Arrays:

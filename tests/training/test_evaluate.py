@@ -8,15 +8,18 @@ import jiwer
 import numpy as np
 import pytest
 
+from etl_lib.catalog.history import open_version
 from etl_lib.errors import UsageError
+from etl_lib.settings import TextSettings
 from etl_lib.storage import open_store
 from etl_lib.training import models
 from etl_lib.training.comparison import compare
 from etl_lib.training.evaluation import evaluate
+from etl_lib.training.language import training_texts
 from etl_lib.training.rates import count_errors, difference, resampled_groups
 from etl_lib.training.run import train
 from etl_lib.training.verdicts import read_verdicts
-from tests.corpus import Corpus
+from tests.corpus import Corpus, wav
 from tests.training.test_job import cli
 
 WORDS = ["red", "green", "blue", "black", "white", "grey"]
@@ -110,6 +113,44 @@ def test_missing_ids_count_as_errors_and_unknown_ones_are_named(dataset, sheet):
     (result,) = found["results"]
     assert (result["missing"], result["unknown"], result["wer"]) == (["u010"], ["u000", "typo"], 2 / found["words"])
     assert ["u010" in found["warnings"][0], "u000, typo" in found["warnings"][1]] == [True, True]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_identical_model_is_no_better_for_having_the_newer_rows(dataset, sheet, order):
+    heard = garbled(0.3, 0)
+    older = dict(list(heard.items())[:30])
+    names = [sheet(older, "old.csv"), sheet(heard, "new.csv")][::order]
+    found = scored(dataset, *names, by="accent")
+    first, second = found["results"]
+    assert first["wer"] == second["wer"] == pytest.approx(jiwer.wer([TEST[name] for name in older], [*older.values()]))
+    assert (found["utterances"], found["left_out"], first["by"]) == (30, 20, second["by"])
+    assert {"utterances": 30, "wer": 0, "verdict": "no clear change"}.items() <= second["difference"].items()
+    assert (second["got_better"], second["got_worse"]) == (0, 0)
+    assert "missing 20 of the 50 utterances, so those are left out" in found["warnings"][0]
+
+
+def test_a_third_file_changes_no_verdict_and_files_with_nothing_in_common_are_refused(dataset, sheet):
+    names = sheet(TEST, "a.csv"), sheet(garbled(0.5, 0), "b.csv"), sheet({"u059": "red"}, "c.csv")
+    found = scored(dataset, *names)
+    assert found["results"][1]["difference"] == scored(dataset, *names[:2])["results"][1]["difference"]
+    assert [each["id"] for each in found["results"][2]["worse"]] == ["u059"]
+    shown = cli("evaluate", dataset, *names).stdout
+    assert all(each in shown for each in ("49 more left out", "on 50 utterances", "on 1 utterance"))
+    with pytest.raises(UsageError, match="no utterance of test in common"):
+        scored(dataset, names[2], sheet({"u010": "red"}))
+
+
+@pytest.mark.parametrize("commonest", ["en", "tr"])
+def test_each_row_is_normalised_by_its_own_language(tmp_path, sheet, commonest):
+    corpus, typed = Corpus(tmp_path / "languages"), {"en": "IT IS", "tr": "ILIK İZ"}
+    for number, language in enumerate(["en", "tr", commonest, commonest]):
+        corpus.add(f"t{number}", text=typed[language], language=language, split="test")
+        corpus.add(f"u{number}", text=typed[language], language=language, split="train")
+    corpus.build(dataset := tmp_path / "dataset")
+    heard = {name: row["text"] for name, row in corpus.rows.items() if row["split"] == "test"}
+    assert scored(dataset, sheet(heard))["results"][0]["cer"] == 0
+    store, other_rules = open_store(dataset), TextSettings(replace={"z": "s"})
+    assert set(training_texts(store, open_version(store), other_rules)) == {"it is", "\u0131l\u0131k is"}
 
 
 def test_an_older_version_keeps_its_own_references(corpus, dataset, sheet):
@@ -208,6 +249,16 @@ def test_a_test_split_that_has_grown_is_compared_where_both_models_answer(corpus
     assert found.notes[0].startswith("1 of the split's utterances are left out")
 
 
+def test_a_stored_hypothesis_for_audio_that_was_since_replaced_is_left_out(corpus, dataset, trained_to_say):
+    old, again = trained_to_say(TEST), dict.fromkeys(list(TEST)[:20], "pink")
+    for name, text in again.items():
+        corpus.add(name, text=text, split="test", audio=wav(f"{name} again", 0.8))
+    corpus.build(dataset)
+    new = trained_to_say(TEST | again)
+    difference = scored(dataset, old.model, new.model)["results"][1]["difference"]
+    assert (new.verdict, new.utterances) == (difference["verdict"], difference["utterances"]) == ("no clear change", 30)
+
+
 def test_a_model_that_answers_little_or_is_deleted_hides_no_regression(dataset, trained_to_say, tmp_path):
     good, _ = trained_to_say(TEST | {"u011": ""}), trained_to_say({"u010": TEST["u010"]})
     shutil.rmtree(tmp_path / "dataset/models/verdicts")
@@ -229,11 +280,14 @@ def test_forget_reaches_hypotheses_in_any_form_that_is_scored(dataset, trained_t
     assert ("u010" in path.read_text(), scored(dataset, model)["warnings"]) == (False, [])
 
 
-def test_scoring_a_model_on_what_it_learnt_is_a_warning(corpus, dataset, trained_to_say, tmp_path):
-    model = trained_to_say(TEST | {"u000": "red"}).model
+def test_what_a_model_was_trained_on_is_left_out(corpus, dataset, trained_to_say, tmp_path):
+    model = trained_to_say(TEST | {"u000": TEXTS["u000"]}).model
     corpus.add("u000", split="test", text=TEXTS["u000"], seconds=0.8)
     corpus.build(dataset)
-    found = scored(dataset, model)
+    honest = trained_to_say(TEST | {"u000": "pink"})
+    assert (honest.utterances, honest.earlier, honest.new) == (50, 0, 0)
+    found = scored(dataset, model, honest.model)
+    assert (found["utterances"], found["results"][1]["difference"]["wer"]) == (50, 0)
     assert (found["results"][0]["trained_on"], "was trained on 1 of the 51" in found["warnings"][0]) == (1, True)
     assert cli("expire", dataset, "--keep", "1").returncode == 0
     assert "may have been trained on" in scored(dataset, model)["warnings"][0]
