@@ -4,6 +4,7 @@ import argparse
 import csv
 import json
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 import fsspec
@@ -19,7 +20,7 @@ parser.add_argument("dataset")
 parser.add_argument("output", help="a folder or gs:// URI for the model and its metrics.json")
 parser.add_argument("--version", type=int)
 parser.add_argument("--model", default="openai/whisper-tiny")
-parser.add_argument("--language", default="en")
+parser.add_argument("--language", help="by default the dataset's commonest, or en if it names none")
 parser.add_argument("--epochs", type=int, default=3)
 parser.add_argument("--where", help="a filter on the training utterances, such as 'confidence > 0.6'")
 args = parser.parse_args()
@@ -28,19 +29,23 @@ torch.manual_seed(0)
 dataset = etl_lib.open_dataset(args.dataset, args.version)
 device = "cuda" if torch.cuda.is_available() else "cpu"
 model = WhisperForConditionalGeneration.from_pretrained(args.model, dtype=torch.float32).to(device)
+languages = Counter(code.replace("_", "-").split("-")[0] for code in dataset.table("train")["language"].to_pylist())
+language = args.language or max(languages, key=languages.get).lower() or "en"
 # The English-only models, such as whisper-tiny.en, refuse a language.
-prompt = {"language": args.language, "task": "transcribe"} if model.generation_config.is_multilingual else {}
+prompt = {"language": language, "task": "transcribe"} if model.generation_config.is_multilingual else {}
 processor = WhisperProcessor.from_pretrained(args.model, **prompt)
 optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
 
 
 def batches(split, **options):
     """Whisper's own features, and the transcripts as written. It hears 30 seconds, so longer clips are left out."""
-    for batch in dataset.batches(split, audio=True, columns=["raw_text"], max_seconds=30, batch_sizes=8, **options):
+    columns = ["raw_text", "partition"]
+    for batch in dataset.batches(split, audio=True, columns=columns, max_seconds=30, batch_sizes=8, **options):
         real = batch.audio_len > 0  # the last batch may have filler rows
         clips = [row[:length] for row, length in zip(batch.audio[real], batch.audio_len[real], strict=True)]
         inputs = processor(clips, sampling_rate=dataset.sample_rate, return_attention_mask=True, return_tensors="pt")
-        yield inputs.to(device), list(batch.columns["raw_text"][real]), list(batch.id[real])
+        keys = list(zip(batch.id[real], batch.columns["partition"][real], strict=True))
+        yield inputs.to(device), list(batch.columns["raw_text"][real]), keys
 
 
 model.train()
@@ -70,7 +75,7 @@ for split in sorted(set(short["split"].to_pylist()) - {"train"}):
         said += plain(texts)
         heard += processor.batch_decode(tokens, skip_special_tokens=True)
         ids += names
-    hypotheses[split], heard = list(zip(ids, heard, strict=True)), plain(heard)
+    hypotheses[split], heard = [(*key, text) for key, text in zip(ids, heard, strict=True)], plain(heard)
     metrics[split] = {"wer": jiwer.wer(said, heard), "cer": jiwer.cer(said, heard), "utterances": len(said)}
     print(split, metrics[split])
 
@@ -81,6 +86,6 @@ with tempfile.TemporaryDirectory() as folder:
     Path(folder, "hypotheses").mkdir()
     for split, rows in hypotheses.items():  # the DAG compares these with an earlier model's
         with Path(folder, "hypotheses", f"{split}.csv").open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("id", "hypothesis"), *rows])
+            csv.writer(file).writerows([("id", "partition", "hypothesis"), *rows])
     files, output = fsspec.url_to_fs(args.output)
     files.put(f"{folder}/", output, recursive=True)

@@ -8,8 +8,13 @@ import torch
 
 import etl_lib
 
-dataset = etl_lib.open_dataset(sys.argv[1])
 rank, world_size = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+# A build may publish while the ranks start, so one of them chooses the version for all.
+version = [etl_lib.open_dataset(sys.argv[1]).version if rank == 0 else None]
+if world_size > 1:
+    torch.distributed.init_process_group("gloo", os.environ.get("INIT_METHOD"), rank=rank, world_size=world_size)
+    torch.distributed.broadcast_object_list(version)
+dataset = etl_lib.open_dataset(sys.argv[1], version=version[0])
 
 torch.manual_seed(0)
 model = torch.nn.Sequential(
@@ -18,7 +23,6 @@ model = torch.nn.Sequential(
     torch.nn.Conv1d(64, len(dataset.vocabulary), 1),
 )
 if world_size > 1:
-    torch.distributed.init_process_group("gloo", os.environ.get("INIT_METHOD"), rank=rank, world_size=world_size)
     model = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.Adam(model.parameters(), 3e-3)
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from etl_lib.catalog.history import commit, open_version
 from etl_lib.storage import open_store
 from tests.corpus import spoken_digits
 
@@ -34,10 +36,15 @@ def utterances(output):
     return [int(count) for count in re.findall(r"(\d+) utterances", output)]
 
 
-def test_pytorch_on_two_ranks(made, tmp_path):
+def test_pytorch_on_two_ranks_that_see_different_current_versions(made, tmp_path):
+    """The second rank has a copy of the dataset, in which a build has published since the first rank looked."""
+    later = open_store(shutil.copytree(made.uri, tmp_path / "later"))
+    first = open_version(later)
+    assert commit(later, first.next(2, "later", "drop", partitions={"p0": first.partitions["p0"]}))
+    uris = {"0": made.uri, "1": later.root}
     group = {"WORLD_SIZE": "2", "INIT_METHOD": f"file://{tmp_path}/group", "GLOO_SOCKET_IFNAME": "lo"}
     with ThreadPoolExecutor(2) as pool:
-        ranks = list(pool.map(lambda rank: train("pytorch_ctc.py", made.uri, ["torch"], RANK=rank, **group), "01"))
+        ranks = list(pool.map(lambda rank: train("pytorch_ctc.py", uris[rank], ["torch"], RANK=rank, **group), "01"))
     assert [a + b for a, b in zip(*map(utterances, ranks), strict=True)] == [151] * 3
 
 
