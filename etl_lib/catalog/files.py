@@ -11,6 +11,8 @@ from etl_lib.storage import Bytes, Store
 from etl_lib.threads import ordered_map
 
 REPAIR = "Run `speech-etl verify`, then build with --repair."
+# Matches what `unique_name` gives. A random UUID has two fixed places, which tell it from nearly any checksum's digits.
+UNIQUE = "[0-9a-f]{12}4[0-9a-f]{3}[89ab][0-9a-f]{15}"
 _PIECES_AT_ONCE = 4
 _PIECE_BYTES = 8 * 2**20
 _HELD_BYTES = 160 * 2**20  # room for a shard of the default size

@@ -33,7 +33,9 @@ def _copy_path(number: int) -> str:
 
 
 def _numbers(store: Store, folder: str) -> set[int]:
-    return {int(match[1]) for path in store.paths(folder) if (match := re.fullmatch(r"\w+/(\d+)(\.json)?", path))}
+    """A user's file may lie there too, named for a year or a date."""
+    own = re.compile(rf"{folder}/(0\d{{5}})(\.json)?" if folder == "forgotten" else rf"{folder}/(\d{{6,7}})(\.json)?")
+    return {int(match[1]) for path in store.paths(folder) if (match := own.fullmatch(path))}
 
 
 def version_numbers(store: Store) -> list[int]:

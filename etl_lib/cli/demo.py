@@ -86,7 +86,7 @@ def _deliver(drop: Path, corpus: Path) -> bool:
         recording.rename(corpus / recording.name)
     rows = (corpus / table.name).read_bytes().splitlines() + table.read_bytes().splitlines()[1:]
     (corpus / table.name).write_bytes(b"\n".join([*rows, b""]))
-    shutil.rmtree(drop)
+    table.unlink()
     return True
 
 

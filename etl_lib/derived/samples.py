@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl_lib.catalog.columns import among, equals, with_columns, with_rows
-from etl_lib.catalog.files import DataFile, write_checked, write_file
+from etl_lib.catalog.files import UNIQUE, DataFile, write_checked, write_file
 from etl_lib.catalog.index import FLAC, in_files
 from etl_lib.catalog.version import Version
 from etl_lib.corpora.corpus import TEXT
@@ -88,11 +88,11 @@ def unstage(store: Store, files: Collection[str], receipts: Collection[str]) -> 
     """
     with suppress(StorageError, FileNotFoundError):
         list(ordered_map(store.delete, receipts, store.parallel_requests))
-        lists = [path for path in store.paths("audio") if path.endswith(".spent")]
+        lists = [path for path in store.paths("audio") if re.fullmatch(rf"audio/{UNIQUE}\.spent", path)]
         if live_leases(store, "write"):
             write_file(store, "audio", ".spent", "\n".join(files).encode())
             return
         list(ordered_map(store.delete, files, store.parallel_requests))
         for path in lists:
-            spent = re.findall(r"audio/\w+\.bin", store.read(path).decode(errors="replace"))
+            spent = re.findall(rf"audio/{UNIQUE}\.bin", store.read(path).decode(errors="replace"))
             list(ordered_map(store.delete, [*spent, path], store.parallel_requests))

@@ -2,6 +2,7 @@
 
 Each party writes its lease and then lists the others, so of two that start together at least one sees the other.
 Those two give way to a writer and spare what training pins; writers and training wait for them to finish.
+A lease ends when it is released, when its term is over, or when the process that it names is seen to be gone.
 """
 
 import logging
@@ -15,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from etl_lib.catalog.files import unique_name
 from etl_lib.errors import StorageError
+from etl_lib.runtime.processes import Process, this_process
 from etl_lib.storage import Store
 
 log = logging.getLogger(__name__)
@@ -25,6 +27,7 @@ Kind = Literal["write", "train", "expire", "forget", "turn"]
 TERM_SECONDS: dict[Kind, float] = {"write": 900, "train": 900, "expire": 120, "forget": 30, "turn": 60}
 _AWAITED: dict[Kind, tuple[Kind, ...]] = {"expire": (), "forget": ("expire",)}  # the other kinds wait for both
 _POLL_SECONDS = 1
+_local_runs = set[str]()
 
 
 class Busy(StorageError):
@@ -35,6 +38,17 @@ class Terms(BaseModel, frozen=True):
     kind: Kind
     until: float  # Unix time
     version: int | None = None  # the one that training pins
+    process: Process | None = None  # the one that it ends with; None if the work may go on in another
+
+    @property
+    def is_live(self) -> bool:
+        return self.until > time.time() and not (self.process and self.process.has_ended)
+
+
+def local_run_id() -> str:
+    """A new id for a run whose steps all take place in this process, so that its lingering leases end with it."""
+    _local_runs.add(run_id := unique_name())
+    return run_id
 
 
 class Lease:
@@ -42,12 +56,14 @@ class Lease:
         self.store, self.kind, self.version = store, kind, version
         # A file for each holder: GCS allows one write a second to a name, and an owner's tasks run side by side.
         self.path = f"leases/{kind}-{owner}-{unique_name()}.json"
+        self.process: Process | None = None
         self._until = 0.0
         self._lapses = 0
 
     def renew(self, seconds: float | None = None) -> None:
         until = time.time() + (seconds or TERM_SECONDS[self.kind])
-        self.store.write(self.path, Terms(kind=self.kind, until=until, version=self.version).model_dump_json().encode())
+        terms = Terms(kind=self.kind, until=until, version=self.version, process=self.process)
+        self.store.write(self.path, terms.model_dump_json().encode())
         self._lapses += 0 < self._until <= time.time()
         self._until = until
 
@@ -89,6 +105,8 @@ def hold(
     if kind == "write":
         store.check_commits()
     lease = Lease(store, kind, owner, version)
+    if not linger or owner in _local_runs:
+        lease.process = this_process()
     done = threading.Event()
 
     def keep_renewing() -> None:
@@ -119,13 +137,13 @@ def release_all(store: Store, kind: Kind, owner: str) -> None:
 
 
 def live_leases(store: Store, *kinds: Kind) -> dict[str, Terms]:
-    """The leases of these kinds that have not lapsed, by path."""
-    return {path: terms for path, terms in _leases(store, *kinds) if terms.until > time.time()}
+    """The leases of these kinds that have not ended, by path."""
+    return {path: terms for path, terms in _leases(store, *kinds) if terms.is_live}
 
 
 def is_live(store: Store, path: str) -> bool:
     with suppress(FileNotFoundError, ValidationError):
-        return Terms.model_validate_json(store.read(path)).until > time.time()
+        return Terms.model_validate_json(store.read(path)).is_live
     return False
 
 

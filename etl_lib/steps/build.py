@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import Any
 
 from etl_lib.catalog import history
-from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.summary import summarize
 from etl_lib.errors import UsageError
 from etl_lib.runtime.dates import parse_day
+from etl_lib.runtime.leases import local_run_id
 from etl_lib.runtime.request import Request, make_request
 from etl_lib.runtime.run import Outcome, Run
 from etl_lib.runtime.scratch import tidy
@@ -53,7 +53,7 @@ def report_build(request: Request, workers: int | None = None) -> dict[str, Any]
 def run_build(request: Request, workers: int | None = None) -> Outcome:
     if workers is not None and workers < 1:
         raise UsageError(f"The number of workers is {workers}, but must be at least 1.")
-    run_id = unique_name()
+    run_id = local_run_id()
     try:
         return finish(prepare(request, run_id, workers), workers)
     except BaseException:

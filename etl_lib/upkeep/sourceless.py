@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from etl_lib.catalog import history
-from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.version import Version
 from etl_lib.derived.columns import JUDGING
+from etl_lib.runtime.leases import local_run_id
 from etl_lib.runtime.request import Request
 from etl_lib.runtime.run import Idle, Outcome, Run
 from etl_lib.runtime.scratch import tidy
@@ -19,7 +19,7 @@ from etl_lib.survey.survey import Survey
 
 def publish_edit(store: Store, action: str, edit: Callable[[Version], Version]) -> Outcome:
     """Publish the current version as `edit` makes it. After a lost race, the winner's version is edited."""
-    run_id = unique_name()
+    run_id = local_run_id()
 
     def look(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
         base = history.read_version(store, traces.last)
@@ -39,7 +39,7 @@ def publish_edit(store: Store, action: str, edit: Callable[[Version], Version]) 
 
 def with_exclusions(store: Store, base: Version, draft: Version) -> Version:
     """The draft, with the parts and shards that its list calls for. The caller holds a lease, and commits it."""
-    run_id = unique_name()
+    run_id = local_run_id()
 
     def look(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
         return Survey(request, traces, base, _unplanned(draft), frozenset(), archives)
