@@ -35,6 +35,8 @@ def blank(schema: pa.Schema, rows: int) -> pa.Table:
     """Rows of empty text and zeros."""
 
     def nothing(kind: pa.DataType) -> Any:
+        if kind == pa.bool_():
+            return False
         return "" if kind == TEXT else bytes(kind.byte_width) if pa.types.is_fixed_size_binary(kind) else 0
 
     return pa.table([pa.repeat(pa.scalar(nothing(field.type), field.type), rows) for field in schema], schema=schema)

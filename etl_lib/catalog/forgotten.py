@@ -1,29 +1,49 @@
-"""Whom a dataset has forgotten: a list of salted hashes, and the nameless rows that stand for those utterances."""
+"""Whom a dataset has forgotten: a list of salted hashes, and the nameless rows that stand for those utterances.
+
+An id alone does not identify an utterance, since another may take it. So the list knows one in several ways, and any of
+them keeps it out: by its speaker, by its very row, by its id together with its speaker or its words, by its samples,
+and by its stretch of a recording.
+"""
 
 import hashlib
+import logging
 import re
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import Literal, Self
+from fnmatch import fnmatchcase
+from typing import Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, Field
 
-from etl_lib.catalog.columns import blank, codes, equals, values_of, with_columns
+from etl_lib.catalog import history
+from etl_lib.catalog.columns import among, blank, codes, equals, values_of, with_columns
 from etl_lib.catalog.keys import hash_names
+from etl_lib.catalog.stretches import Stretch
 from etl_lib.catalog.version import Version
 from etl_lib.corpora.account import Notice
 from etl_lib.errors import DataError
 from etl_lib.records.framing import crc32c
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
+from etl_lib.unicode_forms import normalized
+
+log = logging.getLogger(__name__)
 
 FORGOTTEN = "forgotten"  # the reason of a nameless row
-UNFINISHED = "A `speech-etl forget` was cut short. Run it again, with no names, to finish it."
+UNFINISHED = (
+    "A `speech-etl forget` is under way or was cut short, so some of what it erases may still be here. "
+    "Unless it is still running, run it again with no names to finish it."
+)
+EVERYWHERE = ""  # the key of the hashes that hold in every partition
 
 Kind = Literal["ids", "speakers"]
+Row = Mapping[str, Any]
+
+_PLACE = ("id", "speaker", "audio", "size", "stamp", "start", "end", "channel")
+TELLING = (*_PLACE, "raw_text")  # the columns by which the list knows a row before its audio is decoded
 
 _DETAIL = "`speech-etl forget` erased it."
 # A row with no split of its own would be drawn into one, which the corpus may not have.
@@ -33,45 +53,136 @@ _WORDS_A_NAME = 24
 _CHECKSUM = b'{"crc32c":"%08x"'
 
 
+def canonical(name: str) -> str:
+    """One spelling for all the Unicode forms of a name."""
+    return normalized("NFKC", name)
+
+
+class Probe(BaseModel, frozen=True):
+    """A segment of a recording, and the hash of its samples. A file that has them there is that recording."""
+
+    start: float
+    end: float
+    channel: int
+    seconds: float
+    samples: str
+
+
+class Recording(BaseModel, frozen=True):
+    """An audio file that has forgotten stretches. Another file of its size or its name may be a copy of it."""
+
+    size: int
+    name: str  # a hash
+    stretches: frozenset[Stretch]
+    probe: Probe | None = None  # None if none of those stretches was decoded
+
+
 class Forgotten(BaseModel, frozen=True):
-    """The hashes are by partition, and those under "" are for every partition."""
+    """`ids`, `speakers` and `clips` hold their hashes under a partition's name, under a pattern, or EVERYWHERE."""
 
     salt: str = Field(default_factory=lambda: secrets.token_hex(16))
     requests: int = 0  # how often it has grown
     finished: bool = True  # whether every stored file is without them
-    ids: dict[str, frozenset[str]] = {}
+    ids: dict[str, frozenset[str]] = {}  # those that stay out whatever their audio, since nothing else is known of them
     speakers: dict[str, frozenset[str]] = {}
+    clips: dict[str, frozenset[str]] = {}  # what `marks` gives for each utterance
+    samples: frozenset[str] = frozenset()
+    recordings: dict[str, Recording] = {}  # by `file_hash`
 
-    def hash(self, name: str) -> str:
-        return hashlib.blake2b(name.encode(), digest_size=10, salt=bytes.fromhex(self.salt)).hexdigest()
+    def hash(self, text: str) -> str:
+        return hashlib.blake2b(text.encode(), digest_size=10, salt=bytes.fromhex(self.salt)).hexdigest()
 
-    def adding(self, names: Iterable[tuple[Kind, str, str]]) -> Self:
-        """With these too, each given as its kind, its name and its partition."""
-        lists = {kind: {key: set(each) for key, each in getattr(self, kind).items()} for kind in ("ids", "speakers")}
-        for kind, name, partition in names:
-            if (hashed := self.hash(name)) not in lists[kind].get("", ()):
+    def name_hash(self, name: str) -> str:
+        return self.hash(canonical(name))
+
+    def file_hash(self, row: Row) -> str:
+        return self.hash(f"{row['size']} {row['stamp']} {row['audio']}")
+
+    def stem_hash(self, uri: str) -> str:
+        return self.name_hash(uri.rpartition("/")[2].rsplit(".", 1)[0])
+
+    def samples_hash(self, samples: bytes) -> str:
+        return self.hash(samples.hex())
+
+    def speaker_mark(self, name: str, speaker: str) -> str:
+        return self.name_hash(f"{name}\0speaker\0{speaker}")
+
+    def _words_mark(self, row: Row) -> str | None:
+        words = re.sub(r"[\W_]+", "", canonical(row["raw_text"]).casefold())
+        return self.name_hash(f"{row['id']}\0words\0{words}") if words else None
+
+    def _place_mark(self, row: Row) -> str:
+        return self.hash("\0".join(str(row[column]) for column in _PLACE))
+
+    def marks(self, row: Row, by_id: bool) -> set[str]:
+        """The hashes that keep this very row out and, if `by_id`, its id with other audio too.
+
+        The hash of the id alone keeps nothing out. It tells which rows to look at, and which names to redact.
+        """
+        marks = {self.name_hash(row["id"]), self._place_mark(row)}
+        if by_id:
+            marks.update(
+                filter(None, [row["speaker"] and self.speaker_mark(row["id"], row["speaker"]), self._words_mark(row)])
+            )
+        return marks
+
+    def row_marks(self, rows: pa.Table) -> set[str]:
+        """The hashes that keep just these rows out."""
+        return {mark for row in rows.select(_PLACE).to_pylist() for mark in self.marks(row, by_id=False)}
+
+    def adding(self, hashes: Iterable[tuple[Literal[Kind, "clips"], str, str]]) -> Self:
+        """With these too, each given as its list, the partition that it is for, and the hash."""
+        lists = {
+            kind: {key: set(known) for key, known in getattr(self, kind).items()}
+            for kind in ("ids", "speakers", "clips")
+        }
+        for kind, partition, hashed in hashes:
+            if hashed not in lists[kind].get(EVERYWHERE, ()):
                 lists[kind].setdefault(partition, set()).add(hashed)
         return self.model_validate(dict(self) | lists)
 
-    def has(self, kind: Kind, name: str) -> bool:
-        """For any partition."""
-        hashed = self.hash(name)
-        return any(hashed in each for each in getattr(self, kind).values())
+    def _is_among(self, name: str, hashes: frozenset[str]) -> bool:
+        """An earlier release hashed a name in whichever form it was given."""
+        if name.isascii():
+            return self.hash(name) in hashes
+        forms = {name, *(normalized(form, name) for form in ("NFC", "NFD", "NFKC", "NFKD"))}
+        return not hashes.isdisjoint(map(self.hash, forms))
 
-    def names(self, rows: pa.Table, partition: str) -> np.ndarray:
-        """Whether it names each of a partition's rows."""
+    def has(self, kind: Kind, name: str, partition: str | None = None) -> bool:
+        """Whether something forgotten had this name in the partition or, for None, in any."""
+        lists = (self.ids, self.clips) if kind == "ids" else (self.speakers,)
+        return any(self._is_among(name, known) for hashes in lists for known in _holding(hashes, partition))
+
+    def matches(self, rows: pa.Table, partition: str) -> np.ndarray:
+        """Whether each of a partition's rows is forgotten. They have TELLING and, once decoded, `samples_hash`."""
         found = np.zeros(len(rows), bool)
-        for column, lists in (("id", self.ids), ("speaker", self.speakers)):
-            if hashes := lists.get("", frozenset()) | lists.get(partition, frozenset()):
-                which, values = codes(rows[column]) if column == "speaker" else (slice(None), values_of(rows[column]))
-                found |= np.fromiter((self.hash(each) in hashes for each in values), bool)[which]
+        ids, speakers, clips = (
+            frozenset[str]().union(*_holding(hashes, partition)) for hashes in (self.ids, self.speakers, self.clips)
+        )
+        if speakers:
+            which, names = codes(rows["speaker"])
+            found |= np.fromiter((self._is_among(name, speakers) for name in names), bool)[which]
+        if known := ids | clips:
+            suspects = np.fromiter((self._is_among(name, known) for name in values_of(rows["id"])), bool) & ~found
+            for position, row in _chosen(rows, suspects):
+                mark = self.speaker_mark(row["id"], row["speaker"]) if row["speaker"] else self._words_mark(row)
+                found[position] = self._is_among(row["id"], ids) or mark in clips or self._place_mark(row) in clips
+        if self.recordings:
+            sizes = {recording.size for recording in self.recordings.values()}
+            for position, row in _chosen(rows, among(rows["size"], sizes) & ~found):
+                if recording := self.recordings.get(self.file_hash(row)):
+                    found[position] = any(map(Stretch.of(row).reaches, recording.stretches))
+        if self.samples and "samples_hash" in rows.column_names:
+            hashes = map(self.samples_hash, values_of(rows["samples_hash"]))
+            found |= np.fromiter((hashed in self.samples for hashed in hashes), bool)
         return found
 
     def unnamed_in(self, settings: DatasetSettings) -> DatasetSettings:
         """A corpus file may go on excluding someone who is forgotten everywhere. That must not store the name again."""
         lists = {
-            kind: tuple(name for name in getattr(settings.exclude, kind) if self.hash(name) not in hashes)
-            for kind, hashes in (("ids", self.ids.get("", ())), ("speakers", self.speakers.get("", ())))
+            kind: tuple(name for name in getattr(settings.exclude, kind) if not self._is_among(name, hashes))
+            for kind in ("ids", "speakers")
+            if (hashes := getattr(self, kind).get(EVERYWHERE))
         }
         return settings.model_copy(update={"exclude": settings.exclude.model_copy(update=lists)})
 
@@ -89,14 +200,25 @@ class Forgotten(BaseModel, frozen=True):
 
     def _mentions(self, text: str) -> Iterator[tuple[int, int]]:
         """Only hashes are known, so every run of words is tried."""
-        lists, done = [*self.ids.values(), *self.speakers.values()], 0
+        lists, done = [*self.ids.values(), *self.speakers.values(), *self.clips.values()], 0
         words = [match.span() for match in re.finditer(r"[^\W_]+|\S", text)] if lists else []
         hashes = frozenset[str]().union(*lists)
         for at, (start, _) in enumerate(words):
             for _, end in reversed(words[at : at + _WORDS_A_NAME]) if start >= done else ():
-                if self.hash(text[start:end]) in hashes:
+                if self._is_among(text[start:end], hashes):
                     yield start, (done := end)
                     break
+
+
+def _holding(hashes: Mapping[str, frozenset[str]], partition: str | None) -> Iterator[frozenset[str]]:
+    """The sets that hold in a partition or, for None, in any."""
+    return (known for key, known in hashes.items() if partition is None or fnmatchcase(partition, key or "*"))
+
+
+def _chosen(rows: pa.Table, mask: np.ndarray) -> Iterator[tuple[int, Row]]:
+    """The position and the telling cells of each masked row."""
+    batches = rows.select(TELLING).filter(mask).to_batches(4096)
+    return zip(mask.nonzero()[0].tolist(), (row for batch in batches for row in batch.to_pylist()), strict=True)
 
 
 def nameless(rows: pa.Table, gone: np.ndarray) -> pa.Table:
@@ -132,8 +254,8 @@ def write_forgotten(store: Store, number: int, listed: Forgotten) -> None:
     """Twice, since nothing could make it again. Each list holds all the earlier ones, so those go."""
     for path in _paths(number):
         _write(store, path, listed)
-    for path in store.paths("forgotten"):
-        if path not in _paths(number):
+    for earlier in history.forgotten_numbers(store) - {number}:
+        for path in _paths(earlier):
             store.delete(path)
 
 
@@ -154,3 +276,20 @@ def read_forgotten(store: Store, numbers: set[int], version: Version) -> Forgott
             "bring those utterances back. Restore it, or give `speech-etl forget --anyway` all the names again."
         )
     return Forgotten()
+
+
+def warn_if_unfinished(store: Store) -> None:
+    if is_unfinished(store):
+        log.warning(UNFINISHED)
+
+
+def is_unfinished(store: Store) -> bool:
+    """Whether a forget has stored its list, and has not yet erased all that the list names.
+
+    Every reader asks, and a list may be large, so only its first bytes are read.
+    """
+    for path in _paths(max(numbers)) if (numbers := history.forgotten_numbers(store)) else ():
+        with suppress(FileNotFoundError):
+            if state := re.search(rb'"finished":(true|false)', store.read(path, 0, 256)):
+                return state[1] == b"false"
+    return False

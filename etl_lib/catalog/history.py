@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -69,7 +69,7 @@ def find_traces(store: Store) -> Traces:
 
 def is_outdated(store: Store, traces: Traces) -> bool:
     """Whether the last version has expired since, or `forget` has been at work. Either may have deleted its files."""
-    return traces.last in expired_numbers(store) or traces.forgotten != _numbers(store, "forgotten")
+    return traces.last in expired_numbers(store) or traces.forgotten != forgotten_numbers(store)
 
 
 def is_taken(store: Store, number: int) -> bool:
@@ -80,12 +80,22 @@ def expired_numbers(store: Store) -> set[int]:
     return _numbers(store, "expired")
 
 
+def forgotten_numbers(store: Store) -> set[int]:
+    return _numbers(store, "forgotten")
+
+
 def mark_expired(store: Store, number: int) -> None:
     store.write(f"expired/{number:06d}.json")  # empty, so that it needs no block of a full disk
 
 
 def _read(store: Store, path: str) -> Version:
-    return _decode(store, path, store.read(path))
+    content = store.read(path)
+    try:
+        return _decode(store, path, content)
+    except DataError:
+        if (now := store.read(path)) == content:
+            raise
+        return _decode(store, path, now)  # `forget` or `expire` has just replaced it, and deleted its old notes
 
 
 def _decode(store: Store, path: str, content: bytes, mending: bool = False) -> Version:
@@ -208,6 +218,24 @@ def open_version(store: Store, number: int | None = None) -> Version:
     return version
 
 
+@contextmanager
+def reading(store: Store, version: Version) -> Iterator[None]:
+    """Wrap reads of a version's data in this, so that a file that was deleted on purpose is not called damage."""
+    try:
+        yield
+    except DataError:
+        name = f"Version {version.number} of {store.root}"
+        if version.number in expired_numbers(store):
+            raise DataError(f"{name} has expired since it was opened. Open one that `speech-etl log` lists.") from None
+        for stored in readable(store, [version.number]) if forgotten_numbers(store) else ():
+            if stored.commit == version.commit and set(stored.files) != set(version.files):
+                raise DataError(
+                    f"{name} has been rewritten by `speech-etl forget` since it was opened. Nothing is damaged: "
+                    "open it again."
+                ) from None
+        raise
+
+
 def _encode(store: Store, version: Version) -> bytes:
     def write_notes(notes: bytes) -> DataFile:
         path = f"notes/{version.number:06d}-{unique_name()}.json"
@@ -220,12 +248,16 @@ def _encode(store: Store, version: Version) -> bytes:
 
 def notes_of(store: Store, number: int) -> list[str]:
     """The paths of a version's notes and of their copy, if it has any."""
-    notes = json.loads(store.read(version_path(number))).get("notes")
-    return [notes["path"], _copy_of(notes["path"])] if notes else []
+    named = []
+    for path in (version_path(number), _copy_path(number)):
+        with suppress(FileNotFoundError, ValueError):
+            if notes := json.loads(store.read(path)).get("notes"):
+                named += [notes["path"], _copy_of(notes["path"])]
+    return named
 
 
 def replace_version(store: Store, version: Version) -> None:
-    """For `forget` alone. The copy comes first, so that a run that is cut short between the two does both again."""
+    """For `forget` and `expire`. The copy comes first, so that a run that is cut short in between does both again."""
     content = _encode(store, version)
     for path in (_copy_path(version.number), version_path(version.number)):
         store.write(path, content)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from etl_lib.catalog.columns import among, blank, with_columns
 from etl_lib.catalog.files import DataFile
+from etl_lib.catalog.history import reading
 from etl_lib.catalog.parquet import read_table
 from etl_lib.catalog.version import Part, Partition, Version
 from etl_lib.corpora.corpus import PUBLIC_COLUMNS, ROWS, TEXT
@@ -151,10 +152,11 @@ def scan_index(
         if split is None or version.format == 1 or split in part.splits
     ]
     blocks = _blocks(version) if located else None
-    for rows in read_partitions(store, version, parts, [name for name in dict.fromkeys(needed) if name != "shard"]):
-        if split:
-            rows = rows.filter(pc.equal(rows["split"], split))
-        yield (_in_shards(rows, blocks) if blocks is not None else rows).select(wanted)
+    with reading(store, version):
+        for rows in read_partitions(store, version, parts, [name for name in dict.fromkeys(needed) if name != "shard"]):
+            if split:
+                rows = rows.filter(pc.equal(rows["split"], split))
+            yield (_in_shards(rows, blocks) if blocks is not None else rows).select(wanted)
 
 
 def read_index(

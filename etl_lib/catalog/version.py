@@ -104,6 +104,8 @@ class Partition(BaseModel, frozen=True):
     reading: int = 1  # the revision of the code that last listed it
     notices: tuple[Notice, ...] = ()  # from that listing
     archives: tuple[str, ...] | None = None  # the paths of its archives' tables of contents, which expiry spares
+    # Salted hashes of the rows whose audio turned out to be forgotten, so that the next listing need not decode them.
+    recognised: frozenset[str] | None = None
 
     @property
     def digests(self) -> tuple[str, ...]:

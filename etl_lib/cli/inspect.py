@@ -50,6 +50,7 @@ def show(
     if stopped and (version or not (findings or rejects)):
         raise UsageError("--stopped goes with --findings or --rejects, and with no --version.")
     from etl_lib.catalog import history, index, summary
+    from etl_lib.catalog.forgotten import UNFINISHED, is_unfinished, warn_if_unfinished
     from etl_lib.corpora.kept import stored_name
     from etl_lib.storage import open_store
     from etl_lib.text.cells import to_csv
@@ -62,11 +63,14 @@ def show(
         sys.stdout.buffer.writelines(read_list(store, "findings" if findings else "rejects"))
         return
     shown = history.open_version(store, version)
+    if findings or manifest or rejects:
+        warn_if_unfinished(store)
     if findings:
         from etl_lib.checks.findings import LISTED
         from etl_lib.checks.lists import list_findings
 
-        sys.stdout.buffer.writelines(to_csv(LISTED.names, list_findings(store, shown)))
+        with history.reading(store, shown):
+            sys.stdout.buffer.writelines(to_csv(LISTED.names, list_findings(store, shown)))
     elif manifest or rejects:
         languages = ["language"] * any(partition.language for partition in shown.partitions.values())
         own, kept, keep = (
@@ -76,9 +80,12 @@ def show(
         parts = index.scan_index(store, shown, list(dict.fromkeys([*columns, "reason"])))
         sys.stdout.buffer.writelines(to_csv([*own, *kept], (keep(rows).select(columns) for rows in parts)))
     elif as_json:
-        say_json(summary.summarize(store, shown) | ({"storage": stored_bytes(store, shown, KEEP)} if storage else {}))
+        result = summary.summarize(store, shown) | ({"storage": stored_bytes(store, shown, KEEP)} if storage else {})
+        say_json(result | ({"forget_unfinished": True, "green": False} if is_unfinished(store) else {}))
     else:
         say_summary(summary.summarize(store, shown))
+        if is_unfinished(store):
+            say(f"Unfinished  {UNFINISHED}")
         stored = f"Stored      {megabytes(sum(file.size for file in shown.files))} for this version"
         if storage or history.latest_number(store) + len(shown.files) <= _QUICK_TO_ADD_UP:
             _, total, freed = map(megabytes, stored_bytes(store, shown, KEEP).values())
@@ -124,6 +131,7 @@ def report(
 def verify(dataset: DatasetArgument, version: VersionOption = None) -> None:
     """Read every file of a version back, and name each that is damaged or missing."""
     from etl_lib.catalog import history
+    from etl_lib.catalog.forgotten import UNFINISHED, is_unfinished
     from etl_lib.catalog.verify import find_damage
     from etl_lib.storage import open_store
 
@@ -138,7 +146,11 @@ def verify(dataset: DatasetArgument, version: VersionOption = None) -> None:
         count = (
             f"Version {checked.number} has {plural(len(damage), 'damaged or missing file')} of {len(checked.files):,}"
         )
-        raise DataError("\n  ".join([f"{count}. Build with --repair to publish a sound version.", *damage.values()]))
+        remedy = UNFINISHED if is_unfinished(store) else "Build with --repair to publish a sound version."
+        with history.reading(store, checked):
+            raise DataError("\n  ".join([f"{count}. {remedy}", *damage.values()]))
+    if is_unfinished(store):
+        raise DataError(f"Version {checked.number} has no damaged file. {UNFINISHED}")
     contents = f"{plural(checked.accepted, 'record')} in {plural(len(checked.shards), 'shard')}"
     say(f"Version {checked.number} is whole: {contents}, {plural(len(checked.files), 'file')} in all.")
 

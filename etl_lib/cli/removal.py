@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,10 +13,12 @@ import typer
 from etl_lib.cli.options import DatasetArgument, JsonOption
 from etl_lib.cli.screen import printable, say, say_json
 from etl_lib.errors import UsageError
-from etl_lib.wording import duration, megabytes, plural, some
+from etl_lib.wording import duration, megabytes, plural, shorten, some
 
 if TYPE_CHECKING:
     from etl_lib.upkeep.names import Name
+
+_GROUPS_SHOWN, _UTTERANCES_SHOWN = 50, 30
 
 Ids = Annotated[list[str] | None, typer.Option("--id", metavar="ID", help="An utterance; may be repeated.")]
 Speakers = Annotated[list[str] | None, typer.Option("--speaker", metavar="NAME", help="A speaker; may be repeated.")]
@@ -88,28 +92,53 @@ def forget(
     ids: Ids = None,
     speakers: Speakers = None,
     table: Table = None,
-    anyway: Annotated[bool, typer.Option("--anyway", help="Also keep out names that the dataset never had.")] = False,
+    recordings: Annotated[
+        list[str] | None,
+        typer.Option("--recording", metavar="PATTERN", help="An audio file, such as 'calls/17*'; may be repeated."),
+    ] = None,
+    where: Annotated[str | None, typer.Option(metavar="FILTER", help="The rows that meet an SQL condition.")] = None,
+    partitions: Annotated[
+        list[str] | None,
+        typer.Option("--partition", metavar="PATTERN", help="Only in the partitions that match; may be repeated."),
+    ] = None,
+    anyway: Annotated[bool, typer.Option("--anyway", help="Also keep out names that no kept version has.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be erased, and change nothing.")] = False,
     yes: Yes = False,
     as_json: JsonOption = False,
 ) -> None:
     """Erase utterances or speakers from every version, for good. With no names, finish a run that was cut short."""
+    if "" in (*(recordings or ()), *(partitions or ()), where):
+        raise UsageError("--recording, --where and --partition cannot be empty.")
+    if where is not None and (ids or speakers or table or recordings):
+        raise UsageError("--where goes with no other names. Write them into the filter, or run forget twice.")
+    if partitions and not (ids or speakers or table or recordings or where):
+        raise UsageError("--partition only says where to look. To erase all of a partition, add --where true.")
     from etl_lib.catalog import history
     from etl_lib.storage import open_store
     from etl_lib.upkeep import forget as step
+    from etl_lib.upkeep.named import Asked
+
+    store = open_store(dataset)
+    asked = Asked(_names(ids, speakers, table, None), recordings or (), where, partitions or (), anyway)
 
     def show(plan: step.Plan) -> None:
-        if not names and plan.is_done:
-            raise UsageError("Name what to forget, with --id, --speaker or --from. No earlier run is unfinished.")
+        if not asked and plan.is_done:
+            raise UsageError(
+                "Name what to forget, with --id, --speaker, --from, --recording or --where. "
+                "No earlier run is unfinished."
+            )
         print(printable(_describe(plan.summary())), file=sys.stderr if as_json else sys.stdout, flush=True)
 
-    store, names = open_store(dataset), _names(ids, speakers, table, None)
+    def hold_to_the_answer(now: step.Plan) -> None:
+        if now.rows != plan.rows:
+            raise UsageError("The dataset has changed since that plan was made. Nothing was erased. Run this again.")
+
     if dry_run or not yes:
-        show(plan := step.plan(store, names, anyway))
+        show(plan := step.plan(store, asked))
         if not (dry_run or plan.is_done):
             _confirm("This cannot be undone. Erase them?")
     if not dry_run:
-        plan = step.forget(store, names, anyway, show if yes else lambda _: None)
+        plan = step.forget(store, asked, show if yes else hold_to_the_answer)
     version = history.latest_number(store)
     if as_json:
         say_json(plan.summary() | {"dry_run": dry_run, "version": version or None})
@@ -122,18 +151,38 @@ def forget(
 
 
 def _describe(plan: dict[str, Any]) -> str:
-    if plan["already_done"]:
-        return "These have been forgotten already. Nothing is left of them to erase."
-    who = f"{plural(plan['utterances'], 'utterance')} ({duration(3600 * plan['hours'])})"
-    lines = [
-        f"To erase: {who}, of {plural(plan['speakers'], 'known speaker')}.",
-        f"Versions to alter: {some(list(map(str, plan['versions'])), 20) if plan['versions'] else 'none'}.",
-        f"To rewrite: {plural(plan['files'], 'data file')} ({megabytes(plan['bytes'])}), and what mentions them.",
-        "To delete: the files of unfinished runs, and the reports of stopped runs and expired versions.",
-    ]
-    if plan["same_audio"]:
-        lines.append(f"These have the same audio, and stay unless you name them too: {some(plan['same_audio'], 20)}.")
-    return "\n".join(lines)
+    lines = ["These have been forgotten already. Nothing is left of them to erase."]
+    if not plan["already_done"]:
+        who = f"{plural(plan['utterances'], 'utterance')} ({duration(3600 * plan['hours'])})"
+        lines = [
+            f"To erase: {who}, of {plural(plan['speakers'], 'known speaker')}.",
+            *_list_erased(plan["erased"]),
+            f"Versions to alter: {some(list(map(str, plan['versions'])), 20) if plan['versions'] else 'none'}.",
+            f"To rewrite: {plural(plan['files'], 'data file')} ({megabytes(plan['bytes'])}), and what mentions them.",
+            "To delete: the files of unfinished runs, and the reports of stopped runs.",
+        ]
+    remarks = {
+        "by_name_alone": "No kept version has these names. Whatever comes under them will stay out",
+        "other_case": "These names differ only in case, and stay unless you name them too",
+        "same_audio": "These have some of the same audio, and stay unless you name them too",
+    }
+    return "\n".join([*lines, *(f"{text}: {some(plan[key], 20, 200)}." for key, text in remarks.items() if plan[key])])
+
+
+def _list_erased(rows: list[dict[str, Any]]) -> Iterator[str]:
+    """Each speaker of each partition, with some of their utterances."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["speaker"], row["partition"]].append(row)
+    room = max(_UTTERANCES_SHOWN // max(len(groups), 1), 1)
+    for (speaker, partition), own in sorted(groups.items())[:_GROUPS_SHOWN]:
+        length = duration(sum(row["seconds"] for row in own))
+        yield f"  {shorten(speaker) or 'No named speaker'}, in {partition}: {plural(len(own), 'utterance')} ({length})"
+        yield from (
+            f"    {shorten(row['id'])}  “{shorten(' '.join(row['raw_text'].split()), 60)}”" for row in own[:room]
+        )
+    if len(groups) > _GROUPS_SHOWN or any(len(own) > room for own in groups.values()):
+        yield "  With --dry-run --json it lists every one."
 
 
 def drop(
@@ -156,6 +205,6 @@ def drop(
     say(f"To drop: {plural(len(names), 'partition')} of {len(current.partitions):,}: {some(names, 10)}.")
     if not yes:
         _confirm(f"Take {plural(listed, 'listed utterance')} out of the dataset?")
-    version = history.read_version(store, step.drop(store, names).version)
+    version = step.drop(store, names)
     say(f"Version {version.number} is without them: {version.accepted:,} accepted.")
-    say("Earlier versions hold them until they expire. Only a build that names one brings it back, or a rollback.")
+    say("They are erased when the earlier versions expire. Until then a rollback brings them back.")

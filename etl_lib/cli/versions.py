@@ -19,12 +19,13 @@ def log(
     as_json: JsonOption = False,
 ) -> None:
     """List a dataset's versions, newest first."""
+    from etl_lib.catalog.forgotten import UNFINISHED, is_unfinished
     from etl_lib.catalog.summary import summarize_history
     from etl_lib.storage import open_store
 
-    entries = summarize_history(open_store(dataset), limit)
+    entries, unfinished = summarize_history(store := open_store(dataset), limit), is_unfinished(store)
     if as_json:
-        say_json(entries)
+        say_json([entry | {"forget_unfinished": True} for entry in entries] if unfinished else entries)
         return
     say_table(
         ("version", "created (UTC)", "records", "audio", "added", "changed", "removed", "action"),
@@ -41,6 +42,8 @@ def log(
         ],
         text_columns=(1, 7),
     )
+    if unfinished:
+        say(UNFINISHED)
 
 
 def diff(
@@ -101,11 +104,14 @@ def expire(
     result = expiry.expire(open_store(dataset), keep, timedelta(keep_days), dry_run)
     freed = sum(result.files.values())
     if as_json:
+        unfinished = {"lacks_room": True} if result.lacks_room else {}
         versions = {"kept": result.kept, "pinned": result.pinned, "expired": result.expired}
-        say_json(versions | {"files": len(result.files), "bytes": freed, "dry_run": dry_run})
+        say_json(versions | {"files": len(result.files), "bytes": freed, "dry_run": dry_run} | unfinished)
         return
     expired, kept = (", ".join(map(str, numbers)) or "none" for numbers in (result.expired, result.kept))
     say(f"Versions {'to expire' if dry_run else 'expired'}: {expired}. Kept: {kept}.")
     for number in result.pinned:
         say(f"A training job is reading version {number}.")
     say(f"{'Would free' if dry_run else 'Freed'} {megabytes(freed)} in {plural(len(result.files), 'file')}.")
+    if result.lacks_room:
+        say("The disk is still too full to clear their warnings and their models' files. Run this again later.")

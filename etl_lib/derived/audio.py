@@ -13,8 +13,8 @@ from etl_lib.audio.speech import swing
 from etl_lib.catalog.columns import blank
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.index import AUDIO, FLAC
-from etl_lib.derived.clips import read_clips
 from etl_lib.derived.packs import PACK_BYTES, write_pack
+from etl_lib.derived.recognising import Recogniser
 from etl_lib.derived.samples import stage
 from etl_lib.runtime.receipts import Finished
 from etl_lib.settings import Analysis, DatasetSettings
@@ -24,7 +24,9 @@ from etl_lib.storage.archives import Archives
 _RESULTS = pa.schema([*AUDIO, *FLAC])
 
 
-def decode_rows(store: Store, unit: pa.Table, settings: DatasetSettings, archives: Archives) -> Finished:
+def decode_rows(
+    store: Store, unit: pa.Table, settings: DatasetSettings, archives: Archives, recogniser: Recogniser
+) -> Finished:
     """The rows' AUDIO and FLAC columns, and the files that hold their features and samples."""
     analysis, nothing = settings.features.analysis, blank(_RESULTS, 1).to_pylist()[0]
     results: dict[int, dict[str, Any]] = {}
@@ -40,7 +42,7 @@ def decode_rows(store: Store, unit: pa.Table, settings: DatasetSettings, archive
                 results[row] |= location
         waiting.clear()
 
-    for row, clip in read_clips(unit, settings, archives):
+    for row, clip in recogniser.read_clips(unit, settings, archives):
         if isinstance(clip := long_enough(clip, analysis), AudioFault):
             results[row] = nothing | {"audio_reason": clip.reason, "audio_detail": clip.detail}
             waiting.pop(row, None)  # features of a file that then turned out to have changed

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
 import pyarrow as pa
 
+from etl_lib.catalog.forgotten import warn_if_unfinished
 from etl_lib.catalog.history import open_version
 from etl_lib.errors import UsageError
 from etl_lib.loader.arguments import check_whole
@@ -45,6 +46,7 @@ def open_dataset(
         raise UsageError(f"cache_gb is {cache_gb!r}. Give a number above 0, and a folder as cache.")
     store = open_store(uri)
     opened = open_version(store, version)
+    warn_if_unfinished(store)
     uris = (store.uri(shard.path) for shard in opened.shards)
     kept = None if cache is None else RecordCache(absolute(cache), 1e9 * (cache_gb or math.inf), uris)
     # Only then can a step number that an earlier run noted be trusted to count the steps of these same utterances.

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from etl_lib.audio import flac
 from etl_lib.catalog.files import REPAIR
+from etl_lib.catalog.history import reading
 from etl_lib.errors import DataError, UsageError
 from etl_lib.loader.batches import Labels, Utterances
 from etl_lib.loader.cache import RecordCache
@@ -179,7 +180,8 @@ class SplitIndex:
                 flacs[row] = np.frombuffer(record.audio, np.uint8)
 
         if missed:
-            self.reader.read(items[missed], decode)
+            with reading(self._rows.store, self._rows.version):
+                self.reader.read(items[missed], decode)
         if audio is not None and self._samples is not None:
             for row, count in enumerate(self._samples[items].tolist()):
                 if not flac.decode_into(flacs[row], audio[row, :count]):

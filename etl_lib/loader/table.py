@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pyarrow as pa
 
+from etl_lib.catalog.history import reading
 from etl_lib.catalog.index import accepted, read_index, table_schema
 from etl_lib.catalog.version import Version
 from etl_lib.corpora.corpus import PUBLIC_COLUMNS
@@ -76,7 +77,8 @@ class Rows:
         if "findings" in names:
             from etl_lib.checks.lists import findings_of  # slow to import, like DuckDB
 
-            marked = findings_of(self.store, self.version, self.read(["partition", "id_hash"]))
+            with reading(self.store, self.version):
+                marked = findings_of(self.store, self.version, self.read(["partition", "id_hash"]))
             rows = rows.add_column(names.index("findings"), "findings", marked)
         return rows.rename_columns(names) if names else rows  # renaming no columns would lose the number of rows
 

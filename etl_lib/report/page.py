@@ -75,6 +75,8 @@ def last_stop(store: Store) -> tuple[str, int] | None:
 
 
 def _report_of(store: Store, version: Version) -> str:
+    if not version.report and version.number in history.expired_numbers(store):
+        raise UsageError(f"Version {version.number} of {store.root} has expired, and its report has gone with it.")
     if not version.report:
         raise UsageError(f"Version {version.number} of {store.root} has no report. `speech-etl show` has its figures.")
     return version.report

@@ -82,6 +82,15 @@ class Lease:
         """Whether the lease has never lapsed, and has enough time left for one more write to land."""
         return not self._lapses and self._until - time.time() > TERM_SECONDS[self.kind] / 4
 
+    @property
+    def held_store(self) -> Store:
+        """The store, for one write or deletion that is safe only while the lease keeps builds away."""
+        if not self.unbroken:
+            raise StorageError(
+                f"{self.kind.capitalize()} lost its lease and stopped, since a build may have started. Run it again."
+            )
+        return self.store
+
     def guard(self, check: Callable[[], None]) -> None:
         """Run `check` so that what it saw still holds on return: again, if the lease lapsed before it ended."""
         while True:

@@ -5,6 +5,7 @@ import pyarrow as pa
 from etl_lib.catalog.columns import digest, equals, with_columns
 from etl_lib.derived.audio import decode_rows
 from etl_lib.derived.columns import DECODING, ENCODING
+from etl_lib.derived.recognising import Recogniser
 from etl_lib.progress import track
 from etl_lib.runtime.receipts import Finished, once
 from etl_lib.runtime.run import Run
@@ -16,14 +17,15 @@ from etl_lib.threads import ordered_map
 
 def extract(run: Run, task: int, workers: int) -> None:
     with working(run) as scratch, track("Extracting", run.tasks[task], "utterances") as advance:
-        store, draft = scratch.store, scratch.read_json("listed", Listed).change.draft
-        grounds = *DECODING.key(draft), *ENCODING.key(draft), draft.settings.checks.max_seconds
+        store, listed = scratch.store, scratch.read_json("listed", Listed)
+        draft, recogniser = listed.change.draft, Recogniser(listed.forgotten)
+        grounds = *DECODING.key(draft), *ENCODING.key(draft), draft.settings.checks.max_seconds, *recogniser.grounds
 
         def extract_once(unit: pa.Table) -> Finished:
             finished = once(
                 store,
                 digest(unit.select(DECODING.inputs), *grounds),
-                lambda: decode_rows(store, unit, draft.settings, scratch.archives),
+                lambda: decode_rows(store, unit, draft.settings, scratch.archives, recogniser),
                 lasts=lambda result: not equals(result.rows["audio_reason"], "missing_audio").any(),
             )
             advance(len(unit))

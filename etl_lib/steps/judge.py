@@ -20,6 +20,7 @@ from etl_lib.runtime.run import Run
 from etl_lib.runtime.scratch import Scratch, working
 from etl_lib.runtime.tasks import MAX_TASKS, read_results
 from etl_lib.steps.manifest import Listed
+from etl_lib.steps.recognised import Recognised
 from etl_lib.text.tokenizers import learn
 
 
@@ -30,6 +31,7 @@ class Judged(BaseModel):
     receipts: set[str] = set()  # of the extracted units, for a failed check to void
     staged: set[str] = set()  # the files that hold their FLACs until they are published
     decoded: int = 0
+    recognised: Recognised = Recognised()
 
 
 def share_parts(run: Run) -> Run:
@@ -81,7 +83,8 @@ def _judge_part(scratch: Scratch, listed: Listed, part: Part, judged: Judged) ->
         judged.staged.update(filter(None, counts(results["flac_file"])))
         judged.decoded += int((equals(results["audio_reason"], "") & equals(results["reused"], False)).sum())
     rows = with_flacs(with_arrivals(rows, draft.number), extracted.rows if extracted else None, draft.settings)
-    rows = without_stale_scores(screen(with_columns(rows, pa.table({"fresh": fresh})), draft.settings))
+    rows = judged.recognised.take_out(with_columns(rows, pa.table({"fresh": fresh})), listed.forgotten, scratch)
+    rows = without_stale_scores(screen(rows, draft.settings))
     rows = judge_fits(listed.judge_exclusions(rows, draft, final=False), draft.settings)
     # New characters can have any ids for now, since only tokens are counted. Subwords are learnt from all parts.
     text, known = draft.settings.text, draft.tokenizers.get(draft.tokenizer)

@@ -1,7 +1,7 @@
 """The manifest step: list the source, write its CSV, open the parts that differ, and plan what to decode."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from etl_lib.catalog import history
 from etl_lib.catalog.files import DataFile, unique_name
-from etl_lib.catalog.forgotten import mend_forgotten
+from etl_lib.catalog.forgotten import Forgotten, mend_forgotten
 from etl_lib.catalog.index import read_part
 from etl_lib.catalog.manifest import write_manifest
 from etl_lib.catalog.parts import new_part_id
@@ -51,6 +51,7 @@ class Listed(BaseModel, frozen=True):
     extraction: Tasks
     losses: tuple[Losses, ...]  # of each partition that was there, and has been listed again
     columns: tuple[str, ...]  # the kept columns of the whole draft
+    forgotten: Forgotten
     columns_before: tuple[str, ...]  # and those of the base
     lapsing: ExcludeSettings
 
@@ -103,6 +104,7 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
             columns=draft.columns,
             columns_before=base.columns,
             lapsing=found.lapsing,
+            forgotten=found.forgotten,
         )
         scratch.write_json("listed", listed)
     return run.but(tasks=extraction.sizes, listens=draft.settings.checks.listen)
@@ -129,6 +131,7 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, 
         draft = found.draft.but(commit=run_id, partitions=dict(sorted(partitions.items())), split_rules=rules)
         draft = draft.but(findings=(), expected={}, skipped=())
         if refusals:
+            discard_manifests(store, partitions.values(), found.base)
             raise _stop(scratch, draft, found.base, refusals)
         if any(each.archives for each in partitions.values()):
             found.archives.unpack(uri for rows in pending for uri in rows["audio"].to_pylist())
@@ -138,6 +141,12 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, 
         counts = f"{listing.listed:,}", listing.layout, f"{sum(tasks.sizes):,}"
         log.info("Listed %s utterances (%s); %s need decoding.", *counts)
     return draft, tasks, tuple(losses)
+
+
+def discard_manifests(store: Store, partitions: Iterable[Partition], base: Version) -> None:
+    """Delete the manifests that this run wrote for these partitions. They may name what it had yet to recognise."""
+    for manifest in {new.manifest for new in partitions} - {old.manifest for old in base.partitions.values()}:
+        store.delete(manifest.path)
 
 
 def _describe(store: Store, refresh: Refresh, parts: tuple[Part, ...], found: Survey) -> Partition:

@@ -30,6 +30,7 @@ from etl_lib.runtime.tasks import Tasks, addressed, read_results, write_tasks
 from etl_lib.steps.judge import judged_draft, read_judged
 from etl_lib.steps.learn import Learnt
 from etl_lib.steps.manifest import Listed
+from etl_lib.steps.recognised import without_recognised
 from etl_lib.text.tokenizers import learn
 
 SPOT_CHECKS = 32
@@ -58,6 +59,7 @@ def plan(run: Run) -> Run:
         listed = scratch.read_json("listed", Listed)
         base, judged = listed.base(scratch.store, run), list(read_judged(scratch, listed))
         draft = judged_draft(listed, base, judged)
+        draft = without_recognised(scratch, run, listed, draft, base, [task.recognised for task in judged])
         if run.listens:
             draft = _with_fits(scratch, draft, scratch.read_json("learnt", Learnt))
         draft = _with_tokenizer(scratch, listed, draft, base, {letter for each in judged for letter in each.characters})

@@ -54,6 +54,8 @@ class Listing:
 
     def __init__(self, name: str, source: str, dated: bool, tree: Tree, draft: Version, forgotten: Forgotten) -> None:
         """A column that another partition of `draft` has is spelled as it is there."""
+        earlier = (draft.partitions[name].recognised if name in draft.partitions else None) or frozenset()
+        forgotten = forgotten.adding(("clips", name, mark) for mark in earlier) if earlier else forgotten
         self.source, self.dated, self.settings, self._forgotten = source, dated, tree.settings, forgotten
         self.files, prefix, archives = files_digest(tree), tree.prefix, tree.archives
         junk = tree.junk["path"].take(np.arange(len(tree.junk)))  # a copy: a slice would keep the whole tree
@@ -70,8 +72,10 @@ class Listing:
         weakref.finalize(self, self.parts.close)
         hashed = (rows.append_column("id_hash", [hash_names(values_of(rows["id"]))]) for rows in corpus.rows)
         private: list[str] = []  # the audio of the forgotten rows
+        marks = set[str]()
         for rows in cut_into_parts(hashed):  # with the forgotten, so that the cuts stay where they were
-            gone = forgotten.names(rows, name)
+            gone = forgotten.matches(rows, name)
+            marks |= forgotten.row_marks(rows.filter(gone)) if earlier else set()
             private += rows["audio"].filter(gone).to_pylist()
             self.parts.append(stored := redacted(nameless(rows, gone), draft.settings.text.redact))
             self.digests += (listing_digest(stored),)
@@ -79,6 +83,7 @@ class Listing:
             self.own_splits &= not equals(rows["own_split"], "").any()
             if self.files and not _depend_only_on(prefix, junk, rows, self.layout):
                 self.files = None
+        self.recognised = earlier & marks or None
         self.forgotten = len(private)
         if draft.settings.text.redact:  # an archive's table of contents has its text files
             archives.leave_no_contents(archives.listed)

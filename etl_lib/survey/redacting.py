@@ -14,7 +14,8 @@ def redacted(rows: pa.Table, rules: Sequence[tuple[str, str]]) -> pa.Table:
     """The rows with the rules applied, whatever the case, to each column that can hold a transcript's words."""
     if not rules:
         return rows
-    rewrite, columns = rewriter([(f"(?i){pattern}", replacement) for pattern, replacement in rules]), {}
+    rewrite = rewriter([(f"(?i){pattern}", replacement) for pattern, replacement in rules], "text.redact")
+    columns = {}
     for name in ("raw_text", "source_detail", *kept_in(rows)):
         which, values = codes(rows[name])
         columns[name] = pa.array([value and rewrite(value) for value in values], TEXT).take(which)

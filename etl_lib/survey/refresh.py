@@ -127,7 +127,7 @@ class Refresh:
         # This release may give a file's utterances other ids than an earlier one did, which is no loss.
         gone = ~listed & ~among(old["audio"], rows["audio"]) if self._was_read_otherwise else ~listed
         if gone.any():
-            gone &= ~equals(old["source_reason"], FORGOTTEN) & ~self._found.forgotten.names(old, self.name)
+            gone &= ~equals(old["source_reason"], FORGOTTEN) & ~self._found.forgotten.matches(old, self.name)
         self._gone += int(gone.sum())
         self._gone_ids += old["id"].filter(gone)[: WORST - len(self._gone_ids)].to_pylist()
         self.changes["removed"] += int((~listed & equals(old["source_reason"], "")).sum())

@@ -1,4 +1,4 @@
-"""`text.patterns` and `text.replace`: the user's rules, within limits on their time and on what they make."""
+"""`text.patterns`, `text.redact` and `text.replace`: the user's rules, within limits on their time and their growth."""
 
 import re
 import time
@@ -15,7 +15,7 @@ MAX_SECONDS, SECONDS_A_TRANSCRIPT, SECONDS_A_CHARACTER = 2.0, 2e-3, 5e-5
 MAX_GROWTH, FREE_CHARACTERS = 10, 1000
 
 
-def rewriter(rules: Sequence[tuple[str, str]]) -> Callable[[str], str]:
+def rewriter(rules: Sequence[tuple[str, str]], setting: str = "text.patterns") -> Callable[[str], str]:
     """The function that applies the rules in order. It keeps count of their time, so one thread should use it."""
     compiled = [(regex.compile(pattern), _expander(replacement)) for pattern, replacement in rules]
     allowance = MAX_SECONDS
@@ -26,14 +26,14 @@ def rewriter(rules: Sequence[tuple[str, str]]) -> Callable[[str], str]:
         text, times = normalized("NFC", typed), [time.thread_time()]
         for pattern, expand in compiled:
             try:
-                bounded = _bounded(expand, text, typed, "text.patterns", pattern.pattern)
+                bounded = _bounded(expand, text, typed, setting, pattern.pattern)
                 text = pattern.sub(bounded, text, timeout=MAX_SECONDS)
             except (TimeoutError, MemoryError):
-                raise _too_slow(pattern.pattern, typed) from None
+                raise _too_slow(setting, pattern.pattern, typed) from None
             times.append(time.thread_time())
             if times[-1] - times[0] > allowance:
                 slowest = max(range(len(times) - 1), key=lambda number: times[number + 1] - times[number])
-                raise _too_slow(rules[slowest][0], typed)
+                raise _too_slow(setting, rules[slowest][0], typed)
         allowance -= times[-1] - times[0]
         return text
 
@@ -73,9 +73,9 @@ def _bounded(
     return bounded
 
 
-def _too_slow(pattern: str, typed: str) -> UsageError:
+def _too_slow(setting: str, pattern: str, typed: str) -> UsageError:
     return UsageError(
-        f"text.patterns: '{pattern:.200}' takes too long, as on the transcript {typed!r:.80}. The limit is "
+        f"{setting}: '{pattern:.200}' takes too long, as on the transcript {typed!r:.80}. The limit is "
         f"{MAX_SECONDS:g} s for one transcript, and about {1000 * SECONDS_A_TRANSCRIPT:g} ms on average. Write it "
         "without a repeat inside a repeat, such as (a+)+ or (a|aa)*."
     )

@@ -3,6 +3,8 @@
 import base64
 import io
 from collections.abc import Iterable
+from functools import lru_cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from etl_lib.text.state import TokenizerState
 
 MAX_MODEL_BYTES = 32 * 2**20
 MAX_SENTENCES = 500_000  # the trainer holds all of its text; more than this hardly changes the pieces
+WORD_START = "▁"  # stands for a space in a piece
 _MAX_WORD = 4096  # the trainer aborts the whole process on a word of 65,536 characters
 _UNLEARNT = set(" ▁▅\t\r\n\0")  # the trainer takes these for spaces, or drops them
 
@@ -33,9 +36,29 @@ def learn_subwords(settings: TextSettings, training_texts: Iterable[str]) -> Tok
             f"text.bpe_model: {settings.bpe_model} lacks a start or end piece. Unset text.start_end_tokens."
         )
     return TokenizerState(
-        vocabulary=("", *map(processor.id_to_piece, range(1 - shift, processor.get_piece_size()))),
+        vocabulary=_vocabulary(processor),
         model=base64.b64encode(model).decode(),
         start_end=(processor.bos_id() + shift, processor.eos_id() + shift) if settings.start_end_tokens else None,
+    )
+
+
+def as_pieces(texts: Iterable[str]) -> str:
+    """The texts in one string, spelled as pieces are: with a mark at the start of each word."""
+    return f" {' '.join(texts)}".replace(" ", WORD_START)
+
+
+@lru_cache(maxsize=16)  # many versions have the same tokenizer
+def without_pieces(state: TokenizerState, pieces: frozenset[str]) -> TokenizerState:
+    """The tokenizer with a placeholder for each of these pieces. No text gives its id, and it decodes to nothing."""
+    if state.model is None or pieces.isdisjoint(state.vocabulary):
+        return state
+    model = import_module("sentencepiece.sentencepiece_model_pb2").ModelProto.FromString(base64.b64decode(state.model))
+    for number, piece in enumerate(model.pieces):
+        if piece.type == piece.NORMAL and piece.piece in pieces:
+            piece.piece, piece.type = f"<unused {number}>", piece.CONTROL
+    content = model.SerializeToString()
+    return state.model_copy(
+        update={"vocabulary": _vocabulary(_processor(content)), "model": base64.b64encode(content).decode()}
     )
 
 
@@ -59,6 +82,10 @@ def _processor(model: bytes) -> Any:
     processor = sentencepiece.SentencePieceProcessor()
     processor.load_from_serialized_proto(model)
     return processor
+
+
+def _vocabulary(processor: Any) -> tuple[str, ...]:
+    return "", *map(processor.id_to_piece, range(1 - _shift(processor), processor.get_piece_size()))
 
 
 def _shift(processor: Any) -> int:

@@ -1,6 +1,7 @@
 """From normalised text to token ids and back. Id 0 is padding, and is never emitted."""
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -31,6 +32,11 @@ def tokenizer_key(settings: TextSettings) -> str:
     if settings.start_end_tokens:
         parts.append("start-end")
     return " ".join(parts)
+
+
+def is_learnt(key: str) -> bool:
+    """Whether the tokenizer with this key has subwords that were learnt from the dataset's own text."""
+    return re.match(r'bpe( alphabet="(\\.|[^"\\])*")? size=', key) is not None
 
 
 def learn(

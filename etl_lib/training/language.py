@@ -5,12 +5,11 @@ is only less likely. With characters its longest contexts span a word or two, an
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 
 import numpy as np
-import pyarrow as pa
 
 from etl_lib.catalog.index import accepted, scan_index
 from etl_lib.catalog.version import Version
@@ -31,12 +30,7 @@ _MIXER, _WORD = 0x9E3779B97F4A7C15, 2**64  # a context is named by a hash. Store
 _SURE_BLANK = np.log(0.9995)
 
 
-def training_texts(
-    store: Store,
-    version: Version,
-    rules: TextSettings | None = None,
-    is_left_out: Callable[[pa.Table], np.ndarray] | None = None,
-) -> Iterator[str]:
+def training_texts(store: Store, version: Version, rules: TextSettings | None = None) -> Iterator[str]:
     """The train split's transcripts or, of a large one, a sample that their ids decide. `rules` are a model's own."""
     train = version.splits.get("train")
     one_in = math.ceil(train.seconds / 3600 / _MOST_HOURS) if train and train.records else 1
@@ -44,10 +38,9 @@ def training_texts(
     column = "raw_text" if anew else "text"
     normalizer_of = cache(lambda language: normalizer(anew, language or None) if anew else str)
     for name in sorted(version.partitions):
-        columns = ["partition", "id", "id_hash", "speaker", "language", column, "reason"]
+        columns = ["id_hash", "language", column, "reason"]
         for rows in map(accepted, scan_index(store, version, columns, partitions=[name], split="train")):
             rows = rows.filter(rows["id_hash"].to_numpy() % one_in == 0)
-            rows = rows.filter(~is_left_out(rows)) if is_left_out else rows
             for language, text in zip(rows["language"].to_pylist(), rows[column].to_pylist(), strict=True):
                 yield normalizer_of(language)(text)
 

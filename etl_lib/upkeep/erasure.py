@@ -4,7 +4,7 @@ Versions share files, so each is read and rewritten once, however many name it.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ import pyarrow as pa
 from etl_lib.catalog.columns import among, codes, counts, equals, with_columns, with_rows
 from etl_lib.catalog.files import DataFile, check_file, read_file, write_checked
 from etl_lib.catalog.forgotten import FORGOTTEN, Forgotten, nameless
-from etl_lib.catalog.index import read_part, read_partitions
+from etl_lib.catalog.index import INDEX, read_part, read_partitions
 from etl_lib.catalog.keys import encode_keys
 from etl_lib.catalog.manifest import write_manifest
 from etl_lib.catalog.parquet import read_table
@@ -26,33 +26,14 @@ from etl_lib.derived.packs import HEADER_BYTES, write_pack
 from etl_lib.derived.samples import hold_rejects, in_records
 from etl_lib.repack.upgrade import with_keys
 from etl_lib.storage import Store
+from etl_lib.upkeep.scanning import IDENTITY, index_files, is_forgotten
 
 Result = TypeVar("Result")
 Cuts = Mapping[str, tuple[tuple[int, int], ...]]  # by block, the offset and length of each record that goes, in order
 
-GONE = ["partition", "id", "speaker", "reason", "seconds", "samples_hash", "block", "offset", "length"]
+_RECORD = ["block", "offset", "length"]
+_GONE = [*IDENTITY, "reason", "seconds", "text", *_RECORD]
 _LEAKED = "its audio was also held out, in an utterance that has been forgotten."
-
-
-def index_files(store: Store, version: Version) -> Iterator[tuple[DataFile, Callable[[list[str]], pa.Table]]]:
-    """Each, with a way to read its columns. In format 1 one file holds all partitions."""
-    parts = defaultdict(list)
-    for name, partition in version.partitions.items():
-        for part in partition.parts:
-            parts[part.index].append((name, part))
-    for file, own in parts.items():
-        yield file, partial(_read_index, store, version, own)
-
-
-def _read_index(store: Store, version: Version, parts: list[tuple[str, Part]], columns: list[str]) -> pa.Table:
-    return pa.concat_tables(read_partitions(store, version, parts, columns))
-
-
-def is_forgotten(rows: pa.Table, listed: Forgotten) -> np.ndarray:
-    found, (which, partitions) = np.zeros(len(rows), bool), codes(rows["partition"])
-    for number, name in enumerate(partitions):
-        found[which == number] = listed.names(rows.select(["id", "speaker"]).filter(which == number), name)
-    return found
 
 
 @dataclass(frozen=True)
@@ -68,9 +49,8 @@ class _Seen:
 class Erasure:
     """`look_at` every version that stays, and only then `erase` them: a pack keeps what any of them needs."""
 
-    def __init__(self, store: Store, listed: Forgotten, watched: Collection[str]) -> None:
-        self._store, self._listed, self._watched = store, listed, pa.array(watched, TEXT)
-        self.surviving = set[str]()  # those of the watched names that are the id or speaker of a row that stays
+    def __init__(self, store: Store, listed: Forgotten) -> None:
+        self._store, self._listed = store, listed
         self._seen: dict[DataFile, _Seen] = {}
         self._needed: dict[str, np.ndarray] = {}  # by pack: the offset, frames and dim of each row that stays
         self._clean = set[int]()  # the ids of the parts that have no forgotten row
@@ -79,26 +59,29 @@ class Erasure:
     def look_at(self, version: Version) -> None:
         for file, read in index_files(self._store, version):
             if file not in self._seen:
-                self._seen[file] = self._see(read([*GONE, "detail", "pack", "pack_offset", "frames"]), version)
+                self._seen[file] = self._see(read([*_GONE, "detail", "pack", "pack_offset", "frames"]), version)
         self._clean.update(part.id for part in version.parts if not len(self._seen[part.index].gone))
 
     def _see(self, rows: pa.Table, version: Version) -> _Seen:
         gone = is_forgotten(rows, self._listed)
         staying, dim = rows.filter(~gone), version.settings.features.analysis.dim
-        for column in ("id", "speaker"):
-            self.surviving.update(counts(staying[column].filter(among(staying[column], self._watched))))
         which, packs = codes(staying["pack"])
         ranges = np.stack([staying["pack_offset"], staying["frames"], np.full(len(staying), dim)], axis=1)
         for number, pack in enumerate(packs):
             known = self._needed.get(pack, ranges[:0])
             self._needed[pack] = np.unique(np.concatenate([known, ranges[which == number]]), axis=0)
         blocks, mentions = frozenset(counts(rows["block"])), bool(len(self._naming_twins(staying)))
-        return _Seen(rows.select(GONE).filter(gone), blocks, frozenset(packs), mentions)
+        return _Seen(rows.select(_GONE).filter(gone), blocks, frozenset(packs), mentions)
 
     def _naming_twins(self, rows: pa.Table) -> np.ndarray:
         leaks = equals(rows["reason"], "leaked").nonzero()[0]
         twins = (each.partition(" is that of ")[2] for each in rows["detail"].take(leaks).to_pylist())
         return leaks[np.fromiter((self._listed.redact(each) != each for each in twins), bool, len(leaks))]
+
+    @property
+    def gone(self) -> pa.Table:
+        """The forgotten rows of all that it has looked at, in that order."""
+        return pa.concat_tables([INDEX.empty_table().select(_GONE), *(seen.gone for seen in self._seen.values())])
 
     def knows(self, version: Version) -> bool:
         """Whether each of the version's rows has been seen, perhaps in another version."""
@@ -160,9 +143,7 @@ class Erasure:
     def _cuts(self, version: Version) -> Cuts:
         cuts = defaultdict(set)
         for file in {part.index for part in version.parts}:
-            for block, offset, length in zip(
-                *self._seen[file].gone.select(GONE[-3:]).to_pydict().values(), strict=True
-            ):
+            for block, offset, length in zip(*self._seen[file].gone.select(_RECORD).to_pydict().values(), strict=True):
                 cuts[block].add((offset, length))
         return {block: tuple(sorted(each)) for block, each in cuts.items() if block}
 

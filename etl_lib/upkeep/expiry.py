@@ -1,9 +1,8 @@
-"""Freeing the files that no kept version needs."""
+"""Freeing the files that no kept version needs, and clearing what else tells of their utterances."""
 
-import re
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -14,19 +13,8 @@ from etl_lib.runtime.leases import Busy, Lease, hold, live_leases, remove_lapsed
 from etl_lib.storage import Store
 from etl_lib.storage.folder import FolderStore, is_full
 from etl_lib.threads import ordered_map
-
-# All that may be freed, by folder. Whatever else lies there is somebody else's, and stays.
-_OUR_FILES = {
-    "manifests": r"\.csv",
-    "features": r"\.npy",
-    "audio": r"\.(bin|spent)",
-    "index": r"\.parquet",
-    "keys": r"\.parquet",
-    "listeners": r"\.npz",
-    "shards": r"\.tfrecord",
-    "receipts": r"\.(parquet|listing|archive)",
-    "work": r"-[0-9a-f]{8}-[\w-]+\.(json|parquet|tar|archive)",
-}
+from etl_lib.upkeep.own_files import unneeded_data
+from etl_lib.upkeep.remains import clear_remains, outdated_reports
 
 
 @dataclass(frozen=True)
@@ -35,6 +23,7 @@ class Expiry:
     pinned: list[int]  # those of the kept that a training job reads
     expired: list[int]  # by this call
     files: dict[str, int]  # sizes, by path
+    lacks_room: bool = False  # whether the disk was too full to clear the expired versions' warnings and models
 
 
 def expire(store: Store, keep: int, older_than: timedelta, dry_run: bool = False) -> Expiry:
@@ -48,13 +37,14 @@ def expire(store: Store, keep: int, older_than: timedelta, dry_run: bool = False
             expiry = _plan(store, keep, older_than)
             for number in expiry.expired:  # first, so that a half-deleted version is never offered to a reader
                 history.mark_expired(store, number)
-            for _ in ordered_map(lambda path: _delete(lease, path), expiry.files, store.parallel_requests):
-                pass
+            list(ordered_map(lambda path: lease.held_store.delete(path), expiry.files, store.parallel_requests))
+            clear_remains(lease, expiry.kept)
     except StorageError as error:
         if not (isinstance(store, FolderStore) and is_full(error)):
             raise
         expiry = expiry or _plan(store, keep, older_than)
         _free_without_lease(store, expiry)
+        expiry = replace(expiry, lacks_room=not _finds_room(partial(_clear_afterwards, store, expiry)))
     remove_lapsed(store)
     return expiry
 
@@ -75,7 +65,8 @@ def give_way_to_writers(store: Store, own: Lease | None = None) -> None:
         minutes = (max(terms.until for terms in writers.values()) - time.time()) // 60 + 1
         raise Busy(
             f"A build, rollback or forget holds a lease on {store.root}, so nothing can be deleted now. "
-            f"Try again when it has finished; if it was killed, its lease lapses within {minutes:.0f} min."
+            "Try again when it has finished. If it was killed under Airflow or on another machine, its lease lapses "
+            f"within {minutes:.0f} min."
         )
 
 
@@ -86,7 +77,7 @@ def _plan(store: Store, keep: int, older_than: timedelta) -> Expiry:
 
 def _choose(store: Store, keep: int, older_than: timedelta) -> Expiry:
     pinned = {terms.version for terms in live_leases(store, "train").values()}
-    numbers = sorted(set(history.version_numbers(store)) - history.expired_numbers(store))
+    numbers = sorted(set(history.version_numbers(store)) - (expired := history.expired_numbers(store)))
     wanted, since = {*numbers[-keep:], *pinned}, datetime.now(UTC) - older_than
     chosen = [head.number for head in history.heads(store, numbers) if head.number in wanted or head.created > since]
     kept: list[int] = []
@@ -95,29 +86,17 @@ def _choose(store: Store, keep: int, older_than: timedelta) -> Expiry:
         kept.append(version.number)
         return version
 
-    files = unneeded_files(store, map(noted, history.readable(store, chosen)))
-    return Expiry(kept, [number for number in kept if number in pinned], sorted(set(numbers) - set(kept)), files)
+    data = unneeded_data(store, map(noted, history.readable(store, chosen)))
+    expiring = sorted(set(numbers) - set(kept))
+    reports = outdated_reports(store, {*expired, *expiring})
+    return Expiry(kept, [number for number in kept if number in pinned], expiring, data | reports)
 
 
-def unneeded_files(store: Store, versions: Iterable[Version]) -> dict[str, int]:
-    """The size of each data file, receipt and scratch file that none of the versions names, by path."""
-    needed = set[str]()
-    for version in versions:
-        needed.update(file.path for file in version.files)
-        needed.update(path for each in version.partitions.values() for path in each.archives or ())
-    return {
-        entry["path"]: entry["size"]
-        for folder, ending in _OUR_FILES.items()
-        for entry in store.files(folder, recursive=False).to_pylist()
-        if entry["path"] not in needed
-        and re.fullmatch(rf"{folder}/([0-9a-f]{{32}}{ending}|\.[0-9a-f]{{32}}\.tmp)", entry["path"])
-    }
-
-
-def _delete(lease: Lease, path: str) -> None:
-    if not lease.unbroken:
-        raise StorageError("Expire lost its lease and stopped, since a build may have started. Run it again.")
-    lease.store.delete(path)
+def _clear_afterwards(store: Store, expiry: Expiry) -> None:
+    """Clearing the remains writes files, so on a full disk it must wait for the room that the data has left."""
+    with hold(store, "expire") as lease:
+        _check_still_right(store, expiry)
+        clear_remains(lease, expiry.kept)
 
 
 def _free_without_lease(store: FolderStore, expiry: Expiry) -> None:

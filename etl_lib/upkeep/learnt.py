@@ -1,46 +1,72 @@
-"""Taking forgotten utterances out of what models keep beside their weights: language models, and verdicts' slices."""
+"""Taking utterances that have left the dataset out of what models keep beside their weights."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from etl_lib.catalog import history
 from etl_lib.catalog.forgotten import Forgotten
 from etl_lib.catalog.version import Version
 from etl_lib.errors import DataError, UsageError
+from etl_lib.runtime.leases import Lease
 from etl_lib.storage import Store, open_store
+from etl_lib.text.subwords import without_pieces
 from etl_lib.training import claims, models, verdicts
+from etl_lib.training.contract import ERROR
 from etl_lib.training.language import learn_language, training_texts
-from etl_lib.upkeep.erasure import is_forgotten
+from etl_lib.upkeep.own_files import model_names
 
 
-def clean_models(
-    guarded: Callable[[], Store],
-    listed: Forgotten,
-    altered: Collection[int],
-    damaged: Collection[int],
-    current: Version,
-) -> None:
-    """Call it before the versions are rewritten, so that a second run still finds them `altered`.
-
-    Nothing tells whom an expired version held. Its models' language models are learnt anew from the current version.
-    """
-    store = guarded()
-    kept = set(history.version_numbers(store)) - history.expired_numbers(store) - set(damaged)
-    for path in store.paths("models"):
-        if not path.endswith(f"/{models.LANGUAGE}"):
-            continue
-        name = path.removeprefix("models/").removesuffix(f"/{models.LANGUAGE}")
-        card = None
+def find_models(store: Store) -> dict[str, Version | None]:
+    """Each model's name, with the version that it learnt from if that is known."""
+    found = dict[str, Version | None]()
+    for name in model_names(store):
+        record = None
         with suppress(DataError, UsageError):
-            card = models.read_card(open_store(models.output_uri(store, name)))
-        if not card:  # a job is about to write it, or was killed just before
-            if not ((claim := claims.last_claim(store, name)) and claims.is_leased(store, claim)):
-                guarded().delete(path)
-        elif card.version in altered or card.version not in kept:
-            version = history.read_version(store, card.version) if card.version in kept else current
-            texts = training_texts(store, version, card.design.text, lambda rows: is_forgotten(rows, listed))
-            content = models.pack(learn_language(texts, card.design.tokenizer))
-            guarded().write(path, content)
-    for name, found in verdicts.read_verdicts(store).items():
-        if found.slices and (found.version in altered or found.version not in kept):
-            guarded().write(verdicts.path_of(name), verdicts.encode(found.model_copy(update={"slices": ()})))
+            record = _card(store, name) or models.find_model(store, name) or claims.last_claim(store, name)
+        numbers = {record.version}.intersection(history.version_numbers(store)) if record else ()
+        found[name] = next(history.readable(store, numbers), None)
+    return found
+
+
+def _card(store: Store, name: str) -> models.Card | None:
+    with suppress(DataError, UsageError):
+        return models.read_card(open_store(models.output_uri(store, name)))
+    return None
+
+
+def remove_words(lease: Lease, names: Collection[str], listed: Forgotten, pieces: frozenset[str]) -> None:
+    """Take forgotten names out of the errors of these models' jobs, and the pieces out of their vocabularies."""
+    store = lease.store
+    for name in names:
+        with suppress(FileNotFoundError):
+            error = store.read(path := f"models/{name}/{ERROR}").decode(errors="replace")
+            if (redacted := listed.redact(error)) != error:
+                lease.held_store.write(path, redacted.encode())
+        if (card := _card(store, name)) and not card.design.text.bpe_model:
+            design = card.design.model_copy(update={"tokenizer": without_pieces(card.design.tokenizer, pieces)})
+            if design != card.design:
+                content = card.model_copy(update={"design": design}).model_dump_json(indent=1).encode()
+                lease.held_store.write(f"models/{name}/{models.CARD}", content)
+
+
+def learn_again(lease: Lease, outdated: Mapping[str, Version | None], current: Version) -> None:
+    """Learn these models' language models from what is left of their versions, and take away their verdicts' slices.
+
+    The text of an expired version is gone, so what the current version has of the same partitions stands in for it.
+    """
+    store, expired = lease.store, history.expired_numbers(lease.store)
+    for name, version in outdated.items():
+        if store.size(path := f"models/{name}/{models.LANGUAGE}") is None:
+            continue
+        if card := _card(store, name):
+            if not version or version.number in expired:
+                own = current.partitions.keys() & (version or current).partitions
+                version = current.but(partitions={key: current.partitions[key] for key in own})
+            language = learn_language(training_texts(store, version, card.design.text), card.design.tokenizer)
+            lease.held_store.write(path, models.pack(language))
+        # With no card, a job is about to write that, or was killed just before.
+        elif not ((claim := claims.last_claim(store, name)) and claims.is_leased(store, claim)):
+            lease.held_store.delete(path)
+    for name, verdict in verdicts.read_verdicts(store, set(outdated)).items():
+        if verdict.slices:
+            lease.held_store.write(verdicts.path_of(name), verdicts.encode(verdict.model_copy(update={"slices": ()})))

@@ -1,28 +1,34 @@
-"""Taking forgotten names and words out of what only mentions them: notes, reports and models' hypotheses."""
+"""Taking forgotten names and words out of what only mentions them: notes and reports."""
 
-import csv
 import html
-import io
 import re
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Collection, Iterable
 
-from etl_lib.catalog.forgotten import Forgotten, Kind
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.columns import among, counts
+from etl_lib.catalog.forgotten import EVERYWHERE, Forgotten, Kind, canonical
+from etl_lib.catalog.version import FORMAT, Version
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
-from etl_lib.corpora.sheets import find_header, sheet_text
 from etl_lib.report.figures import gather
 from etl_lib.report.page import write_report
 from etl_lib.settings.dataset import Excluded
 from etl_lib.storage import Store
-from etl_lib.training.contract import ERROR
+from etl_lib.upkeep.hypotheses import hypotheses_paths
+from etl_lib.upkeep.own_files import model_names, reports_and_notes
+from etl_lib.upkeep.scanning import judged_rows
 
 _KINDS: tuple[Kind, ...] = ("ids", "speakers")
-_HYPOTHESES = re.compile(r"models/[^/]+/hypotheses/[^/]+\.csv")
-_REMOVED = "Its details were removed by `speech-etl forget`."
+_REMOVED = "Its version has expired, and the details have gone with it."
+
+
+def _kind(field: str) -> Kind:
+    return "ids" if field.endswith("ids") else "speakers"
+
+
+def _is_forgotten(listed: Forgotten, kind: Kind, partition: str, name: str) -> bool:
+    """A speaker may return in any partition, so their exclusion must last wherever the list does not cover them."""
+    return listed.has(kind, name, partition if partition or kind == "speakers" else None)
 
 
 def excluded_names(version: Version, listed: Forgotten) -> set[str]:
@@ -31,20 +37,31 @@ def excluded_names(version: Version, listed: Forgotten) -> set[str]:
     return {name for kind in _KINDS for _, name in exclude.entries(kind) if listed.has(kind, name)}
 
 
-def without_names(version: Version, listed: Forgotten, surviving: Collection[str]) -> Version:
-    """A name that is forgotten in one partition stays excluded if a `surviving` row of another has it."""
-    gone, exclude = excluded_names(version, listed).difference(surviving), version.settings.exclude
+def still_in_use(store: Store, kept: Iterable[int], listed: Forgotten, names: Collection[str]) -> set[str]:
+    """Those of the names that a row which stays has as its id or its speaker."""
+    found = set[str]()
+    for rows, gone in judged_rows(store, kept, listed, ()) if names else ():
+        for column in ("id", "speaker"):
+            found.update(counts(rows[column].filter(among(rows[column], names) & ~gone)))
+    return found
 
-    def less(names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(name for name in names if name not in gone)
 
-    lists = {kind: {key: less(each) for key, each in own.items() if less(each)} for kind, own in exclude.by_command}
-    exclude = exclude.model_copy(
-        update={"ids": less(exclude.ids), "speakers": less(exclude.speakers), "by_command": Excluded(**lists)}
-    )
+def without_names(version: Version, listed: Forgotten, in_use: Collection[str]) -> Version:
+    """The version with no forgotten name in its notices, nor in its exclusions unless it is still `in_use`."""
+    exclude = version.settings.exclude
+
+    def less(kind: Kind, partition: str, names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(name for name in names if name in in_use or not _is_forgotten(listed, kind, partition, name))
+
+    lists = {
+        field: {key: left for key, names in own.items() if (left := less(_kind(field), key, names))}
+        for field, own in exclude.by_command
+    }
+    changes: dict[str, object] = {kind: less(kind, EVERYWHERE, getattr(exclude, kind)) for kind in _KINDS}
+    exclude = exclude.model_copy(update=changes | {"by_command": Excluded.model_validate(lists)})
     partitions = {
-        name: each.model_copy(update={"notices": listed.redacted(each.notices)}) if each.notices else each
-        for name, each in version.partitions.items()
+        name: partition.model_copy(update={"notices": listed.redacted(partition.notices)})
+        for name, partition in version.partitions.items()
     }
     return version.but(settings=version.settings.model_copy(update={"exclude": exclude}), partitions=partitions)
 
@@ -53,7 +70,7 @@ def without_details(version: Version) -> Version:
     """For a version whose rows are gone, so that nothing can tell whom its warnings and its report show."""
     findings = tuple(each.model_copy(update={"message": _REMOVED, "worst": ()}) for each in version.findings)
     partitions = {name: each.model_copy(update={"notices": ()}) for name, each in version.partitions.items()}
-    return version.but(findings=findings, partitions=partitions, report=None)
+    return version.but(format=FORMAT, findings=findings, partitions=partitions, report=None)
 
 
 def reviewed(store: Store, version: Version, base: Version, previous: Version) -> Version:
@@ -79,45 +96,14 @@ def reviewed(store: Store, version: Version, base: Version, previous: Version) -
         return review.draft.but(report=write_report(store, review.draft, previous, gather(review)))
 
 
-def hypotheses(store: Store) -> Iterator[tuple[str, list[list[str]], int]]:
-    """Each file of them that has a column of ids: its path, its rows with the header first, and that column."""
-    for path in filter(_HYPOTHESES.fullmatch, store.paths("models")):
-        with suppress(csv.Error, UnicodeError):
-            text = sheet_text(store.read(path), "surrogateescape")
-            if found := find_header(text, {"id"}.issubset):
-                line, delimiter, header = found
-                rows = csv.reader(
-                    islice(io.StringIO(text, ""), line - 1, None), delimiter=delimiter, skipinitialspace=True
-                )
-                yield path, [row for row in rows if row], header.index("id")
-
-
-def ids_in(rows: list[list[str]], column: int) -> list[str]:
-    """Without the apostrophe that keeps a spreadsheet from running a cell."""
-    cells = ("".join(row[column : column + 1]).strip() for row in rows[1:])
-    return [re.sub(r"^'(?='*[=+\-@\t\r])", "", cell).encode(errors="replace").decode() for cell in cells]
-
-
-def model_files(store: Store, listed: Forgotten, surviving: Collection[str]) -> dict[str, bytes]:
-    """The new content of each file of a model that needs one. An id that no version has now may have been anyone's."""
-    files = {}
-    for path, rows, column in hypotheses(store):
-        stays = [name in surviving and not listed.has("ids", name) for name in ids_in(rows, column)]
-        if not all(stays):
-            kept = (row for row, keep in zip(rows, [True, *stays], strict=True) if keep)
-            csv.writer(text := io.StringIO(), lineterminator="\n").writerows(kept)
-            files[path] = text.getvalue().encode(errors="surrogateescape")
-    for path in store.paths("models"):
-        if path.endswith(f"/{ERROR}") and (old := store.read(path).decode(errors="replace")) != listed.redact(old):
-            files[path] = listed.redact(old).encode()
-    return files
-
-
 def mentioned(store: Store, names: Collection[str]) -> set[str]:
     """Those of the names that some report, note or hypothesis has, though no row does."""
-    found: set[str] = set()
-    paths = [*store.paths("reports"), *store.paths("notes"), *filter(_HYPOTHESES.fullmatch, store.paths("models"))]
-    for path in paths if names else ():
-        text = html.unescape(re.sub(r"base64,[\w+/=]+", "", store.read(path).decode(errors="replace")))
-        found.update(name for name in names if name in text and re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text))
+    if not names:
+        return set()
+    found, models = set[str](), model_names(store)
+    for path in (*reports_and_notes(store), *(path for model in models for path in hypotheses_paths(store, model))):
+        text = canonical(html.unescape(re.sub(r"base64,[\w+/=]+", "", store.read(path).decode(errors="replace"))))
+        for name in names:
+            if (plain := canonical(name)) in text and re.search(rf"(?<!\w){re.escape(plain)}(?!\w)", text):
+                found.add(name)
     return found

@@ -22,6 +22,7 @@ class Name(NamedTuple):
     value: str
     partition: str = ""  # empty for all
     line: int = 0  # in the CSV, if it came from one
+    speaker: str = ""  # the one that the CSV gives beside an id
 
 
 def read_names(path: Path, check: str | None = None) -> list[Name]:
@@ -39,7 +40,7 @@ def read_names(path: Path, check: str | None = None) -> list[Name]:
         has = f"Its checks are {some(present, 20)}." if present else "It has no column named check or reason."
         raise UsageError(f"No row of {path} is of the check {check!r}. {has}")
     return [
-        Name("ids" if name else "speakers", name or speaker, partition, line)
+        Name("ids" if name else "speakers", name or speaker, partition, line, speaker if name else "")
         for line, name, speaker, partition, own in zip(
             lines, columns["id"], columns["speaker"], columns["partition"], checks, strict=True
         )

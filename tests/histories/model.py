@@ -96,12 +96,13 @@ def with_list(base, names, sources):
     return after_build(base, changed, sources, damaged=False)
 
 
-def forgetting(rows, ids):
-    return tuple(row._replace(forgotten=row.id in ids) for row in rows)
+def forgetting(rows, sounds):
+    """What is forgotten is a sound, under any id, in any file and in any cut."""
+    return tuple(row._replace(forgotten=row.sound in sounds) for row in rows)
 
 
-def after_forget(state, ids):
-    partitions = {name: replace(each, rows=forgetting(each.rows, ids)) for name, each in state.partitions.items()}
+def after_forget(state, sounds):
+    partitions = {name: replace(each, rows=forgetting(each.rows, sounds)) for name, each in state.partitions.items()}
     return with_places(replace(state, partitions=partitions), {})
 
 

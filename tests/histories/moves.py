@@ -235,38 +235,47 @@ def drop(world, mishap=None):
 
 @move(2)
 def forget(world):
-    """An id that no exclusion names. Half of the runs are killed first, and the second one finishes."""
-    ids = world.forgotten | {name := world.random.choice(["u0", "u4", "u5", "u6"])}
+    """A guest comes and is forgotten. Half of the runs are killed first, and the second one finishes.
 
-    def others(state):
-        return [record for record in model.verdicts(state)[0] if record.id not in ids]
-
-    # A leak whose twin is forgotten stays a reject until its partition is built, which the model does not follow.
-    states = [state for version in world.versions.values() for state in version.states]
-    if (
-        not world.whole
-        or name in world.forgotten
-        or any(others(model.after_forget(each, ids)) != others(each) for each in states)
-    ):
+    Then the guest's sound returns under another name, perhaps cut anew, and someone else takes the id.
+    """
+    random = world.random
+    source, number = (
+        world.sources[partition := random.choice("ab")],
+        sum(len(world.sources[key].guests) for key in "ab"),
+    )
+    if not (world.whole and source.mounted):
         return
-    command, current = ("forget", world.dataset, "--id", name, "--anyway", "--yes"), world.base.states
+    name, sound = f"g{number}", len(SOUNDS) + number
+    source.add_a_guest(guest := model.Row(name, f"{name}.wav", "go", f"guest {number}", sound=sound))
+    world.diary.append(f"{source.folder.name}: the guest {name} comes")
+    if build(world, partition=partition, changes={}).status:
+        return
+    named = random.choice([("--id", name, "--partition", partition), ("--speaker", guest.speaker)])
+    command, current = ("forget", world.dataset, *named, "--yes"), world.base.states
     if world.random.random() < 0.5:
         attempt(world, _at_write(world.random.randrange(40), lambda: _raise(Killed), lasting=True), *command)
         _let_leases_lapse(world)
     result = world.run(*command)
     assert not result.status, result.said
-    world.forgotten = ids
+    world.forgotten.add(sound)
     assert world.settle(current, ended=False)
     for version in world.versions.values():
-        version.states = [model.after_forget(state, ids) for state in version.states]
+        version.states = [model.after_forget(state, world.forgotten) for state in version.states]
         version.summary = version.records = None
     for entry in ask("log", world.dataset):
         version = world.versions[entry["version"]]
         assert version.expired or world.spoilt or not entry["expired"], "forget expired a whole version"
         version.expired = entry["expired"]
     for path in world.files():
-        if mark := {"manifests": f'\n"{name}",', "shards": f"\n\x04\n\x02{name}"}.get(path.parent.name):
+        if mark := {"manifests": f'\n"{name}",', "shards": f"\n{len(name):c}{name}"}.get(path.parent.name):
             assert mark.encode() not in path.read_bytes(), f"{path} still holds {name}"
+    source.guests.pop()
+    source.add_a_guest(
+        guest._replace(id=f"r{number}", file=f"r{number}.wav", speaker="alias", end=random.choice([None, 0.09]))
+    )
+    source.add_a_guest(guest._replace(speaker=f"guest {number + 1}", sound=sound + 1))
+    world.diary.append(f"{source.folder.name}: the guest returns as r{number}, and another is {name}")
 
 
 @move(2, COMMANDS)
@@ -281,6 +290,8 @@ def expire(world, mishap=None):
     for entry in ask("log", world.dataset) if readable else ():
         assert not (entry["expired"] and entry["version"] in spared), f"version {entry['version']} had to be kept"
         world.versions[entry["version"]].expired |= entry["expired"]
+        if entry["expired"] and result and not (result.status or flags):
+            assert not list(world.dataset.glob(f"reports/{entry['version']:06d}-*")), "an expired version has a report"
 
 
 _FULL = "No space left on device"

@@ -24,6 +24,7 @@ class Source:
     def __init__(self, folder, random):
         self.folder, self.random, self.mounted = folder, random, True
         self.table, self.files = [], {}
+        self.guests = []  # rows with sounds and files of their own, which only the move `forget` edits
         folder.mkdir(parents=True)
         while len(self.table) < 4:
             self.add_a_row()
@@ -33,13 +34,18 @@ class Source:
     def rows(self):
         """What a listing would find now."""
         rows = (row._replace(**self.files.get(row.file, {"sound": ABSENT})) for row in self.table)
-        return tuple(sorted(rows, key=lambda row: row.id)) if self.mounted else ()
+        return tuple(sorted((*rows, *self.guests), key=lambda row: row.id)) if self.mounted else ()
 
     def save(self):
         with (self.folder / "metadata.csv").open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file)
             writer.writerow(["id", "audio", "text", "speaker", "split", "start", "end"])
-            writer.writerows([*row[:5], "" if row.end is None else 0, row.end] for row in self.table)
+            writer.writerows([*row[:5], "" if row.end is None else 0, row.end] for row in (*self.table, *self.guests))
+
+    def add_a_guest(self, row):
+        self.write(row.file, row.sound)
+        self.guests.append(row._replace(**self.files.pop(row.file)))
+        self.save()
 
     def write(self, name, sound, mtime=None):
         self.files[name] = {"sound": sound, "mtime": (mtime := mtime or next(_clock))}

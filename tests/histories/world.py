@@ -48,7 +48,7 @@ class World:
         self.sources["twin"] = self.sources["a"]
         self.sources[DAYS[1]].mount_or_unmount()  # its data comes late
         self.versions = {0: Published([model.State(START, {}, {})])}
-        self.forgotten = set()  # ids
+        self.forgotten = set()  # sounds
         self.spoilt = {}  # each file that a move damaged, with what it then held; None for one that it deleted
         self.whole = True  # whether `verify` passed after the last move
         self.diary = []  # the moves so far, for a failure to show

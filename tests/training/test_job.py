@@ -328,7 +328,7 @@ def test_forget_learns_the_language_model_again_without_the_words(trained, tmp_p
     if has_expired:
         build(folder / "corpus", store.root, settings={"text.replace": {"a": "é"}})
         assert cli("expire", store.root, "--keep", "1").returncode == 0
-    store.write(stray := f"models/killed-1/{models.LANGUAGE}", model.read(models.LANGUAGE))
+    store.write(stray := f"models/dead-1/{models.LANGUAGE}", model.read(models.LANGUAGE))
 
     def letters():
         card = models.read_card(model)
@@ -341,6 +341,17 @@ def test_forget_learns_the_language_model_again_without_the_words(trained, tmp_p
     model.delete(models.LANGUAGE)
     with pytest.raises(DataError, match=r"ngrams\.npz is missing or damaged"):
         Transcriber(model.root)
+
+
+def test_a_language_model_loses_a_dropped_partition_when_that_expires(trained, tmp_path):
+    folder, outcome, _ = trained
+    store = open_store(shutil.copytree(folder / "dataset", tmp_path / "dataset"))
+    model = open_store(models.output_uri(store, Path(outcome["model"]).name))
+    build(folder / "corpus", store.root, partition="later")
+    assert cli("drop", store.root, "--partition", "main", "--yes").returncode == 0
+    assert cli("expire", store.root, "--keep", "1").returncode == 0
+    assert set(models.read_language(model, models.read_card(model))["tokens"]) <= {models.BLANK}
+    assert Transcriber(model.root).transcribe(str(folder / "corpus/u000.wav")) == "a x"
 
 
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])

@@ -1,9 +1,14 @@
 import io
 import json
+import os
 import shutil
+import subprocess
+import sys
 import tarfile
 import time
 from pathlib import Path
+from subprocess import PIPE
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,7 +17,8 @@ import pytest
 import etl_lib
 from etl_lib.catalog import history
 from etl_lib.catalog.keys import hash_names
-from etl_lib.runtime.leases import hold
+from etl_lib.catalog.verify import find_damage
+from etl_lib.runtime.leases import hold, live_leases
 from etl_lib.storage import open_store
 from tests.corpus import Corpus, index_rows, records, wav
 from tests.faults import intercepted, killed_at
@@ -186,8 +192,9 @@ def test_someone_whom_only_expired_versions_had(corpus, dataset):
     corpus.remove(*HERS)
     corpus.build(dataset, confirm_removal=True)
     succeed("expire", dataset, "--keep", 1)
-    assert holders(dataset, traces) >= {"features", "reports", "notes"}
-    succeed("forget", dataset, "--speaker", "Zelda", "--yes")
+    assert holders(dataset, traces) == {"features"}
+    assert "If only expired versions had such a name" in run("forget", dataset, "--speaker", "Zelda", "--yes").said
+    succeed("forget", dataset, "--speaker", "Zelda", "--anyway", "--yes")
     assert holders(dataset, traces) == set()
     assert_whole(dataset)
 
@@ -206,7 +213,9 @@ def test_a_kill_loses_nothing_and_the_next_run_finishes(corpus, dataset, tmp_pat
         shutil.rmtree(copy / "leases")  # as if they had lapsed
         for number, found in all_records(copy).items():
             assert found in (before.get(number), less_hers(before)[min(number, 2)]), writes[fatal]
-            succeed("verify", copy, "--version", number)
+            assert not find_damage(open_store(copy), history.read_version(open_store(copy), number))
+        has_begun = any(path.startswith("forgotten/") for path in writes[:fatal])
+        assert bool(run("verify", copy).status) == (has_begun and "forgotten/000002.json" not in writes[:fatal])
         if fatal % 3 == 0:
             succeed("expire", copy)
         if fatal % 5 == 0:
@@ -216,7 +225,7 @@ def test_a_kill_loses_nothing_and_the_next_run_finishes(corpus, dataset, tmp_pat
         assert all(found == less_hers(before)[min(number, 2)] for number, found in all_records(copy).items())
 
 
-def test_an_unfinished_run_bars_a_rollback_and_needs_no_names(corpus, dataset):
+def test_an_unfinished_run_shows_everywhere_and_needs_no_names(corpus, dataset, tmp_path):
     live_a_while(corpus, dataset)
     traces = traces_of(dataset)
 
@@ -227,15 +236,25 @@ def test_an_unfinished_run_bars_a_rollback_and_needs_no_names(corpus, dataset):
 
     with intercepted(stop_at_the_first_version):
         assert run("forget", dataset, "--speaker", "Zelda", "--yes").status == 1
-    assert "was cut short" in run("rollback", dataset, 1).said
+    refused = (
+        ("rollback", dataset, 1),
+        ("verify", dataset),
+        ("export", dataset, tmp_path / "out", "--layout", "tfrecord"),
+    )
+    for command in (*refused, ("log", dataset), ("show", dataset), ("show", dataset, "--manifest")):
+        assert ("was cut short" in (result := run(*command)).said, bool(result.status)) == (True, command in refused)
+    assert (shown(dataset)["green"], shown(dataset)["forget_unfinished"]) == (False, True)
+    assert ask("log", dataset)[0]["forget_unfinished"]
     succeed("forget", dataset, "--yes")
+    assert not any("cut short" in succeed(command, dataset) for command in ("log", "show", "verify"))
     succeed("rollback", dataset, 1)
     assert holders(dataset, traces) == set()
     assert "Name what to forget" in run("forget", dataset, "--yes").said
 
 
 def test_it_first_shows_what_it_will_do(corpus, dataset, monkeypatch):
-    corpus.add("copy", audio=corpus.store.read("secret-0.wav"), split="train")
+    corpus.add("copy", audio=corpus.store.read("secret-0.wav"), speaker="s1", split="train")
+    corpus.add("loud", speaker="ZELDA", split="train")
     corpus.build(dataset, SETTINGS)
     with intercepted(lambda number, path, perform: perform()) as writes:
         said = succeed("forget", dataset, "--speaker", "Zelda", "--dry-run")
@@ -243,13 +262,27 @@ def test_it_first_shows_what_it_will_do(corpus, dataset, monkeypatch):
             monkeypatch.setattr("sys.stdin", io.StringIO(answer))
             assert run("forget", dataset, "--speaker", "Zelda").status == 2
     assert not writes
-    assert "4 utterances (2.0 s)" in said
+    assert "Zelda, in main: 4 utterances (2.0 s)\n    secret-0  “zebra”" in said
+    assert "differ only in case, and stay unless you name them too: ZELDA." in said
+    assert "In another case it has ZELDA, Zelda." in run("forget", dataset, "--speaker", "zelda", "--yes").said
     assert "stay unless you name them too: copy (partition main)" in said
     monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
     said = succeed("forget", dataset, "--speaker", "Zelda")
     assert all(word in said for word in ("Erased", "the source", "weights", "caches", "soft delete"))
     assert ask("forget", dataset, "--speaker", "Zelda", "--yes")["already_done"]
     assert shown(dataset)["version"] == 2
+
+
+def test_an_answer_holds_only_for_the_plan_that_was_shown(corpus, dataset, monkeypatch):
+    def build_and_agree():
+        add_hers(corpus, "secret-new")
+        corpus.build(dataset)
+        return "y"
+
+    corpus.build(dataset, SETTINGS)
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(readline=build_and_agree))
+    assert "has changed since that plan" in run("forget", dataset, "--speaker", "Zelda").said
+    assert shown(dataset)["accepted"] == 14
 
 
 def test_a_name_that_matches_nothing(corpus, dataset):
@@ -287,7 +320,7 @@ def test_a_whole_partition_and_then_everything(corpus, dataset, tmp_path):
 
 def test_a_leak_no_longer_names_its_twin(corpus, dataset):
     corpus.edit("secret-0", split="test")
-    corpus.add("copy", audio=corpus.store.read("secret-0.wav"), split="train")
+    corpus.add("copy", audio=corpus.store.read("secret-0.wav"), speaker="s1", split="train")
     assert corpus.build(dataset, SETTINGS)["rejects"] == {"leaked": 1}
     succeed("forget", dataset, "--speaker", "Zelda", "--yes")
     assert holders(dataset, WORDS) == set()
@@ -332,6 +365,52 @@ def test_it_gives_way_to_running_work(corpus, dataset, kind, message):
         result = run("forget", dataset, "--speaker", "Zelda", "--yes")
     assert (result.status, shown(dataset)["accepted"], list(dataset.glob("forgotten"))) == (1, 13, [])
     assert message in result.said
+
+
+def test_a_build_that_was_killed_on_this_host_holds_nothing_up(corpus, dataset):
+    corpus.build(dataset, SETTINGS)
+    corpus.add("new", split="train")
+    code = """if True:
+        import sys, etl_lib, etl_lib.steps.build as steps
+        steps.share_parts = lambda run: input("extracted\\n")
+        etl_lib.build(*sys.argv[1:])"""
+    with subprocess.Popen([sys.executable, "-c", code, corpus.uri, dataset], stdin=PIPE, stdout=PIPE) as build:
+        assert build.stdout.readline() == b"extracted\n"
+        assert "holds a lease" in run("forget", dataset, "--speaker", "Zelda", "--yes").said
+        build.kill()
+        os.waitid(os.P_PID, build.pid, os.WEXITED | os.WNOWAIT)  # it is dead, though nobody has collected it yet
+        succeed("forget", dataset, "--speaker", "Zelda", "--yes")
+
+    store = open_store(dataset)
+    terms = json.loads(store.read(store.paths("leases")[0]))
+    terms["process"]["host"] = "another machine"
+    store.write("leases/write--1.json", json.dumps(terms).encode())
+    assert "holds a lease" in run("expire", dataset).said
+
+
+def test_a_lease_that_waits_for_airflows_next_task_outlives_its_process(dataset):
+    with hold(store := open_store(dataset), "write", "a run of the DAG", linger=True):
+        pass
+    assert [terms.process for terms in live_leases(store, "write").values()] == [None]
+
+
+def test_a_reader_that_meets_it_is_told_to_open_the_version_again(corpus, dataset):
+    corpus.build(dataset, SETTINGS)
+    opened = etl_lib.open_dataset(dataset)
+    batches = opened.batches("train")
+    succeed("forget", dataset, "--speaker", "Zelda", "--yes")
+    for read in (lambda: list(batches), opened.table):
+        with pytest.raises(etl_lib.DataError, match=r"rewritten by `speech-etl forget`.*open it again\.$"):
+            read()
+
+    opened = etl_lib.open_dataset(dataset)
+    corpus.build(dataset, {"features.dim": 10})
+    succeed("expire", dataset, "--keep", 1)
+    with pytest.raises(etl_lib.DataError, match="has expired since it was opened"):
+        opened.table()
+    next(dataset.glob("index/*")).unlink()
+    with pytest.raises(etl_lib.DataError, match="--repair"):
+        etl_lib.open_dataset(dataset).table()
 
 
 def test_a_build_waits_for_it_and_expire_gives_way(corpus, dataset):

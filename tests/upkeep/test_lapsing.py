@@ -34,7 +34,9 @@ def test_a_drop_that_lacks_the_rules_column_is_stopped(corpus, dataset, tmp_path
     with pytest.raises(DataError, match=r"line 2 \(u000\).* its partition has no column consent"):
         drop.build(dataset, partition="drop")
     assert [row["id"] for row in table("show", dataset, "--stopped", "--findings")] == list(drop.rows)
-    assert drop.build(dataset, {"exclude.where": "consent is null or consent <> 'yes'"}, partition="drop")["accepted"] == 5
+    assert (
+        drop.build(dataset, {"exclude.where": "consent is null or consent <> 'yes'"}, partition="drop")["accepted"] == 5
+    )
 
 
 @pytest.mark.parametrize(("cell", "said"), [("17,5", "its age is '17,5'"), ("", "its age is empty")])
@@ -150,7 +152,9 @@ def test_a_redaction_reaches_all_that_a_version_holds_and_outlasts_a_rollback(da
         exported = [pq.read_table(file).to_pylist() for file in out.rglob("*.parquet")]
         manifests = [open(each["manifest"]).read() for each in shown(dataset)["partitions"].values()]  # noqa: SIM115
         assert exported
-        return f"{index_rows(dataset)} {etl_lib.open_dataset(dataset).table().to_pylist()} {manifests} {exported}".lower()
+        return (
+            f"{index_rows(dataset)} {etl_lib.open_dataset(dataset).table().to_pylist()} {manifests} {exported}".lower()
+        )
 
     corpora = {name: Corpus(tmp_path / name, 2, split="train", text="Hi, Quigley!", asr="hi quigley") for name in "ab"}
     for name, corpus in corpora.items():

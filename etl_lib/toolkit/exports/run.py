@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from etl_lib.catalog.columns import counts, equals
-from etl_lib.catalog.history import open_version
+from etl_lib.catalog.forgotten import UNFINISHED, is_unfinished
+from etl_lib.catalog.history import open_version, reading
 from etl_lib.catalog.version import Version
 from etl_lib.errors import DataError, UsageError
 from etl_lib.loader.table import Names, Rows, as_names, check_split, matching_partitions
@@ -46,6 +47,8 @@ def export(
     """Make `folder` hold the version in `layout`. It may hold an earlier export, which is replaced, and other files."""
     source, target = open_store(dataset), open_store(folder)
     version = open_version(source, number)
+    if is_unfinished(source):  # an export is out of its reach
+        raise DataError(f"{UNFINISHED} Nothing was exported.")
     rows = _choose(source, version, LAYOUTS[layout], splits, partitions, where)
     found = counts(rows["split"])
     sizes = {name: found[name] for name in version.splits if name in found}
@@ -63,7 +66,7 @@ def export(
     # A glob over the files of two exports would give records twice.
     list(ordered_map(target.delete, present, target.parallel_requests))
     notes, archives = list[str](), Archives(source)
-    with track("Exporting", len(rows), "records") as advance:
+    with reading(source, version), track("Exporting", len(rows), "records") as advance:
         for name in sizes:
             own = rows.filter(equals(rows["split"], name))
             notes += LAYOUTS[layout].write(SplitExport(source, version, target, name, own, rows, advance, archives))
