@@ -40,7 +40,7 @@ test-quick:  ## Run the tests of the core that are not slow, for use between com
 
 test-pinned: $(VENV)/installed-dev  ## Run the tests of storage, filters and checks on the older libraries that Airflow pins
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps --target $(VENV)/pinned -r tests/airflow-pins.txt
-	PYTHONPATH=$(abspath $(VENV))/pinned $(MAKE) test ARGS='tests/storage tests/test_filters.py tests/checks tests/upkeep/test_taking_out.py'
+	PYTHONPATH=$(abspath $(VENV))/pinned $(MAKE) test ARGS='tests/storage tests/test_filters.py tests/checks tests/maintenance/test_taking_out.py'
 
 lint: $(VENV)/installed-dev  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

@@ -16,9 +16,9 @@ import soxr
 import etl_lib
 from benchmarks import speech
 from benchmarks.pipeline import Bench
-from etl_lib.corpora.read import read_tree
-from etl_lib.corpora.tree import list_source
 from etl_lib.settings import SourceSettings
+from etl_lib.sources.read import read_tree
+from etl_lib.sources.tree import list_source
 
 CORPORA = (
     "five-hours",

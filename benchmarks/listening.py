@@ -20,11 +20,11 @@ from benchmarks import speech
 from benchmarks.measure import SPEECH_ETL, build, run
 from benchmarks.pipeline import Bench
 from benchmarks.planting import FINE, GROSS, Clip, hold_out, plant, read_clips, shifted, write_source
+from etl_lib.building.steps.learn import rows_to_hear
 from etl_lib.catalog import history
 from etl_lib.catalog.files import read_file
-from etl_lib.derived.listening import read_utterances, score_all
+from etl_lib.columns.score import read_utterances, score_all
 from etl_lib.listener.network import Network
-from etl_lib.steps.learn import rows_to_hear
 from etl_lib.storage import open_store
 
 NEW_SPEAKERS = {"five-hours": 4, "an4": 15}

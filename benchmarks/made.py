@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks import speech
+from etl_lib.arrow import blank, with_columns
+from etl_lib.building.planning.placement import fill
+from etl_lib.building.planning.splitting import assign_splits, group
+from etl_lib.building.steps.joining import with_merged_keys
 from etl_lib.catalog import history
-from etl_lib.catalog.columns import blank, with_columns
 from etl_lib.catalog.files import DataFile, unique_name
-from etl_lib.catalog.index import INDEX
-from etl_lib.catalog.keys import hash_names
 from etl_lib.catalog.migrate.defaults import TODAYS_DEFAULTS
-from etl_lib.catalog.parts import write_part
 from etl_lib.catalog.version import Changes, Partition, Shard, Split, SplitRule, Tally, Version
-from etl_lib.derived.columns import revisions
-from etl_lib.planning.placement import fill
-from etl_lib.planning.splitting import assign_splits, group
-from etl_lib.repack.merging import with_merged_keys
+from etl_lib.columns.function import revisions
+from etl_lib.columns.index import INDEX
+from etl_lib.columns.keys import hash_names
+from etl_lib.columns.parts import write_part
 from etl_lib.settings import DatasetSettings, SourceSettings, TextSettings
 from etl_lib.storage import open_store
 from etl_lib.text.tokenizers import learn

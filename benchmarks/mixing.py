@@ -9,11 +9,11 @@ import pyarrow as pa
 from benchmarks import speech
 from benchmarks.loader import read_frames
 from benchmarks.pipeline import Bench
-from etl_lib.catalog.columns import blank, with_columns
+from etl_lib.arrow import blank, with_columns
 from etl_lib.catalog.files import write_file
-from etl_lib.catalog.index import INDEX
 from etl_lib.catalog.parquet import to_parquet
 from etl_lib.catalog.version import Part, Partition, Shard, Split, Version
+from etl_lib.columns.index import INDEX
 from etl_lib.loader.dataset import Dataset
 from etl_lib.loader.holds import Origin
 from etl_lib.storage import Store, open_store

@@ -25,7 +25,7 @@ from etl_lib.catalog.history import open_version
 from etl_lib.loader import window
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
-from etl_lib.training import backend, models
+from etl_lib.training.model import backend, models
 
 SHARD_MB, FULL = 1, "full shuffle"
 
@@ -53,7 +53,7 @@ def build(folder: Path) -> str:
 def train(dataset: str, order: str, seed: int, epochs: int) -> Figures:
     """In a process of its own, since it changes the loader's sizes and the trainer's choice of order."""
     backend.load_keras()
-    from etl_lib.training import trainer
+    from etl_lib.training.model import trainer
 
     if order != FULL:
         window.RUN_BYTES, window.WINDOW_BYTES = sizes_of(order)

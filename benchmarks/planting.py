@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from etl_lib.corpora.read import read_tree
-from etl_lib.corpora.tree import list_source
 from etl_lib.settings import SourceSettings
+from etl_lib.sources.read import read_tree
+from etl_lib.sources.tree import list_source
 
 GROSS = ("swapped", "shifted", "cut", "noise")
 FINE = ("wrong word", "no last third")

@@ -29,7 +29,7 @@ def time_steps() -> Counter:
 
     for step, names in STEPS.items():
         for module, name in (each.split(".") for each in names):
-            module = import_module(f"etl_lib.steps.{module}")
+            module = import_module(f"etl_lib.building.steps.{module}")
             setattr(module, name, timed(step, getattr(module, name)))
     return seconds
 

@@ -10,7 +10,7 @@ from typing import Any
 _HOMES = {
     "mfcc": "etl_lib.audio.features",
     "logfbank": "etl_lib.audio.features",
-    "build": "etl_lib.steps.build",
+    "build": "etl_lib.building.build",
     "open_dataset": "etl_lib.loader.dataset",
     "write_records": "etl_lib.toolkit.writing",
     "open_records": "etl_lib.toolkit.records",

@@ -19,3 +19,15 @@ class DataError(SpeechEtlError):
 
 class StorageError(SpeechEtlError):
     """Storage failed, or was busy with other work. Trying again may succeed."""
+
+
+class Stopped(DataError):
+    """A check has stopped a run before it published anything."""
+
+    def __init__(self, message: str, report: str, checks: tuple[str, ...]) -> None:
+        super().__init__(message, report, checks)  # so that it can be pickled
+        self.report = report  # the path of the run's report in its dataset
+        self.checks = checks  # the names of those that failed
+
+    def __str__(self) -> str:
+        return str(self.args[0])

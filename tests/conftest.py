@@ -23,10 +23,10 @@ settings.load_profile("seeded")
 
 # Folders and files whose tests start servers, train, or each build several datasets.
 SLOW_PATHS = (
-    *("dags", "docker", "histories", "listener", "report", "training", "upkeep"),
+    *("dags", "docker", "histories", "listener", "report", "training", "maintenance"),
     *("catalog/test_full_disk.py", "catalog/test_verify.py", "checks/test_findings.py", "cli/test_exclude.py"),
-    *("steps/test_archives.py", "steps/test_audio.py", "steps/test_dates.py", "steps/test_kept_columns.py"),
-    *("steps/test_parts.py", "steps/test_validate.py"),
+    *("building/test_archives.py", "building/test_audio.py", "building/test_dates.py", "building/test_kept_columns.py"),
+    *("building/test_parts.py", "building/test_validate.py"),
 )
 SLOW_FIXTURES = {"browser", "data"}
 

@@ -10,7 +10,7 @@ import soundfile
 
 import etl_lib
 from etl_lib.catalog import history
-from etl_lib.catalog.index import read_index
+from etl_lib.columns.index import read_index
 from etl_lib.records import speech
 from etl_lib.records.framing import read_records
 from etl_lib.storage import open_store

@@ -14,10 +14,10 @@ import pytest
 
 import etl_lib
 from etl_lib import DataError, UsageError
-from etl_lib.corpora.lines import lines
-from etl_lib.corpora.tree import list_source
 from etl_lib.settings import SourceSettings
 from etl_lib.settings.layers import from_mapping, read_overrides, resolve
+from etl_lib.sources.tabular.lines import lines
+from etl_lib.sources.tree import list_source
 from etl_lib.storage import open_store
 from etl_lib.storage.folder import MAX_REPEATED_NAMES
 from etl_lib.storage.packed import FREE_BYTES

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Sequence
 import pyarrow as pa
 
 from etl_lib.catalog.files import DataFile, write_checked
-from etl_lib.corpora.corpus import MANIFEST_COLUMNS, ROWS
-from etl_lib.corpora.kept import free_names, stored_name
+from etl_lib.schema.kept import free_names, stored_name
+from etl_lib.schema.rows import MANIFEST_COLUMNS, ROWS
 from etl_lib.storage import Store
 from etl_lib.text.cells import to_csv
 

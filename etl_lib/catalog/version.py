@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field
 
 from etl_lib.catalog.files import DataFile
-from etl_lib.corpora.account import Notice
-from etl_lib.corpora.kept import spellings
+from etl_lib.schema.findings import Finding, Notice, Skipped
+from etl_lib.schema.kept import spellings
 from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.text.state import TokenizerState
 
@@ -129,26 +129,6 @@ class Changes(BaseModel, frozen=True):
     added: Tally = Tally()
     changed: Tally = Tally()
     removed: Tally = Tally()
-
-
-class Finding(BaseModel, frozen=True):
-    check: str
-    severity: Literal["failure", "warning"]
-    message: str  # what was found, and the remedy
-    worst: tuple[str, ...] = ()  # the worst utterances, each as "id: what was measured"
-    utterances: int | None = None  # how many it marks, if they were counted
-    new: bool = False  # whether the version before lacked it, or this one adds to it
-    wrong: bool = False  # whether the version holds utterances that this shows to be faulty
-
-
-class Skipped(BaseModel, frozen=True):
-    """A check that did not run."""
-
-    check: str
-    why: str  # to follow "did not run:", with any remedy
-    due: bool = (
-        True  # false if it is turned off or has nothing to apply to; a version that lacks a due one is not green
-    )
 
 
 class Listener(BaseModel, frozen=True):

@@ -9,10 +9,10 @@ from pydantic import BaseModel, ValidationError
 
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.migrate.fields import migrated
-from etl_lib.catalog.version import FORMAT, Finding, Head, Version
-from etl_lib.corpora.account import Notice
+from etl_lib.catalog.version import FORMAT, Head, Version
 from etl_lib.errors import DataError, UsageError
 from etl_lib.records.framing import crc32c
+from etl_lib.schema.findings import Finding, Notice
 from etl_lib.settings.exclude import ExcludeSettings
 
 HEAD_BYTES = 2048  # more than any first line takes

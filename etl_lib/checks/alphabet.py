@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.catalog.columns import equals, flags
-from etl_lib.catalog.index import read_part
+from etl_lib.arrow import equals, flags
 from etl_lib.checks.findings import WORST, Marks
 from etl_lib.checks.review import Review, Row
+from etl_lib.columns.index import read_part
 from etl_lib.wording import code_point, glyph, plural, some
 
 RARE_COUNT = 10  # a character that occurs this often is never rare

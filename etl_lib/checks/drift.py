@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.catalog.columns import among, equals
-from etl_lib.catalog.version import Skipped
+from etl_lib.arrow import among, equals
 from etl_lib.checks.review import Review, Row
+from etl_lib.schema.findings import Skipped
 
 CHECKS = ("duration_drift", "level_drift", "tilt_drift")
 MIN_OLD = 10

@@ -9,13 +9,13 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.catalog.columns import equals
-from etl_lib.catalog.version import Skipped
+from etl_lib.arrow import equals
 from etl_lib.checks import drift, wrong_rate
 from etl_lib.checks.findings import Marks
 from etl_lib.checks.review import Review, Row
 from etl_lib.checks.sound import STEADY
 from etl_lib.errors import DataError
+from etl_lib.schema.findings import Skipped
 
 MIN_NEW = 5
 _DROP = "partition, arrival, source_rate"

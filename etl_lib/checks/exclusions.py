@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.catalog.columns import equals
-from etl_lib.catalog.index import AUDIO, WORDS, table_schema
-from etl_lib.catalog.version import Finding
-from etl_lib.corpora.corpus import PUBLIC_COLUMNS, TEXT
-from etl_lib.corpora.kept import spellings, stored_name
+from etl_lib.arrow import TEXT, equals
+from etl_lib.columns.index import AUDIO, WORDS, table_schema
 from etl_lib.errors import UsageError
+from etl_lib.schema.findings import Finding
+from etl_lib.schema.kept import spellings, stored_name
+from etl_lib.schema.rows import PUBLIC_COLUMNS
 from etl_lib.settings import DatasetSettings
 from etl_lib.settings.exclude import EXCLUDE_KEYS
 from etl_lib.wording import plural, shorten

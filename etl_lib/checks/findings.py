@@ -13,7 +13,7 @@ To add one, write it, list it in `warnings.CHECKS`, add its name to `WARNINGS` i
 in docs/checks.md. Counting, telling new from old, `checks.accept`, `show --findings` and the report then follow.
 
 - It runs on the whole dataset in every build, and again for `show --findings`, with no part opened. So it judges by
-  the keys and the version alone. What it needs of a row goes into `catalog/keys.py`, best as a number that is 0 for a
+  the keys and the version alone. What it needs of a row goes into `columns/keys.py`, best as a number that is 0 for a
   healthy row: DuckDB then skips the files that have none. What only its detail needs stays in the index.
 - What it cannot work out again, it keeps in `review.memory[its name]`, as JSON that holds no name or text.
   The next run finds that in `review.base.memory`.
@@ -26,9 +26,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 import xxhash
 
-from etl_lib.catalog.version import Finding, Skipped, Version
+from etl_lib.arrow import TEXT
+from etl_lib.catalog.version import Version
 from etl_lib.checks.review import Review, Row
-from etl_lib.corpora.corpus import TEXT
+from etl_lib.schema.findings import Finding, Skipped
 from etl_lib.wording import percent, plural, shorten
 
 WORST = 5  # findings are stored with the version, so each names only a few utterances

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from etl_lib.catalog.forgotten import FORGOTTEN
-from etl_lib.catalog.version import Finding, Version
+from etl_lib.catalog.version import Version
 from etl_lib.checks import exclusions
 from etl_lib.checks.findings import WORST, Marks
 from etl_lib.checks.leaks import count_held_out_groups
@@ -12,6 +12,7 @@ from etl_lib.checks.mismatch import too_many_mismatched
 from etl_lib.checks.removals import removed_rows
 from etl_lib.checks.review import Review
 from etl_lib.checks.tally import count_rejects
+from etl_lib.schema.findings import Finding
 from etl_lib.settings import DatasetSettings
 
 _ASKED_FOR = ("excluded", FORGOTTEN)  # no sign of a bad corpus, so they count on neither side of a share

@@ -6,10 +6,9 @@ there first or the corpus put it there, is the reject `leaked`.
 
 import pyarrow as pa
 
-from etl_lib.catalog.columns import counts, equals
-from etl_lib.catalog.keys import PlacedBy
+from etl_lib.arrow import TEXT, counts, equals
 from etl_lib.checks.review import Review
-from etl_lib.corpora.corpus import TEXT
+from etl_lib.columns.keys import PlacedBy
 
 # By the key of a group: the way of placing that holds one out, and the ways in which a training row may not share it.
 _GROUPS = {

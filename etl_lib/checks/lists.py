@@ -6,17 +6,17 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.catalog.columns import codes
-from etl_lib.catalog.index import REJECTS, read_part, rejected
-from etl_lib.catalog.keys import hash_names
-from etl_lib.catalog.version import Finding, Version
+from etl_lib.arrow import TEXT, codes
+from etl_lib.catalog.migrate.index import reviewable
+from etl_lib.catalog.version import Version
 from etl_lib.checks import gate
 from etl_lib.checks.findings import LISTED, Marks, list_marks, unexpected
 from etl_lib.checks.review import Review, open_review
 from etl_lib.checks.warnings import run_checks
-from etl_lib.corpora.corpus import TEXT
+from etl_lib.columns.index import REJECTS, read_part, rejected
+from etl_lib.columns.keys import hash_names
 from etl_lib.errors import UsageError
-from etl_lib.repack.upgrade import reviewable
+from etl_lib.schema.findings import Finding
 from etl_lib.storage import Store
 from etl_lib.text.cells import to_csv
 

@@ -3,11 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from etl_lib.catalog.version import Finding, Skipped, Version
+from etl_lib.catalog.version import Version
 from etl_lib.checks.findings import Marks
 from etl_lib.checks.review import Review, Row
+from etl_lib.listener.rivals import LEAST_SECONDS, can_learn, listener_of
 from etl_lib.listener.verdicts import CUT, FITS, WRONG
-from etl_lib.planning.listening import LEAST_SECONDS, can_learn, listener_of
+from etl_lib.schema.findings import Finding, Skipped
 from etl_lib.wording import plural, shorten
 
 _NAMED = "listed where mismatch > 0 and reason in ('', 'mismatch')"

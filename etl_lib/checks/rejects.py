@@ -9,17 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.catalog.columns import among, blank, cleared, equals, flags, values_of, with_columns, with_rows
+from etl_lib.arrow import TEXT, among, blank, cleared, equals, flags, values_of, with_columns, with_rows
+from etl_lib.building.planning.carry import is_named, is_taken_out
 from etl_lib.catalog.forgotten import FORGOTTEN
-from etl_lib.catalog.index import VERDICT
 from etl_lib.catalog.version import Version
 from etl_lib.checks.exclusions import READMITTED, UNANSWERED, cells_for, describe_cells, needs_work, standing_rule
 from etl_lib.checks.mismatch import describe_mismatch
-from etl_lib.corpora.corpus import TEXT
-from etl_lib.derived.words import needs_words, with_text, with_tokens
+from etl_lib.columns.text import needs_words, with_text, with_tokens
 from etl_lib.errors import UsageError
 from etl_lib.listener.verdicts import CUT, WRONG
-from etl_lib.planning.carry import is_named, is_taken_out
+from etl_lib.schema.rows import VERDICT
 from etl_lib.settings import DatasetSettings
 from etl_lib.settings.exclude import ExcludeSettings
 from etl_lib.text.normalize import is_spreadsheet_error, unknown_characters

@@ -8,12 +8,13 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
+from etl_lib.building.runtime.request import Request
 from etl_lib.catalog.forgotten import FORGOTTEN
-from etl_lib.catalog.version import Finding, Partition
+from etl_lib.catalog.version import Partition
 from etl_lib.checks.findings import WORST, Marks
 from etl_lib.checks.review import Review
 from etl_lib.checks.tally import count_rejects
-from etl_lib.runtime.request import Request
+from etl_lib.schema.findings import Finding
 from etl_lib.settings import DatasetSettings
 
 _CONFIRM = (

@@ -23,11 +23,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from etl_lib.catalog.columns import among, counts, equals
+from etl_lib.arrow import among, counts, equals
 from etl_lib.catalog.files import DataFile, check_file, read_file, unique_name
-from etl_lib.catalog.index import INDEX, read_part
-from etl_lib.catalog.keys import KEYS, encode_keys
 from etl_lib.catalog.version import Part, Version
+from etl_lib.columns.index import INDEX, read_part
+from etl_lib.columns.keys import KEYS, encode_keys
 from etl_lib.spill import database, temporary_faults
 from etl_lib.storage import Bytes, Store
 from etl_lib.threads import ordered_map

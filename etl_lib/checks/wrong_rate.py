@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from etl_lib.arrow import counts, equals
 from etl_lib.audio.speech import LEAST_DIM, Voices
-from etl_lib.catalog.columns import counts, equals
-from etl_lib.catalog.version import Skipped
 from etl_lib.checks.review import Review, Row
-from etl_lib.derived import packs
+from etl_lib.columns import packs
+from etl_lib.schema.findings import Skipped
 
 RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
 LEAST_FACTOR = 1.3  # men's and women's formants differ by about 1.2

@@ -36,11 +36,11 @@ def build(
 ) -> None:
     """Bring a dataset up to date with a corpus, paying only for what changed."""
     started = time.monotonic()
-    from etl_lib.runtime.dates import parse_day
-    from etl_lib.runtime.request import make_request
+    from etl_lib.building.build import report_build
+    from etl_lib.building.changes.preview import preview
+    from etl_lib.building.runtime.dates import parse_day
+    from etl_lib.building.runtime.request import make_request
     from etl_lib.settings import read_overrides
-    from etl_lib.steps.build import report_build
-    from etl_lib.survey.preview import preview
 
     overrides, day = read_overrides(config, assignments or ()), None if date is None else parse_day(date)
     request = make_request(source, dataset, overrides, partition, day, confirm_removal=confirm_removal, repair=repair)

@@ -12,13 +12,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from etl_lib.catalog import history
-from etl_lib.catalog.summary import summarize
 from etl_lib.cli.dag_files import write_dag_file
 from etl_lib.cli.screen import say, say_summary, say_table
 from etl_lib.errors import DataError, UsageError
+from etl_lib.report.summary import summarize
 from etl_lib.storage import open_store
-from etl_lib.training.models import Model, list_models
-from etl_lib.training.transcriber import Transcriber
+from etl_lib.training.model.models import Model, list_models
+from etl_lib.training.model.transcriber import Transcriber
 
 log = logging.getLogger(__name__)
 

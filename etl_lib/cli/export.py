@@ -30,8 +30,8 @@ def export(
     ] = None,
 ) -> None:
     """Write a dataset, or a part of it, out in a layout that existing training code reads."""
+    from etl_lib.export import run
     from etl_lib.storage import absolute
-    from etl_lib.toolkit.exports import run
 
     exported = run.export(dataset, folder, layout, version, split or None, partition or None, where)
     counts = ", ".join(f"{name}: {plural(count, 'record')}" for name, count in exported.counts.items())

@@ -49,12 +49,14 @@ def show(
         raise UsageError("Choose one of --json or --storage, --manifest, --rejects and --findings.")
     if stopped and (version or not (findings or rejects)):
         raise UsageError("--stopped goes with --findings or --rejects, and with no --version.")
-    from etl_lib.catalog import history, index, summary
+    from etl_lib.catalog import history
     from etl_lib.catalog.forgotten import UNFINISHED, is_unfinished, warn_if_unfinished
-    from etl_lib.corpora.kept import stored_name
+    from etl_lib.columns import index
+    from etl_lib.maintenance.expiry import stored_bytes
+    from etl_lib.report import summary
+    from etl_lib.schema.kept import stored_name
     from etl_lib.storage import open_store
     from etl_lib.text.cells import to_csv
-    from etl_lib.upkeep.expiry import stored_bytes
 
     store = open_store(dataset)
     if stopped:

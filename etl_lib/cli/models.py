@@ -19,8 +19,8 @@ def models(dataset: DatasetArgument, as_json: JsonOption = False) -> None:
     """List a dataset's models, newest first."""
     from etl_lib.catalog.history import read_version
     from etl_lib.storage import open_store
-    from etl_lib.training.models import list_models
-    from etl_lib.training.verdicts import read_verdicts
+    from etl_lib.training.evaluation.verdicts import read_verdicts
+    from etl_lib.training.model.models import list_models
 
     read_version(store := open_store(dataset))  # a mistyped dataset is an error, not one with no models
     stored, verdicts = list_models(store)[::-1], read_verdicts(store)
@@ -66,7 +66,7 @@ def evaluate(
 ) -> None:
     """Score models on the same utterances, and compare each with the first."""
     from etl_lib.storage import open_store
-    from etl_lib.training import evaluation
+    from etl_lib.training.evaluation import evaluate as evaluation
 
     found = evaluation.evaluate(open_store(dataset), names, version, split, by)
     if as_json:

@@ -16,7 +16,7 @@ from etl_lib.errors import UsageError
 from etl_lib.wording import duration, megabytes, plural, shorten, some
 
 if TYPE_CHECKING:
-    from etl_lib.upkeep.names import Name
+    from etl_lib.maintenance.names import Name
 
 _GROUPS_SHOWN, _UTTERANCES_SHOWN = 50, 30
 
@@ -29,7 +29,7 @@ Yes = Annotated[bool, typer.Option("--yes", help="Go on without asking.")]
 
 
 def _names(ids: list[str] | None, speakers: list[str] | None, table: Path | None, check: str | None) -> list[Name]:
-    from etl_lib.upkeep.names import Name, read_names
+    from etl_lib.maintenance.names import Name, read_names
 
     names = [*(Name("ids", each) for each in ids or ()), *(Name("speakers", each) for each in speakers or ())]
     if bad := [name.value for name in names if not name.value or any("\ud800" <= c <= "\udfff" for c in name.value)]:
@@ -61,9 +61,9 @@ def exclude(
     if check is not None and not table:
         raise UsageError("--check chooses among the rows of a CSV. Give one with --from.")
     from etl_lib.catalog import history
+    from etl_lib.maintenance import exclude as step
     from etl_lib.storage import open_store
     from etl_lib.text.cells import to_csv
-    from etl_lib.upkeep import exclude as step
 
     store = open_store(dataset)
     if print_list:
@@ -114,9 +114,9 @@ def forget(
     if partitions and not (ids or speakers or table or recordings or where):
         raise UsageError("--partition only says where to look. To erase all of a partition, add --where true.")
     from etl_lib.catalog import history
+    from etl_lib.maintenance.forgetting import forget as step
+    from etl_lib.maintenance.forgetting.named import Asked
     from etl_lib.storage import open_store
-    from etl_lib.upkeep import forget as step
-    from etl_lib.upkeep.named import Asked
 
     store = open_store(dataset)
     asked = Asked(_names(ids, speakers, table, None), recordings or (), where, partitions or (), anyway)
@@ -196,8 +196,8 @@ def drop(
     """Publish a version without some partitions. It needs no source."""
     from etl_lib.catalog import history
     from etl_lib.loader.table import matching_partitions
+    from etl_lib.maintenance import drop as step
     from etl_lib.storage import open_store
-    from etl_lib.upkeep import drop as step
 
     current = history.read_version(store := open_store(dataset))
     names = matching_partitions(current, patterns)

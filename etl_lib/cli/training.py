@@ -22,8 +22,8 @@ def train(
 ) -> None:
     """Train a model on one version, and report its error rates."""
     from etl_lib.settings import read_overrides, resolve
-    from etl_lib.training import run
-    from etl_lib.training.summary import describe
+    from etl_lib.training.jobs import run
+    from etl_lib.training.jobs.summary import describe
 
     overrides = read_overrides(config, assignments or ())
     for each in overrides:
@@ -41,7 +41,7 @@ def transcribe(
     audio: Annotated[list[str], typer.Argument(metavar="AUDIO...", help="Audio files: paths, or gs:// or s3:// URIs.")],
 ) -> None:
     """Print each audio file's name, a tab, and its text."""
-    from etl_lib.training.transcriber import Transcriber
+    from etl_lib.training.model.transcriber import Transcriber
 
     transcriber, failed = Transcriber(model), 0
     for name in audio:

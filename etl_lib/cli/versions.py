@@ -20,7 +20,7 @@ def log(
 ) -> None:
     """List a dataset's versions, newest first."""
     from etl_lib.catalog.forgotten import UNFINISHED, is_unfinished
-    from etl_lib.catalog.summary import summarize_history
+    from etl_lib.report.summary import summarize_history
     from etl_lib.storage import open_store
 
     entries, unfinished = summarize_history(store := open_store(dataset), limit), is_unfinished(store)
@@ -53,7 +53,7 @@ def diff(
     as_json: JsonOption = False,
 ) -> None:
     """Show the utterances, hours and speakers that were added, changed and removed between two versions."""
-    from etl_lib.catalog.summary import summarize_difference
+    from etl_lib.report.summary import summarize_difference
     from etl_lib.storage import open_store
 
     result = summarize_difference(open_store(dataset), old, new)
@@ -77,9 +77,9 @@ def rollback(
     dataset: DatasetArgument, version: Annotated[int, typer.Argument(min=1, help="The version to go back to.")]
 ) -> None:
     """Publish an earlier version's data again, as a new version."""
+    from etl_lib.maintenance import rollback as step
     from etl_lib.settings.exclude import ExcludeSettings
     from etl_lib.storage import open_store
-    from etl_lib.upkeep import rollback as step
 
     published = step.rollback(open_store(dataset), version)
     say(f"Published version {published.number}, with the {plural(published.accepted, 'record')} of version {version}.")
@@ -96,8 +96,8 @@ def expire(
     as_json: JsonOption = False,
 ) -> None:
     """Free the files that no kept version needs. Versions that are being trained on are kept."""
+    from etl_lib.maintenance import expiry
     from etl_lib.storage import open_store
-    from etl_lib.upkeep import expiry
 
     if keep_days != keep_days:
         raise UsageError("--keep-days is not a number.")

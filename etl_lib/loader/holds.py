@@ -17,9 +17,9 @@ from multiprocessing.util import Finalize
 
 from etl_lib.catalog import history
 from etl_lib.catalog.files import unique_name
+from etl_lib.catalog.leases import TERM_SECONDS, Lease, release_all
 from etl_lib.catalog.version import Version
 from etl_lib.errors import DataError, SpeechEtlError, UsageError
-from etl_lib.runtime.leases import TERM_SECONDS, Lease, release_all
 from etl_lib.storage import Store
 
 log = logging.getLogger(__name__)

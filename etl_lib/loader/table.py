@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from etl_lib.catalog.history import reading
-from etl_lib.catalog.index import accepted, read_index, table_schema
 from etl_lib.catalog.version import Version
-from etl_lib.corpora.corpus import PUBLIC_COLUMNS
-from etl_lib.corpora.kept import stored_name
+from etl_lib.columns.index import accepted, read_index, table_schema
 from etl_lib.errors import UsageError
+from etl_lib.schema.kept import stored_name
+from etl_lib.schema.rows import PUBLIC_COLUMNS
 from etl_lib.storage import Store
 
 Names = str | Iterable[str] | None

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from etl_lib.catalog.diff import changed_settings
-from etl_lib.catalog.version import Finding, Partition, Version
+from etl_lib.catalog.version import Partition, Version
 from etl_lib.checks.gate import asked_for
 from etl_lib.errors import StorageError
 from etl_lib.records.framing import crc32c
+from etl_lib.report.diff import changed_settings
 from etl_lib.report.figures import Figures, built_partition
 from etl_lib.report.pictures import feature_picture
+from etl_lib.schema.findings import Finding
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
 

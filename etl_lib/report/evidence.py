@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from etl_lib.catalog.columns import with_columns
-from etl_lib.catalog.index import FLAC
+from etl_lib.arrow import with_columns
 from etl_lib.checks.review import Review
-from etl_lib.derived.columns import FINGERPRINT
-from etl_lib.derived.samples import located, read_flacs
+from etl_lib.columns.flac import located, read_flacs
+from etl_lib.columns.index import FLAC
 from etl_lib.errors import SpeechEtlError
+from etl_lib.schema.rows import FINGERPRINT
 from etl_lib.storage.archives import Archives
 from etl_lib.wording import shorten
 
@@ -77,7 +77,7 @@ def _clip(review: Review, row: pa.Table, archives: Archives) -> str | None:
 def _samples(review: Review, row: pa.Table, archives: Archives) -> np.ndarray | None:
     """The start of the utterance: from the dataset if it keeps the samples, and else from the source."""
     from etl_lib.audio.decode import Clip, Segment, decode
-    from etl_lib.derived.clips import read_clips
+    from etl_lib.columns.clips import read_clips
 
     (values,), settings = row.to_pylist(), review.draft.settings
     is_long = values["seconds"] > CLIP_SECONDS

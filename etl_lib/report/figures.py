@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from etl_lib.catalog.keys import FEW_VALUES
 from etl_lib.catalog.version import Version
 from etl_lib.checks.alphabet import count_characters, rare_characters
 from etl_lib.checks.review import Review
-from etl_lib.corpora.kept import spellings
+from etl_lib.columns.keys import FEW_VALUES
 from etl_lib.report.evidence import Evidence, gather_evidence
 from etl_lib.report.pictures import Histogram, histogram
+from etl_lib.schema.kept import spellings
 
 LIMITS = {"findings": 20, "splits": 12, "partitions": 8, "examples": 3, "commonest": 100, "rarest": 30, "samples": 4}
 LIMITS |= {"columns": 12, "values": 12}

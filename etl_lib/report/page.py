@@ -10,13 +10,14 @@ from typing import TYPE_CHECKING, Any
 from etl_lib import wording
 from etl_lib.catalog import history
 from etl_lib.catalog.files import unique_name
-from etl_lib.catalog.version import Finding, Version
+from etl_lib.catalog.version import Version
 from etl_lib.checks.lists import store_lists
 from etl_lib.checks.review import Review
-from etl_lib.errors import DataError, UsageError
+from etl_lib.errors import Stopped, UsageError
 from etl_lib.report.contents import Contents
 from etl_lib.report.evidence import CLIP_SECONDS
 from etl_lib.report.figures import LIMITS, Figures, gather
+from etl_lib.schema.findings import Finding
 from etl_lib.storage import Store
 
 if TYPE_CHECKING:
@@ -40,15 +41,16 @@ def write_report(store: Store, version: Version, base: Version, figures: Figures
     return path
 
 
-def stop(review: Review, failures: Sequence[Finding]) -> DataError:
+def stop(review: Review, failures: Sequence[Finding]) -> Stopped:
     """Write the report of a run that may not publish, and return the error that ends it."""
     draft = review.draft.but(findings=(*failures, *review.draft.findings))
     store_lists(review, failures)
-    report = review.store.uri(write_report(review.store, draft, review.base, gather(review)))
+    report = write_report(review.store, draft, review.base, gather(review))
     lines = [line for finding in failures for line in (finding.message, *(f"  {each}" for each in finding.worst))]
     lines += [f"Warning: {each.message}" for each in review.draft.findings if each.new]  # one may be the cause
     lines.append("`speech-etl show --stopped` lists the utterances, with --findings or --rejects.")
-    return DataError("\n".join([*lines, f"Nothing was published. The run's report is {report}"]))
+    lines.append(f"Nothing was published. The run's report is {review.store.uri(report)}")
+    return Stopped("\n".join(lines), report, tuple(finding.check for finding in failures))
 
 
 def find_report(store: Store, version: int | None, stopped: bool) -> str:

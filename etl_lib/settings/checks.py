@@ -7,15 +7,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
+from etl_lib.schema.findings import WARNINGS
 from etl_lib.settings.base import Section, Share, split_commas
-
-WARNINGS = (
-    *("mismatch", "long_transcripts", "short_transcripts", "markup", "new_characters", "rare_characters"),
-    *("clipping", "upsampled", "wrong_rate", "no_speech", "duration_drift", "level_drift", "tilt_drift"),
-    *("duplicate_audio", "repeated_ids", "shared_speakers", "shared_sentences"),
-    *("empty_train", "empty_held_out", "mixed_splits", "fixed_split_rule"),
-    *("passed_over", "short_durations", "mixed_channels", "unmatched_exclusions", "small_vocabulary"),
-)
 
 
 def _by_pattern(value: Any) -> dict[str, list[str]]:

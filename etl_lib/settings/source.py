@@ -11,7 +11,7 @@ from pydantic import Field, field_validator
 from etl_lib.settings.base import Names, Section
 from etl_lib.settings.expressions import check_expressions
 
-# Each is a module of etl_lib.corpora.layouts. A file that fits two belongs to the earlier one.
+# Each is a module of etl_lib.sources.layouts. A file that fits two belongs to the earlier one.
 LAYOUTS = ("librispeech", "commonvoice", "ljspeech", "kaldi", "webdataset", "nemo", "lhotse", "sidecar", "table")
 CHANNEL_NAMES = {"a": "0", "l": "0", "left": "0", "b": "1", "r": "1", "right": "1", "average": "-1"}
 # Codecs of Python's that no editor saves in. They fail on ordinary text, or give what is not text.

@@ -9,7 +9,8 @@ from etl_lib.catalog.history import open_version
 from etl_lib.errors import SpeechEtlError
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
-from etl_lib.training import backend, contract
+from etl_lib.training.jobs import contract
+from etl_lib.training.model import backend
 
 
 def _keep_freed_memory() -> None:
@@ -34,7 +35,7 @@ def main() -> int:
     try:
         version = open_version(store, int(os.environ[contract.VERSION]))
         backend.load_keras()
-        from etl_lib.training.trainer import train_model
+        from etl_lib.training.model.trainer import train_model
 
         train_model(store, version, output, settings)
     except SpeechEtlError as error:

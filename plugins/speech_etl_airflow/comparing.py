@@ -21,8 +21,8 @@ class CompareOperator(BaseOperator):
 
     def execute(self, context: Context) -> dict[str, Any]:
         from etl_lib.storage import open_store
-        from etl_lib.training.comparison import compare
-        from etl_lib.training.models import find_model
+        from etl_lib.training.evaluation.comparison import compare
+        from etl_lib.training.model.models import find_model
 
         with failing_at_once():
             store, name = open_store(self.corpus.dataset), self.trained["model"].rpartition("/")[2]

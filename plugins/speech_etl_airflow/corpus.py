@@ -10,8 +10,8 @@ from typing import Self
 from airflow.sdk import Asset
 from croniter import croniter
 
+from etl_lib.building.runtime.dates import first_day, is_dated
 from etl_lib.errors import UsageError
-from etl_lib.runtime.dates import first_day, is_dated
 from etl_lib.settings import DagSettings, Override, Settings, read_overrides, resolve
 
 TAG = "speech-etl"

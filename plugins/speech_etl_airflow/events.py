@@ -31,7 +31,7 @@ def announce_once(context: Context, asset: Asset, extra: dict[str, Any], name: s
 
 def _figures(store: Store, version: Version) -> dict[str, Any]:
     """Those of `speech-etl show --json` that stay small, however large the dataset."""
-    from etl_lib.catalog.summary import summarize
+    from etl_lib.report.summary import summarize
 
     summary = summarize(store, version)
     names = ("dataset", "version", "created", "listed", "accepted", "rejected", "changes", "report")

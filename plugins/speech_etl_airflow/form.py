@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context, Param
 
+from etl_lib.building.runtime.dates import parse_day
 from etl_lib.errors import UsageError
-from etl_lib.runtime.dates import parse_day
 from etl_lib.settings import TrainSettings
 from etl_lib.settings.dag import PARTITION_NAME
 from etl_lib.settings.train import FORM_KEYS
 from speech_etl_airflow.corpus import CorpusFile
 
 if TYPE_CHECKING:
-    from etl_lib.runtime.request import Request
+    from etl_lib.building.runtime.request import Request
 
 _TRAINING = {
     "preset": "The size of the built-in model.",
@@ -98,7 +98,7 @@ def run_request(corpus: CorpusFile, context: Context) -> Request:
 
 
 def request_for(corpus: CorpusFile, day: date, partition: str | None = None, **options: bool) -> Request:
-    from etl_lib.runtime.request import make_request
+    from etl_lib.building.runtime.request import make_request
 
     return make_request(
         corpus.source,

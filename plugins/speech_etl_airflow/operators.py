@@ -1,4 +1,4 @@
-"""One operator for each step. They pass references; the work is in `etl_lib.steps`, imported when a task runs."""
+"""One operator for each step. They pass references; the work is in `etl_lib.building`, imported when a task runs."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from speech_etl_airflow.outcomes import failing_at_once, say, skip
 from speech_etl_airflow.workers import share_of_cores
 
 if TYPE_CHECKING:
-    from etl_lib.runtime.run import Outcome, Run
+    from etl_lib.building.runtime.run import Outcome, Run
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def _hand_on(context: Context, run: Run) -> list[dict[str, Any]]:
 
 
 def _as_run(reference: dict[str, Any]) -> Run:
-    from etl_lib.runtime.run import Run
+    from etl_lib.building.runtime.run import Run
 
     return Run.model_validate(reference)
 
@@ -60,7 +60,7 @@ class SourceReadySensor(BaseSensorOperator):
         self.corpus = corpus
 
     def poke(self, context: Context) -> bool:
-        from etl_lib.runtime.request import is_ready
+        from etl_lib.building.runtime.request import is_ready
 
         with failing_at_once():
             source, marker = run_request(self.corpus, context).source, self.corpus.settings.source.ready
@@ -130,8 +130,8 @@ class _Reporting(BaseOperator):
 
 class ManifestOperator(_Reporting):
     def execute(self, context: Context) -> list[dict[str, Any]]:
+        from etl_lib.building.steps.manifest import manifest
         from etl_lib.catalog.files import unique_name
-        from etl_lib.steps.manifest import manifest
 
         with self.working():
             run = manifest(request := run_request(self.corpus, context), unique_name())
@@ -150,7 +150,7 @@ class UnitsOperator(BaseOperator):
         self.reference, self.share, self.workers = reference, share, workers
 
     def execute(self, context: Context) -> None:
-        from etl_lib.steps.build import run_task
+        from etl_lib.building.build import run_task
 
         with failing_at_once(), share_of_cores(self.workers, self.share.get("alone", False)) as workers:
             run_task(self.task_id, _as_run(self.reference), self.share["number"], workers)
@@ -168,7 +168,7 @@ class _Following(_Reporting):
 
 class PartsOperator(_Following):
     def execute(self, context: Context) -> list[dict[str, Any]]:
-        from etl_lib.steps.judge import share_parts
+        from etl_lib.building.steps.judge import share_parts
 
         with self.working():
             return _hand_on(context, share_parts(_as_run(self.reference)))
@@ -176,7 +176,7 @@ class PartsOperator(_Following):
 
 class LearnOperator(_Following):
     def execute(self, context: Context) -> list[dict[str, Any]]:
-        from etl_lib.steps.learn import learn
+        from etl_lib.building.steps.learn import learn
 
         with self.working():
             return _hand_on(context, learn(_as_run(self.reference)))
@@ -184,7 +184,7 @@ class LearnOperator(_Following):
 
 class PlanOperator(_Following):
     def execute(self, context: Context) -> list[dict[str, Any]]:
-        from etl_lib.steps.plan import plan
+        from etl_lib.building.steps.plan import plan
 
         with self.working():
             return _hand_on(context, plan(_as_run(self.reference)))
@@ -192,7 +192,7 @@ class PlanOperator(_Following):
 
 class PublishOperator(_Following):
     def execute(self, context: Context) -> None:
-        from etl_lib.steps.build import finish
+        from etl_lib.building.build import finish
 
         run = _as_run(self.reference)
         with self.working(), share_of_cores(self.corpus.dag.workers, alone=True) as workers:
@@ -224,9 +224,9 @@ class LookBackOperator(BaseOperator):
         return history.newest_sound(store := open_store(self.corpus.dataset), history.latest_number(store)).dropped
 
     def _has_changed(self, day: date) -> bool:
-        from etl_lib.runtime.request import is_ready
+        from etl_lib.building.changes.survey import survey
+        from etl_lib.building.runtime.request import is_ready
         from etl_lib.storage import open_store
-        from etl_lib.survey.survey import survey
 
         request, marker = request_for(self.corpus, day), self.corpus.settings.source.ready
         if not is_ready(request.source, marker):
@@ -246,7 +246,7 @@ class RecheckOperator(_Reporting):
         self.day = day
 
     def execute(self, context: Context) -> None:
-        from etl_lib.steps.build import run_build
+        from etl_lib.building.build import run_build
 
         with self.working(), share_of_cores(self.corpus.dag.workers) as workers:
             request = request_for(self.corpus, date.fromisoformat(self.day))
@@ -262,9 +262,9 @@ class ExpireOperator(BaseOperator):
 
     def execute(self, context: Context) -> None:
         from etl_lib.catalog.history import latest_number
-        from etl_lib.runtime.leases import Busy
+        from etl_lib.catalog.leases import Busy
+        from etl_lib.maintenance.expiry import expire
         from etl_lib.storage import open_store
-        from etl_lib.upkeep.expiry import expire
 
         with failing_at_once():
             if not latest_number(store := open_store(self.corpus.dataset)):

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from etl_lib.catalog import history
 from etl_lib.catalog.version import Head
 from etl_lib.storage import Store
-from etl_lib.training.models import Model, list_models
-from etl_lib.training.verdicts import Verdict, read_verdicts
+from etl_lib.training.evaluation.verdicts import Verdict, read_verdicts
+from etl_lib.training.model.models import Model, list_models
 from speech_etl_airflow.links import REPORT_PATH
 
 _STOPPED_RUNS = 5

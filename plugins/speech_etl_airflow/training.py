@@ -16,7 +16,7 @@ from speech_etl_airflow.outcomes import failing_at_once, say
 from speech_etl_airflow.training_trigger import TrainingTrigger, open_training
 
 if TYPE_CHECKING:
-    from etl_lib.training.run import Training, TrainResult
+    from etl_lib.training.jobs.run import Training, TrainResult
 
 
 def train_settings(settings: Sequence[Override], form: Sequence[str]) -> TrainSettings:
@@ -39,7 +39,7 @@ class TrainOperator(BaseOperator):
         self._training: Training | None = None
 
     def execute(self, context: Context) -> dict[str, Any]:
-        from etl_lib.training.run import TrainResult
+        from etl_lib.training.jobs.run import TrainResult
 
         began = time.time()
         with failing_at_once():
@@ -53,8 +53,8 @@ class TrainOperator(BaseOperator):
     def execute_complete(
         self, context: Context, event: dict[str, Any], settings: dict[str, Any], claim: dict[str, Any], joined: bool
     ) -> dict[str, Any]:
-        from etl_lib.training.claims import Claim
-        from etl_lib.training.launchers import Status
+        from etl_lib.training.jobs.claims import Claim
+        from etl_lib.training.jobs.launchers import Status
 
         status = Status(**event)
         # A cleared task can start again, and join its old job, before the triggerer has cancelled that job.
@@ -72,7 +72,7 @@ class TrainOperator(BaseOperator):
             self._training.stop()
 
     def _wait(self, settings: dict[str, Any], claim: dict[str, Any], joined: bool) -> NoReturn:
-        from etl_lib.training.run import REPIN_SECONDS
+        from etl_lib.training.jobs.run import REPIN_SECONDS
 
         self.defer(
             trigger=TrainingTrigger(self.dataset, settings, claim, until=time.time() + REPIN_SECONDS),
@@ -81,7 +81,7 @@ class TrainOperator(BaseOperator):
         )
 
     def _report(self, outcome: TrainResult) -> dict[str, Any]:
-        from etl_lib.training.summary import describe
+        from etl_lib.training.jobs.summary import describe
 
         if not outcome.trained:
             say(f"No training: {outcome.reason}")

@@ -14,13 +14,13 @@ from etl_lib.errors import UsageError
 from etl_lib.settings import TrainSettings
 
 if TYPE_CHECKING:
-    from etl_lib.training.claims import Claim
-    from etl_lib.training.run import Training
+    from etl_lib.training.jobs.claims import Claim
+    from etl_lib.training.jobs.run import Training
 
 
 def open_training(dataset: str, settings: TrainSettings) -> Training:
     """With the credentials of the Airflow connection that `train.connection` names, through its provider's hook."""
-    from etl_lib.training.run import Training
+    from etl_lib.training.jobs.run import Training
 
     try:
         credentials = _credentials(settings.launcher, settings.connection) if settings.connection else None
@@ -56,7 +56,7 @@ class TrainingTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         training, claim = await asyncio.to_thread(self._open)
-        from etl_lib.training.run import POLL_SECONDS
+        from etl_lib.training.jobs.run import POLL_SECONDS
 
         while (status := await asyncio.to_thread(training.look, claim)).phase == "running" and time.time() < self.until:
             await asyncio.sleep(POLL_SECONDS)
@@ -82,6 +82,6 @@ class TrainingTrigger(BaseTrigger):
         return state == "deferred" or (time.time() >= self.until and state in ("scheduled", "queued", "running"))
 
     def _open(self) -> tuple[Training, Claim]:
-        from etl_lib.training.claims import Claim
+        from etl_lib.training.jobs.claims import Claim
 
         return open_training(self.dataset, TrainSettings(**self.settings)), Claim(**self.claim)

@@ -7,12 +7,11 @@ from unittest import mock
 import pytest
 
 from etl_lib import DataError, StorageError, UsageError
-from etl_lib.catalog import history
+from etl_lib.building import build
+from etl_lib.building.runtime.request import make_request
+from etl_lib.catalog import history, leases
 from etl_lib.catalog.verify import find_damage
-from etl_lib.runtime import leases
-from etl_lib.runtime.request import make_request
-from etl_lib.steps import build
-from etl_lib.upkeep.expiry import expire
+from etl_lib.maintenance.expiry import expire
 from tests.faults import intercepted, killed_at
 
 NOW = timedelta(0)

@@ -11,12 +11,11 @@ from datetime import timedelta
 import pytest
 
 from etl_lib import StorageError
-from etl_lib.catalog import history
+from etl_lib.catalog import history, leases
 from etl_lib.catalog.verify import find_damage
-from etl_lib.runtime import leases
+from etl_lib.maintenance.expiry import expire
 from etl_lib.storage import open_store
 from etl_lib.storage.folder import FolderStore
-from etl_lib.upkeep.expiry import expire
 
 NOW = timedelta(0)
 

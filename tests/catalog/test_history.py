@@ -5,10 +5,10 @@ import pytest
 
 from etl_lib import DataError, UsageError
 from etl_lib.catalog import history
-from etl_lib.catalog.summary import summarize_difference, summarize_history
 from etl_lib.catalog.verify import find_damage
+from etl_lib.maintenance.rollback import rollback
+from etl_lib.report.summary import summarize_difference, summarize_history
 from etl_lib.storage import open_store
-from etl_lib.upkeep.rollback import rollback
 from tests.corpus import Corpus, index_rows, records
 
 

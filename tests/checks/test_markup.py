@@ -4,8 +4,8 @@ import pytest
 
 from etl_lib.catalog.history import open_version
 from etl_lib.checks.lists import list_findings
-from etl_lib.corpora.read import read_corpus
 from etl_lib.settings import SourceSettings, TextSettings, read_overrides
+from etl_lib.sources.read import read_corpus
 from etl_lib.storage import open_store
 from etl_lib.text.notation import notation_finder
 from tests.corpus import Corpus, index_rows, reasons

@@ -7,7 +7,7 @@ import pytest
 
 import etl_lib
 from etl_lib import DataError, UsageError
-from etl_lib.upkeep.names import read_names
+from etl_lib.maintenance.names import read_names
 from tests.corpus import Corpus, reasons, records, wav
 
 

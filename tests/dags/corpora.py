@@ -7,7 +7,7 @@ from pathlib import Path
 
 from etl_lib.catalog import history
 from etl_lib.storage import open_store
-from etl_lib.training.contract import OUTPUT
+from etl_lib.training.jobs.contract import OUTPUT
 from tests.corpus import Corpus
 
 # The end of the last daily interval, placed so that no other interval ends while the tests run.

@@ -12,7 +12,7 @@ from aiosmtpd.controller import Controller
 
 import etl_lib
 from etl_lib.catalog import history
-from etl_lib.runtime.leases import hold
+from etl_lib.catalog.leases import hold
 from etl_lib.storage import open_store
 from speech_etl_airflow.outcomes import cause
 from tests.browser import browser, tab  # noqa: F401

@@ -9,7 +9,7 @@ import pytest
 from etl_lib.catalog import history
 from etl_lib.catalog.verify import find_damage
 from etl_lib.storage import open_store
-from etl_lib.training.models import list_models
+from etl_lib.training.model.models import list_models
 from tests.corpus import Corpus
 from tests.servers import wait_for
 

@@ -9,9 +9,9 @@ from etl_lib.catalog import history
 from etl_lib.cli.demo import DAG_ID
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
-from etl_lib.training.evaluation import evaluate
-from etl_lib.training.models import list_models
-from etl_lib.training.run import train
+from etl_lib.training.evaluation.evaluate import evaluate
+from etl_lib.training.jobs.run import train
+from etl_lib.training.model.models import list_models
 from tests.browser import browser, tab  # noqa: F401
 from tests.corpus import Corpus, spoken_digits, wav
 from tests.dags.corpora import corpus_files

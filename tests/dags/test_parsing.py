@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from etl_lib.planning.units import UNIT_ROWS
-from etl_lib.runtime.scratch import Scratch
-from etl_lib.runtime.tasks import write_tasks
+from etl_lib.building.planning.units import UNIT_ROWS
+from etl_lib.building.runtime.scratch import Scratch
+from etl_lib.building.runtime.tasks import write_tasks
 from etl_lib.settings import KEYS, DagSettings
 from etl_lib.storage import open_store
 

@@ -7,7 +7,7 @@ import pytest
 import etl_lib
 from etl_lib.catalog import history
 from etl_lib.storage import open_store
-from etl_lib.training.models import list_models
+from etl_lib.training.model.models import list_models
 from tests.corpus import records
 from tests.dags.corpora import LAST_END, drop, partitions
 from tests.histories.commands import succeed

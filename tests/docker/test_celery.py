@@ -13,7 +13,7 @@ import yaml
 import etl_lib
 from etl_lib.catalog import history
 from etl_lib.storage import open_store
-from etl_lib.training.models import list_models
+from etl_lib.training.model.models import list_models
 from tests.corpus import Corpus, records
 from tests.dags.corpora import DAILY, IDLE_TRAINER
 from tests.dags.stack import Airflow

@@ -10,8 +10,8 @@ import tomllib
 import pytest
 
 from etl_lib.storage import open_store
-from etl_lib.training import contract
-from etl_lib.training.models import read_card
+from etl_lib.training.jobs import contract
+from etl_lib.training.model.models import read_card
 from tests.corpus import Corpus
 from tests.docker import images
 

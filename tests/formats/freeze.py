@@ -16,8 +16,8 @@ from etl_lib.catalog.history import open_version
 from etl_lib.catalog.version import FORMAT
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
-from etl_lib.training import backend, models, presets
-from etl_lib.training.language import BeamSearch
+from etl_lib.training.model import backend, models, presets
+from etl_lib.training.model.language import BeamSearch
 from tests import servers
 from tests.corpus import Corpus
 
@@ -38,7 +38,7 @@ def observe(folder):
     exact["table"] = {name: [str(column.dtype), column.tolist()] for name, column in batch.items()}
 
     backend.load_keras()
-    from etl_lib.training.network import Network
+    from etl_lib.training.model.network import Network
 
     (model,) = models.list_models(open_store(folder / "dataset"))
     card = models.read_card(output := open_store(model.uri))
@@ -71,8 +71,9 @@ def make(bucket):
 
 def train(dataset):
     """Through the real launcher, with a network small enough to commit."""
-    from etl_lib.training import run, trainer
-    from etl_lib.training.launchers import LocalLauncher, Status
+    from etl_lib.training.jobs import run
+    from etl_lib.training.jobs.launchers import LocalLauncher, Status
+    from etl_lib.training.model import trainer
 
     def in_this_process(_, job):
         store = open_store(job.dataset)

@@ -9,8 +9,8 @@ import pytest
 
 from etl_lib.catalog.history import open_version
 from etl_lib.catalog.verify import find_damage
+from etl_lib.maintenance.rollback import rollback
 from etl_lib.storage import open_store
-from etl_lib.upkeep.rollback import rollback
 from tests.corpus import Corpus, reasons, records
 from tests.formats.freeze import observe
 

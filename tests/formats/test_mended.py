@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from etl_lib.corpora.read import read_corpus
 from etl_lib.settings import SourceSettings
+from etl_lib.sources.read import read_corpus
 from tests.corpus import Corpus, index_rows, reasons, records, splits_of, transcoded, wav
 from tests.histories.commands import ask, succeed
 
@@ -150,7 +150,7 @@ HEALTHY = [
 ]
 _LIST = """
 import json, sys
-from etl_lib.corpora.read import read_corpus
+from etl_lib.sources.read import read_corpus
 from etl_lib.settings import SourceSettings
 print(json.dumps([read_corpus(each, SourceSettings()).rows.to_pylist() for each in sys.argv[1:]]))
 """

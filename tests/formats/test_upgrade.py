@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from etl_lib import open_dataset
-from etl_lib.planning import parts
+from etl_lib.catalog import cutting as parts
 from tests.corpus import Corpus, wav
 from tests.faults import killed_at
 from tests.histories.commands import ask, records_of, shown, stored, succeed, table

@@ -21,7 +21,7 @@ FAULTS = {
         "request.confirm_removal",
     ),
     "a shard's receipt does not name the partition": (
-        "etl_lib/steps/shard.py",
+        "etl_lib/building/steps/shard.py",
         '["partition", "id", ',
         '["id", ',
     ),

@@ -11,10 +11,10 @@ import pytest
 
 import etl_lib
 from benchmarks.planting import GROSS, hold_out, plant, read_clips, shifted, write_source
+from etl_lib.building.steps import listen
 from etl_lib.catalog import history
-from etl_lib.derived import listeners
-from etl_lib.planning import listening
-from etl_lib.steps import listen
+from etl_lib.listener import making as listeners
+from etl_lib.listener import rivals as listening
 from etl_lib.storage import open_store
 from tests.cli.conftest import cli  # noqa: F401
 from tests.corpus import Corpus, index_rows, reasons, records

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.catalog.columns import blank, with_columns
+from etl_lib.arrow import blank, with_columns
 from etl_lib.catalog.files import write_file
 from etl_lib.catalog.history import commit
-from etl_lib.catalog.index import INDEX
+from etl_lib.catalog.leases import live_leases
 from etl_lib.catalog.parquet import to_parquet
 from etl_lib.catalog.version import Part, Partition, Shard, Split, Version
+from etl_lib.columns.index import INDEX
 from etl_lib.records import speech
-from etl_lib.runtime.leases import live_leases
 from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.storage import open_store
 from etl_lib.text.state import TokenizerState

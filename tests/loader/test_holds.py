@@ -9,16 +9,16 @@ from types import SimpleNamespace
 import pytest
 
 from etl_lib import UsageError, open_dataset
+from etl_lib.catalog.leases import TERM_SECONDS, Busy
 from etl_lib.loader import holds
-from etl_lib.runtime.leases import TERM_SECONDS, Busy
+from etl_lib.maintenance.expiry import expire
 from etl_lib.storage import open_store
 from etl_lib.storage.folder import FolderStore
-from etl_lib.upkeep.expiry import expire
 from tests.corpus import Corpus
+from tests.export.test_export import run
 from tests.loader.made import held, write_dataset
 from tests.loader.test_dataset import flat
 from tests.servers import wait_for
-from tests.toolkit.test_export import run
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_only_reading_renews_it(uri, monkeypatch):
     next(batches)
     later = 2 * TERM_SECONDS["train"]
     clock = SimpleNamespace(time=lambda: time.time() + later, monotonic=lambda: time.monotonic() + later)
-    monkeypatch.setattr("etl_lib.runtime.leases.time", clock)
+    monkeypatch.setattr("etl_lib.catalog.leases.time", clock)
     monkeypatch.setattr(holds, "time", clock)
     assert held(uri) == []
     next(batches)

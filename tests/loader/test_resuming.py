@@ -10,9 +10,9 @@ import pytest
 
 from etl_lib import UsageError, open_dataset, open_speech_records
 from tests.corpus import Corpus
+from tests.export.test_export import run
 from tests.loader.made import write_dataset
 from tests.loader.test_dataset import ids_of
-from tests.toolkit.test_export import run
 
 OPTIONS = {"seed": 3, "batch_frames": 500, "world_size": 2, "weights": {"p0": 0.5}}
 

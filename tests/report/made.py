@@ -6,15 +6,15 @@ from contextlib import contextmanager
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.catalog.columns import among, blank, counts, equals, with_columns
+from etl_lib.arrow import among, blank, counts, equals, with_columns
 from etl_lib.catalog.files import DataFile
-from etl_lib.catalog.index import INDEX
-from etl_lib.catalog.keys import hash_names
-from etl_lib.catalog.parts import write_part
 from etl_lib.catalog.version import Partition, SplitRule, Version
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
+from etl_lib.columns.index import INDEX
+from etl_lib.columns.keys import hash_names
+from etl_lib.columns.parts import write_part
 from etl_lib.settings import SourceSettings, from_mapping, resolve
 from etl_lib.storage import open_store
 

@@ -12,17 +12,18 @@ import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etl_lib.catalog import history, keys
-from etl_lib.catalog.version import Skipped
+from etl_lib.catalog import history
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
+from etl_lib.columns import keys
 from etl_lib.errors import DataError, UsageError
+from etl_lib.maintenance.rollback import rollback
 from etl_lib.report import evidence
 from etl_lib.report.figures import LIMITS, gather
 from etl_lib.report.page import find_report, write_report
 from etl_lib.report.pictures import feature_picture
+from etl_lib.schema.findings import Skipped
 from etl_lib.storage import open_store
-from etl_lib.upkeep.rollback import rollback
 from tests.browser import browser, tab  # noqa: F401
 from tests.corpus import Corpus, wav
 from tests.report.made import HAN, reviewed, rows

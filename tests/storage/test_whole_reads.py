@@ -79,7 +79,7 @@ def test_an_encoded_corpus_builds_as_the_plain_one(bucket, tmp_path, name, conve
 
 
 def test_encoded_sidecars_and_streamed_audio(bucket, tmp_path, monkeypatch):
-    monkeypatch.setattr("etl_lib.derived.clips._WHOLE_FILE_BYTES", 0)
+    monkeypatch.setattr("etl_lib.columns.clips._WHOLE_FILE_BYTES", 0)
     for name, content in {"a.wav": wav("a", 9), "a.txt": b"one two " * 20}.items():
         upload_encoded(f"{bucket}/{name}", content)
         open_store(tmp_path / "corpus").write(name, content)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.corpus import Corpus
-from tests.toolkit.test_export import run
+from tests.export.test_export import run
 
 pytestmark = pytest.mark.slow
 

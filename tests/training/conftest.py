@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from etl_lib.settings import TrainSettings
-from etl_lib.training import run
+from etl_lib.training.jobs import run
 from tests.corpus import Corpus
 from tests.training import services
 

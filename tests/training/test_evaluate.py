@@ -12,13 +12,13 @@ from etl_lib.catalog.history import open_version
 from etl_lib.errors import UsageError
 from etl_lib.settings import TextSettings
 from etl_lib.storage import open_store
-from etl_lib.training import models
-from etl_lib.training.comparison import compare
-from etl_lib.training.evaluation import evaluate
-from etl_lib.training.language import training_texts
-from etl_lib.training.rates import count_errors, difference, resampled_groups
-from etl_lib.training.run import train
-from etl_lib.training.verdicts import read_verdicts
+from etl_lib.training.evaluation.comparison import compare
+from etl_lib.training.evaluation.evaluate import evaluate
+from etl_lib.training.evaluation.rates import count_errors, difference, resampled_groups
+from etl_lib.training.evaluation.verdicts import read_verdicts
+from etl_lib.training.jobs.run import train
+from etl_lib.training.model import models
+from etl_lib.training.model.language import training_texts
 from tests.corpus import Corpus, wav
 from tests.training.test_job import cli
 

@@ -22,14 +22,15 @@ from etl_lib.catalog.history import open_version
 from etl_lib.errors import DataError, UsageError
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
-from etl_lib.training import contract, inputs, models, trainer
-from etl_lib.training.checkpoint import CHECKPOINT, load_checkpoint
-from etl_lib.training.comparison import compare
-from etl_lib.training.evaluation import evaluate
-from etl_lib.training.presets import PRESETS, Architecture
-from etl_lib.training.recognizer import Heard
-from etl_lib.training.transcriber import Transcriber
-from etl_lib.training.transfer import carry_over, find_start
+from etl_lib.training.evaluation.comparison import compare
+from etl_lib.training.evaluation.evaluate import evaluate
+from etl_lib.training.jobs import contract
+from etl_lib.training.model import inputs, models, trainer
+from etl_lib.training.model.checkpoint import CHECKPOINT, load_checkpoint
+from etl_lib.training.model.presets import PRESETS, Architecture
+from etl_lib.training.model.recognizer import Heard
+from etl_lib.training.model.transcriber import Transcriber
+from etl_lib.training.model.transfer import carry_over, find_start
 from tests.corpus import Corpus
 from tests.servers import running, wait_for
 

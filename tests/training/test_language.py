@@ -10,9 +10,9 @@ import pytest
 from etl_lib.settings import TextSettings
 from etl_lib.text.characters import learn_characters
 from etl_lib.text.tokenizers import load_tokenizer
-from etl_lib.training.language import BeamSearch, learn_language
-from etl_lib.training.models import BLANK, Search
-from etl_lib.training.recognizer import best_path
+from etl_lib.training.model.language import BeamSearch, learn_language
+from etl_lib.training.model.models import BLANK, Search
+from etl_lib.training.model.recognizer import best_path
 
 TEXTS = ["one two three", "two three four", "four one", "three three two"] * 50
 STATE = learn_characters(TextSettings(), None, TEXTS)

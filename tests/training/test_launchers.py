@@ -7,13 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from etl_lib.catalog.leases import live_leases
 from etl_lib.errors import UsageError
-from etl_lib.runtime.leases import live_leases
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
-from etl_lib.training import run
-from etl_lib.training.contract import JobError
-from etl_lib.training.run import Training, train
+from etl_lib.training.jobs import run
+from etl_lib.training.jobs.contract import JobError
+from etl_lib.training.jobs.run import Training, train
 from tests.servers import free_port, wait_for
 from tests.training.test_run import REPORT, pins
 

@@ -12,13 +12,13 @@ from etl_lib.loader.batch import Batch
 from etl_lib.settings import FeatureSettings, TextSettings
 from etl_lib.storage import open_store
 from etl_lib.text.state import TokenizerState
-from etl_lib.training.augment import augment
-from etl_lib.training.ctc import ctc_loss
-from etl_lib.training.models import BLANK, Design, read_card, read_metrics
-from etl_lib.training.network import Network
-from etl_lib.training.presets import PRESETS, Architecture
-from etl_lib.training.rates import count_errors
-from etl_lib.training.recognizer import best_path
+from etl_lib.training.evaluation.rates import count_errors
+from etl_lib.training.model.augment import augment
+from etl_lib.training.model.ctc import ctc_loss
+from etl_lib.training.model.models import BLANK, Design, read_card, read_metrics
+from etl_lib.training.model.network import Network
+from etl_lib.training.model.presets import PRESETS, Architecture
+from etl_lib.training.model.recognizer import best_path
 
 DESIGN = Design(
     architecture=Architecture(channels=16, kernel=5, dilations=(1, 1), dropout=0, expansion=2, fold=2),

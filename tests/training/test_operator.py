@@ -13,13 +13,13 @@ from urllib.parse import quote
 
 import pytest
 
+from etl_lib.catalog.leases import live_leases
 from etl_lib.cli.demo import prepare
 from etl_lib.errors import UsageError
-from etl_lib.runtime.leases import live_leases
 from etl_lib.settings import TrainSettings, from_mapping
 from etl_lib.storage import open_store
-from etl_lib.training import run
-from etl_lib.training.contract import JobError
+from etl_lib.training.jobs import run
+from etl_lib.training.jobs.contract import JobError
 from tests.dags.stack import Airflow, parse_seldom
 from tests.servers import free_port, wait_for
 from tests.training.test_launchers import KUBERNETES, VERTEX

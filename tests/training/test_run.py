@@ -13,15 +13,15 @@ from pathlib import Path
 import pytest
 
 from etl_lib.catalog.history import mark_expired
+from etl_lib.catalog.leases import Lease, live_leases
 from etl_lib.errors import DataError, UsageError
-from etl_lib.runtime.leases import Lease, live_leases
 from etl_lib.settings import KEYS, TrainSettings, read_overrides, resolve
 from etl_lib.settings.train import FORM_KEYS
 from etl_lib.storage import open_store
-from etl_lib.training import claims
-from etl_lib.training.contract import JobError
-from etl_lib.training.models import list_models
-from etl_lib.training.run import train
+from etl_lib.training.jobs import claims
+from etl_lib.training.jobs.contract import JobError
+from etl_lib.training.jobs.run import train
+from etl_lib.training.model.models import list_models
 from tests.corpus import Corpus
 from tests.servers import running, wait_for
 

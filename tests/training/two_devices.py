@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from etl_lib.training import backend
+from etl_lib.training.model import backend
 
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2"
 backend.load_keras()
@@ -26,10 +26,10 @@ def main(dataset, folder):
     from etl_lib.catalog.history import open_version
     from etl_lib.settings import TrainSettings
     from etl_lib.storage import open_store
-    from etl_lib.training import trainer
-    from etl_lib.training.inputs import weighted
-    from etl_lib.training.network import Network, Objective
-    from etl_lib.training.presets import PRESETS
+    from etl_lib.training.model import trainer
+    from etl_lib.training.model.inputs import weighted
+    from etl_lib.training.model.network import Network, Objective
+    from etl_lib.training.model.presets import PRESETS
     from tests.training.test_network import DESIGN, make_batch
 
     # The second device gets one short row and a filler row, so a mean of the two devices' means would differ.

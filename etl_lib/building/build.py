@@ -1,0 +1,94 @@
+"""A whole build in one process, as the command line and the DAG's recheck task run it: each step in turn."""
+
+import os
+from collections.abc import Mapping
+from datetime import date as Date
+from importlib import import_module
+from typing import Any
+
+from etl_lib.building.runtime.dates import parse_day
+from etl_lib.building.runtime.request import Request, make_request
+from etl_lib.building.runtime.run import Outcome, Run
+from etl_lib.building.runtime.scratch import tidy
+from etl_lib.building.steps.judge import share_parts
+from etl_lib.building.steps.learn import learn
+from etl_lib.building.steps.manifest import manifest
+from etl_lib.building.steps.plan import plan
+from etl_lib.building.steps.publish import publish
+from etl_lib.catalog import history
+from etl_lib.catalog.leases import local_run_id
+from etl_lib.errors import UsageError
+from etl_lib.report.summary import summarize
+from etl_lib.settings import from_mapping, read_overrides
+from etl_lib.storage import open_store
+from etl_lib.threads import usable_cores
+
+
+def build(
+    source: str | os.PathLike[str],
+    dataset: str | os.PathLike[str],
+    *,
+    settings: Mapping[str, Any] | None = None,
+    config: str | os.PathLike[str] | None = None,
+    partition: str | None = None,
+    date: Date | str | None = None,
+    workers: int | None = None,
+    confirm_removal: bool = False,
+    repair: bool = False,
+) -> dict[str, Any]:
+    """Bring a partition of `dataset` up to date with `source`, and return what `speech-etl build --json` prints."""
+    overrides = read_overrides(config) + from_mapping(settings or {}, "settings")
+    day = parse_day(date) if isinstance(date, str) else date
+    options = {"confirm_removal": confirm_removal, "repair": repair}
+    return report_build(
+        make_request(os.fspath(source), os.fspath(dataset), overrides, partition, day, **options), workers
+    )
+
+
+def report_build(request: Request, workers: int | None = None) -> dict[str, Any]:
+    store, outcome = open_store(request.dataset), run_build(request, workers)
+    return summarize(store, history.read_base(store, outcome.version)) | outcome.model_dump(exclude={"version"})
+
+
+def run_build(request: Request, workers: int | None = None) -> Outcome:
+    if workers is not None and workers < 1:
+        raise UsageError(f"The number of workers is {workers}, but must be at least 1.")
+    run_id = local_run_id()
+    try:
+        return finish(prepare(request, run_id, workers), workers)
+    except BaseException:
+        tidy(open_store(request.dataset), run_id)
+        raise
+
+
+def prepare(request: Request, run_id: str, workers: int | None) -> Run:
+    """Every step before publish."""
+    return carry_out(manifest(request.model_copy(update={"units_per_task": None}), run_id), workers)
+
+
+def carry_out(run: Run, workers: int | None = None) -> Run:
+    """The steps between manifest and publish."""
+    if run.idle:
+        return run
+    workers = workers or usable_cores()
+    _map("extract", run, workers)
+    _map("judge", run := share_parts(run), workers)
+    _map("listen", run := learn(run), workers)
+    for task in range(len((run := plan(run)).tasks)):
+        import_module("etl_lib.building.steps.validate").shard_and_validate(run, task, workers)
+    return run
+
+
+def _map(step: str, run: Run, workers: int) -> None:
+    for task in range(len(run.tasks)):
+        run_task(step, run, task, workers)
+
+
+def run_task(step: str, run: Run, task: int, workers: int) -> None:
+    """One task of a mapped step. It is imported only now, since Numba takes longer to load than many a refresh."""
+    getattr(import_module(f"etl_lib.building.steps.{step}"), step)(run, task, workers)
+
+
+def finish(run: Run, workers: int | None = None) -> Outcome:
+    """Publish a validated run. If it has to start over, it does so in this process."""
+    return publish(run, lambda request: prepare(request, run.id, workers))

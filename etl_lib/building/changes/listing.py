@@ -1,0 +1,119 @@
+"""One partition as its source holds it now, and how to tell cheaply that it is as it was."""
+
+import logging
+import weakref
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl_lib.arrow import among, digest, equals, flags, values_of
+from etl_lib.building.changes.lengths import short_durations
+from etl_lib.building.changes.redacting import redacted
+from etl_lib.catalog.cutting import cut_into_parts
+from etl_lib.catalog.forgotten import Forgotten, nameless
+from etl_lib.catalog.version import Version
+from etl_lib.columns.keys import hash_names
+from etl_lib.columns.parts import listing_digest
+from etl_lib.schema.findings import Notice
+from etl_lib.schema.kept import spellings, stored_name
+from etl_lib.settings import SourceSettings
+from etl_lib.sources.account import READING
+from etl_lib.sources.corpus import Corpus
+from etl_lib.sources.read import read_tree
+from etl_lib.sources.tree import Tree, list_source
+from etl_lib.spill import Spool
+from etl_lib.storage import Store
+from etl_lib.storage.archives import Archives, contents_path
+
+log = logging.getLogger(__name__)
+
+
+def list_files(dataset: Store, source: str, settings: SourceSettings, archives: Archives) -> Tree:
+    log.info("Listing %s", source)
+    archives.listed.clear()
+    return list_source(source, settings, dataset.root, archives)
+
+
+def files_digest(tree: Tree) -> str | None:
+    """Names the source's files, if that proves their content: a generation or an ETag does, an mtime does not."""
+    if not tree.prefix.startswith(("gs://", "s3://")) or tree.list_file:
+        return None
+    return digest(tree.files.sort_by("path"), tree.prefix, tree.settings)
+
+
+def receipt_path(files: str, contents: Sequence[str]) -> str:
+    """Of an empty file that says that these files give these rows. It saves a request for each transcript."""
+    return f"receipts/{digest(pa.table({}), READING, files, *contents)}.listing"
+
+
+class Listing:
+    """The rows, cut into parts and kept in the temporary folder. `parts[n]` has the digest `digests[n]`."""
+
+    def __init__(self, name: str, source: str, dated: bool, tree: Tree, draft: Version, forgotten: Forgotten) -> None:
+        """A column that another partition of `draft` has is spelled as it is there."""
+        earlier = (draft.partitions[name].recognised if name in draft.partitions else None) or frozenset()
+        forgotten = forgotten.adding(("clips", name, mark) for mark in earlier) if earlier else forgotten
+        self.source, self.dated, self.settings, self._forgotten = source, dated, tree.settings, forgotten
+        self.files, prefix, archives = files_digest(tree), tree.prefix, tree.archives
+        junk = tree.junk["path"].take(np.arange(len(tree.junk)))  # a copy: a slice would keep the whole tree
+        corpus = read_tree(replace(tree, text=draft.settings.text)) or Corpus("none", source, None, iter(()))
+        del tree  # sorting needs its memory
+        self.archives = tuple(sorted(map(contents_path, archives.listed))) or None
+        self.account, self.reading, self._archives = corpus.account, READING, archives
+        if not corpus.account.is_within_tree:
+            self.files = None
+        self.layout, self.root, self.language = corpus.layout, corpus.root, corpus.language
+        spelled = spellings((*draft.columns_without(name), *corpus.columns))
+        self.columns = tuple(spelled[stored_name(each)] for each in corpus.columns)
+        self.parts, self.digests, self.listed, self.own_splits = Spool(), tuple[str, ...](), 0, True
+        weakref.finalize(self, self.parts.close)
+        hashed = (rows.append_column("id_hash", [hash_names(values_of(rows["id"]))]) for rows in corpus.rows)
+        private: list[str] = []  # the audio of the forgotten rows
+        marks = set[str]()
+        for rows in cut_into_parts(hashed):  # with the forgotten, so that the cuts stay where they were
+            gone = forgotten.matches(rows, name)
+            marks |= forgotten.row_marks(rows.filter(gone)) if earlier else set()
+            private += rows["audio"].filter(gone).to_pylist()
+            self.parts.append(stored := redacted(nameless(rows, gone), draft.settings.text.redact))
+            self.digests += (listing_digest(stored),)
+            self.listed += len(rows)
+            self.own_splits &= not equals(rows["own_split"], "").any()
+            if self.files and not _depend_only_on(prefix, junk, rows, self.layout):
+                self.files = None
+        self.recognised = earlier & marks or None
+        self.forgotten = len(private)
+        if draft.settings.text.redact:  # an archive's table of contents has its text files
+            archives.leave_no_contents(archives.listed)
+        elif private and archives.listed:  # a WebDataset shard has the words of its own samples, and of no others
+            holders = {found[0].uri for found in map(archives.find, private) if found}
+            archives.leave_no_contents(holders if self.layout == "webdataset" else archives.listed)
+
+    @property
+    def contents(self) -> tuple[str, ...]:
+        """As a Partition's."""
+        return *self.digests, *self.columns
+
+    @cached_property
+    def plain_notices(self) -> tuple[Notice, ...]:
+        """Those that need no audio."""
+        return self._forgotten.redacted(self.account.notices)
+
+    @cached_property
+    def notices(self) -> tuple[Notice, ...]:
+        """This may open a few audio files."""
+        short = short_durations(self.account.stated_lengths, self._archives)
+        return *self.plain_notices, *self._forgotten.redacted(short)
+
+
+def _depend_only_on(prefix: str, junk: pa.ChunkedArray, rows: pa.Table, layout: str) -> bool:
+    """Whether no file but those of the source's own tree could change the rows."""
+    inside = pc.utf8_slice_codeunits(rows["audio"], len(prefix))
+    below = flags(pc.starts_with(rows["audio"], prefix)) & ~among(inside, junk)
+    if layout not in ("librispeech", "sidecar"):
+        # Audio that a list names and that is absent may yet turn up in a hidden folder, or above the source.
+        below &= flags(pc.greater_equal(rows["size"], 0))
+    return bool((below | equals(rows["audio"], "")).all())

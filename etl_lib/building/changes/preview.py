@@ -1,0 +1,120 @@
+"""A dry run: how the source is read, what a build would change, and how much audio it would decode."""
+
+from collections import Counter, defaultdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from etl_lib.arrow import counts, equals
+from etl_lib.building.changes.lengths import estimate_seconds
+from etl_lib.building.changes.listing import Listing
+from etl_lib.building.changes.refresh import refreshes
+from etl_lib.building.changes.splits import Splitter
+from etl_lib.building.changes.survey import Survey, survey
+from etl_lib.building.planning.carry import needs_decoding
+from etl_lib.building.runtime.request import Request
+from etl_lib.building.runtime.run import Outcome
+from etl_lib.catalog.forgotten import FORGOTTEN
+from etl_lib.catalog.version import Part, SplitRule
+from etl_lib.checks.exclusions import failures as exclusion_failures
+from etl_lib.checks.gate import too_many_rejected
+from etl_lib.checks.rejects import Exclusions, judge_audio
+from etl_lib.columns.index import INDEX, rejected
+from etl_lib.report.diff import changed_settings
+from etl_lib.report.summary import summarize
+from etl_lib.storage import Store, open_store
+from etl_lib.text.normalize import normalizer
+
+_TRANSCRIPTS = 5  # that are shown, and as many speakers
+_MEASURED = ["audio", "size", "start", "end"]
+
+
+def preview(request: Request) -> dict[str, Any]:
+    """The current version's summary, with the forecast under `dry_run`."""
+    store = open_store(request.dataset)
+    return survey(store, request, partial(_forecast, store))
+
+
+def _forecast(store: Store, found: Survey) -> dict[str, Any]:
+    settings, refusals, pending = found.draft.settings, [], [INDEX.empty_table().select(_MEASURED)]
+    changes = dict.fromkeys(("added", "changed_audio", "changed_text", "removed"), 0)
+    rules, stopping = dict(found.draft.split_rules), Counter[str]()
+    kept = (*found.base.columns_without(found.request.partition), *(found.listing.columns if found.listing else ()))
+    exclusions = Exclusions(found.draft, kept, found.lapsing, found.base.columns)
+    for refresh in () if found.idle else refreshes(store, found, rules):
+        listed, rejects, described = 0, Counter[str](), refresh.listing or refresh.known
+        for each in refresh:
+            if isinstance(each, Part):
+                listed += each.listed
+                rejects.update(each.rejects)
+            else:
+                listed += len(each)
+                judged = exclusions.foresee(judge_audio(each, settings), described.columns if described else ())
+                rejects.update(counts(rejected(judged)["reason"]))
+                pending.append(each.select(_MEASURED).filter(needs_decoding(each, settings)))
+        del rejects["leaked"]  # only the build can tell which of them count
+        stopping += rejects
+        refusals += [*refresh.refusals(), *too_many_rejected(settings, refresh.name, listed, rejects)]
+        if refresh.name == found.request.partition:
+            changes |= refresh.changes
+    refusals += exclusion_failures(stopping, settings, found.base.settings)
+    to_decode = pa.concat_tables(pending)
+    forecast = {
+        "would_publish": not (found.idle or refusals),
+        **changes,
+        "to_decode": len(to_decode),
+        "hours_to_decode": estimate_seconds(to_decode, found.archives) / 3600,
+        "settings": changed_settings(found.base.settings, settings) if found.base.number else {},
+        "to_repair": sorted(found.damaged),
+        "refusals": [finding.message for finding in refusals],
+        "source": _reading(store, found, found.listing, rules) if found.listing else None,
+    }
+    nothing_done = Outcome(version=0, published=False).model_dump(exclude={"version"})
+    return summarize(store, found.base) | nothing_done | {"dry_run": forecast}
+
+
+def _reading(store: Store, found: Survey, listing: Listing, rules: dict[str, SplitRule]) -> dict[str, Any]:
+    """How the source was read, for a user who is looking for its settings."""
+    splitter = Splitter(store, found.base, rules, found.request.partition, listing.dated)
+    splitter.learn(listing.parts, listing.root)
+    rule, account = rules[found.request.partition], listing.account
+    sizes, voices = Counter[str](), defaultdict[str, set[str]](set)
+    rejects, examples = Counter[str](), dict[str, str]()
+    for rows in listing.parts:
+        for reason, count in counts(rows["source_reason"]).items():
+            if reason:
+                rejects[reason] += count
+                row = rows.filter(equals(rows["source_reason"], reason))[:1].to_pylist()[0]
+                examples.setdefault(reason, "{origin}: {source_detail}".format(**row))
+        rows = rows.filter(equals(rows["source_reason"], ""))
+        splits = splitter.splits(rows)
+        for split, count in counts(splits).items():
+            sizes[split] += count
+            voices[split].update(filter(None, counts(rows["speaker"].filter(equals(splits, split)))))
+    first = listing.parts[0] if listing.listed else INDEX.empty_table()
+    first = first.select(["id", "raw_text", "language"]).filter(~equals(first["source_reason"], FORGOTTEN))
+    shown = first.take(np.unique(np.linspace(0, len(first) - 1, min(len(first), _TRANSCRIPTS), dtype=int))).to_pylist()
+    text = found.draft.settings.text
+    return {
+        "layout": listing.layout,
+        "listed": listing.listed,
+        "lists": dict(sorted(account.lists.items())),
+        "kept_columns": list(listing.columns),
+        "split_by": "corpus" if listing.own_splits else rule.by,
+        "split_why": "the corpus has its own" if listing.own_splits else rule.why,
+        "splits": {name: {"utterances": sizes[name], "speakers": len(voices[name])} for name in sorted(sizes)},
+        "speakers": sorted(set().union(*voices.values()))[:_TRANSCRIPTS],
+        "rejects": {reason: {"utterances": count, "example": examples[reason]} for reason, count in rejects.items()},
+        "transcripts": [
+            {
+                "id": row["id"],
+                "raw_text": row["raw_text"],
+                "text": normalizer(text, row["language"] or None)(row["raw_text"]),
+            }
+            for row in shown
+        ],
+        "passed_over": [notice.message for notice in listing.notices],
+        "notes": [message for _, message in sorted(account.usual.items())],
+    }

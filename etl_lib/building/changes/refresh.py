@@ -1,0 +1,174 @@
+"""Which parts a run has to open, and their rows as the source gives them now. The other parts are not read."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+
+from etl_lib.arrow import among, cleared, equals, same, with_columns
+from etl_lib.building.changes.listing import Listing, list_files
+from etl_lib.building.changes.moves import follow_move
+from etl_lib.building.changes.redacting import redacted
+from etl_lib.building.changes.splits import Splitter
+from etl_lib.building.changes.survey import Survey
+from etl_lib.building.planning import carry
+from etl_lib.catalog.cutting import Cursor
+from etl_lib.catalog.forgotten import FORGOTTEN
+from etl_lib.catalog.version import Part, SplitRule
+from etl_lib.checks.findings import WORST
+from etl_lib.checks.removals import Losses, too_many_removed
+from etl_lib.checks.review import open_review
+from etl_lib.columns.function import DECODING, NORMALISING
+from etl_lib.columns.index import AUDIO, INDEX, WORDS, read_partitions
+from etl_lib.columns.keys import hash_names
+from etl_lib.schema.findings import Finding
+from etl_lib.schema.kept import stored_name
+from etl_lib.storage import Store
+
+
+class Refresh:
+    """One partition, brought up to date. Iterating gives each part that stays, and the rows of each that is opened."""
+
+    def __init__(
+        self, store: Store, found: Survey, name: str, outdated: Sequence[Part], rules: dict[str, SplitRule]
+    ) -> None:
+        self._store, self._found, self._outdated = store, found, {part.id for part in outdated}
+        self.name, self.known = name, found.base.partitions.get(name)
+        self._parts = self.known.parts if self.known else ()
+        self.listing = found.listing if name == found.request.partition else None
+        # Another partition is listed if it has audio to decode, or new audio could be paired with an old transcript.
+        if self.known and not self.listing and (self._has_lost_parts() or self._needs_audio(outdated)):
+            trees = [list_files(store, self.known.source, self.known.settings, found.archives)]
+            source, dated = self.known.source, self.known.dated
+            self.listing = Listing(name, source, dated, trees.pop(), found.draft, found.forgotten)
+        self.splitter = Splitter(
+            store, found.base, rules, name, self.known.dated if self.known else found.request.dated
+        )
+        if self.listing:
+            self.splitter.learn(self.listing.parts, self.listing.root)
+        known_rules = found.base.settings.text.redact
+        self.new_redactions = [rule for rule in found.draft.settings.text.redact if rule not in known_rules]
+        self.changes = Counter[str]()  # in the listing; complete, like `losses`, once the parts have been iterated
+        self._was_read_otherwise = bool(self.listing and self.known and self.known.reading < self.listing.reading)
+        self._gone, self._gone_ids = 0, list[str]()
+
+    def __iter__(self) -> Iterator[Part | pa.Table]:
+        for each in self._as_listed(self.listing) if self.listing else self._as_stored():
+            yield each if isinstance(each, Part) else self._less_outdated(each)
+
+    @property
+    def losses(self) -> Losses | None:
+        """None for a partition that is new, or was not listed."""
+        if not (self.known and self.listing):
+            return None
+        left = self.listing.listed
+        lost = max(self._gone, self.known.listed - left) if self._has_lost_parts() else self._gone
+        return Losses(name=self.name, lost=lost, left=left, forgotten=self.listing.forgotten, examples=self._gone_ids)
+
+    def refusals(self) -> Iterable[Finding]:
+        if not (self.known and self.losses):
+            return ()
+        return too_many_removed(self._found.request, self._found.draft.settings, self.known, self.losses)
+
+    def read(self, parts: Iterable[Part], columns: Sequence[str] = INDEX.names) -> Iterator[pa.Table]:
+        return read_partitions(self._store, self._found.base, ((self.name, part) for part in parts), columns)
+
+    def _has_lost_parts(self) -> bool:
+        return self.known is not None and sum(part.listed for part in self._parts) < self.known.listed
+
+    def _needs_audio(self, parts: Sequence[Part]) -> bool:
+        settings = self._found.draft.settings
+        return any(carry.needs_decoding(self._less_outdated(rows), settings).any() for rows in self.read(parts))
+
+    def _less_outdated(self, rows: pa.Table) -> pa.Table:
+        if not self._found.request.source:  # it has changed no setting, and may not try missing audio again
+            return rows
+        return carry.forget_outdated(rows, self._found.base, self._found.draft, self._found.damaged)
+
+    def _as_stored(self) -> Iterator[Part | pa.Table]:
+        columns = [*INDEX.names, *map(stored_name, self.known.columns if self.known else ())]
+        for part in self._parts:
+            if part.id not in self._outdated:
+                yield part
+                continue
+            (stored,) = map(carry.reopen, self.read([part], columns))
+            rows = redacted(stored, self.new_redactions)
+            rows = cleared(rows, ~same(rows, stored, "raw_text"), WORDS)
+            yield with_columns(rows, pa.table({"split": self.splitter.splits(rows)}))
+
+    def _as_listed(self, listing: Listing) -> Iterator[Part | pa.Table]:
+        retried = carry.UNDECODABLE if self._was_read_otherwise else ()
+        stay = {
+            part.digest: part
+            for part in self._parts
+            if part.id not in self._outdated
+            and part.digest in listing.digests
+            and part.rejects.keys().isdisjoint(retried)
+        }
+        replaced = Cursor(self.read(part for part in self._parts if part.digest not in stay), INDEX)
+        old_root = self.known.root if self.known else listing.root
+        for number, digest in enumerate(listing.digests):
+            if digest in stay:
+                yield stay[digest]
+                continue
+            rows = listing.parts[number]
+            old = pa.concat_tables(self._still_listed(each, rows) for each in replaced.through(rows["id"][-1].as_py()))
+            earlier = carry.match_listing(rows, old)
+            if old_root != listing.root:
+                earlier = follow_move(rows, earlier, listing.root, old_root, self._found)
+            self._count(rows, old, earlier)
+            rows = carry.carry_over(self.name, rows, earlier, self.splitter.splits(rows))
+            yield cleared(rows, among(rows["audio_reason"], retried), AUDIO)
+        for rest in replaced.through(None):
+            self._still_listed(rest, rest[:0])
+
+    def _still_listed(self, old: pa.Table, rows: pa.Table) -> pa.Table:
+        """The old rows whose ids are among the listed ones. The others are counted as gone."""
+        listed = among(old["id"], rows["id"])
+        # This release may give a file's utterances other ids than an earlier one did, which is no loss.
+        gone = ~listed & ~among(old["audio"], rows["audio"]) if self._was_read_otherwise else ~listed
+        if gone.any():
+            gone &= ~equals(old["source_reason"], FORGOTTEN) & ~self._found.forgotten.matches(old, self.name)
+        self._gone += int(gone.sum())
+        self._gone_ids += old["id"].filter(gone)[: WORST - len(self._gone_ids)].to_pylist()
+        self.changes["removed"] += int((~listed & equals(old["source_reason"], "")).sum())
+        return old.filter(listed)
+
+    def _count(self, rows: pa.Table, old: pa.Table, earlier: pa.Table) -> None:
+        known = same(rows, earlier, "id")
+        self.changes.update(
+            added=int((equals(rows["source_reason"], "") & ~known).sum()),
+            changed_audio=int((known & ~same(rows, earlier, *DECODING.inputs)).sum()),
+            changed_text=int((known & ~same(rows, earlier, *NORMALISING.inputs)).sum()),
+            removed=int(equals(old["source_reason"], "").sum() - known.sum()),
+        )
+
+
+def refreshes(store: Store, found: Survey, rules: dict[str, SplitRule]) -> Iterator[Refresh]:
+    """The partition that was asked for, and each other that has a part to open. Each extends its one of `rules`."""
+    base, outdated = found.base, _outdated_parts(store, found)
+    for name, partition in base.partitions.items():
+        if name not in found.draft.partitions:  # it is being dropped
+            continue
+        parts = [part for part in partition.parts if part.id in outdated]
+        if parts or found.damaged or name == found.request.partition:
+            yield Refresh(store, found, name, parts, rules)
+    if found.listing and found.request.partition not in base.partitions:
+        yield Refresh(store, found, found.request.partition, (), rules)
+
+
+def _outdated_parts(store: Store, found: Survey) -> set[int]:
+    """Those to open whether or not their listing has changed."""
+    base, was, now = found.base, found.base.settings.exclude, found.draft.settings.exclude
+    if found.damaged or carry.outdates_every_part(base, found.draft):
+        return {part.id for part in base.parts}
+    if was == now or not base.parts:
+        return set()
+    ids, speakers = (
+        pa.table({"hash": hash_names(name for _, name in was.entries(kind) ^ now.entries(kind))})
+        for kind in ("ids", "speakers")
+    )
+    with open_review(store, base, base) as review:
+        review.register(ids=ids, speakers=speakers)
+        query = "select distinct part from listed where id_hash in (from ids) or speaker in (from speakers)"
+        return {part for (part,) in review.sql(query)}

@@ -1,0 +1,180 @@
+"""The first look of every build: whether there is anything to do. It reads the source and one version file."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeVar
+
+from etl_lib.building.changes.listing import Listing, files_digest, list_files, receipt_path
+from etl_lib.building.planning.carry import UNDECODABLE, outdates_every_part
+from etl_lib.building.planning.splitting import first_rule
+from etl_lib.building.runtime.request import Request, is_ready
+from etl_lib.building.runtime.run import Idle
+from etl_lib.catalog import history
+from etl_lib.catalog.forgotten import UNFINISHED, Forgotten, read_forgotten
+from etl_lib.catalog.migrate.defaults import TODAYS_DEFAULTS, chosen_settings
+from etl_lib.catalog.verify import find_damage
+from etl_lib.catalog.version import Partition, Version
+from etl_lib.checks.exclusions import standing_rule
+from etl_lib.columns.function import DERIVED, revisions
+from etl_lib.errors import DataError, UsageError
+from etl_lib.listener.rivals import has_yet_to_listen
+from etl_lib.settings import SourceSettings, resolve
+from etl_lib.settings.exclude import ExcludeSettings
+from etl_lib.settings.replacing import lapsing_exclusions, refuse_to_drop, with_origins
+from etl_lib.sources.account import READING
+from etl_lib.storage import Store, open_store
+from etl_lib.storage.archives import Archives
+from etl_lib.text.tokenizers import tokenizer_key
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Survey:
+    request: Request
+    traces: history.Traces  # the last of them is the base's, unless a repair has passed over lost versions
+    base: Version  # less any parts that are lost
+    draft: Version  # with the run's settings and split rules, and as yet the base's data
+    damaged: frozenset[str]  # the paths that a repair must replace
+    archives: Archives
+    idle: Idle | None = None
+    listing: Listing | None = None
+    receipt: str | None = None  # for the listing
+
+    @cached_property
+    def forgotten(self) -> Forgotten:
+        return read_forgotten(open_store(self.request.dataset), self.traces.forgotten, self.base)
+
+    @property
+    def lapsing(self) -> ExcludeSettings:
+        """The exclusions that the run would give up, though nobody has confirmed that."""
+        if self.request.confirm_removal or not self.request.source:
+            return ExcludeSettings()
+        return lapsing_exclusions(self.draft.settings, self.base.settings)
+
+
+Look = Callable[[Store, Request, history.Traces, Archives], Survey]  # for a run that has no source to look at
+
+
+def survey(
+    store: Store,
+    request: Request,
+    then: Callable[[Survey], Result],
+    archives: Archives | None = None,
+    look: Look | None = None,
+) -> Result:
+    """What `then` makes of the survey. No lease is held, so both start again if the base is outdated meanwhile."""
+    if "://" not in store.root and store.size("") is not None:
+        raise UsageError(f"{store.root} is a file. A dataset is a folder.")
+    archives = archives or Archives(store)
+    while True:
+        traces = history.find_traces(store)
+        try:
+            result = then((look or _survey)(store, request, traces, archives))
+        except DataError:
+            if not history.is_outdated(store, traces):
+                raise
+        else:
+            if not history.is_outdated(store, traces):
+                return result
+
+
+def _survey(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
+    if request.repair:
+        base, damaged = _sound_base(store, traces.last)
+    else:
+        base, damaged = (history.read_version if traces.last else history.read_base)(store, traces.last), frozenset()
+    settings = resolve(request.overrides, chosen_settings(store, base), _stored_source_settings(base, request))
+    if not request.confirm_removal:
+        refuse_to_drop(settings, base.settings, request.overrides)
+    if not is_ready(request.source, settings.source.ready):
+        raise DataError(f"{request.source} is not ready: it has no {settings.source.ready}, which source.ready names.")
+    action = f"{'repair' if damaged else 'build'} {request.partition}"
+    if not (forgotten := read_forgotten(store, traces.forgotten, base)).finished:
+        log.warning(UNFINISHED)
+    fresh = {
+        "settings": with_origins(forgotten.unnamed_in(settings.stored), base.settings, request.overrides),
+        "tokenizer": tokenizer_key(settings.text),
+        "revisions": revisions() | TODAYS_DEFAULTS,
+    }
+    draft = base.next(traces.last + 1, "", action, packs=(), **fresh)
+    found = Survey(request, traces, base, draft, damaged, archives)
+
+    standing = _standing_contents(found, settings.source)
+    trees = [list_files(store, request.source, settings.source, archives)]  # in a list, for the listing to let go of
+    if standing and (files := files_digest(trees[0])) and store.size(receipt_path(files, standing)) is not None:
+        return replace(found, idle="unchanged")
+    listing = Listing(request.partition, request.source, request.dated, trees.pop(), draft, forgotten)
+    if not listing.listed and request.partition not in base.partitions:
+        if not request.dated:
+            raise UsageError(f"{request.source} does not exist or holds no utterances. Check the path.")
+        return found if damaged else replace(found, idle="no_data")
+    if standing and standing == listing.contents and _notices_last(base.partitions[request.partition], listing):
+        receipt = listing.files and receipt_path(listing.files, standing)
+        return replace(found, idle="unchanged", listing=listing, receipt=receipt)
+
+    standing_rule(settings.exclude.where, (*base.columns_without(request.partition), *listing.columns))
+    rules = base.split_rules
+    if request.partition not in rules:  # a partition's first version fixes its rule
+        rules = rules | {request.partition: first_rule(listing.parts, settings.split)}
+    for each in DERIVED:
+        if base.partitions and base.revisions.get(each.name, 1) != each.revision:
+            log.warning("This release has corrected its %s, so that is done again for every utterance.", each.name)
+    receipt = listing.files and receipt_path(listing.files, listing.contents)
+    return replace(found, draft=found.draft.but(split_rules=rules), listing=listing, receipt=receipt)
+
+
+def _stored_source_settings(base: Version, request: Request) -> SourceSettings | None:
+    """The partition's own or, for a new date, those of the latest date of the same series."""
+    name = request.partition
+    if request.dated and name not in base.partitions:
+        series = slice(-len("YYYY-MM-DD"))
+        dates = (each for each, other in base.partitions.items() if other.dated)
+        name = max((each for each in dates if each[series] == request.partition[series]), default="")
+    return base.partitions[name].settings if name in base.partitions else None
+
+
+def _standing_contents(found: Survey, source: SourceSettings) -> tuple[str, ...] | None:
+    """The partition's contents, if a change in them is the only possible reason to publish."""
+    base, draft = found.base, found.draft
+    known = base.partitions.get(found.request.partition)
+    if not known or found.damaged or (known.source, known.settings) != (found.request.source, source):
+        return None
+    if known.reading < READING and any(reason in part.rejects for part in known.parts for reason in UNDECODABLE):
+        return None
+    unchanged = base.settings.explicit() == draft.settings.explicit() and not outdates_every_part(base, draft)
+    return known.contents if unchanged and not has_yet_to_listen(base) else None
+
+
+def _notices_last(known: Partition, listing: Listing) -> bool:
+    """Ending a warning is worth a version. A stray file in the source is not, so that is only logged."""
+    stored = {notice.topic for notice in known.notices}
+    now = listing.notices if "durations" in stored else listing.plain_notices
+    for notice in now:
+        if notice not in known.notices:
+            log.warning("%s", notice.message)
+    return stored <= {notice.topic for notice in now}
+
+
+def _sound_base(store: Store, latest: int) -> tuple[Version, frozenset[str]]:
+    """The newest version that can still be read, less its lost parts, and the paths that need replacing."""
+    base = history.newest_sound(store, latest)
+    lost = []
+    try:
+        if latest:
+            history.read_version(store, latest)
+    except DataError:
+        lost.append(history.version_path(latest))
+    damage = find_damage(store, base)
+    for problem in damage.values():
+        log.info("To repair: %s", problem)
+    partitions = {
+        name: each.model_copy(update={"parts": tuple(part for part in each.parts if part.index.path not in damage)})
+        for name, each in base.partitions.items()
+    }
+    deaf = base.listener and base.listener.file and base.listener.file.path in damage
+    return base.but(partitions=partitions, listener=None if deaf else base.listener), frozenset({*damage, *lost})

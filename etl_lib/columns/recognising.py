@@ -1,0 +1,66 @@
+"""Knowing forgotten audio under another name or in another cut, as it is decoded and before any of it is stored."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from etl_lib.audio.decode import AudioFault, Clip, Segment
+from etl_lib.catalog.forgotten import FORGOTTEN, Forgotten, Row
+from etl_lib.catalog.stretches import Stretch
+from etl_lib.columns.clips import read_clips
+from etl_lib.schema.rows import FINGERPRINT
+from etl_lib.settings import DatasetSettings
+from etl_lib.storage.archives import Archives
+
+
+class Recogniser:
+    def __init__(self, forgotten: Forgotten) -> None:
+        self._forgotten = forgotten
+        self.grounds = (forgotten.salt, forgotten.requests) if forgotten.samples else ()  # for a receipt's name
+        self._segments = defaultdict[int | str, set[Segment]](set)  # to probe, by a file's size and by its name's hash
+        self._stretches = defaultdict[str, set[Stretch]](set)  # by the hash of a probe's samples
+        self._longest = 0.0
+        for recording in forgotten.recordings.values():
+            if probe := recording.probe:
+                for sign in (recording.size, recording.name):
+                    self._segments[sign].add(Segment(probe.start, probe.end, probe.channel))
+                self._stretches[probe.samples] |= recording.stretches
+                self._longest = max(self._longest, probe.seconds)
+
+    def read_clips(
+        self, rows: pa.Table, settings: DatasetSettings, archives: Archives
+    ) -> Iterator[tuple[int, Clip | AudioFault]]:
+        """As `clips.read_clips`, but audio that is forgotten gives the fault FORGOTTEN."""
+        forgotten, recut = self._forgotten, set(self._recut(rows, settings, archives)) if self._segments else set()
+        for position, clip in read_clips(rows, settings, archives):
+            is_known = forgotten.samples and isinstance(clip, Clip) and self._hash(clip) in forgotten.samples
+            yield position, AudioFault(FORGOTTEN, "") if is_known or position in recut else clip
+
+    def _hash(self, clip: Clip) -> str:
+        return self._forgotten.samples_hash(clip.samples_hash)
+
+    def _recut(self, rows: pa.Table, settings: DatasetSettings, archives: Archives) -> Iterator[int]:
+        """The positions of the rows that take in a forgotten stretch of a recording that was renamed or copied."""
+        files = defaultdict[str, dict[int, Row]](dict)
+        for position, row in enumerate(rows.select(FINGERPRINT).to_pylist()):
+            files[row["audio"]][position] = row
+        probes = [probe for cuts in files.values() for probe in self._probes(list(cuts.values()))]
+        if not probes:
+            return
+        # checks.max_seconds may have been lowered since the probe was decoded.
+        lenient = settings.model_copy(
+            update={"checks": settings.checks.model_copy(update={"max_seconds": self._longest + 1})}
+        )
+        for number, clip in read_clips(pa.Table.from_pylist(probes), lenient, archives):
+            if isinstance(clip, Clip) and (stretches := self._stretches.get(self._hash(clip))):
+                cuts = files[probes[number]["audio"]]
+                yield from (at for at, row in cuts.items() if any(map(Stretch.of(row).reaches, stretches)))
+
+    def _probes(self, cuts: list[Row]) -> Iterator[Row]:
+        """The segments to try in one file. A file's only cut needs no probe of itself: its own samples will tell."""
+        file, own = cuts[0], {Segment(row["start"], row["end"], row["channel"]) for row in cuts}
+        if self._forgotten.file_hash(file) not in self._forgotten.recordings:  # or the listing has seen to it
+            signs = file["size"], self._forgotten.stem_hash(file["audio"])
+            segments = {segment for sign in signs for segment in self._segments.get(sign, ())}
+            yield from ({**file, **segment._asdict()} for segment in segments if {segment} != own)

@@ -1,1 +1,0 @@
-"""One module for each name in `etl_lib.settings.source.LAYOUTS`. `etl_lib.corpora.read.Layout` says what it holds."""

@@ -1,0 +1,146 @@
+"""Freeing the files that no kept version needs, and clearing what else tells of their utterances."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+from etl_lib.catalog import history
+from etl_lib.catalog.leases import Busy, Lease, hold, live_leases, remove_lapsed
+from etl_lib.catalog.version import Version
+from etl_lib.errors import StorageError
+from etl_lib.maintenance.own_files import unneeded_data
+from etl_lib.maintenance.remains import clear_remains, outdated_reports
+from etl_lib.storage import Store
+from etl_lib.storage.folder import FolderStore, is_full
+from etl_lib.threads import ordered_map
+
+
+@dataclass(frozen=True)
+class Expiry:
+    kept: list[int]
+    pinned: list[int]  # those of the kept that a training job reads
+    expired: list[int]  # by this call
+    files: dict[str, int]  # sizes, by path
+    lacks_room: bool = False  # whether the disk was too full to clear the expired versions' warnings and models
+
+
+def expire(store: Store, keep: int, older_than: timedelta, dry_run: bool = False) -> Expiry:
+    """Expire all versions but the last `keep`, those younger than `older_than`, and those being trained on."""
+    history.read_version(store)
+    if dry_run:
+        return _plan(store, keep, older_than)
+    expiry = None
+    try:
+        with hold(store, "expire") as lease:
+            expiry = _plan(store, keep, older_than)
+            for number in expiry.expired:  # first, so that a half-deleted version is never offered to a reader
+                history.mark_expired(store, number)
+            list(ordered_map(lambda path: lease.held_store.delete(path), expiry.files, store.parallel_requests))
+            clear_remains(lease, expiry.kept)
+    except StorageError as error:
+        if not (isinstance(store, FolderStore) and is_full(error)):
+            raise
+        expiry = expiry or _plan(store, keep, older_than)
+        _free_without_lease(store, expiry)
+        expiry = replace(expiry, lacks_room=not _finds_room(partial(_clear_afterwards, store, expiry)))
+    remove_lapsed(store)
+    return expiry
+
+
+def stored_bytes(store: Store, version: Version, keep: int) -> dict[str, int]:
+    """Of one version, of the whole dataset, and of what `expire` would free once no build is running."""
+    return {
+        "version_bytes": sum(file.size for file in version.files),
+        "bytes": sum(store.files()["size"].to_pylist()),
+        "expirable_bytes": sum(_choose(store, keep, timedelta(0)).files.values()),
+    }
+
+
+def give_way_to_writers(store: Store, own: Lease | None = None) -> None:
+    writers = live_leases(store, "write", "forget")
+    writers.pop(own.path if own else "", None)
+    if writers:
+        minutes = (max(terms.until for terms in writers.values()) - time.time()) // 60 + 1
+        raise Busy(
+            f"A build, rollback or forget holds a lease on {store.root}, so nothing can be deleted now. "
+            "Try again when it has finished. If it was killed under Airflow or on another machine, its lease lapses "
+            f"within {minutes:.0f} min."
+        )
+
+
+def _plan(store: Store, keep: int, older_than: timedelta) -> Expiry:
+    give_way_to_writers(store)
+    return _choose(store, keep, older_than)
+
+
+def _choose(store: Store, keep: int, older_than: timedelta) -> Expiry:
+    pinned = {terms.version for terms in live_leases(store, "train").values()}
+    numbers = sorted(set(history.version_numbers(store)) - (expired := history.expired_numbers(store)))
+    wanted, since = {*numbers[-keep:], *pinned}, datetime.now(UTC) - older_than
+    chosen = [head.number for head in history.heads(store, numbers) if head.number in wanted or head.created > since]
+    kept: list[int] = []
+
+    def noted(version: Version) -> Version:
+        kept.append(version.number)
+        return version
+
+    data = unneeded_data(store, map(noted, history.readable(store, chosen)))
+    expiring = sorted(set(numbers) - set(kept))
+    reports = outdated_reports(store, {*expired, *expiring})
+    return Expiry(kept, [number for number in kept if number in pinned], expiring, data | reports)
+
+
+def _clear_afterwards(store: Store, expiry: Expiry) -> None:
+    """Clearing the remains writes files, so on a full disk it must wait for the room that the data has left."""
+    with hold(store, "expire") as lease:
+        _check_still_right(store, expiry)
+        clear_remains(lease, expiry.kept)
+
+
+def _free_without_lease(store: FolderStore, expiry: Expiry) -> None:
+    """For a full disk, where no lease can be written, and so nobody waits for this to finish.
+
+    Each file is hidden first, and deleted only if no other work is seen after that. Work that began earlier is seen,
+    and gets the file back. Work that begins later finds the file missing, and so cannot come to depend on it.
+    """
+    unmarked = list(expiry.expired)
+
+    def mark() -> None:
+        while unmarked:
+            _check_still_right(store, expiry)
+            history.mark_expired(store, unmarked[0])
+            del unmarked[0]
+
+    def delete(path: str) -> None:
+        with store.deleting(path):
+            _check_still_right(store, expiry)
+
+    # Even a mark may need room. The files of no version go first, so that one is marked before it loses any.
+    named = {file.path for version in history.readable(store, expiry.expired) for file in version.files}
+    postponed = []
+    for path in sorted(expiry.files, key=named.__contains__):
+        _finds_room(mark)
+        if not _finds_room(partial(delete, path)):  # the hidden name did not fit in its folder's blocks
+            postponed.append(path)
+    for path in postponed:
+        delete(path)
+    mark()
+
+
+def _finds_room(action: Callable[[], None]) -> bool:
+    try:
+        action()
+    except StorageError as error:
+        if not is_full(error):
+            raise
+        return False
+    return True
+
+
+def _check_still_right(store: Store, expiry: Expiry) -> None:
+    give_way_to_writers(store)  # before looking for a new version: a writer publishes, and only then lets go
+    pinned = {terms.version for terms in live_leases(store, "train").values()}
+    if pinned.intersection(expiry.expired) or store.size(history.version_path(max(expiry.kept) + 1)) is not None:
+        raise Busy(f"Expire stopped, since other work on {store.root} began meanwhile. Run it again.")

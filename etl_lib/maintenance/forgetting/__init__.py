@@ -1,0 +1,1 @@
+"""The forget command: finding what was asked for, and erasing it from every file."""

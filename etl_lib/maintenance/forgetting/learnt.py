@@ -1,0 +1,74 @@
+"""Taking utterances that have left the dataset out of what models keep beside their weights."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+from etl_lib.catalog import history
+from etl_lib.catalog.forgotten import Forgotten
+from etl_lib.catalog.leases import Lease
+from etl_lib.catalog.version import Version
+from etl_lib.errors import DataError, UsageError
+from etl_lib.maintenance.own_files import model_names
+from etl_lib.storage import Store, open_store
+from etl_lib.text.subwords import without_pieces
+from etl_lib.training.evaluation import verdicts
+from etl_lib.training.jobs import claims
+from etl_lib.training.jobs.contract import ERROR
+from etl_lib.training.model import models
+from etl_lib.training.model.language import learn_language, training_texts
+
+
+def find_models(store: Store) -> dict[str, Version | None]:
+    """Each model's name, with the version that it learnt from if that is known."""
+    found = dict[str, Version | None]()
+    for name in model_names(store):
+        record = None
+        with suppress(DataError, UsageError):
+            record = _card(store, name) or models.find_model(store, name) or claims.last_claim(store, name)
+        numbers = {record.version}.intersection(history.version_numbers(store)) if record else ()
+        found[name] = next(history.readable(store, numbers), None)
+    return found
+
+
+def _card(store: Store, name: str) -> models.Card | None:
+    with suppress(DataError, UsageError):
+        return models.read_card(open_store(models.output_uri(store, name)))
+    return None
+
+
+def remove_words(lease: Lease, names: Collection[str], listed: Forgotten, pieces: frozenset[str]) -> None:
+    """Take forgotten names out of the errors of these models' jobs, and the pieces out of their vocabularies."""
+    store = lease.store
+    for name in names:
+        with suppress(FileNotFoundError):
+            error = store.read(path := f"models/{name}/{ERROR}").decode(errors="replace")
+            if (redacted := listed.redact(error)) != error:
+                lease.held_store.write(path, redacted.encode())
+        if (card := _card(store, name)) and not card.design.text.bpe_model:
+            design = card.design.model_copy(update={"tokenizer": without_pieces(card.design.tokenizer, pieces)})
+            if design != card.design:
+                content = card.model_copy(update={"design": design}).model_dump_json(indent=1).encode()
+                lease.held_store.write(f"models/{name}/{models.CARD}", content)
+
+
+def learn_again(lease: Lease, outdated: Mapping[str, Version | None], current: Version) -> None:
+    """Learn these models' language models from what is left of their versions, and take away their verdicts' slices.
+
+    The text of an expired version is gone, so what the current version has of the same partitions stands in for it.
+    """
+    store, expired = lease.store, history.expired_numbers(lease.store)
+    for name, version in outdated.items():
+        if store.size(path := f"models/{name}/{models.LANGUAGE}") is None:
+            continue
+        if card := _card(store, name):
+            if not version or version.number in expired:
+                own = current.partitions.keys() & (version or current).partitions
+                version = current.but(partitions={key: current.partitions[key] for key in own})
+            language = learn_language(training_texts(store, version, card.design.text), card.design.tokenizer)
+            lease.held_store.write(path, models.pack(language))
+        # With no card, a job is about to write that, or was killed just before.
+        elif not ((claim := claims.last_claim(store, name)) and claims.is_leased(store, claim)):
+            lease.held_store.delete(path)
+    for name, verdict in verdicts.read_verdicts(store, set(outdated)).items():
+        if verdict.slices:
+            lease.held_store.write(verdicts.path_of(name), verdicts.encode(verdict.model_copy(update={"slices": ()})))

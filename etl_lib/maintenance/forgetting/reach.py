@@ -1,0 +1,168 @@
+"""How far a request to forget reaches beyond the rows that it names, and what goes on the list for them.
+
+It takes in their earlier states, their copies, and other cuts of the same stretches. Audio that a row which stays also
+has is left off the list, so that no later build takes that row for a forgotten one.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from operator import itemgetter
+
+from etl_lib.arrow import among
+from etl_lib.catalog.forgotten import Forgotten, Probe, Recording, canonical
+from etl_lib.catalog.stretches import Stretch, without
+from etl_lib.maintenance.forgetting.named import Finder, Named, Row, is_within
+
+# An id that is a place and no name: a small number, the line of a list, or a numbered cell of a Parquet file.
+_POSITION = re.compile(r"(?s)((.*[/ ])?\d{1,7}|.*\.parquet/[^/]+/\d+-[^/]*)(@[\d.]+-[\d.]*)?(#\d+)?")
+
+_key, _file = itemgetter("partition", "id"), itemgetter("audio", "size", "stamp")
+_segment = itemgetter("start", "end", "channel")
+
+
+def grow(finder: Finder, named: Named) -> tuple[Forgotten, list[Row]]:
+    """The list with all that the request adds, and the rows that stay though they have some of the same audio."""
+    earlier = _earlier_states(finder, named.rows)
+    twins = _sharing(finder, "samples_hash", [row for row in (*named.rows, *earlier) if _is_decoded(row)])
+    # Where ids have been dealt out anew, an earlier row under the same id lives on under another.
+    renamed = {row["samples_hash"] for row in _besides(twins, named.rows) if _is_current(finder, row)}
+    theirs = [*named.rows, *(row for row in earlier if row["samples_hash"] not in renamed)]
+    copies, others = _copies(finder, theirs, twins)
+    samples = {row["samples_hash"] for row in theirs if _is_decoded(row)} - {row["samples_hash"] for row in others}
+    recordings, overlapping = _recordings(finder, [*theirs, *copies], samples)
+
+    listed = _with_names(finder.stored, named, theirs, copies)
+    audio = {"samples": listed.samples.union(map(listed.samples_hash, samples)), "recordings": recordings}
+    return listed.model_copy(update=audio), [*others, *overlapping]
+
+
+def _copies(finder: Finder, theirs: list[Row], twins: list[Row]) -> tuple[list[Row], list[Row]]:
+    """Of the other rows with the same samples as theirs, those that go too and those that stay."""
+    going, staying, by_samples = [], [], _grouped(theirs, itemgetter("samples_hash"))
+    for row in _besides(twins, theirs):
+        originals = by_samples.get(row["samples_hash"], [])
+        if claim := next((original for original in originals if not _is_anothers(finder, row, original)), None):
+            going.append(row | {"within": claim["within"]})
+        elif originals:
+            staying.append(row)
+    return going, staying
+
+
+def _recordings(finder: Finder, going: list[Row], samples: set[bytes]) -> tuple[dict[str, Recording], list[Row]]:
+    """The list's recordings with the files of the rows that go, and the rows that stay though they overlap those."""
+    listed, going = finder.stored, [row for row in going if row["size"] >= 0]
+    recordings, overlapping = dict(listed.recordings), []
+    in_files, identities = _grouped(_sharing(finder, "audio", going), _file), set(map(_identity, going))
+    for file, gone in _grouped(going, _file).items():
+        rows, key = in_files.get(file, []), listed.file_hash(gone[0])
+        versions = {number for row in rows if _identity(row) in identities for number in row["versions"]}
+        spared = [row for row in _besides(rows, gone) if _is_spared(finder, row, gone, versions)]
+        if recording := _recording(listed, gone, spared, samples, recordings.get(key)):
+            recordings[key] = recording
+        stretches = set(map(Stretch.of, gone))
+        overlapping += [row for row in spared if any(map(Stretch.of(row).reaches, stretches))]
+    return recordings, overlapping
+
+
+def _with_names(listed: Forgotten, named: Named, theirs: list[Row], copies: list[Row]) -> Forgotten:
+    """A position goes to another utterance as soon as a row is removed, so it counts only if no samples are known."""
+    marks = [(row, listed.marks(row, by_id=not (_is_position(row) and _is_decoded(row)))) for row in theirs]
+    marks += [(row, listed.marks(row, by_id=False)) for row in copies]
+    listed = listed.adding(("clips", row["partition"], mark) for row, own in marks for mark in own)
+    listed = listed.adding(
+        ("clips", name.partition, mark)
+        for name in named.names
+        if name.speaker
+        for mark in (listed.name_hash(name.value), listed.speaker_mark(name.value, name.speaker))
+    )
+    return listed.adding(
+        (name.kind, name.partition, listed.name_hash(name.value)) for name in named.names if not name.speaker
+    )
+
+
+def _recording(
+    listed: Forgotten, rows: list[Row], spared: list[Row], samples: set[bytes], known: Recording | None
+) -> Recording | None:
+    """What the list keeps of the file of these rows. None if the rows that stay cover all their stretches."""
+    stretches = without(
+        (Stretch() if row.get("whole_file") else Stretch.of(row) for row in rows), map(Stretch.of, spared)
+    )
+    if not stretches:
+        return None
+    probe = known.probe if known else None
+    # The longest, since a short one may be a jingle that other recordings have too.
+    longest = max((row for row in rows if row["samples_hash"] in samples), key=itemgetter("seconds"), default=None)
+    if longest and not probe:
+        probe = Probe.model_validate(longest | {"samples": listed.samples_hash(longest["samples_hash"])})
+    stretches.update(known.stretches if known else ())
+    name = listed.stem_hash(rows[0]["audio"])
+    return Recording(size=rows[0]["size"], name=name, stretches=frozenset(stretches), probe=probe)
+
+
+def _earlier_states(finder: Finder, named: list[Row]) -> list[Row]:
+    """The rows that older versions have under the same ids, unless those are positions or another speaker's."""
+    by_id, found = _grouped((row for row in named if not _is_position(row)), _key), []
+    for row in _besides(_sharing(finder, "id", [rows[0] for rows in by_id.values()]), named):
+        later = [
+            other
+            for other in by_id.get(_key(row), ())
+            if max(other["versions"]) > max(row["versions"]) and not _have_other_speakers(row, other)
+        ]
+        found += [row | {"within": other["within"]} for other in later[:1]]
+    return found
+
+
+def _is_anothers(finder: Finder, row: Row, named: Row) -> bool:
+    """Whether a row lies outside the partitions that were asked for, or the source now gives it to someone else."""
+    is_claimed = _is_current(finder, row) and _have_other_speakers(row, named)
+    return is_claimed or not is_within(row["partition"], named["within"])
+
+
+def _is_spared(finder: Finder, row: Row, gone: list[Row], versions: set[int]) -> bool:
+    """Whether a row keeps its stretch of a file in which the rows `gone`, of these versions, are forgotten.
+
+    One that was listed beside them is another utterance. One that never was is another cut, and goes if it overlaps.
+    """
+    claims = [other for other in gone if not _is_anothers(finder, row, other)]
+    if any(_segment(row) == _segment(other) for other in claims):
+        return False
+    return not claims or bool(row["versions"] & versions)
+
+
+def _sharing(finder: Finder, column: str, rows: list[Row]) -> list[Row]:
+    """All rows that have one of these rows' values in a column."""
+    values = {row[column] for row in rows}
+    return finder.find([column], lambda found: among(found[column], values)) if values else []
+
+
+def _besides(rows: Iterable[Row], known: Iterable[Row]) -> Iterator[Row]:
+    identities = set(map(_identity, known))
+    return (row for row in rows if _identity(row) not in identities)
+
+
+def _identity(row: Row) -> Hashable:
+    return _key(row), row["speaker"], _file(row), _segment(row), row["samples_hash"]
+
+
+def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> dict[Hashable, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return dict(groups)
+
+
+def _have_other_speakers(one: Row, other: Row) -> bool:
+    return bool(one["speaker"] and other["speaker"]) and canonical(one["speaker"]) != canonical(other["speaker"])
+
+
+def _is_current(finder: Finder, row: Row) -> bool:
+    return finder.current.number in row["versions"]
+
+
+def _is_decoded(row: Row) -> bool:
+    return any(row["samples_hash"])
+
+
+def _is_position(row: Row) -> bool:
+    return bool(_POSITION.fullmatch(row["id"]))

@@ -1,0 +1,84 @@
+"""The utterances and speakers that a command is given: typed, or in a CSV as a spreadsheet saves it."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from etl_lib.catalog import history
+from etl_lib.catalog.version import Version
+from etl_lib.errors import UsageError
+from etl_lib.report.page import last_stop
+from etl_lib.sources.tabular.headers import plain
+from etl_lib.sources.tabular.sheets import MAX_BYTES, read_sheet
+from etl_lib.storage import Store
+from etl_lib.wording import plural, shorten, some
+
+_COLUMNS = ("id", "speaker", "partition", "check", "reason")
+
+
+class Name(NamedTuple):
+    kind: Literal["ids", "speakers"]
+    value: str
+    partition: str = ""  # empty for all
+    line: int = 0  # in the CSV, if it came from one
+    speaker: str = ""  # the one that the CSV gives beside an id
+
+
+def read_names(path: Path, check: str | None = None) -> list[Name]:
+    """Each row's id or, if it has none, its speaker. With `check`, only of the rows with that check or reason."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}.") from None
+    wanted = "column named id or speaker. Give it a first line such as: id,partition"
+    lines, columns = read_sheet(str(path), content, _COLUMNS, lambda names: bool({"id", "speaker"} & names), wanted)
+    checks = [plain(own or reason) for own, reason in zip(columns["check"], columns["reason"], strict=True)]
+    if check is not None and lines and plain(check) not in checks:
+        present = sorted(filter(None, {*columns["check"], *columns["reason"]}))
+        has = f"Its checks are {some(present, 20)}." if present else "It has no column named check or reason."
+        raise UsageError(f"No row of {path} is of the check {check!r}. {has}")
+    return [
+        Name("ids" if name else "speakers", name or speaker, partition, line, speaker if name else "")
+        for line, name, speaker, partition, own in zip(
+            lines, columns["id"], columns["speaker"], columns["partition"], checks, strict=True
+        )
+        if (name or speaker) and (check is None or own == plain(check))
+    ]
+
+
+def current_version(store: Store) -> Version:
+    """The one that names are sought in. It is the empty one if the gate has stopped every run so far."""
+    last = history.find_traces(store).last
+    return history.read_base(store, 0) if not last and last_stop(store) else history.read_version(store, last or None)
+
+
+def place(name: Name, holders: set[str], partitions: set[str]) -> Name | None:
+    """The name with the partition that it means, or None if it matches nothing."""
+    if holders and (not name.partition or name.partition in holders):
+        return name
+    if name.partition in partitions or not _may_be_rewritten(name.partition):
+        return name if "" in holders else None
+    if len(named := holders - {""}) > 1:
+        raise UsageError(
+            f"Line {name.line}: there is no partition {shorten(name.partition)!r}, and {shorten(name.value)} is in "
+            f"{some(sorted(named))}. A spreadsheet may have rewritten that column: open it as text."
+        )
+    return name._replace(partition=min(named, default="")) if holders else None
+
+
+def spelled(names: Sequence[Name]) -> str:
+    each = [f"{name.value!r}" + (f" (line {name.line})" if name.line else "") for name in names]
+    return f"{plural(len(names), 'name')}: {some(each)}"
+
+
+def unmatched(names: Sequence[Name]) -> str:
+    hint = " Check the partition too; a spreadsheet drops an id's leading zeros unless it opens the column as text."
+    message = f"No utterance matches {spelled(names)}. Spell each as `show --manifest` does."
+    return message + hint * any(name.line for name in names)
+
+
+def _may_be_rewritten(partition: str) -> bool:
+    """Whether a spreadsheet may have made this of another name: it saves 2026-03-01 as 3/1/2026 or 1-Mar-26."""
+    return bool(re.fullmatch(r"[\d\W_]*(?:[^\W\d_]{1,9}[\d\W_]*)?", partition) and re.match(r"\d|\w+\.? \d", partition))

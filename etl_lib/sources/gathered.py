@@ -1,0 +1,154 @@
+"""Every list's entries, each with its audio file. They wait in a spool, so that a source can be judged as a whole."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from posixpath import basename, dirname
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl_lib.schema.kept import filled_in, spellings, stored_name
+from etl_lib.sources import kept
+from etl_lib.sources.columns import Column, join, put
+from etl_lib.sources.listed import CELLS, MAX_NAME, MAX_TRANSCRIPT, Listed, completed, reject
+from etl_lib.sources.locating import moved
+from etl_lib.sources.locating.locate import Finder, choose_bases, relative, resolve, sample
+from etl_lib.sources.splits.split_names import part_in_folders, part_of_list
+from etl_lib.sources.tree import Tree
+from etl_lib.spill import Spool
+
+_CELLS = ("origin", *CELLS)
+_VARIABLE = r"^(\$?\{\w+\}|\$\w+|%\w+%|<\w+>)[/\\]"  # as in SpeechBrain's {data_root}/a.wav
+
+
+@dataclass
+class Spooled:
+    """One list."""
+
+    listed: Listed
+    places: list[int]  # of its pieces, in the spool
+    sample: Column  # of its relative paths
+    names: dict[str, str]  # of its kept columns, by their keys
+    files: Sequence[np.ndarray] = ()  # for each piece, the finder's number of each row's audio, or -1
+    base: str = ""
+    remedy: str = ""  # for its absent audio
+
+    @property
+    def path(self) -> str:
+        return self.listed.list_file or ""
+
+    @property
+    def name(self) -> str:
+        """What names its split, if anything does: its own name, or else a folder above it."""
+        own = self.listed.name or basename(self.path)
+        return own if part_of_list(own) else dirname(self.path)
+
+    @cached_property
+    def part(self) -> str:
+        """The split that this name gives. Its rows may show that it means another."""
+        return part_of_list(self.listed.name or basename(self.path)) or part_in_folders(self.path)
+
+
+class Gathered:
+    """A list's base is chosen from paths all over it, and the folders outside the tree are listed all at once."""
+
+    def __init__(self, tree: Tree, lists: Iterable[Listed], entries: Spool, uris: Spool) -> None:
+        self.tree, self.finder, self._entries, self._uris = tree, Finder(tree), entries, uris
+        self.lists = list(tree.each(self._spooled, lists))
+        if len(entries):
+            kept.account_for(tree, (key for each in self.lists for key in each.names))
+        self.columns = spellings(name for each in self.lists for name in each.names.values())
+        bases = choose_bases(
+            tree, self.finder, [each.listed for each in self.lists], [each.sample for each in self.lists]
+        )
+        self._uri_places = {}
+        for each, base in zip(self.lists, bases, strict=True):
+            each.base = base
+            for place in each.places:
+                paths = entries[place]["audio"]
+                self._uri_places[place] = uris.append(
+                    pa.table({"uri": resolve(paths, base) if each.path else join(base, paths)})
+                )
+        found = self.finder.find(uris)
+        for each in self.lists:
+            each.files = [found[self._uri_places[place]] for place in each.places]
+        search = moved.Search(tree, self.finder, found)
+        for each in self.lists:
+            each.remedy = search.look_again(each.listed, each.part, each.files, partial(self._typed, each))
+        self.finder.drop_lookups()
+
+    def __iter__(self) -> Iterator[tuple[Spooled, pa.Table]]:
+        return ((each, piece) for each in self.lists for piece in self.pieces(each))
+
+    def __len__(self) -> int:
+        return sum(len(files) for each in self.lists for files in each.files)
+
+    def pieces(self, each: Spooled) -> Iterator[pa.Table]:
+        """With every cell and kept column. `typed` is the path as the list has it, and `file` its number, or -1."""
+        for place, files in zip(each.places, each.files, strict=True):
+            piece = self._entries[place]
+            piece = piece.rename_columns({key: stored_name(each.names[key]) for key in kept.kept_in(piece)})
+            found = self.finder.describe(self._uris[self._uri_places[place]]["uri"], files)
+            piece = put(completed(piece, (*_CELLS, *self.columns)), typed=piece["audio"], file=pa.array(files))
+            yield put(piece, audio=found["path"], size=found["size"], stamp=found["stamp"])
+
+    def first_cells(self, each: Spooled, name: str, count: int) -> list[str]:
+        cells: list[str] = []
+        for place in each.places:
+            cells += completed(self._entries[place][: count - len(cells)], [name])[name].to_pylist()
+            if len(cells) == count:
+                break
+        return cells
+
+    def uses(self) -> np.ndarray:
+        """How many rows have each of the finder's files."""
+        counts = np.zeros(self.finder.count, np.int32)
+        for files in (files for each in self.lists for files in each.files):
+            np.add.at(counts, files[files >= 0], np.int32(1))
+        return counts
+
+    def _typed(self, each: Spooled, number: int) -> Column:
+        return self._entries[each.places[number]]["audio"]
+
+    def _spooled(self, listed: Listed) -> Spooled:
+        places, counts, keys, spool = [], [], set[str](), self._entries
+        for piece in filter(len, listed.pieces):
+            keys.update(others := kept.kept_in(piece))
+            piece = _within_limits(completed(piece, (*_CELLS, *others)))
+            kept.check_values(self.tree, piece)
+            if listed.list_file and pc.any(pc.match_substring_regex(piece["audio"], _VARIABLE)).as_py():
+                piece = put(piece, audio=pc.replace_substring_regex(piece["audio"], _VARIABLE, ""))
+            used = [name for name in _CELLS if name == "audio" or _longest(piece[name])]  # most columns are blank
+            places.append(spool.append(piece.select([*used, *filled_in(piece)])))
+            counts.append(len(relative(piece["audio"])) if listed.list_file else 0)
+        paths = sample(counts, lambda number: relative(spool[places[number]]["audio"]))
+        return Spooled(listed, places, paths, kept.final_names(keys))
+
+
+def _within_limits(table: pa.Table) -> pa.Table:
+    long = pc.or_(*(_longer(table[name], MAX_TRANSCRIPT) for name in ("text", "raw_text")))
+    if pc.any(long).as_py():
+        detail = f"A transcript may hold at most {MAX_TRANSCRIPT:,} characters. Cut the recording into segments."
+        table = put(
+            reject(table, long, "text_too_long", detail),
+            **{name: pc.if_else(long, "", table[name]) for name in ("text", "raw_text")},
+        )
+    for name in ("id", "audio", "speaker", "split", "subset", "language"):
+        bad = _longer(table[name], MAX_NAME)
+        if name == "audio":  # no file system takes these
+            bad = pc.or_(bad, pc.match_substring(table[name], "\0"))
+        if pc.any(bad).as_py():
+            detail = f"Its {name} is over {MAX_NAME:,} characters long, or holds a NUL. Correct the row."
+            table = put(reject(table, bad, "malformed_row", detail), **{name: pc.if_else(bad, "", table[name])})
+    return reject(table, pc.equal(table["audio"], ""), "missing_audio", "The row names no audio file. Add its path.")
+
+
+def _longer(cells: Column, characters: int) -> Column:
+    """Counting characters is slow, and needless where no cell has that many bytes."""
+    return pc.greater((pc.utf8_length if _longest(cells) > characters else pc.binary_length)(cells), characters)
+
+
+def _longest(cells: Column) -> int:
+    return pc.max(pc.binary_length(cells)).as_py()

@@ -1,0 +1,129 @@
+"""LJSpeech: `id|raw|normalised`, `id|text` or either order of text and speaker, with no header and bare quotes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+from etl_lib.errors import DataError, UsageError
+from etl_lib.sources.listed import Entry, Listed, from_list, malformed
+from etl_lib.sources.locating.names import AUDIO_EXTENSION
+from etl_lib.sources.tabular.delimited import find_header
+from etl_lib.sources.tabular.headerless import are_alike, audio_place
+from etl_lib.sources.tabular.headers import NO_COLUMN, is_header
+from etl_lib.sources.tabular.lines import head, lines, sniff
+from etl_lib.sources.tabular.tables import lists_by_content
+from etl_lib.sources.tree import Tree
+
+SIGN = "metadata.csv, or any file, with lines of id|text or path|text, and no header"
+USUAL = r"\.cleaned$"  # VITS's phonemes
+_EXTENSION = re.compile(f"{AUDIO_EXTENSION}$")
+_SAMPLE = 200  # lines that show what a third cell means
+
+Places = tuple[int, int | None]  # of the text and of the speaker, among a line's cells
+
+
+def find(tree: Tree) -> list[str]:
+    pattern = r"(?i)\.(csv|txt)$" if tree.list_file or tree.settings.lists else r"(?i)(^|/)metadata\.(csv|txt)$"
+    return sniff(tree, tree.lists(pattern), lambda path: _fits(tree, path))
+
+
+def guess(tree: Tree) -> list[str]:
+    found = lists_by_content(tree)
+
+    def is_a_file_list(path: str) -> bool:
+        """Longer lines are for the layout `table`, which shows the cells and asks for their numbers."""
+        rows = [[cell.strip(' "') for cell in line.split("|")] for line in head(tree, path)]
+        is_short = 2 * sum(any(row[3:]) for row in rows) < len(rows) or bool(tree.settings.text_column)
+        return is_short and audio_place(tree, [row[:1] for row in rows]) == 0
+
+    return found if all(_fits(tree, path) and is_a_file_list(path) for path in found) else []
+
+
+def _fits(tree: Tree, path: str) -> bool:
+    first, settings = head(tree, path), tree.settings
+    if ((settings.audio_column or "").isdecimal() and settings.audio_column != "1") or any(
+        str(each).isdecimal()
+        for each in (settings.start_column, settings.id_column, settings.split_column, settings.channel_column)
+    ):
+        return False  # it is for the layout `table`, which takes every column by number
+    rows = sum(bool(re.match(r"[^|\t{]+\|", line)) for line in first)
+    return rows > 0 and 2 * rows >= len(first) and not is_header(find_header(first, settings)[2], settings)
+
+
+def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
+    return (Listed(from_list(path, _entries(tree, path)), path, ("wavs/", "wav/", "")) for path in found)
+
+
+def _entries(tree: Tree, path: str) -> Iterator[Entry]:
+    remaining = _rows(tree, path)
+    first = list(islice(remaining, _SAMPLE))
+    chosen = _chosen_places(tree) or _guessed_places(tree.store.uri(path), [cells for _, cells in first])
+    text_place, speaker_place = chosen or _usual_places(first[0][1] if first else [])
+    columns = {"audio": 0, "text": text_place, "speaker": speaker_place}
+    tree.account.lists[path] = {cell: f"column_{place + 1}" for cell, place in columns.items() if place is not None}
+    for number, cells in chain(first, remaining):
+        if len(cells) < 2 or (any(cells[3:]) and not tree.settings.text_column):
+            detail = "Write id|text or id|raw text|normalised text, or give source.text_column as a number."
+            yield malformed(number, f"It has {len(cells)} cells. {detail}")
+            continue
+        text, speaker = ("".join(cells[place : place + 1]) if place else "" for place in chosen or _usual_places(cells))
+        yield Entry(number, id=_EXTENSION.sub("", cells[0]), audio=cells[0], text=text, speaker=speaker)
+
+
+def _rows(tree: Tree, path: str) -> Iterator[tuple[int, list[str]]]:
+    for number, line in lines(tree, path):
+        cells = [cell.strip() for cell in line.split("|")]
+        if cells[0].startswith('"'):  # no id does, unless a spreadsheet has quoted every cell
+            cells = [cell.removeprefix('"').removesuffix('"').replace('""', '"') for cell in cells]
+        if any(cells) and cells[0] != "sep=":
+            yield number, cells
+
+
+def _usual_places(cells: list[str]) -> Places:
+    if len(cells) < 3 or not cells[2]:
+        return 1, None
+    # Multi-speaker file lists for Tacotron and VITS end in a number; a normalised text is never one.
+    return (1, 2) if cells[2].isdecimal() and not cells[1].isdecimal() else (2, None)
+
+
+def _chosen_places(tree: Tree) -> Places | None:
+    text, speaker = tree.settings.text_column, tree.settings.speaker_column
+    if not text and not speaker:
+        return None
+    if not re.fullmatch(f"[2-9] ([2-9]|{NO_COLUMN})", f"{text} {speaker or NO_COLUMN}"):
+        raise UsageError(
+            "In the ljspeech layout, source.text_column and source.speaker_column are numbers, and the second needs "
+            "the first: for id|text|speaker, give 2 and 3."
+        )
+    return int(str(text)) - 1, int(speaker) - 1 if speaker and speaker != NO_COLUMN else None
+
+
+def _guessed_places(uri: str, rows: list[list[str]]) -> Places | None:
+    """Where the text and the speaker are, if one of three cells is a speaker's name."""
+    pairs = [(cells[1][:100], cells[2][:100]) for cells in rows if _usual_places(cells) == (2, None) and cells[1]]
+    if are_alike(pairs):
+        return None
+    second, third = zip(*pairs, strict=True)
+    if _spaced(second) >= 0.5 and _spaced(third) == 0:
+        return 1, 2
+    if not _are_names(third):
+        return (2, 1) if _are_names(second) and len(set(second)) < len(set(third)) else None
+    are_numbers = all(re.fullmatch(r"\W*\d[\d\W]*\w{0,2}", cell) for cell in second)
+    if are_numbers and len(set(second)) == len(set(third)) == len(set(pairs)):
+        return None  # numbers, and how they are spoken
+    if not _are_names(second):
+        return 1, 2
+    raise DataError(
+        f"{uri}: in a line such as …|{second[0]}|{third[0]}, either cell may be the transcript. Set source.text_column "
+        "to 2 or 3, and source.speaker_column to the other if it is a speaker."
+    )
+
+
+def _are_names(cells: Sequence[str]) -> bool:
+    """Whether nearly all are a few words with no sentence's punctuation, and are short unless they are codes."""
+    names = [cell for cell in cells if len(cell.split()) <= 3 and (cell.isascii() or len(cell) <= 30)]
+    return sum(not re.search(r"[!?。？！]|\w{3}\.$", cell) for cell in names) >= 0.9 * len(cells)
+
+
+def _spaced(cells: Sequence[str]) -> float:
+    return sum(" " in cell for cell in cells) / len(cells)

@@ -1,0 +1,1 @@
+"""Finding the audio file that each row of a list names."""

@@ -1,0 +1,85 @@
+"""Reading a source, whatever its layout."""
+
+import importlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Protocol, cast
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl_lib.errors import DataError
+from etl_lib.settings.source import LAYOUTS, SourceSettings
+from etl_lib.sources.corpus import Corpus
+from etl_lib.sources.listed import Listed
+from etl_lib.sources.rows import make_rows
+from etl_lib.sources.tree import Tree, list_source
+
+
+class Layout(Protocol):
+    """A module of `etl_lib.sources.layouts`."""
+
+    SIGN: str  # what it looks for, for the error when that is not there
+    USUAL: str  # matches the lists and the audio that it leaves out by design
+
+    def find(self, tree: Tree) -> list[str]:
+        """The files that show the source to have this layout, sorted."""
+
+    def guess(self, tree: Tree) -> list[str]:
+        """Optional: as `find`, by signs that are less sure. It is asked only if no layout finds anything."""
+
+    def read(self, tree: Tree, found: Sequence[str]) -> Iterable[Listed]:
+        """The utterances that those files list, one list after the other."""
+
+
+def read_corpus(source: str, settings: SourceSettings, ignore: str | None = None) -> Corpus | None:
+    """The utterances of a folder or a list, or None if nothing is there. The files below `ignore` are left out."""
+    return read_tree(list_source(source, settings, ignore))
+
+
+def read_tree(tree: Tree) -> Corpus | None:
+    """All of the source is read before this returns. The rows do not need the tree."""
+    if not tree.has_data():
+        return None
+    name, found = _choose_layout(tree)
+    rows, language, columns = make_rows(tree, _layout(name).read(tree, found), _layout(name).USUAL)
+    pa.default_memory_pool().release_unused()  # else the scratch columns stay with the process
+    return Corpus(name, tree.store.root, language, rows, columns, tree.account)
+
+
+def _layout(name: str) -> Layout:
+    return cast(Layout, importlib.import_module(f"etl_lib.sources.layouts.{name}"))
+
+
+def _choose_layout(tree: Tree) -> tuple[str, list[str]]:
+    names = LAYOUTS if tree.settings.layout == "auto" else (tree.settings.layout,)
+    fits: dict[str, list[str]] = {}
+    for way in ("find", "guess"):
+        for name in () if fits else (name for name in names if hasattr(_layout(name), way)):
+            taken = set().union(*fits.values())
+            if found := [path for path in getattr(_layout(name), way)(tree) if path not in taken]:
+                fits[name] = found
+    if len(fits) == 1:
+        return fits.popitem()
+    source = tree.store.uri(tree.list_file or "")
+    if fits:
+        seen = " and ".join(f"{name} ({found[0]})" for name, found in fits.items())
+        raise DataError(
+            f"{source} fits more than one layout: {seen}. Choose one with source.layout, "
+            "or give one corpus's folder or manifest as the source."
+        )
+    signs = "".join(f"\n  {name}: {_layout(name).SIGN}" for name in names)
+    chosen = f" with source.lists={','.join(tree.settings.lists)}" if tree.settings.lists else ""
+    raise DataError(
+        f"{source} fits no layout{chosen}{_contents(tree)}. Give the corpus's own folder or manifest as the source, "
+        f"or change source.layout. Looked for:{signs}"
+    )
+
+
+def _contents(tree: Tree) -> str:
+    if tree.list_file:
+        return ""
+    endings = pc.value_counts(pc.replace_substring_regex(tree.files["path"], r"(?s)^.*?(\.[^./]{1,8})?$", r"\1"))
+    counts = Counter({each["values"] or "other": each["counts"] for each in endings.to_pylist()})
+    kinds = ", ".join(f"{count:,} {ending}" for ending, count in sorted(counts.items(), key=lambda c: (-c[1], c))[:6])
+    return f". Its files are {kinds}, such as {pc.min(tree.files['path'])}"

@@ -1,0 +1,1 @@
+"""A corpus's own splits: their names, and the lists that give them."""

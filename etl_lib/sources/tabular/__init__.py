@@ -1,0 +1,1 @@
+"""Files of rows: delimited text, JSON and Parquet, and what their columns mean."""

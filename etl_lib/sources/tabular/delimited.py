@@ -1,0 +1,189 @@
+"""CSV and its kin, as people and spreadsheets save them."""
+
+import csv
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, dropwhile, islice
+from operator import itemgetter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from etl_lib.arrow import TEXT
+from etl_lib.schema.kept import KEPT
+from etl_lib.settings import SourceSettings
+from etl_lib.sources import kept
+from etl_lib.sources.columns import put, texts
+from etl_lib.sources.listed import CELLS, Entry, collect, malformed, with_origins
+from etl_lib.sources.locating.names import AUDIO_EXTENSION
+from etl_lib.sources.tabular import headers
+from etl_lib.sources.tabular.lines import HEAD_LINES, Line, blocks, split_lines
+from etl_lib.sources.tree import Tree
+
+_DELIMITERS = "\t,;|"
+_MAX_CELL_LINES = 50
+_MAX_REGULAR_COLUMNS = 200
+_NAMES_AUDIO = re.compile(rf"{AUDIO_EXTENSION}\b")
+
+
+def cells_of(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in _strictly([line], delimiter) or line.split(delimiter)]
+
+
+def find_header(first: Sequence[str], settings: SourceSettings) -> tuple[int, str, list[str]]:
+    """The place, delimiter and names of the line that is most like a header. A title may stand above it."""
+    tried = [
+        (place, delimiter, cells_of(line, delimiter))
+        for place, line in enumerate(first)
+        for delimiter in _DELIMITERS
+        if line.strip()
+    ]
+
+    def likeness(each: tuple[int, str, list[str]]) -> tuple[bool, int, int]:
+        place, _, names = each
+        known = len(headers.match(names[:1000], settings))
+        return (is_header := headers.is_header(names[:1000], settings)), -place if is_header else known, len(names)
+
+    return max(tried, key=likeness, default=(0, ",", []))
+
+
+def read_delimited(tree: Tree, path: str, quoted: bool, made_up: headers.Head | None) -> Iterator[pa.Table]:
+    """A table's pieces, by its own header or one that is `made_up` for it."""
+    remaining = dropwhile(lambda block: not block[1].strip(), blocks(tree, path))
+    number, text = next(remaining, (1, ""))
+    first = text.split("\n")
+    filled = list(islice((place for place, line in enumerate(first) if line.strip()), HEAD_LINES))
+    if not filled:
+        return iter(())
+    if made_up:
+        names, delimiter, number = made_up.names, made_up.delimiter, number - 1
+    else:
+        choice, delimiter, names = find_header([first[place] for place in filled], tree.settings)
+        quoted = quoted or delimiter != "\t" or '"' in first[filled[choice]]  # a spreadsheet has saved it again
+        number, first = number + filled[choice], first[filled[choice] + 1 :]
+    places = headers.require(names, tree.settings, f"{tree.store.uri(path)} line {max(number, 1)}")
+    places |= kept.choose(tree, path, names, set(places.values()))
+    body = chain([(number + 1, "\n".join(first))], remaining)
+    pieces = (with_origins(path, piece) for piece in _pieces(body, names, places, delimiter, quoted))
+    return pieces if delimiter == "," else map(_with_decimal_points, pieces)
+
+
+def _pieces(
+    body: Iterator[Line], names: list[str], places: dict[str, int], delimiter: str, quoted: bool
+) -> Iterator[pa.Table]:
+    for block in body:
+        if (piece := _regular(block, names, places, delimiter, quoted)) is not None:
+            yield piece
+            continue
+        rest = split_lines(chain([block], body))
+        unquoted = ((number, line.split(delimiter)) for number, line in rest)
+        rows = _rows(rest, delimiter, _least(places)) if quoted else unquoted
+        yield from collect(_entries(rows, names, places, delimiter))
+
+
+def _with_decimal_points(piece: pa.Table) -> pa.Table:
+    times = {"start", "end", "duration"}.intersection(piece.column_names)
+    return put(piece, **{name: pc.replace_substring(piece[name], ",", ".") for name in times})
+
+
+def _regular(block: Line, names: list[str], places: dict[str, int], delimiter: str, quoted: bool) -> pa.Table | None:
+    """The entries of a block whose every line is one well-formed row, as column work. None for any other block."""
+    mark = f"\\x{ord(delimiter):02x}"
+    cell = f'(?: *(?:[^" {mark}][^{mark}]*)?|"(?:[^"]|"")*")' if quoted else f"[^{mark}]*"
+    rows = pc.split_pattern(texts([block[1]]), "\n").flatten()
+    if len(names) > _MAX_REGULAR_COLUMNS or not names[-1] or not block[1]:
+        return None
+    if not pc.all(pc.match_substring_regex(rows, f"^{cell}(?:{mark}{cell}){{{len(names) - 1}}}$")).as_py():
+        return None
+    content, columns = block[1].encode(), [str(place) for place in range(len(names))]
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(content),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=columns),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, quote_char='"' if quoted else False),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(columns, TEXT)),
+    )
+    cells = {name: pc.utf8_trim_whitespace(table[place]) for name, place in places.items()}
+    if pc.any(pc.is_in(cells["audio"], texts(["", names[places["audio"]]]))).as_py():
+        return None
+    return pa.table(cells | {"line": pa.array(np.arange(len(table)) + block[0])})
+
+
+def _entries(
+    rows: Iterable[tuple[int, list[str]]], names: list[str], places: dict[str, int], delimiter: str
+) -> Iterator[Entry]:
+    width = max(place for place, name in enumerate(names) if name) + 1
+    least = _least(places)
+    pick: Callable[[list], tuple] = itemgetter(-1, *(places.get(cell, -2) for cell in CELLS), -3)
+    others = {key: place for key, place in places.items() if key.startswith(KEPT)}
+    audio, audio_name = places["audio"], names[places["audio"]]
+    for number, raw in rows:
+        cells: list = [cell.strip() for cell in raw]
+        if not any(cells):
+            continue
+        if len(cells) != width:
+            if len(cells) < least or any(cells[width:]):
+                detail = f"It has {len(cells)} cells, and the header {width}. Put quotes around a cell that holds"
+                yield malformed(number, f"{detail} {delimiter!r}, or correct the row.")
+                continue
+            cells += [""] * (width - len(cells))
+        if cells[audio] == audio_name and cells[:width] == names[:width]:  # the header again, in joined files
+            continue
+        cells += ({key: cells[place] for key, place in others.items()}, "", number)
+        yield Entry._make(pick(cells))
+
+
+def _least(places: dict[str, int]) -> int:
+    """The fewest cells that make a row."""
+    return max(places["audio"], places["text"]) + 1
+
+
+def _rows(remaining: Iterator[Line], delimiter: str, least: int) -> Iterator[tuple[int, list[str]]]:
+    """Each row's cells. A quote that does not follow the rules of CSV is an ordinary character."""
+    ahead: deque[Line] = deque()
+    for first in remaining:
+        if '"' not in first[1]:
+            yield first[0], first[1].split(delimiter)
+            continue
+        ahead.append(first)
+        while ahead:
+            number, line = ahead.popleft()
+            cells = _strictly([line], delimiter) or _continued(line, ahead, remaining, delimiter, least)
+            yield number, cells or line.split(delimiter)
+
+
+def _continued(
+    line: str, ahead: deque[Line], remaining: Iterator[Line], delimiter: str, least: int
+) -> list[str] | None:
+    """The cells of a row whose quoted cell runs over several lines. A stray quote never swallows another row."""
+    ahead.extend(islice(remaining, max(0, _MAX_CELL_LINES - len(ahead))))
+    taken = [line]
+    for _, following in ahead:
+        if _NAMES_AUDIO.search(following.partition('"')[0]):
+            return None
+        taken.append(following)
+        if '"' in following and (cells := _strictly(taken, delimiter)):
+            if _are_rows(taken, cells, delimiter, least):
+                return None
+            for _ in taken[1:]:
+                ahead.popleft()
+            return cells
+    return None
+
+
+def _are_rows(taken: list[str], cells: list[str], delimiter: str, least: int) -> bool:
+    """Whether lines that parse as one row are more likely several, between two stray quotes."""
+    if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
+        return True
+    if naming_audio := sum(bool(_NAMES_AUDIO.search(line)) for line in taken):
+        return naming_audio > 1
+    return sum(line.count(delimiter) + 1 >= least for line in taken) > 1
+
+
+def _strictly(taken: Sequence[str], delimiter: str) -> list[str] | None:
+    with suppress(csv.Error):
+        return next(csv.reader(["\n".join(taken).rstrip(" ")], delimiter=delimiter, strict=True, skipinitialspace=True))
+    return None

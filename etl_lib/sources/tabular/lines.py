@@ -1,0 +1,137 @@
+"""Text files as numbered lines, in bounded memory."""
+
+import codecs
+import io
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import chain, islice
+
+from etl_lib.errors import DataError
+from etl_lib.sources.tree import Tree
+from etl_lib.storage.packed import GZIP_MAGIC, unpack
+
+MAX_LINE = 4_000_000  # characters; a Lhotse cut with word alignments takes some tens of thousands
+HEAD_LINES = 20  # a header is looked for among this many lines that are not blank
+_BLOCK = 2**20
+_HEAD_BYTES = 2**16
+SURE_CANDIDATES = 64  # so many files are looked into before none is taken to fit
+
+Line = tuple[int, str]
+
+
+class NotText(DataError):
+    """The file is not in `source.encoding`."""
+
+
+def lines(tree: Tree, path: str) -> Iterator[Line]:
+    """Each line's number and text, without its ending. Blank lines are among them."""
+    return split_lines(blocks(tree, path))
+
+
+def split_lines(parts: Iterable[Line]) -> Iterator[Line]:
+    return chain.from_iterable(enumerate(text.split("\n"), number) for number, text in parts)
+
+
+def blocks(tree: Tree, path: str) -> Iterator[Line]:
+    """About a megabyte of whole lines at a time, without the last line ending, and the number of the first."""
+    number, rest = 1, ""
+    with closing(chunks(tree, path)) as decoded:
+        for block in decoded:
+            whole, ending, rest = (rest + block).rpartition("\n")
+            if len(rest) > MAX_LINE or (len(whole) > MAX_LINE and "\n" not in whole[: MAX_LINE + 1]):
+                raise DataError(
+                    f"{tree.store.uri(path)} line {number}: a line may hold at most {MAX_LINE:,} characters. "
+                    "Write one utterance on each line."
+                )
+            if ending:
+                yield number, whole
+                number += whole.count("\n") + 1
+    if rest:
+        yield number, rest
+
+
+def chunks(tree: Tree, path: str) -> Generator[str, None, None]:
+    """The file's text, about a megabyte at a time, with "\\n" for every line ending."""
+    with _open(tree, path) as parts:
+        yield from _decoded(parts, tree, path)
+
+
+def small_text(tree: Tree, path: str, max_bytes: int) -> str | None:
+    """A small file's text, in one request, with "\\n" for every line ending. None if it is over `max_bytes`."""
+    content = _read(tree, path, max_bytes + 1)
+    return None if len(content) > max_bytes else "".join(_decoded([content], tree, path))
+
+
+def head(tree: Tree, path: str) -> list[str]:
+    """The first lines that are not blank, for telling layouts apart. The last may be cut, and nothing is refused."""
+    if path not in tree.heads:
+        content = _read(tree, path, _HEAD_BYTES)
+        if _is_gzip(path, content):
+            try:
+                content = zlib.decompressobj(31).decompress(content, _HEAD_BYTES)
+            except zlib.error:
+                content = b""
+        # Without its NULs a file in UTF-16 is still told by its header, and reading it then names the setting.
+        text = content.decode(tree.settings.encoding, "ignore").replace("\0", "").lstrip("\ufeff")
+        tree.heads[path] = list(islice(filter(str.strip, text.replace("\r", "\n").split("\n")), HEAD_LINES))
+    return tree.heads[path]
+
+
+def sniff(tree: Tree, paths: Iterable[str], fits: Callable[[str], bool]) -> list[str]:
+    """The paths that fit. If none nearest the root does, the rest are not read: there may be one an utterance."""
+    nearest = sorted(paths, key=lambda path: (path.count("/"), path))
+    found: list[str] = []
+    for group in (nearest[:SURE_CANDIDATES], nearest[SURE_CANDIDATES:]):
+        found += [path for path, fit in zip(group, tree.each(fits, group), strict=True) if fit]
+        if not found:
+            break
+    return sorted(found)
+
+
+def _read(tree: Tree, path: str, max_bytes: int) -> bytes:
+    with tree.store.faults("read", path):
+        return tree.store.read(path, 0, max_bytes)
+
+
+@contextmanager
+def _open(tree: Tree, path: str) -> Iterator[Iterator[bytes]]:
+    store = tree.store
+    with store.faults("read", path), store.open(path) as file:
+        start = file.read(len(GZIP_MAGIC))
+        file.seek(0)
+        if _is_gzip(path, start):
+            yield unpack(file, store.uri(path), store.packed_size(path))
+        else:
+            yield iter(partial(file.read, _BLOCK), b"")
+
+
+def _is_gzip(path: str, start: bytes) -> bool:
+    """The name alone does not tell: storage unpacks a `.gz` file that is marked with `Content-Encoding: gzip`."""
+    return path.lower().endswith(".gz") and start.startswith(GZIP_MAGIC)
+
+
+def _decoded(parts: Iterable[bytes], tree: Tree, path: str) -> Iterator[str]:
+    encoding = tree.settings.encoding
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+    number = 1
+    for content in chain(parts, [b""]):
+        try:
+            block = decoder.decode(content, final=not content)
+        except UnicodeError as error:
+            before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
+            raise _not_text(
+                tree, path, number + before.decode(encoding, "ignore").partition("\0")[0].count("\n")
+            ) from None
+        if "\0" in block:
+            raise _not_text(tree, path, number + block.count("\n", 0, block.index("\0")), " (it holds a NUL)")
+        number += block.count("\n")
+        yield block.replace("\ufeff", "")  # files joined with `cat` have a byte order mark in the middle too
+
+
+def _not_text(tree: Tree, path: str, number: int, sign: str = "") -> NotText:
+    return NotText(
+        f"{tree.store.uri(path)} line {number}: not {tree.settings.encoding.upper()} text{sign}. "
+        "Save the file as UTF-8, or set source.encoding to its encoding, such as cp1252 or utf-16."
+    )

@@ -1,0 +1,1 @@
+"""Error rates, and which of two models is the better."""

@@ -1,0 +1,1 @@
+"""Deciding to train, and starting and watching the job."""
