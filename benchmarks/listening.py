@@ -20,10 +20,12 @@ from benchmarks import speech
 from benchmarks.measure import SPEECH_ETL, build, run
 from benchmarks.pipeline import Bench
 from benchmarks.planting import FINE, GROSS, Clip, hold_out, plant, read_clips, shifted, write_source
-from etl_lib.building.steps.learn import rows_to_hear
 from etl_lib.catalog import history
 from etl_lib.catalog.files import read_file
-from etl_lib.columns.score import read_utterances, score_all
+from etl_lib.columns.function import JudgedDraft
+from etl_lib.columns.index import addressed, read_part
+from etl_lib.columns.listening.stored import listener_of
+from etl_lib.columns.listening.utterances import read_utterances, rows_to_hear, score_all
 from etl_lib.listener.network import Network
 from etl_lib.storage import open_store
 
@@ -113,8 +115,9 @@ def listening(bench: Bench, seeds: Sequence[int] = (0, 1, 2), corpora: Sequence[
 
 def _speed(bench: Bench, corpus: str, first: Path, clips: Sequence[Clip]) -> None:
     version = history.read_version(store := open_store(first))
-    network = Network.from_bytes(read_file(store, version.listener.file))
-    rows = rows_to_hear(store, version.parts[0], None)
+    network = Network.from_bytes(read_file(store, listener_of(version).file))
+    judged = JudgedDraft(store, version, (), lambda part, columns: addressed(read_part(store, part, columns), part))
+    rows = rows_to_hear(judged, version.parts[0], None)
     with threadpool_limits(1):
         started = time.process_time()
         score_all(network, read_utterances(store, rows, version.settings.features.analysis))

@@ -15,11 +15,11 @@ from etl_lib.building.steps.joining import with_merged_keys
 from etl_lib.catalog import history
 from etl_lib.catalog.files import DataFile, unique_name
 from etl_lib.catalog.migrate.defaults import TODAYS_DEFAULTS
-from etl_lib.catalog.version import Changes, Partition, Shard, Split, SplitRule, Tally, Version
-from etl_lib.columns.function import revisions
+from etl_lib.catalog.version import Cause, Changes, Partition, Shard, Split, SplitRule, Tally, Version
 from etl_lib.columns.index import INDEX
-from etl_lib.columns.keys import hash_names
 from etl_lib.columns.parts import write_part
+from etl_lib.columns.registry import revisions
+from etl_lib.schema.hashes import hash_names
 from etl_lib.settings import DatasetSettings, SourceSettings, TextSettings
 from etl_lib.storage import open_store
 from etl_lib.text.tokenizers import learn
@@ -44,7 +44,8 @@ def daily(folder: Path, utterances: int) -> Path:
         described = {"source": f"/raw/{name}", "root": f"/raw/{name}", "layout": "table", "dated": True, "rejected": 0}
         described |= {"own_splits": False, "settings": SourceSettings(), "manifest": _file("manifests", ".csv", 0)}
         partition, base = Partition(listed=DROP, parts=(), **described), version
-        version = base.next(number, unique_name(), f"build {name}", split_rules=base.split_rules | {name: RULE})
+        cause = Cause(command="build", partition=name)
+        version = base.next(number, cause, f"build {name}", split_rules=base.split_rules | {name: RULE})
         part = write_part(store, rows, version.but(partitions={name: partition}))
         splits = dict(base.splits)
         for split, (records, seconds) in part.splits.items():

@@ -9,7 +9,6 @@ import numpy as np
 import soxr
 import xxhash
 
-from etl_lib.audio.bandwidth import bandwidth
 from etl_lib.audio.faults import AudioFault, truncated, unreadable
 from etl_lib.audio.sides import apartness
 from etl_lib.audio.streams import Stream, open_stream
@@ -34,7 +33,7 @@ class Clip:
     seconds: float
     source_rate: int
     clipped: float  # the share of samples at full scale
-    bandwidth: float  # in Hz: up to where the source holds energy
+    source_samples: np.ndarray  # mono and on the same scale, before resampling
     flac: bytes = b""  # the source file, if it is a 16-bit mono FLAC of exactly `samples`
     apart: float = 0  # of the first two channels, if they were mixed; see sides.py
 
@@ -201,6 +200,6 @@ def _clip(mono: np.ndarray, stream: Stream, sample_rate: int) -> Clip:
         seconds=len(mono) / stream.rate,
         source_rate=stream.rate,
         clipped=int(clipped) / len(mono),
-        bandwidth=bandwidth(mono, stream.rate),
+        source_samples=mono,
         flac=stream.flac if (stream.rate, stream.frames) == (sample_rate, len(mono)) else b"",
     )

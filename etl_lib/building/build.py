@@ -10,8 +10,8 @@ from etl_lib.building.runtime.dates import parse_day
 from etl_lib.building.runtime.request import Request, make_request
 from etl_lib.building.runtime.run import Outcome, Run
 from etl_lib.building.runtime.scratch import tidy
+from etl_lib.building.steps.compute import share_rows
 from etl_lib.building.steps.judge import share_parts
-from etl_lib.building.steps.learn import learn
 from etl_lib.building.steps.manifest import manifest
 from etl_lib.building.steps.plan import plan
 from etl_lib.building.steps.publish import publish
@@ -73,7 +73,8 @@ def carry_out(run: Run, workers: int | None = None) -> Run:
     workers = workers or usable_cores()
     _map("extract", run, workers)
     _map("judge", run := share_parts(run), workers)
-    _map("listen", run := learn(run), workers)
+    for name in run.functions:
+        _map("compute", run := share_rows(run, name), workers)
     for task in range(len((run := plan(run)).tasks)):
         import_module("etl_lib.building.steps.validate").shard_and_validate(run, task, workers)
     return run
@@ -91,4 +92,4 @@ def run_task(step: str, run: Run, task: int, workers: int) -> None:
 
 def finish(run: Run, workers: int | None = None) -> Outcome:
     """Publish a validated run. If it has to start over, it does so in this process."""
-    return publish(run, lambda request: prepare(request, run.id, workers))
+    return publish(run, lambda request: prepare(Request.model_validate(dict(request)), run.id, workers))

@@ -6,11 +6,11 @@ from etl_lib.catalog import history
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.leases import Lease
 from etl_lib.catalog.verify import absent_files
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Draft
 from etl_lib.errors import DataError
 
 
-def commit_checked(lease: Lease, version: Version, current_files: Collection[DataFile]) -> bool:
+def commit_checked(lease: Lease, version: Draft, current_files: Collection[DataFile]) -> bool:
     """Commit, once it is certain that no expire has taken a file while the lease was lapsed.
 
     The current version's files need no check: expire always keeps those, and the commit fails if it is not current.

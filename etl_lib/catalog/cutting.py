@@ -27,15 +27,15 @@ def cut_into_parts(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield waiting
 
 
-def _first_cut(rows: pa.Table) -> int:
-    """0 if there is none yet. Rows that share an id stay together."""
+def _first_cut(rows: pa.Table) -> int | None:
+    """Return None if there is none yet. Rows that share an id stay together."""
     least = PART_ROWS // 3
     if len(rows) <= least:
-        return 0
+        return None
     chosen = (np.asarray(rows["id_hash"])[least:] >> 24) % (PART_ROWS // 6) == 0
     chosen[PART_ROWS - least :] = True
     chosen &= ~equals(rows["id"][least:], rows["id"][least - 1 : -1])
-    return least + int(chosen.argmax()) if chosen.any() else 0
+    return least + int(chosen.argmax()) if chosen.any() else None
 
 
 class Cursor:

@@ -22,10 +22,10 @@ from etl_lib.arrow import among, blank, codes, equals, values_of, with_columns
 from etl_lib.catalog import history
 from etl_lib.catalog.stretches import Stretch
 from etl_lib.catalog.version import Version
-from etl_lib.columns.keys import hash_names
 from etl_lib.errors import DataError
 from etl_lib.records.framing import crc32c
 from etl_lib.schema.findings import Notice
+from etl_lib.schema.hashes import hash_names
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
 from etl_lib.unicode_forms import normalized

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from etl_lib.catalog import version_file
 from etl_lib.catalog.files import REPAIR, DataFile, describe, is_intact, read_file, unique_name
-from etl_lib.catalog.version import Head, Version
+from etl_lib.catalog.version import Draft, Head, Snapshot, Version
 from etl_lib.errors import DataError, StorageError, UsageError
 from etl_lib.settings.exclude import Excluded, ExcludeSettings
 from etl_lib.storage import Store
@@ -48,7 +48,7 @@ def latest_number(store: Store) -> int:
     return max(version_numbers(store), default=0)
 
 
-class Traces(NamedTuple):
+class StoredNumbers(NamedTuple):
     """The numbers in each folder that shows a version to have been published, and those of the lists in `forgotten`."""
 
     versions: set[int]
@@ -63,13 +63,15 @@ class Traces(NamedTuple):
         return max(0, *self.versions, *self.copies, *self.published, max(self.expired, default=-1) + 1)
 
 
-def find_traces(store: Store) -> Traces:
-    return Traces(*ordered_map(lambda folder: _numbers(store, folder), Traces._fields, store.parallel_requests))
+def stored_numbers(store: Store) -> StoredNumbers:
+    return StoredNumbers(
+        *ordered_map(lambda folder: _numbers(store, folder), StoredNumbers._fields, store.parallel_requests)
+    )
 
 
-def is_outdated(store: Store, traces: Traces) -> bool:
+def is_outdated(store: Store, numbers: StoredNumbers) -> bool:
     """Whether the last version has expired since, or `forget` has been at work. Either may have deleted its files."""
-    return traces.last in expired_numbers(store) or traces.forgotten != forgotten_numbers(store)
+    return numbers.last in expired_numbers(store) or numbers.forgotten != forgotten_numbers(store)
 
 
 def is_taken(store: Store, number: int) -> bool:
@@ -124,7 +126,7 @@ def read_version(store: Store, number: int | None = None) -> Version:
     for path in (version_path(number), _copy_path(number)):
         with suppress(FileNotFoundError):
             return _read(store, path)
-    if not (last := find_traces(store).last):
+    if not (last := stored_numbers(store).last):
         raise UsageError(f"There is no dataset at {store.root}. `speech-etl build` makes one.")
     if number > last:
         raise UsageError(f"{store.root} has no version {number}. Its versions are 1 to {last}.")
@@ -135,7 +137,7 @@ def read_version(store: Store, number: int | None = None) -> Version:
 def read_base(store: Store, number: int) -> Version:
     """The version that new work starts from: for number 0 the empty one, and for a damaged file its copy."""
     if not number:
-        return _with_stray_exclusions(store, Version(number=0, commit=""), [_EARLY])
+        return _with_stray_exclusions(store, Version(number=0), [_EARLY])
     try:
         return read_version(store, number)
     except DataError as damage:
@@ -173,9 +175,9 @@ def write_early_exclusions(store: Store, listed: Excluded) -> None:
     store.write(_EARLY, version_file.Notes(exclude=ExcludeSettings(by_command=listed)).model_dump_json().encode())
 
 
-def mend(store: Store, traces: Traces, thorough: bool = False) -> None:
+def mend(store: Store, numbers: StoredNumbers, thorough: bool = False) -> None:
     """Put back each missing version file or copy from its twin. With `thorough`, each damaged one too."""
-    for number in sorted(traces.versions | traces.copies if thorough else traces.versions ^ traces.copies):
+    for number in sorted(numbers.versions | numbers.copies if thorough else numbers.versions ^ numbers.copies):
         paths = version_path(number), _copy_path(number)
         sound = {path: content for path in paths if (content := _sound_content(store, path))}
         for path in paths:
@@ -219,7 +221,7 @@ def open_version(store: Store, number: int | None = None) -> Version:
 
 
 @contextmanager
-def reading(store: Store, version: Version) -> Iterator[None]:
+def reading(store: Store, version: Snapshot) -> Iterator[None]:
     """Wrap reads of a version's data in this, so that a file that was deleted on purpose is not called damage."""
     try:
         yield
@@ -236,7 +238,7 @@ def reading(store: Store, version: Version) -> Iterator[None]:
         raise
 
 
-def _encode(store: Store, version: Version) -> bytes:
+def _encode(store: Store, version: Snapshot) -> bytes:
     def write_notes(notes: bytes) -> DataFile:
         path = f"notes/{version.number:06d}-{unique_name()}.json"
         for each in (path, _copy_of(path)):
@@ -263,7 +265,7 @@ def replace_version(store: Store, version: Version) -> None:
         store.write(path, content)
 
 
-def commit(store: Store, version: Version) -> bool:
+def commit(store: Store, version: Draft) -> bool:
     """Make `version` current. False if a rival took its number first."""
     content = _encode(store, version)
     try:

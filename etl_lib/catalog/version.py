@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar, cast
 
 from pydantic import BaseModel, Field
 
-from etl_lib.catalog.files import DataFile
+from etl_lib.catalog.files import DataFile, unique_name
 from etl_lib.schema.findings import Finding, Notice, Skipped
 from etl_lib.schema.kept import spellings
 from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.text.state import TokenizerState
 
 FORMAT = 3
-UNCHECKED = "format 1"  # in the memory of a version that today's checks have not seen
 
 
 class Block(BaseModel, frozen=True):
@@ -64,10 +63,12 @@ class SplitRule(BaseModel, frozen=True):
 
 
 class Part(BaseModel, frozen=True):
-    """The index rows of one range of a partition's ids. Format 1 has one for each partition, all in one file."""
+    """The index rows of one range of a partition's ids."""
 
     id: int  # random, and new whenever a row changes
-    digest: str  # of the rows as the source gave them; empty if they must be planned again whatever it gives
+    digest: str | None = (
+        None  # of the rows as the source gave them; None if they must be planned again whatever it gives
+    )
     labels: str = ""  # a digest of what a trainer can read and no record holds: raw_text and the kept columns
     listed: int
     index: DataFile
@@ -76,7 +77,7 @@ class Part(BaseModel, frozen=True):
     splits: dict[str, tuple[int, float]] = {}  # each split that has a row, with its accepted records and seconds
     rejects: dict[str, int] = {}  # by reason
     any_own_split: bool = True  # false if the corpus is known to name no row's split
-    fits: dict[str, int] | None = None  # the accepted rows that have been listened to, by verdict
+    tallies: dict[str, dict[str, int]] = {}  # by function, what it has counted among the accepted rows
 
     @property
     def accepted(self) -> int:
@@ -108,11 +109,11 @@ class Partition(BaseModel, frozen=True):
     recognised: frozenset[str] | None = None
 
     @property
-    def digests(self) -> tuple[str, ...]:
+    def digests(self) -> tuple[str | None, ...]:
         return tuple(part.digest for part in self.parts)
 
     @property
-    def contents(self) -> tuple[str, ...]:
+    def contents(self) -> tuple[str | None, ...]:
         """All that the source gave. A column with no value shows in no digest, so the names are here too."""
         return *self.digests, *self.columns
 
@@ -131,11 +132,21 @@ class Changes(BaseModel, frozen=True):
     removed: Tally = Tally()
 
 
-class Listener(BaseModel, frozen=True):
-    file: DataFile | None = None  # None if it could not learn to hear
-    level: float  # the usual score of right transcripts that it has not learnt from
-    seconds: float  # of speech in the dataset, when it last learnt from all of it
-    made_for: str  # a digest of the features and the recipe
+class Model(BaseModel, frozen=True):
+    """What one of the product's functions has learnt from the dataset."""
+
+    file: DataFile | None = None
+    facts: dict[str, Any] = {}
+
+
+Command = Literal["build", "repair", "exclude", "rollback", "drop", "forget"]
+
+
+class Cause(BaseModel, frozen=True):
+    """What made a version."""
+
+    command: Command
+    partition: str | None = None  # the one that was built or repaired
 
 
 class Head(BaseModel, frozen=True):
@@ -146,6 +157,7 @@ class Head(BaseModel, frozen=True):
     commit: str
     created: datetime
     action: str
+    cause: Cause | None = None
     accepted: int
     rejected: int
     seconds: float
@@ -155,16 +167,17 @@ class Head(BaseModel, frozen=True):
     altered: datetime | None = None
 
 
-class Version(BaseModel, frozen=True):
-    """Number 0, which is never stored, is the empty state before the first version."""
+class Contents(BaseModel, frozen=True):
+    """The fields that a `Version`, a `Draft` and a run's `Change` have in common."""
 
     format: int = FORMAT
     number: int
-    commit: str  # the id of the run that made it
+    commit: str = Field(default_factory=unique_name)  # the id of the run that made it
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
     action: str = ""  # one line for the log
+    cause: Cause | None = None
     settings: DatasetSettings = DatasetSettings()
-    revisions: dict[str, int] = {}  # of the functions that made the derived columns; one that is not named is at 1
+    revisions: dict[str, int] = {}  # of the functions that made its computed columns
     tokenizer: str = ""  # the key in `tokenizers` of the one in use
     tokenizers: dict[str, TokenizerState] = {}  # each one ever used, so that going back to it gives the same ids
     split_rules: dict[str, SplitRule] = {}  # of each partition there has ever been
@@ -176,7 +189,7 @@ class Version(BaseModel, frozen=True):
     expected: dict[str, int] = {}  # the warnings that checks.accept has silenced, each with the utterances it marks
     skipped: tuple[Skipped, ...] = ()
     memory: dict[str, Any] = {}  # what each check leaves for the next run
-    listener: Listener | None = None
+    models: dict[str, Model] = {}  # by function
     packs: tuple[DataFile, ...] = ()
     report: str | None = None  # the path of its HTML page
     dropped: tuple[str, ...] = ()  # the partitions that `drop` removed, which no look-back builds again
@@ -190,6 +203,35 @@ class Version(BaseModel, frozen=True):
     @property
     def vocabulary(self) -> tuple[str, ...]:
         return self.tokenizer_state.vocabulary
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for partition in self.partitions.values() for part in partition.parts]
+
+    @classmethod
+    def of(cls, other: "Contents", **changes: Any) -> Self:
+        """Make this kind of thing from another's fields."""
+        fields: dict[str, Any] = {name: getattr(other, name) for name in Contents.model_fields}
+        return cast(Self, cls.model_construct(**fields | changes))
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def with_tokenizer(self, state: TokenizerState) -> Self:
+        return self.but(tokenizers=self.tokenizers | {self.tokenizer: state})
+
+    def with_parts(self, replacements: Mapping[int, Part]) -> Self:
+        """The version with other parts in the place of those whose ids are given."""
+        altered = {
+            name: each.model_copy(update={"parts": tuple(replacements.get(part.id, part) for part in each.parts)})
+            for name, each in self.partitions.items()
+            if any(part.id in replacements for part in each.parts)
+        }
+        return self.but(partitions=self.partitions | altered)
+
+
+class Snapshot(Contents, frozen=True):
+    """A whole dataset, whether it has been published or not."""
 
     @property
     def accepted(self) -> int:
@@ -206,7 +248,8 @@ class Version(BaseModel, frozen=True):
     @property
     def green(self) -> bool:
         """Whether every check that was due ran and found nothing new, and no utterance is known to be faulty."""
-        return not any(each.new or each.wrong for each in self.findings) and not any(each.due for each in self.skipped)
+        has_faults = any(finding.new or finding.wrong for finding in self.findings)
+        return not has_faults and not any(skipped.due for skipped in self.skipped)
 
     @property
     def head(self) -> Head:
@@ -215,17 +258,13 @@ class Version(BaseModel, frozen=True):
         return Head(seconds=seconds, warnings=len(self.findings), **own)
 
     @property
-    def parts(self) -> list[Part]:
-        return [part for partition in self.partitions.values() for part in partition.parts]
-
-    @property
     def columns(self) -> tuple[str, ...]:
         """The kept columns of all partitions."""
         return self.columns_without(None)
 
     def columns_without(self, partition: str | None) -> tuple[str, ...]:
-        others = (each for name, each in self.partitions.items() if name != partition)
-        return tuple(spellings(column for each in others for column in each.columns).values())
+        others = (other for name, other in self.partitions.items() if name != partition)
+        return tuple(spellings(column for other in others for column in other.columns).values())
 
     @property
     def shards(self) -> list[Shard]:
@@ -236,22 +275,21 @@ class Version(BaseModel, frozen=True):
         """Every data file that this version needs, once."""
         of_parts = (file for part in self.parts for file in (part.index, part.keys, *(part.held or ())) if file)
         files = (*of_parts, *(each.manifest for each in self.partitions.values()), *self.packs, *self.shards)
-        listener = (self.listener.file,) if self.listener and self.listener.file else ()
-        return list({file.path: file for file in (*files, *listener)}.values())
+        learnt = (model.file for model in self.models.values() if model.file)
+        return list({file.path: file for file in (*files, *learnt)}.values())
 
-    def but(self, **changes: Any) -> Self:
-        return self.model_copy(update=changes)
+    def next(self, number: int, cause: Cause, action: str, **changes: Any) -> "Draft":
+        """Begin a later version with this one's data."""
+        header = {"format": FORMAT, "number": number, "commit": unique_name(), "created": datetime.now(UTC)}
+        return Draft.of(self, cause=cause, action=action, altered=None, **header | changes)
 
-    def next(self, number: int, commit: str, action: str, **changes: Any) -> Self:
-        """The draft of a later version."""
-        header = {"format": FORMAT, "number": number, "commit": commit, "created": datetime.now(UTC), "action": action}
-        return self.but(altered=None, **header | changes)
 
-    def with_parts(self, replacements: Mapping[int, Part]) -> Self:
-        """The version with other parts in the place of those whose ids are given."""
-        altered = {
-            name: each.model_copy(update={"parts": tuple(replacements.get(part.id, part) for part in each.parts)})
-            for name, each in self.partitions.items()
-            if any(part.id in replacements for part in each.parts)
-        }
-        return self.but(partitions=self.partitions | altered)
+Whole = TypeVar("Whole", bound=Snapshot)
+
+
+class Version(Snapshot, frozen=True):
+    """A published state of a dataset. Number 0, which is never stored, is the empty state before the first."""
+
+
+class Draft(Snapshot, frozen=True):
+    """The version that a run is making. Its figures and findings are those of its base until it is reviewed."""

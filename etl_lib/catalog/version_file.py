@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from etl_lib.catalog.files import DataFile
-from etl_lib.catalog.migrate.fields import migrated
-from etl_lib.catalog.version import FORMAT, Head, Version
+from etl_lib.catalog.migrate.fields import migrated, migrated_head
+from etl_lib.catalog.version import FORMAT, Head, Snapshot, Version
 from etl_lib.errors import DataError, UsageError
 from etl_lib.records.framing import crc32c
 from etl_lib.schema.findings import Finding, Notice
@@ -34,13 +34,11 @@ class _Stored(Version, frozen=True):
     notes: DataFile | None = None
 
 
-def encode(version: Version, write_notes: Callable[[bytes], DataFile]) -> bytes:
+def encode(version: Snapshot, write_notes: Callable[[bytes], DataFile]) -> bytes:
     """One JSON object on two lines, the head and the rest. Each ends with the checksum of all that came before."""
     notices = {name: each.notices for name, each in version.partitions.items() if each.notices}
     notes = Notes(notices=notices, exclude=version.settings.exclude, findings=version.findings, memory=version.memory)
-    stored = _Stored.model_construct(
-        **dict(version), notes=write_notes(notes.model_dump_json().encode()) if notes != Notes() else None
-    )
+    stored = _Stored.of(version, notes=write_notes(notes.model_dump_json().encode()) if notes != Notes() else None)
     elsewhere: dict[str, Any] = dict.fromkeys((*Head.model_fields, *Notes.model_fields), True) | {
         "settings": {"exclude"},
         "partitions": {"__all__": {"notices"}},
@@ -60,20 +58,20 @@ def decode(content: bytes, uri: str, read_notes: Callable[[DataFile], bytes]) ->
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"]))
         raise UsageError(f"{uri} was written by a newer release: this one cannot use its {key}. Upgrade.") from None
-    fields: dict[str, Any] = {name: getattr(stored, name) for name in Version.model_fields}
     if not notes:
-        return Version.model_construct(**fields)
+        return Version.of(stored)
+    partitions = stored.partitions | {
+        name: stored.partitions[name].model_copy(update={"notices": notices}) for name, notices in notes.notices.items()
+    }
     settings = stored.settings.model_copy(update={"exclude": notes.exclude})
-    for name, notices in notes.notices.items():
-        fields["partitions"][name] = stored.partitions[name].model_copy(update={"notices": notices})
-    return Version.model_construct(**fields).but(settings=settings, findings=notes.findings, memory=notes.memory)
+    return Version.of(stored, partitions=partitions, settings=settings, findings=notes.findings, memory=notes.memory)
 
 
 def decode_head(start: bytes) -> Head | None:
     """From a file's first bytes. None if they are damaged or of another format, which only `decode` can tell apart."""
     line = start.partition(b",\n")[0]
     is_readable = _is_sealed(line, b"head") and (_format(line) or FORMAT) <= FORMAT
-    return Head.model_validate_json(line + b"}") if is_readable else None
+    return Head.model_validate(migrated_head(json.loads(line + b"}"))) if is_readable else None
 
 
 def _format(start: bytes) -> int | None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from etl_lib.catalog.version import UNCHECKED
 from etl_lib.checks.findings import Marks
 from etl_lib.checks.review import Review, Row
 from etl_lib.wording import shorten
@@ -16,7 +15,7 @@ _REMEMBERED = 10_000
 
 def _find_repeats(review: Review, check: str, key: str, among: str) -> bool:
     """Keep, as the table `copies`, the rows of `among` that share their `key` with another. False if none does."""
-    known = None if UNCHECKED in review.base.memory else review.base.memory.get(check, [])
+    known = review.base.memory.get(check, [])  # None if there were too many
     suspects = f"select {key} from opened"
     if known:
         review.register(known=pa.table({"hash": pa.array(known, pa.uint64())}))

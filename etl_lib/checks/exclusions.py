@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT, equals
-from etl_lib.columns.index import AUDIO, WORDS, table_schema
+from etl_lib.arrow import TEXT, among, with_columns
+from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import UsageError
 from etl_lib.schema.findings import Finding
-from etl_lib.schema.kept import spellings, stored_name
-from etl_lib.schema.rows import PUBLIC_COLUMNS
+from etl_lib.schema.kept import stored_name
 from etl_lib.settings import DatasetSettings
 from etl_lib.settings.exclude import EXCLUDE_KEYS
 from etl_lib.wording import plural, shorten
@@ -33,7 +31,7 @@ def standing_rule(where: str | None, kept: Sequence[str]) -> Filter | None:
     from etl_lib.filters import parse_filter
 
     try:
-        rule = parse_filter(where, table_schema(tuple(spellings(kept).values())))
+        rule = parse_filter(where, PublicColumns(kept).schema)
     except UsageError as error:
         raise UsageError(f"exclude.where: {error}") from None
     if "findings" in rule.columns:
@@ -44,27 +42,36 @@ def standing_rule(where: str | None, kept: Sequence[str]) -> Filter | None:
     return rule
 
 
-def cells_for(rule: Filter, rows: pa.Table, own: Sequence[str]) -> pa.Table:
-    """What the rule reads of a part of a partition that has the kept columns `own`.
-
-    What is not known of a row is null, or `seconds < 1` would pass a missing file off as an exclusion.
-    """
-    has, cells = set(map(stored_name, own)), {"": rows["id"]}  # the ids give the table its length
-    for name in rule.columns:
-        if name not in PUBLIC_COLUMNS:
-            absent = pa.repeat(pa.scalar("" if stored_name(name) in has else None, TEXT), len(rows))
-            cells[name] = rows[stored_name(name)] if stored_name(name) in rows.column_names else absent
-        elif name in AUDIO.names or name in WORDS.names:
-            nothing = "" if name == "text" else 0
-            cells[name] = pc.if_else(equals(rows[name if name in WORDS.names else "frames"], nothing), None, rows[name])
-        else:
-            cells[name] = rows[name]
-    return pa.table(cells)
+def cells_for(rule: Filter, rows: pa.Table, kept: Sequence[str], own: Sequence[str]) -> pa.Table:
+    """Return what the rule reads of a part. Its dataset has the `kept` columns, and its partition those in `own`."""
+    public, empty = PublicColumns(kept), pa.repeat(pa.scalar("", TEXT), len(rows))
+    unstored = {name: empty for name in map(stored_name, own) if name not in rows.column_names}
+    rows = with_columns(rows, pa.table(unstored))
+    # The ids give the table its length, should the rule read no column.
+    return pa.table({"": rows["id"]} | {name: public.known_cells(rows, name) for name in rule.columns})
 
 
-def needs_work(rule: Filter) -> bool:
-    """Whether it reads a column that only decoding or normalising gives."""
-    return any(name in PUBLIC_COLUMNS and name in (*AUDIO.names, *WORDS.names) for name in rule.columns)
+def needs_work(rule: Filter, kept: Sequence[str]) -> bool:
+    """Tell whether it reads a computed column."""
+    return any(map(PublicColumns(kept).is_computed, rule.columns))
+
+
+def is_excluded(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
+    return is_named(rows, settings) | is_taken_out(rows, settings)
+
+
+def is_named(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
+    """Whether `exclude.ids` or `exclude.speakers` names each row."""
+    return among(rows["id"], settings.exclude.ids) | among(rows["speaker"], settings.exclude.speakers)
+
+
+def is_taken_out(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
+    """Whether the exclude command has named each row of a part."""
+    found, listed = np.zeros(len(rows), bool), settings.exclude.by_command
+    for column in ("id", "speaker") if len(rows) else ():
+        if names := listed.names(f"{column}s", rows["partition"][0].as_py()):
+            found |= among(rows[column], names)
+    return found
 
 
 def describe_cells(cells: pa.Table, positions: np.ndarray) -> list[str]:

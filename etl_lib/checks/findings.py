@@ -27,7 +27,7 @@ import pyarrow as pa
 import xxhash
 
 from etl_lib.arrow import TEXT
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Snapshot
 from etl_lib.checks.review import Review, Row
 from etl_lib.schema.findings import Finding, Skipped
 from etl_lib.wording import percent, plural, shorten
@@ -79,13 +79,14 @@ def settle(review: Review, results: Iterator[Result]) -> None:
     )
 
 
-def with_news(findings: Sequence[Finding], before: Version) -> tuple[Finding, ...]:
+def with_news(findings: Sequence[Finding], before: Snapshot) -> tuple[Finding, ...]:
     """A warning is also new if the version before lacked it, or counted fewer utterances."""
     had = {finding.check: finding.utterances for finding in before.findings}
 
     def has_grown(finding: Finding) -> bool:
-        was = had.get(finding.check, -1)
-        return was is not None and (was < 0 or (finding.utterances or 0) > was)
+        if finding.check not in had:
+            return True
+        return (was := had[finding.check]) is not None and (finding.utterances or 0) > was
 
     return tuple(each.model_copy(update={"new": each.new or has_grown(each)}) for each in findings)
 

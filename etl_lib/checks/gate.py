@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from etl_lib.catalog.forgotten import FORGOTTEN
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Snapshot
 from etl_lib.checks import exclusions
 from etl_lib.checks.findings import WORST, Marks
 from etl_lib.checks.leaks import count_held_out_groups
@@ -87,7 +87,7 @@ def _rejects(review: Review) -> Iterator[Finding]:
             yield finding.model_copy(update={"worst": tuple(worst)})
 
 
-def _empty_training_split(draft: Version) -> Iterator[Finding]:
+def _empty_training_split(draft: Snapshot) -> Iterator[Finding]:
     # Dates may run in any order, and the first to run may hold only held-out speakers.
     only_drops = all(partition.dated for partition in draft.partitions.values())
     if "train" not in draft.splits and draft.settings.checks.require_train and not (only_drops and draft.splits):

@@ -7,29 +7,29 @@ import numpy as np
 import pyarrow as pa
 
 from etl_lib.arrow import TEXT, codes
-from etl_lib.catalog.migrate.index import reviewable
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Snapshot
 from etl_lib.checks import gate
 from etl_lib.checks.findings import LISTED, Marks, list_marks, unexpected
 from etl_lib.checks.review import Review, open_review
 from etl_lib.checks.warnings import run_checks
 from etl_lib.columns.index import REJECTS, read_part, rejected
-from etl_lib.columns.keys import hash_names
+from etl_lib.columns.parts import reviewable
 from etl_lib.errors import UsageError
 from etl_lib.schema.findings import Finding
+from etl_lib.schema.hashes import hash_names
 from etl_lib.storage import Store
 from etl_lib.text.cells import to_csv
 
 _PIECE_BYTES = 2**23
 
 
-def list_findings(store: Store, version: Version) -> Iterator[pa.Table]:
+def list_findings(store: Store, version: Snapshot) -> Iterator[pa.Table]:
     """The rows of each of the version's warnings, as LISTED."""
     for review, marks in _marks_of(store, version):
         yield from list_marks(review, marks)
 
 
-def findings_of(store: Store, version: Version, rows: pa.Table) -> pa.Array:
+def findings_of(store: Store, version: Snapshot, rows: pa.Table) -> pa.Array:
     """For rows that have `partition` and `id_hash`, the names of the warnings that mark each, with commas between."""
 
     def keys(table: pa.Table) -> np.ndarray:
@@ -46,7 +46,7 @@ def findings_of(store: Store, version: Version, rows: pa.Table) -> pa.Array:
     return pa.array(spelled, TEXT).take(which)
 
 
-def _marks_of(store: Store, version: Version) -> Iterator[tuple[Review, Marks]]:
+def _marks_of(store: Store, version: Snapshot) -> Iterator[tuple[Review, Marks]]:
     if version.findings:
         with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
             review.thorough = True

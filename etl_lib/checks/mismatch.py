@@ -1,18 +1,31 @@
-"""What the listener found: the warning `mismatch`, the failure `max_mismatched`, and what it could not tell."""
+"""What the listener found: the reject and the warning `mismatch`, the failure `max_mismatched`, and its doubts."""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from etl_lib.catalog.version import Version
+import pyarrow as pa
+
+from etl_lib.arrow import among, equals
+from etl_lib.catalog.version import Snapshot
 from etl_lib.checks.findings import Marks
+from etl_lib.checks.rejecting import reject
 from etl_lib.checks.review import Review, Row
-from etl_lib.listener.rivals import LEAST_SECONDS, can_learn, listener_of
+from etl_lib.columns.listening import stored
 from etl_lib.listener.verdicts import CUT, FITS, WRONG
 from etl_lib.schema.findings import Finding, Skipped
+from etl_lib.settings import DatasetSettings
 from etl_lib.wording import plural, shorten
 
 _NAMED = "listed where mismatch > 0 and reason in ('', 'mismatch')"
 _LEAST_TO_STOP = 5  # in a run of a few corrections, one slip would be a large share
+
+
+def reject_mismatched(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
+    """Reject them in `train` only: to leave out held-out clips that are hard to hear would flatter the error rates."""
+    named = among(rows["fit"], [WRONG, CUT]) & equals(rows["split"], "train") & settings.checks.listen
+    return reject(
+        rows, named, "mismatch", lambda row: f"{describe_mismatch(row)}. Correct the transcript or the audio."
+    )
 
 
 def mismatches(review: Review) -> Iterator[Marks | Skipped]:
@@ -35,8 +48,8 @@ def mismatches(review: Review) -> Iterator[Marks | Skipped]:
         yield Skipped(check="mismatch", why=_why_not(review.draft, untold), due=_is_due(review))
 
 
-def _fits(version: Version) -> Counter[str]:
-    return sum((Counter(part.fits) for part in version.parts if part.fits), Counter())
+def _fits(version: Snapshot) -> Counter[str]:
+    return sum((Counter(part.tallies.get(stored.NAME)) for part in version.parts), Counter())
 
 
 def describe_mismatch(row: Row) -> str:
@@ -65,14 +78,14 @@ def _shift(review: Review, rows: str) -> str:
     )
 
 
-def _why_not(draft: Version, untold: int) -> str:
-    listener, seconds = listener_of(draft), sum(part.seconds for part in draft.parts)
+def _why_not(draft: Snapshot, untold: int) -> str:
+    listener, seconds = stored.listener_of(draft), sum(part.seconds for part in draft.parts)
     if listener and listener.file:
         return (
             f"the listener could not tell for {plural(untold, 'utterance')}. Either their speech is unlike any that it "
             "has learnt, and too little to learn from, or most of their transcripts are wrong. Play a few."
         )
-    if not can_learn():
+    if not stored.can_learn():
         return "the listener needs TensorFlow. Install the `train` extra, and build again."
     if listener:
         return (
@@ -81,7 +94,7 @@ def _why_not(draft: Version, untold: int) -> str:
         )
     return (
         f"there is too little speech for the listener to learn from: {seconds / 60:.1f} minutes, where it needs at "
-        f"least {LEAST_SECONDS // 60}. It will listen to all of it once there is enough."
+        f"least {stored.LEAST_SECONDS // 60}. It will listen to all of it once there is enough."
     )
 
 

@@ -1,54 +1,51 @@
 """Which utterances of a part are accepted, and why each of the others is not. It needs no audio and no other part."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT, among, blank, cleared, equals, flags, values_of, with_columns, with_rows
-from etl_lib.building.planning.carry import is_named, is_taken_out
+from etl_lib.arrow import TEXT, among, blank, cleared, equals, flags, values_of, with_columns
 from etl_lib.catalog.forgotten import FORGOTTEN
-from etl_lib.catalog.version import Version
-from etl_lib.checks.exclusions import READMITTED, UNANSWERED, cells_for, describe_cells, needs_work, standing_rule
-from etl_lib.checks.mismatch import describe_mismatch
-from etl_lib.columns.text import needs_words, with_text, with_tokens
+from etl_lib.catalog.version import Contents
+from etl_lib.checks.exclusions import (
+    READMITTED,
+    UNANSWERED,
+    cells_for,
+    describe_cells,
+    is_named,
+    is_taken_out,
+    needs_work,
+    standing_rule,
+)
+from etl_lib.checks.mismatch import reject_mismatched
+from etl_lib.checks.rejecting import is_accepted, reject, set_verdicts
+from etl_lib.columns.text import TOKENISING
 from etl_lib.errors import UsageError
-from etl_lib.listener.verdicts import CUT, WRONG
 from etl_lib.schema.rows import VERDICT
 from etl_lib.settings import DatasetSettings
 from etl_lib.settings.exclude import ExcludeSettings
 from etl_lib.text.normalize import is_spreadsheet_error, unknown_characters
-from etl_lib.text.state import TokenizerState
 
 
-def screen(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
-    """The rows with their normalised text, and the verdicts that need no tokenizer."""
-    return _reject_bad_text(with_text(judge_audio(rows, settings), settings.text), settings)
-
-
-def judge_tokens(screened: pa.Table, settings: DatasetSettings, tokenizer: TokenizerState) -> pa.Table:
-    """The rows with every verdict but `leaked`."""
-    rows = with_tokens(screened, tokenizer)
+def judge_tokens(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
+    """Give the verdicts that need the number of tokens."""
     return _reject_too_short(_reject_empty(rows, equals(rows["tokens"], 0)), settings.checks.stride)
 
 
-def judge_fits(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
-    """In `train` only: to drop held-out clips that are hard to hear would flatter the error rates."""
-    named = among(rows["fit"], [WRONG, CUT]) & equals(rows["split"], "train") & settings.checks.listen
-    return _reject(
-        rows, named, "mismatch", lambda row: f"{describe_mismatch(row)}. Correct the transcript or the audio."
-    )
+def judge_results(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
+    """Give the verdicts that follow from the results of mapped functions."""
+    return reject_mismatched(rows, settings)
 
 
 @dataclass(frozen=True)
 class Exclusions:
     """A run's `exclude.where`, and what its settings would cease to exclude."""
 
-    draft: Version
+    draft: Contents
     kept: Sequence[str]  # all the dataset's kept columns
     lapsing: ExcludeSettings  # the old values that the run replaces, unconfirmed
     kept_before: Sequence[str]
@@ -60,64 +57,42 @@ class Exclusions:
         columns are known, it also finds the rows that may not be published as things stand.
         """
         if rule := standing_rule(self.draft.settings.exclude.where, self.kept):
-            answers = rule.answers(cells := cells_for(rule, rows, own))
+            answers = rule.answers(cells := cells_for(rule, rows, self.kept, own))
             chosen = flags(answers) & ~among(rows["reason"], ["excluded", FORGOTTEN])
-            rows = _reject(cleared(rows, chosen, VERDICT), chosen, "excluded", "exclude.where matches it.")
+            rows = reject(cleared(rows, chosen, VERDICT), chosen, "excluded", "exclude.where matches it.")
             if final:
-                unknown = (flags(answers.is_null()) & _is_open(rows)).nonzero()[0]
+                unknown = (flags(answers.is_null()) & is_accepted(rows)).nonzero()[0]
                 reasons = pa.repeat(pa.scalar(UNANSWERED, TEXT), len(unknown))
-                rows = _set_verdicts(rows, unknown, reasons, pa.array(describe_cells(cells, unknown), TEXT))
+                rows = set_verdicts(rows, unknown, reasons, pa.array(describe_cells(cells, unknown), TEXT))
         return self._judge_lapsing(rows, own) if final else rows
 
     def foresee(self, rows: pa.Table, own: Sequence[str]) -> pa.Table:
         """As the final `judge`, as far as that needs nothing to be decoded or normalised."""
         rule = standing_rule(self.draft.settings.exclude.where, self.kept)
-        return self.judge(rows, own, final=not (rule and needs_work(rule)))
+        return self.judge(rows, own, final=not (rule and needs_work(rule, self.kept)))
 
     def _judge_lapsing(self, rows: pa.Table, own: Sequence[str]) -> pa.Table:
         chosen = among(rows["id"], self.lapsing.ids) | among(rows["speaker"], self.lapsing.speakers)
         with suppress(UsageError):  # a rule that can no longer be used has to be replaced
-            if rule := standing_rule(self.lapsing.where, (*self.kept, *self.kept_before)):
-                chosen |= rule.mask(cells_for(rule, rows, own))
-        return _reject(rows, chosen, READMITTED, "the setting's old value excludes it, and the new one does not.")
+            if rule := standing_rule(self.lapsing.where, kept := (*self.kept, *self.kept_before)):
+                chosen |= rule.mask(cells_for(rule, rows, kept, own))
+        return reject(rows, chosen, READMITTED, "the setting's old value excludes it, and the new one does not.")
 
 
 def judge_audio(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
     """The verdicts that need no transcript. The first reason that applies is the one given."""
     limit = settings.checks.max_seconds
     rows = with_columns(rows, blank(VERDICT, len(rows)))
-    rows = _reject(rows, is_named(rows, settings), "excluded", "exclude.ids or exclude.speakers names it.")
-    rows = _reject(rows, is_taken_out(rows, settings), "excluded", "`speech-etl exclude` took it out; see its --undo.")
+    rows = reject(rows, is_named(rows, settings), "excluded", "exclude.ids or exclude.speakers names it.")
+    rows = reject(rows, is_taken_out(rows, settings), "excluded", "`speech-etl exclude` took it out; see its --undo.")
     for reason, detail in (("source_reason", "source_detail"), ("audio_reason", "audio_detail")):
-        positions = (_is_open(rows) & ~equals(rows[reason], "")).nonzero()[0]
-        rows = _set_verdicts(rows, positions, rows[reason].take(positions), rows[detail].take(positions))
-    return _reject(
+        positions = (is_accepted(rows) & ~equals(rows[reason], "")).nonzero()[0]
+        rows = set_verdicts(rows, positions, rows[reason].take(positions), rows[detail].take(positions))
+    return reject(
         rows,
         np.asarray(rows["seconds"]) > limit,
         "too_long",
         lambda row: f"it lasts {row['seconds']:.1f} s, past {limit:g} s. Segment it, or raise checks.max_seconds.",
-    )
-
-
-def _is_open(rows: pa.Table) -> np.ndarray:
-    return equals(rows["reason"], "")
-
-
-def _reject(rows: pa.Table, mask: np.ndarray, reason: str, detail: str | Callable[[dict[str, Any]], str]) -> pa.Table:
-    positions = (mask & _is_open(rows)).nonzero()[0]
-    if isinstance(detail, str):
-        details = [detail] * len(positions)
-    else:
-        details = [detail(row) for batch in rows.take(positions).to_batches(4096) for row in batch.to_pylist()]
-    return _set_verdicts(rows, positions, pa.repeat(pa.scalar(reason, TEXT), len(positions)), pa.array(details, TEXT))
-
-
-def _set_verdicts(rows: pa.Table, positions: np.ndarray, reasons: Any, details: Any) -> pa.Table:
-    origins, ids = rows["origin"].take(positions), rows["id"].take(positions)
-    opening, closing, nothing = (pa.scalar(each, TEXT) for each in (" (", "): ", ""))
-    placed = pc.binary_join_element_wise(origins, opening, ids, closing, details, nothing)
-    return with_rows(
-        rows, positions, pa.table([reasons, pc.if_else(pc.equal(origins, ""), details, placed)], VERDICT.names)
     )
 
 
@@ -127,18 +102,19 @@ def _reject_empty(rows: pa.Table, empty: np.ndarray) -> pa.Table:
             return f"{typed.strip()[:60]} is a spreadsheet's error value. Restore the transcript, in a cell of text."
         return f"nothing is left of the transcript {typed[:60]!r}. Transcribe it or remove the row."
 
-    return _reject(rows, empty, "empty_text", detail)
+    return reject(rows, empty, "empty_text", detail)
 
 
-def _reject_bad_text(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
+def judge_text(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
+    """Give the verdicts that need the normalised text."""
     rows = _reject_empty(rows, equals(rows["text"], ""))
     if not settings.text.alphabet:
         return rows
-    unknown = needs_words(rows)
+    unknown = TOKENISING.pending(rows)
     unknown[unknown] = [
         bool(unknown_characters(text, settings.text)) for text in values_of(rows["text"].filter(unknown))
     ]
-    return _reject(
+    return reject(
         rows,
         unknown,
         "unknown_character",
@@ -152,7 +128,7 @@ def _reject_bad_text(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
 def _reject_too_short(rows: pa.Table, stride: int) -> pa.Table:
     """In `train` only: dropping hard held-out clips would flatter the error rates."""
     outputs = -(-np.asarray(rows["frames"]) // stride)
-    return _reject(
+    return reject(
         rows,
         equals(rows["split"], "train") & (outputs < np.asarray(rows["tokens"]) + np.asarray(rows["repeats"])),
         "too_short",
@@ -167,4 +143,4 @@ def judge_leaks(rows: pa.Table, leaks: pa.Table) -> pa.Table:
     """Judge again the training rows that `leaks` gives by their `row`. Each with a `detail` is rejected."""
     rows, leaks = cleared(rows, np.isin(np.arange(len(rows)), leaks["row"]), VERDICT), leaks.drop_null()
     reasons = pa.repeat(pa.scalar("leaked", TEXT), len(leaks))
-    return _set_verdicts(rows, np.asarray(leaks["row"]), reasons, leaks["detail"])
+    return set_verdicts(rows, np.asarray(leaks["row"]), reasons, leaks["detail"])

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from etl_lib.building.runtime.request import Request
 from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.version import Partition
 from etl_lib.checks.findings import WORST, Marks
@@ -40,54 +39,52 @@ class Losses(BaseModel, frozen=True):
     left: int  # how many rows it has now
     forgotten: int  # of those
     examples: list[str]  # the ids of some that are lost
+    source: str
+    is_named: bool  # whether the run was asked to build this partition
+    is_confirmed: bool
 
 
-def shortfall(request: Request, known: Partition, losses: Losses) -> int:
+def shortfall(known: Partition, losses: Losses) -> int:
     """The partition's `shortfall` after this run."""
     shrunk = _unforgotten(known) - (losses.left - losses.forgotten)
-    return 0 if _is_confirmed(request, losses.name) else max(known.shortfall + min(shrunk, losses.lost), 0)
+    return 0 if losses.is_confirmed else max(known.shortfall + min(shrunk, losses.lost), 0)
 
 
 def _unforgotten(known: Partition) -> int:
     return known.listed - count_rejects(known.parts).get(FORGOTTEN, 0)
 
 
-def _is_confirmed(request: Request, name: str) -> bool:
-    return name == request.partition and request.confirm_removal
-
-
 def too_many_removed(
-    request: Request, settings: DatasetSettings, known: Partition, losses: Losses, replaced: int = 0
+    settings: DatasetSettings, known: Partition, losses: Losses, replaced: int = 0
 ) -> Iterator[Finding]:
     """Before any audio is read, none is known to be `replaced`."""
     name, limit, lost = losses.name, settings.checks.max_removed, losses.lost + replaced
     listed = _unforgotten(known)
-    if _is_confirmed(request, name) or not listed:
+    if losses.is_confirmed or not listed:
         return
     if not losses.left:
         what, share = f"has vanished or is empty, with {lost:,} of the {listed:,} utterances", lost / listed
     elif (share := lost / listed) > limit:
         what = f"has lost {'or replaced ' * bool(replaced)}{lost:,} of the {listed:,} utterances"
     else:
-        lost, listed = shortfall(request, known, losses), listed + known.shortfall
+        lost, listed = shortfall(known, losses), listed + known.shortfall
         if lost <= known.shortfall or (share := lost / listed) <= limit:
             return
         what = f"has lost, over several builds, {lost:,} of the {listed:,} utterances"
-    is_named = name == request.partition
     message = (
-        f"{request.source if is_named else known.source} {what} of partition {name} ({share:.0%}; "
-        f"checks.max_removed is {limit:g}). {_CONFIRM if is_named else _CONFIRM_APART.format(name=name)}"
+        f"{losses.source} {what} of partition {name} ({share:.0%}; "
+        f"checks.max_removed is {limit:g}). {_CONFIRM if losses.is_named else _CONFIRM_APART.format(name=name)}"
     )
     worst = tuple(f"{example}: no longer listed" for example in losses.examples)
     yield Finding(check="max_removed", severity="failure", message=message, worst=worst)
 
 
-def too_many_replaced(review: Review, request: Request, losses: Losses) -> Iterator[Finding]:
+def too_many_replaced(review: Review, losses: Losses) -> Iterator[Finding]:
     """The same check, once the audio has been decoded."""
     rows = f"(from {_replaced(review)}) where partition = ?"
     ((count,),) = review.sql(f"select count(*) from {rows}", losses.name) if review.replaces else [(0,)]
     known = review.base.partitions[losses.name]
-    for finding in too_many_removed(request, review.draft.settings, known, losses, count) if count else ():
+    for finding in too_many_removed(review.draft.settings, known, losses, count) if count else ():
         examples = review.examples(f"select part, row from {rows} order by part, row limit {WORST}", losses.name)
         worst = (*(f"{row['id']}: has other audio" for row in examples), *finding.worst)
         yield finding.model_copy(update={"worst": worst[:WORST]})

@@ -25,7 +25,7 @@ import pyarrow.parquet as pq
 
 from etl_lib.arrow import among, counts, equals
 from etl_lib.catalog.files import DataFile, check_file, read_file, unique_name
-from etl_lib.catalog.version import Part, Version
+from etl_lib.catalog.version import Draft, Part, Snapshot
 from etl_lib.columns.index import INDEX, read_part
 from etl_lib.columns.keys import KEYS, encode_keys
 from etl_lib.spill import database, temporary_faults
@@ -58,7 +58,7 @@ create or replace view alphabets as select part, opened, unnest(alphabet, recurs
 
 
 class Review:
-    def __init__(self, store: Store, connection: Any, folder: Path, draft: Version, base: Version) -> None:
+    def __init__(self, store: Store, connection: Any, folder: Path, draft: Snapshot, base: Snapshot) -> None:
         self.store, self.base = store, base
         self._connection, self._folder = connection, folder
         self._copies: dict[str, tuple[str, int]] = {}  # for each keys file, its local copy and its number of rows
@@ -73,10 +73,10 @@ class Review:
         self.sql("set threads = 1" if self._kind == "table" else "set parquet_metadata_cache = true")
         self.look_at(draft)
 
-    def look_at(self, draft: Version) -> None:
+    def look_at(self, draft: Snapshot) -> None:
         """Go on with another draft of the same base. No file is fetched twice."""
         now, was = ({part.id: part for part in each.parts} for each in (draft, self.base))
-        self.draft, self._parts = draft, was | now
+        self.draft, self._parts = Draft.of(draft), was | now
         self.replaces = bool(was.keys() - now.keys())
         for name, ids in (("kept", now.keys() & was), ("planned", now.keys() - was), ("replaced", was.keys() - now)):
             # The empty file has every column, so that one that an earlier release did not write reads as null.
@@ -157,6 +157,6 @@ class Review:
 
 
 @contextmanager
-def open_review(store: Store, draft: Version, base: Version) -> Iterator[Review]:
+def open_review(store: Store, draft: Snapshot, base: Snapshot) -> Iterator[Review]:
     with database() as (connection, folder):
         yield Review(store, connection, folder, draft, base)

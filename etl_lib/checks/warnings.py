@@ -6,7 +6,7 @@ from etl_lib.checks import alphabet, copies, drops, markup, reading, sound, spli
 from etl_lib.checks.findings import Remark, Result, settle
 from etl_lib.checks.mismatch import mismatches
 from etl_lib.checks.review import Review
-from etl_lib.columns.keys import hash_names
+from etl_lib.schema.hashes import hash_names
 from etl_lib.wording import plural, shorten
 
 

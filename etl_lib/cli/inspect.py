@@ -140,7 +140,7 @@ def verify(dataset: DatasetArgument, version: VersionOption = None) -> None:
     store = open_store(dataset)
     checked = history.open_version(store, version)
     if version is None:  # a reader goes on from the version before a lost one, but that is damage too
-        history.read_version(store, history.find_traces(store).last)
+        history.read_version(store, history.stored_numbers(store).last)
     damage = find_damage(store, checked)
     if store.size(own_file := history.version_path(checked.number)) is None:
         damage[own_file] = f"{store.uri(own_file)} is missing. Its copy is whole."

@@ -1,1 +1,1 @@
-"""Columns of the index that are computed from others, and kept while their inputs stay the same."""
+"""The index's computed columns: the mechanism, a module for each function, and the index that holds the results."""

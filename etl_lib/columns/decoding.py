@@ -1,81 +1,64 @@
-"""Decoding: from an utterance's audio to its static coefficients and what the checks need to know of it."""
+"""Running every function of the audio on one decoding of each clip."""
 
+from collections import defaultdict
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from etl_lib.arrow import blank
-from etl_lib.audio import flac
-from etl_lib.audio.decode import AudioFault, Clip
-from etl_lib.audio.features import static_features
+from etl_lib.audio.decode import AudioFault
 from etl_lib.audio.framing import long_enough
-from etl_lib.audio.speech import swing
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.receipts import Finished
-from etl_lib.columns.flac import stage
-from etl_lib.columns.index import AUDIO, FLAC
-from etl_lib.columns.packs import PACK_BYTES, write_pack
+from etl_lib.catalog.version import Contents
+from etl_lib.columns.function import AudioFunction, Cells
+from etl_lib.columns.packs import PACK_BYTES
 from etl_lib.columns.recognising import Recogniser
-from etl_lib.settings import Analysis, DatasetSettings
+from etl_lib.columns.registry import AUDIO_FUNCTIONS
 from etl_lib.storage import Store
 from etl_lib.storage.archives import Archives
 
-_RESULTS = pa.schema([*AUDIO, *FLAC])
+_OUTPUTS = pa.schema([field for function in AUDIO_FUNCTIONS for field in function.outputs])
 
 
 def decode_rows(
-    store: Store, unit: pa.Table, settings: DatasetSettings, archives: Archives, recogniser: Recogniser
+    store: Store, unit: pa.Table, version: Contents, archives: Archives, recogniser: Recogniser
 ) -> Finished:
-    """The rows' AUDIO and FLAC columns, and the files that hold their features and samples."""
-    analysis, nothing = settings.features.analysis, blank(_RESULTS, 1).to_pylist()[0]
-    results: dict[int, dict[str, Any]] = {}
+    """Return each row's outputs, and the files that the functions wrote."""
+    settings, functions = version.settings, [function for function in AUDIO_FUNCTIONS if function.runs_in(version)]
+    analysis = settings.features.analysis
+    uncomputed = {name: value for function in AUDIO_FUNCTIONS for name, value in _uncomputed(function).items()}
+    results: dict[int, Cells] = {}
     files: list[DataFile] = []
-    waiting: dict[int, tuple[np.ndarray, bytes]] = {}
-    held = 0
+    unwritten, unwritten_bytes = defaultdict[AudioFunction, dict[int, Any]](dict), 0
 
-    def flush() -> None:
-        statics, flacs = map(list, zip(*waiting.values(), strict=True))
-        for file, locations in (write_pack(store, statics), *([stage(store, flacs)] if any(flacs) else [])):
-            files.append(file)
-            for row, location in zip(waiting, locations, strict=True):
-                results[row] |= location
-        waiting.clear()
+    def write() -> None:
+        for function, contents in unwritten.items():
+            if contents:
+                file, locations = function.write(store, list(contents.values()))
+                files.append(file)
+                for row, location in zip(contents, locations, strict=True):
+                    results[row] |= location
+        unwritten.clear()
 
     for row, clip in recogniser.read_clips(unit, settings, archives):
         if isinstance(clip := long_enough(clip, analysis), AudioFault):
-            results[row] = nothing | {"audio_reason": clip.reason, "audio_detail": clip.detail}
-            waiting.pop(row, None)  # features of a file that then turned out to have changed
+            results[row] = uncomputed | {"audio_reason": clip.reason, "audio_detail": clip.detail}
+            for contents in unwritten.values():  # a row comes twice if its file turns out to have changed
+                contents.pop(row, None)
             continue
-        static, content = static_features(clip.samples, analysis), b""
-        results[row] = nothing | _describe(clip, static, analysis)
-        if settings.shards.audio:
-            content = flac.without_tags(clip.flac) if clip.flac else flac.encode(clip.samples, analysis.sample_rate)
-            results[row]["flac_samples"] = len(clip.samples)
-        waiting[row] = static, content
-        if (held := held + static.nbytes + len(content)) >= PACK_BYTES:
-            flush()
-            held = 0
-    if waiting:
-        flush()
-    return Finished(files, pa.Table.from_pylist([results[row] for row in range(len(unit))], _RESULTS))
+        results[row] = dict(uncomputed)
+        for function in functions:
+            cells = function.compute(clip, settings)
+            if "content" in cells:
+                unwritten[function][row] = content = cells.pop("content")
+                unwritten_bytes += memoryview(content).nbytes
+            results[row] |= cells
+        if unwritten_bytes >= PACK_BYTES:
+            write()
+            unwritten_bytes = 0
+    write()
+    return Finished(files, pa.Table.from_pylist([results[row] for row in range(len(unit))], _OUTPUTS))
 
 
-def _describe(clip: Clip, static: np.ndarray, analysis: Analysis) -> dict[str, Any]:
-    means = np.einsum("td->d", static) / len(static)
-    if analysis.kind == "mfcc":
-        level, tilt = means[0], means[1:2].sum()
-    else:
-        level, tilt = means.mean(), means[: len(means) // 2 + 1].mean() - means[len(means) // 2 :].mean()
-    return {
-        "samples_hash": clip.samples_hash,
-        "seconds": clip.seconds,
-        "frames": len(static),
-        "source_rate": clip.source_rate,
-        "clipped": clip.clipped,
-        "bandwidth": clip.bandwidth,
-        "level": float(level),
-        "tilt": float(tilt),
-        "apart": clip.apart,
-        "swing": swing(static, analysis),
-    }
+def _uncomputed(function: AudioFunction) -> Cells:
+    return function.uncomputed(1).to_pylist()[0]

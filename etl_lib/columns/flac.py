@@ -1,97 +1,60 @@
-"""Where an utterance's FLAC lies, with `shards.audio`. A version names one copy of it.
+"""With `shards.audio`, an utterance's samples at the dataset's rate, as FLAC. flac_files.py says where it lies."""
 
-Decoding stages it in a file under audio/. An accepted utterance's then goes into its record, and from one record to
-the next that replaces it. A reject has no record, so its part holds the FLAC in a file under audio/, for the day on
-which its transcript is corrected.
-"""
-
-import re
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.arrow import TEXT, among, equals, with_columns, with_rows
-from etl_lib.catalog.files import UNIQUE, DataFile, write_checked, write_file
-from etl_lib.catalog.leases import live_leases
-from etl_lib.catalog.version import Version
-from etl_lib.columns.index import FLAC, in_files
-from etl_lib.columns.packs import PACK_BYTES, read_checked
-from etl_lib.errors import StorageError
-from etl_lib.records.framing import FOOTER, crc32c
+from etl_lib.arrow import TEXT
+from etl_lib.catalog.files import DataFile, write_file
+from etl_lib.catalog.version import Contents
+from etl_lib.columns.function import AudioFunction, Cells
+from etl_lib.records.framing import crc32c
+from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
-from etl_lib.threads import ordered_map
 
-COLUMNS = ("id", *FLAC.names)
-
-
-def stage(store: Store, contents: list[bytes]) -> tuple[DataFile, list[dict[str, str | int]]]:
-    """The new file, and each FLAC's location in it as the index gives it."""
-    file, offsets = write_file(store, "audio", ".bin", *contents), np.cumsum([0, *map(len, contents[:-1])]).tolist()
-    return file, [
-        {"flac_file": file.path, "flac_offset": offset, "flac_length": len(content), "flac_crc32c": crc32c(content)}
-        for offset, content in zip(offsets, contents, strict=True)
-    ]
+if TYPE_CHECKING:
+    from etl_lib.audio.decode import Clip
 
 
-def located(rows: pa.Table, version: Version) -> pa.Table:
-    """The rows with the files of `version` in the place of its blocks, as `read_flacs` needs them."""
-    file, offset = in_files(version, rows["flac_file"], rows["flac_offset"])
-    return with_columns(rows, pa.table({"flac_file": file, "flac_offset": offset}))
+class Flac(AudioFunction):
+    name = "encoding"
+    inputs = ("samples_hash",)
+    outputs = pa.schema(
+        [
+            ("flac_file", TEXT),  # the block of its record or, for a reject, a file that its part holds
+            ("flac_offset", pa.int64()),
+            ("flac_length", pa.int64()),
+            ("flac_crc32c", pa.uint32()),
+            ("flac_samples", pa.int32()),
+        ]
+    )
+    marker = file_column = "flac_file"
+
+    def depends_on(self, settings: DatasetSettings) -> object:
+        return settings.shards.audio and settings.features.sample_rate
+
+    def is_enabled(self, settings: DatasetSettings) -> bool:
+        return settings.shards.audio
+
+    def compute(self, clip: "Clip", settings: DatasetSettings) -> Cells:
+        from etl_lib.audio import flac
+
+        content = (
+            flac.without_tags(clip.flac) if clip.flac else flac.encode(clip.samples, settings.features.sample_rate)
+        )
+        return {"content": content, "flac_samples": len(clip.samples)}
+
+    def write(self, store: Store, contents: list[bytes]) -> tuple[DataFile, list[Cells]]:
+        file, offsets = write_file(store, "audio", ".bin", *contents), np.cumsum([0, *map(len, contents[:-1])]).tolist()
+        return file, [
+            {"flac_file": file.path, "flac_offset": offset, "flac_length": len(content), "flac_crc32c": crc32c(content)}
+            for offset, content in zip(offsets, contents, strict=True)
+        ]
+
+    def merge(self, rows: pa.Table, results: pa.Table, version: Contents) -> pa.Table:
+        """A file that was only touched or moved is decoded again, but keeps its record, and so the FLAC in that."""
+        return super().merge(rows, results.filter(self.is_missing(rows)[np.asarray(results["row"])]), version)
 
 
-def read_flacs(store: Store, rows: pa.Table) -> list[memoryview]:
-    """Each row's checked FLAC."""
-    return read_checked(store, *(rows[name].to_pylist() for name in COLUMNS if name != "flac_samples"))
-
-
-def portions(rows: pa.Table) -> Iterator[pa.Table]:
-    """The rows in order, as many at a time as have FLACs that fit in memory."""
-    portion = np.cumsum(rows["flac_length"]) // PACK_BYTES
-    return (rows.filter(portion == number) for number in np.unique(portion))
-
-
-def in_records(rows: pa.Table) -> pa.Table:
-    """The rows with the FLAC of each that has a record pointed there. Only the record's checksum follows it."""
-    chosen = (~equals(rows["block"], "") & ~equals(rows["flac_file"], "")).nonzero()[0]
-    offset, length, size = (np.asarray(rows[name])[chosen] for name in ("offset", "length", "flac_length"))
-    locations = {"flac_file": rows["block"].take(chosen), "flac_offset": offset + length - FOOTER.size - size}
-    return with_rows(rows, chosen, pa.table(locations))
-
-
-def hold_rejects(
-    store: Store, rows: pa.Table, base: Version, earlier: Mapping[str, DataFile]
-) -> tuple[pa.Table, tuple[DataFile, ...]]:
-    """A part's rows, and the files that hold its rejects' FLACs. An `earlier` file stays if it holds nothing else."""
-    rejects = ~equals(rows["reason"], "") & ~equals(rows["flac_file"], "")
-    sums = rows.select(FLAC.names).filter(rejects).group_by("flac_file").aggregate([("flac_length", "sum")])
-    used = dict(zip(sums["flac_file"].to_pylist(), sums["flac_length_sum"].to_pylist(), strict=True))
-    held = [earlier[path] for path, size in used.items() if path in earlier and earlier[path].size == size]
-    moving = (rejects & ~among(rows["flac_file"], [file.path for file in held])).nonzero()[0]
-    if len(moving):
-        paths, offsets = [], []
-        for portion in portions(located(rows.select(COLUMNS).take(moving), base)):
-            held.append(file := write_checked(store, "audio", ".bin", [b"".join(read_flacs(store, portion))]))
-            paths += [file.path] * len(portion)
-            offsets += [0, *np.cumsum(portion["flac_length"])[:-1]]
-        rows = with_rows(rows, moving, pa.table({"flac_file": pa.array(paths, TEXT), "flac_offset": offsets}))
-    return rows, tuple(held)
-
-
-def unstage(store: Store, files: Collection[str], receipts: Collection[str]) -> None:
-    """Delete what a run staged, once it has published and let go of its leases. What this leaves, `expire` frees.
-
-    A rival run may have come by the same files through their receipts. So those go first, and the files only when there
-    is no rival. Runs that overlap, as a backfill's do, each leave a list of theirs, and the last one deletes them all.
-    """
-    with suppress(StorageError, FileNotFoundError):
-        list(ordered_map(store.delete, receipts, store.parallel_requests))
-        lists = [path for path in store.paths("audio") if re.fullmatch(rf"audio/{UNIQUE}\.spent", path)]
-        if live_leases(store, "write"):
-            write_file(store, "audio", ".spent", "\n".join(files).encode())
-            return
-        list(ordered_map(store.delete, files, store.parallel_requests))
-        for path in lists:
-            spent = re.findall(rf"audio/{UNIQUE}\.bin", store.read(path).decode(errors="replace"))
-            list(ordered_map(store.delete, [*spent, path], store.parallel_requests))
+FLAC = Flac()

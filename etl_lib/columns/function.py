@@ -1,45 +1,142 @@
-"""The one rule for all derived columns: they hold while their inputs, settings and function's revision do."""
+"""A function computes some columns of the index from others. docs/architecture.md shows how to add one.
 
-from collections.abc import Callable
+A row keeps a function's results while its id, the function's inputs, its settings and its revision stay the same. The
+build finds the rows that lack results, computes them, and carries them from version to version. The three kinds of
+function differ only in where they run.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from etl_lib.catalog.version import Version
-from etl_lib.columns.index import AUDIO, FLAC, HEARING, WORDS
-from etl_lib.schema.rows import FINGERPRINT
+from etl_lib.arrow import blank, equals, flags, with_rows
+from etl_lib.catalog.files import DataFile
+from etl_lib.catalog.version import Contents, Draft, Model, Part, Snapshot
 from etl_lib.settings import DatasetSettings
+from etl_lib.storage import Store
+
+if TYPE_CHECKING:
+    from etl_lib.audio.decode import Clip
+
+Cells = dict[str, Any]  # one row's values, by column
+
+
+class Function(ABC):
+    name: str
+    revision = 1  # raise it when a release corrects the results: the next build computes them all again
+    inputs: tuple[str, ...]
+    outputs: pa.Schema
+    public: tuple[str, ...] = ()  # the outputs that users see in the table, and can filter by
+    # A row's outputs are null until they are computed. If `marker` names one, they are empty text and zeros instead,
+    # and the marker is such only until then.
+    marker: str | None = None
+    file_column: str | None = None  # the output that names a data file. If that is damaged, the row is computed again
+    keys: pa.Schema = pa.schema([])  # what checks across the whole dataset need of the results; see keys.py
+
+    def depends_on(self, settings: DatasetSettings) -> object:
+        """Return the settings that shape the results."""
+        return ()
+
+    def is_enabled(self, settings: DatasetSettings) -> bool:
+        return True
+
+    def is_outdated(self, rows: pa.Table, before: DatasetSettings, now: DatasetSettings) -> np.ndarray:
+        """Tell which rows to compute again, though nothing that they depend on has changed."""
+        return np.zeros(len(rows), bool)
+
+    def merge(self, rows: pa.Table, results: pa.Table, version: Contents) -> pa.Table:
+        """Give a part's rows their new results. Each result has the position of its `row`."""
+        return with_rows(rows, np.asarray(results["row"]), results.select(self.outputs.names))
+
+    def make_keys(self, rows: pa.Table) -> Mapping[str, Any]:
+        return {name: rows[name] for name in self.keys.names}
+
+    def tally(self, accepted: pa.Table) -> dict[str, int]:
+        """Count what the version file should say of the results of a part's accepted rows."""
+        return {}
+
+    def recipe(self, version: Contents) -> tuple[object, ...]:
+        """Return all that a version's results depend on, beside each row's inputs."""
+        return version.revisions.get(self.name), self.depends_on(version.settings)
+
+    def runs_in(self, version: Contents) -> bool:
+        """A command that has no source keeps the version's revisions, and so starts no function that is new."""
+        return self.name in version.revisions and self.is_enabled(version.settings)
+
+    def uncomputed(self, count: int) -> pa.Table:
+        if self.marker:
+            return blank(self.outputs, count)
+        return pa.table([pa.nulls(count, field.type) for field in self.outputs], schema=self.outputs)
+
+    def is_missing(self, rows: pa.Table) -> np.ndarray:
+        if self.marker:
+            return equals(rows[self.marker], self.uncomputed(1)[self.marker][0])
+        return flags(pc.is_null(rows[self.outputs.names[0]]))
+
+    def cleared(self, rows: pa.Table, chosen: np.ndarray) -> pa.Table:
+        positions = chosen.nonzero()[0]
+        return with_rows(rows, positions, self.uncomputed(len(positions)))
+
+
+class AudioFunction(Function):
+    """Runs on each clip as it is decoded, in the extract step. All of this kind share one decoding."""
+
+    @abstractmethod
+    def compute(self, clip: "Clip", settings: DatasetSettings) -> Cells:
+        """Return the row's outputs. What is too large for the index goes under the key `content`, for `write`."""
+
+    def write(self, store: Store, contents: list[Any]) -> tuple[DataFile, list[Cells]]:
+        """Store several rows' `content` in one file. Return that, and the outputs that say where each lies."""
+        raise NotImplementedError
+
+
+class RowFunction(Function):
+    """Runs in the judge step, on the rows that are not rejected by then. It must be too quick to need receipts."""
+
+    @abstractmethod
+    def compute(self, rows: pa.Table, version: Contents) -> pa.Table:
+        """Return the outputs for rows that have the `inputs`."""
+
+    def pending(self, rows: pa.Table) -> np.ndarray:
+        return equals(rows["reason"], "") & self.is_missing(rows)
+
+    def fill(self, rows: pa.Table, version: Contents) -> pa.Table:
+        if not (pending := self.pending(rows)).any():
+            return rows
+        return with_rows(rows, pending.nonzero()[0], self.compute(rows.select(self.inputs).filter(pending), version))
 
 
 @dataclass(frozen=True)
-class Derived:
-    name: str
-    revision: int  # raise it when a release corrects the function's results: the next build redoes them
-    inputs: tuple[str, ...]
-    settings: Callable[[DatasetSettings], object]  # those that the results depend on
-    outputs: pa.Schema
+class JudgedDraft:
+    """A run's draft, once its opened parts have their audio, their text and their rejects."""
 
-    def key(self, version: Version) -> tuple[object, ...]:
-        """What the results in a version depend on, beside each row's inputs."""
-        return version.revisions.get(self.name, 1), self.settings(version.settings)
+    store: Store
+    draft: Draft
+    opened: Sequence[Part]
+    read: Callable[[Part, Sequence[str]], pa.Table]  # gives these columns, and the `part` and `row` of each row
 
 
-DECODING = Derived("decoding", 1, FINGERPRINT, lambda settings: settings.features.analysis, AUDIO)
-NORMALISING = Derived("normalising", 2, ("raw_text", "language"), lambda settings: settings.text, WORDS)
-# A FLAC follows its id, and not its file: one that was only touched or moved keeps its record, and so the FLAC in it.
-# Whether the samples are the same shows only after decoding, in `carry.with_flacs`.
-ENCODING = Derived("encoding", 1, ("id",), lambda each: each.shards.audio and each.features.sample_rate, FLAC)
-# So does a score, until `carry.without_stale_scores` finds other samples or text. A later listener leaves it alone.
-LISTENING = Derived("listening", 1, ("id",), lambda _: (), HEARING)
-DERIVED = (DECODING, NORMALISING, ENCODING, LISTENING)
-# Raise it when a release gives some stored row another split or verdict: the next run then works out all of them again.
-JUDGING = {"judging": 2}
+class MappedFunction(Function):
+    """Runs as mapped tasks of its own, after the judge step, with a receipt for each unit of work."""
 
-# The other transcripts that the listener tries on an utterance's audio: some of like length, and those of nearby rows.
-DECOYS = ("decoy_1", "decoy_2", "decoy_3")
-NEIGHBOURS = {shift: f"neighbour_{shift}" for shift in (-2, -1, 1, 2)}
+    activity: str  # for progress bars
+    unit_columns: tuple[str, ...]  # those of a unit that its results depend on
+    model_folder: str | None = None  # where it keeps the .npz files of its model, if it learns one
 
+    def has_work(self, version: Snapshot) -> bool:
+        """Tell whether a build would compute something, even if no source had changed."""
+        return False
 
-def revisions() -> dict[str, int]:
-    """Those of this release, as a version stores them."""
-    return {each.name: each.revision for each in DERIVED} | JUDGING
+    @abstractmethod
+    def prepare(self, judged: JudgedDraft) -> tuple[Model | None, Iterable[pa.Table]]:
+        """Return the model for this run, and the rows to compute, each with the number of its `unit`."""
+
+    @abstractmethod
+    def worker(self, store: Store, version: Contents) -> AbstractContextManager[Callable[[pa.Table], pa.Table]]:
+        """Load what the work needs, and give what turns a unit into its results. Several threads may call that."""

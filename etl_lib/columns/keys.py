@@ -5,7 +5,7 @@ and so are the commonest words that have notation.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache, partial
 
@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-import xxhash
 
-from etl_lib.arrow import among, codes, equals, flags, values_of
+from etl_lib.arrow import codes, equals, flags, values_of
 from etl_lib.catalog.version import Partition, SplitRule
-from etl_lib.listener.verdicts import CUT, UNSURE, WRONG
+from etl_lib.columns.registry import FUNCTIONS
+from etl_lib.schema.hashes import hash_cells, hash_names
 from etl_lib.schema.kept import filled_in
 from etl_lib.settings import TextSettings
 from etl_lib.text.notation import MAY_HAVE_NOTATION, notation_finder
@@ -62,10 +62,7 @@ KEYS = pa.schema(
         ("arrival", pa.int32()),
         ("clipped", pa.float32()),
         ("source_rate", pa.int32()),
-        ("reach", pa.float32()),  # in Hz: up to where the audio holds energy
-        ("mismatch", pa.float32()),  # 0 unless the listener has named it
-        ("shift", pa.int8()),
-        ("untold", pa.bool_()),  # whether the listener has no verdict on it
+        *(field for function in FUNCTIONS for field in function.keys),
         ("pack", _NAME),
         ("block", _NAME),
         ("stored", pa.bool_()),  # whether its block holds the record as it should be now
@@ -107,17 +104,6 @@ def is_segment(rows: pa.Table) -> np.ndarray:
     return (np.asarray(rows["start"]) > 0) | (np.asarray(rows["end"]) >= 0) | (np.asarray(rows["channel"]) >= 0)
 
 
-def hash_names(names: Iterable[str]) -> np.ndarray:
-    """The high bits order utterances in packs and shards; the low 32 choose a split."""
-    return np.fromiter((xxhash.xxh64_intdigest(name.encode()) for name in names), np.uint64)
-
-
-def hash_cells(cells: pa.ChunkedArray) -> np.ndarray:
-    """As `hash_names`, for a column in which values repeat."""
-    which, distinct = codes(cells)
-    return hash_names(distinct)[which]
-
-
 def samples_key(rows: pa.Table) -> np.ndarray:
     hashes = rows["samples_hash"].combine_chunks()
     return np.frombuffer(hashes.buffers()[1], "<u8", 2 * len(hashes), 16 * hashes.offset)[::2]
@@ -135,7 +121,7 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, 
     columns = {
         "part": np.full(len(rows), part),
         "row": np.arange(len(rows)),
-        "corpus": hash_names(f"{name}/{each}" for each in languages)[language],
+        "corpus": hash_names(f"{name}/{locale}" for locale in languages)[language],
         "samples": samples_key(rows),
         "sentence": hash_names(values_of(text)),
         "speaker": np.where(anonymous, 0, hash_cells(rows["speaker"])),
@@ -151,19 +137,18 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, 
         "level": np.asarray(rows["level"]).round(1),
         "tilt": np.asarray(rows["tilt"]).round(1),
         "swing": pa.array((swing := np.asarray(rows["swing"])).clip(max=0.5).round(2), mask=swing == 0),
-        "reach": np.minimum(np.asarray(rows["bandwidth"]), np.asarray(rows["source_rate"]) / 2).round(),
-        "mismatch": np.where(among(rows["fit"], [WRONG, CUT]), np.asarray(rows["mismatch"]), 0),
-        "untold": among(rows["fit"], ["", UNSURE]),
         "stored": np.asarray(rows["length"]) > 0,
         "alphabet": _in_first_row(alphabet, len(rows)),
         "sums": _in_first_row(pa.array(list(_sums(rows)), _SUM), len(rows)),
     }
+    for function in FUNCTIONS:
+        columns |= function.make_keys(rows)
     columns["markup"], columns["notations"] = _notations(rows, good, settings)
     decoded = good & (seconds > 0)
     lengths = np.where(seconds < 2, seconds.round(2), seconds.round(1))
     columns["durations"] = _tallied({"seconds": lengths}, decoded, _DURATION)
-    columns["paces"] = _tallied({each: columns[each] for each in ("corpus", "width", "rate")}, decoded, _PACE)
-    return pa.table({each: columns[each] if each in columns else rows[each] for each in KEYS.names}).cast(KEYS)
+    columns["paces"] = _tallied({key: columns[key] for key in ("corpus", "width", "rate")}, decoded, _PACE)
+    return pa.table({key: columns[key] if key in columns else rows[key] for key in KEYS.names}).cast(KEYS)
 
 
 def _notations(rows: pa.Table, good: np.ndarray, settings: TextSettings) -> tuple[np.ndarray, pa.ListArray]:
@@ -190,7 +175,7 @@ def _tallied(columns: dict[str, np.ndarray], chosen: np.ndarray, kind: pa.Struct
     groups = pa.table(columns).filter(chosen).group_by(list(columns), use_threads=False).aggregate([([], "count_all")])
     values = groups.rename_columns(kind.names).cast(pa.schema(kind))
     return _in_first_row(
-        pa.StructArray.from_arrays([each.combine_chunks() for each in values], fields=kind), len(chosen)
+        pa.StructArray.from_arrays([column.combine_chunks() for column in values], fields=kind), len(chosen)
     )
 
 
@@ -204,7 +189,7 @@ def _sums(rows: pa.Table) -> Iterator[tuple[str, str | None, int, float]]:
         else:
             code, names = codes(given[name])
             sums = zip(names, np.bincount(code), np.bincount(code, np.asarray(given["seconds"])), strict=True)
-            yield from ((name, *each) for each in sums)
+            yield from ((name, *summed) for summed in sums)
 
 
 def encode_keys(keys: pa.Table) -> memoryview:

@@ -1,20 +1,25 @@
 """Writing a part: its index file, its keys, and the sums that the version keeps of it."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.arrow import counts, digest, equals
 from etl_lib.catalog.files import DataFile, write_checked
+from etl_lib.catalog.migrate.index import converted, needs_converting
 from etl_lib.catalog.parquet import to_parquet
-from etl_lib.catalog.version import Part, Version
-from etl_lib.columns.index import INDEX
+from etl_lib.catalog.version import Contents, Part, Whole
+from etl_lib.columns.index import INDEX, completed, read_part
 from etl_lib.columns.keys import encode_keys, make_keys
+from etl_lib.columns.registry import FUNCTIONS
 from etl_lib.schema.kept import filled_in
 from etl_lib.schema.rows import ROWS
-from etl_lib.storage import Store
+from etl_lib.spill import temporary_faults
+from etl_lib.storage import Store, open_store
 
 
 def new_part_id() -> int:
@@ -27,7 +32,7 @@ def listing_digest(rows: pa.Table) -> str:
     return digest(rows.select([*(name for name in ROWS.names if name != "origin"), *kept]), *kept)
 
 
-def write_part(store: Store, rows: pa.Table, version: Version, held: tuple[DataFile, ...] | None = None) -> Part:
+def write_part(store: Store, rows: pa.Table, version: Contents, held: tuple[DataFile, ...] | None = None) -> Part:
     """Store index rows as a part of `version`, and read it back."""
     rows = rows.select([*INDEX.names, *filled_in(rows)])
     part = make_part(rows, version, lambda folder, content: _write(store, folder, content))
@@ -38,7 +43,7 @@ def _write(store: Store, folder: str, content: memoryview) -> DataFile:
     return write_checked(store, folder, ".parquet", [content])
 
 
-def make_part(rows: pa.Table, version: Version, write: Callable[[str, memoryview], DataFile]) -> Part:
+def make_part(rows: pa.Table, version: Contents, write: Callable[[str, memoryview], DataFile]) -> Part:
     """`write` stores the content of a file that belongs in the named folder."""
     name, part, good = rows["partition"][0].as_py(), new_part_id(), equals(rows["reason"], "")
     splits, kept = {}, filled_in(rows)
@@ -48,9 +53,12 @@ def make_part(rows: pa.Table, version: Version, write: Callable[[str, memoryview
     # A file that vanished after the listing may come back as it was: its part must not pass for unchanged then.
     settled = not equals(rows["audio_reason"], "missing_audio").any()
     keys = make_keys(part, rows, version.partitions[name], version.split_rules[name], version.settings.text)
+    tallies = {
+        function.name: function.tally(rows.select(function.outputs.names).filter(good)) for function in FUNCTIONS
+    }
     return Part(
         id=part,
-        digest=listing_digest(rows) if settled else "",
+        digest=listing_digest(rows) if settled else None,
         labels=digest(rows.select(["raw_text", *kept]).filter(good), *kept)[:16],
         listed=len(rows),
         index=write("index", to_parquet(rows)),
@@ -58,5 +66,33 @@ def make_part(rows: pa.Table, version: Version, write: Callable[[str, memoryview
         splits=splits,
         rejects=counts(rows["reason"].filter(~good)),
         any_own_split=not equals(rows["own_split"], "").all(),
-        fits=counts(rows["fit"].filter(good & ~equals(rows["fit"], ""))) or None,
+        tallies={name: tally for name, tally in tallies.items() if tally},
     )
+
+
+def with_keys(store: Store, version: Whole, damaged: Collection[str] = ()) -> Whole:
+    """Return the same version, with parts and keys that a run can plan on. No record or pack changes.
+
+    It only adds files, which nothing names until a later version is committed. So it is safe to cut short.
+    """
+    if needs_converting(version):
+        return _converted(store, version, store)
+    lost = [part for part in version.parts if part.keys and part.keys.path in damaged]
+    rewritten = {part.id: write_part(store, read_part(store, part), version, part.held) for part in lost}
+    return version.with_parts(rewritten) if lost else version
+
+
+@contextmanager
+def reviewable(store: Store, version: Whole) -> Iterator[tuple[Store, Whole]]:
+    """Give the version with keys, and the store that has its parts. Nothing is written to the dataset."""
+    if not needs_converting(version):
+        yield store, version
+        return
+    with temporary_faults():
+        scratch = TemporaryDirectory(prefix="speech-etl-")
+    with scratch as folder:
+        yield (into := open_store(folder)), _converted(store, version, into)
+
+
+def _converted(store: Store, version: Whole, into: Store) -> Whole:
+    return converted(store, version, lambda rows: write_part(into, completed(rows), version), quiet=into is not store)

@@ -1,32 +1,58 @@
-"""Normalising: from a transcript as typed to its text and the number of its tokens."""
+"""From a transcript as typed to its normalised text, and from that to the number of its tokens."""
+
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.arrow import TEXT, counts, equals, values_of, with_rows
-from etl_lib.settings import TextSettings
-from etl_lib.text.normalize import normalizer
-from etl_lib.text.state import TokenizerState
-from etl_lib.text.tokenizers import load_tokenizer
+from etl_lib.arrow import TEXT, values_of
+from etl_lib.catalog.version import Contents
+from etl_lib.columns.function import RowFunction
+from etl_lib.settings import DatasetSettings
 
 
-def needs_words(rows: pa.Table) -> np.ndarray:
-    return equals(rows["reason"], "") & equals(rows["tokens"], 0)
+class Normalising(RowFunction):
+    name = "normalising"
+    revision = 2
+    inputs = ("raw_text", "language")
+    outputs = pa.schema([("text", TEXT)])
+    public = ("text",)
+    marker = "text"
+
+    def depends_on(self, settings: DatasetSettings) -> object:
+        return settings.text
+
+    def compute(self, rows: pa.Table, version: Contents) -> pa.Table:
+        from etl_lib.text.normalize import normalizer
+
+        normalizer_of = cache(lambda language: normalizer(version.settings.text, language or None))
+        pairs = zip(values_of(rows["language"]), values_of(rows["raw_text"]), strict=True)
+        return pa.table({"text": pa.array((normalizer_of(language)(typed) for language, typed in pairs), TEXT)})
 
 
-def with_text(rows: pa.Table, settings: TextSettings) -> pa.Table:
-    needed = needs_words(rows)
-    for language in counts(rows["language"].filter(needed)):
-        positions = (needed & equals(rows["language"], language)).nonzero()[0]
-        texts = map(normalizer(settings, language or None), values_of(rows["raw_text"].take(positions)))
-        rows = with_rows(rows, positions, pa.table({"text": pa.array(texts, TEXT)}))
-    return rows
+class Tokenising(RowFunction):
+    name = "tokenising"
+    inputs = ("text",)
+    outputs = pa.schema(
+        [
+            ("tokens", pa.int32()),  # how many
+            ("repeats", pa.int32()),  # tokens equal to the one before, between which CTC needs a blank
+        ]
+    )
+    public = ("tokens",)
+    marker = "tokens"
+
+    def depends_on(self, settings: DatasetSettings) -> object:
+        return settings.text
+
+    def compute(self, rows: pa.Table, version: Contents) -> pa.Table:
+        from etl_lib.text.tokenizers import load_tokenizer
+
+        tokenizer, counts = load_tokenizer(version.tokenizer_state), np.zeros((2, len(rows)), np.int32)
+        for position, text in enumerate(values_of(rows["text"])):
+            tokens = tokenizer.encode(text)
+            counts[:, position] = len(tokens), np.count_nonzero(tokens[1:] == tokens[:-1])
+        return pa.table(list(counts), schema=self.outputs)
 
 
-def with_tokens(rows: pa.Table, state: TokenizerState) -> pa.Table:
-    needed, tokenizer = needs_words(rows), load_tokenizer(state)
-    lengths = np.zeros((2, needed.sum()), np.int32)
-    for at, text in enumerate(values_of(rows["text"].filter(needed))):
-        tokens = tokenizer.encode(text)
-        lengths[:, at] = len(tokens), np.count_nonzero(tokens[1:] == tokens[:-1])
-    return with_rows(rows, needed.nonzero()[0], pa.table(list(lengths), ["tokens", "repeats"]))
+NORMALISING, TOKENISING = Normalising(), Tokenising()

@@ -12,7 +12,7 @@ import pyarrow as pa
 from etl_lib.arrow import TEXT, with_columns
 from etl_lib.audio.faults import AudioFault
 from etl_lib.audio.streams import open_stream
-from etl_lib.columns import flac as samples
+from etl_lib.columns import flac_files
 from etl_lib.columns.clips import open_audio
 from etl_lib.errors import DataError
 from etl_lib.export.split import SplitExport
@@ -54,19 +54,19 @@ def public_table(rows: Rows) -> pa.Table:
     """If the dataset holds the audio, `audio` says where it lies there, for `stored_audio`."""
     if not rows.version.settings.shards.audio:
         return rows.table()
-    locations = samples.located(rows.read(samples.COLUMNS), rows.version)
+    locations = flac_files.located(rows.read(flac_files.COLUMNS), rows.version)
     return with_columns(rows.table(), pa.table({"audio": locations.to_struct_array()}))
 
 
 def stored_audio(split: SplitExport) -> Iterator[tuple[pa.Table, list[memoryview]]]:
     """Some rows at a time, and their FLACs. Each row is now the whole of a mono file, whose name `audio` gives."""
     rate, done = split.version.settings.features.sample_rate, 0
-    for locations in samples.portions(pa.Table.from_struct_array(split.rows["audio"])):
+    for locations in flac_files.portions(pa.Table.from_struct_array(split.rows["audio"])):
         rows, count = split.rows.slice(done, len(locations)), len(locations)
         cells = {name: pa.repeat(pa.scalar(value, rows[name].type), count) for name, value in _WHOLE_FILE.items()}
         cells["audio"] = pa.array([f"{split.name}_{done + number + 1}.flac" for number in range(count)])
         cells["seconds"] = np.asarray(locations["flac_samples"]) / rate
-        yield with_columns(rows, pa.table(cells)), samples.read_flacs(split.source, locations)
+        yield with_columns(rows, pa.table(cells)), flac_files.read_flacs(split.source, locations)
         done += count
         split.advance(count)
 

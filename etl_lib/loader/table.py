@@ -10,10 +10,9 @@ import pyarrow as pa
 
 from etl_lib.catalog.history import reading
 from etl_lib.catalog.version import Version
-from etl_lib.columns.index import accepted, read_index, table_schema
+from etl_lib.columns.index import accepted, read_index
+from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import UsageError
-from etl_lib.schema.kept import stored_name
-from etl_lib.schema.rows import PUBLIC_COLUMNS
 from etl_lib.storage import Store
 
 Names = str | Iterable[str] | None
@@ -29,7 +28,10 @@ def as_names(names: Names, argument: str) -> tuple[str, ...]:
 
 def known_columns(version: Version, columns: Names) -> dict[str, str]:
     """The table's spelling of each name. Case is ignored, as in filters: partitions may spell a column differently."""
-    names, known = as_names(columns, "columns"), {name.casefold(): name for name in table_schema(version.columns).names}
+    names, known = (
+        as_names(columns, "columns"),
+        {name.casefold(): name for name in PublicColumns(version.columns).schema.names},
+    )
     if unknown := [name for name in names if name.casefold() not in known]:
         raise UsageError(f"There is no column {unknown[0]!r}. The columns are {', '.join(known.values())}.")
     return {name: known[name.casefold()] for name in names}
@@ -70,10 +72,9 @@ class Rows:
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         """The same rows, with columns of the public table; by default, all."""
-        names = table_schema(self.version.columns).names if columns is None else list(columns)
-        rows = self.read(
-            [name if name in PUBLIC_COLUMNS else stored_name(name) for name in names if name != "findings"]
-        )
+        public = PublicColumns(self.version.columns)
+        names = public.schema.names if columns is None else list(columns)
+        rows = self.read([public.stored(name) for name in names if name != "findings"])
         if "findings" in names:
             from etl_lib.checks.lists import findings_of  # slow to import, like DuckDB
 
@@ -86,5 +87,5 @@ class Rows:
         """Whether each row passes a filter."""
         from etl_lib.filters import parse_filter  # DuckDB is slow to import
 
-        parsed = parse_filter(where, table_schema(self.version.columns))
+        parsed = parse_filter(where, PublicColumns(self.version.columns).schema)
         return parsed.mask(self.table(parsed.columns))

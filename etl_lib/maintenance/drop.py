@@ -4,11 +4,10 @@ from collections.abc import Collection
 
 from etl_lib.catalog import history
 from etl_lib.catalog.commit import commit_checked
-from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.forgotten import Forgotten
 from etl_lib.catalog.leases import hold
-from etl_lib.catalog.migrate.index import with_keys
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Cause, Version
+from etl_lib.columns.parts import with_keys
 from etl_lib.maintenance.forgetting.erasure import Erasure
 from etl_lib.maintenance.forgetting.mentions import reviewed
 from etl_lib.maintenance.sourceless import with_exclusions
@@ -21,16 +20,16 @@ def drop(store: Store, names: Collection[str]) -> Version:
     action = f"drop {first}" + (f" and {len(others):,} more" if others else "")
     with hold(store, "write") as lease:
         while True:
-            base = history.read_version(store, history.find_traces(store).last)
+            base = history.read_version(store, history.stored_numbers(store).last)
             left = {name: partition for name, partition in base.partitions.items() if name not in names}
             if left == base.partitions:  # a rival has dropped them
                 return base
             dropped = tuple(sorted({*base.dropped, *base.partitions.keys() - left.keys()}))
-            header = base.number + 1, unique_name(), action
+            header = base.number + 1, Cause(command="drop"), action
             draft = with_exclusions(store, base, base.next(*header, partitions=left, dropped=dropped)).next(*header)
             # Packs and files of keys can hold several partitions. Those are written again with only what is in use.
             erasure = Erasure(store, Forgotten())
             erasure.look_at(draft)
             version = reviewed(store, erasure.erase(draft), with_keys(store, base), base)
             if commit_checked(lease, version, base.files):
-                return version
+                return Version.of(version)

@@ -11,15 +11,15 @@ import pyarrow.csv
 
 from etl_lib.building.runtime.run import Outcome
 from etl_lib.catalog import history
-from etl_lib.catalog.migrate.index import reviewable
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Cause, Version
 from etl_lib.checks.lists import read_list, stopped_path
 from etl_lib.checks.review import open_review
-from etl_lib.columns.keys import hash_names
+from etl_lib.columns.parts import reviewable
 from etl_lib.errors import UsageError
 from etl_lib.maintenance.names import Name, current_version, place, spelled, unmatched
 from etl_lib.maintenance.sourceless import publish_edit
 from etl_lib.report.page import last_stop
+from etl_lib.schema.hashes import hash_names
 from etl_lib.settings.exclude import Excluded
 from etl_lib.storage import Store
 from etl_lib.text.cells import restore
@@ -55,7 +55,7 @@ def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
         return base.but(settings=base.settings.excluding(edit(base.settings.exclude.by_command)))
 
     if current.number:
-        return publish_edit(store, "exclude --undo" if undo else "exclude", edited)
+        return publish_edit(store, Cause(command="exclude"), "exclude --undo" if undo else "exclude", edited)
     history.write_early_exclusions(store, edit(current.settings.exclude.by_command))
     return Outcome(version=0, published=False)
 
@@ -136,7 +136,7 @@ def _is_held_up(store: Store) -> bool:
     if not (stop := last_stop(store)):
         return False
     later = [number for number in history.version_numbers(store) if number >= stop[1]]
-    return all(head.action.startswith("exclude") for head in history.heads(store, later))
+    return all(head.cause and head.cause.command == "exclude" for head in history.heads(store, later))
 
 
 def _missing(names: Sequence[Name], undo: bool) -> str:

@@ -50,7 +50,7 @@ def read_names(path: Path, check: str | None = None) -> list[Name]:
 
 def current_version(store: Store) -> Version:
     """The one that names are sought in. It is the empty one if the gate has stopped every run so far."""
-    last = history.find_traces(store).last
+    last = history.stored_numbers(store).last
     return history.read_base(store, 0) if not last and last_stop(store) else history.read_version(store, last or None)
 
 

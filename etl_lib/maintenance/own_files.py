@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from etl_lib.catalog import history
 from etl_lib.catalog.files import UNIQUE
 from etl_lib.catalog.version import Version
+from etl_lib.columns.registry import MAPPED_FUNCTIONS
 from etl_lib.storage import Store
 
 _DRAFT = rf"\.{UNIQUE}\.tmp"  # what a killed write leaves in a folder
@@ -15,7 +16,7 @@ _DATA = {
     "audio": rf"{UNIQUE}\.(bin|spent)",
     "index": rf"{UNIQUE}\.parquet",
     "keys": rf"{UNIQUE}\.parquet",
-    "listeners": rf"{UNIQUE}\.npz",
+    **{function.model_folder: rf"{UNIQUE}\.npz" for function in MAPPED_FUNCTIONS.values() if function.model_folder},
     "shards": rf"{UNIQUE}\.tfrecord",
     "receipts": r"[0-9a-f]{32}\.(parquet|listing|archive)",
     "work": rf"{UNIQUE}-[0-9a-f]{{8}}-[\w-]+\.(json|parquet|tar|archive)",

@@ -4,56 +4,54 @@ from collections.abc import Callable
 
 from etl_lib.building.build import carry_out
 from etl_lib.building.changes.survey import Survey
-from etl_lib.building.runtime.request import Request
+from etl_lib.building.runtime.request import BaseRequest
 from etl_lib.building.runtime.run import Idle, Outcome, Run
 from etl_lib.building.runtime.scratch import tidy
-from etl_lib.building.steps.manifest import manifest
+from etl_lib.building.steps.manifest import start_run
 from etl_lib.building.steps.publish import publish, uncommitted
 from etl_lib.catalog import history
 from etl_lib.catalog.leases import local_run_id
-from etl_lib.catalog.version import Version
-from etl_lib.columns.function import JUDGING
+from etl_lib.catalog.version import Cause, Draft, Version
+from etl_lib.columns.registry import JUDGING
 from etl_lib.storage import Store
 from etl_lib.storage.archives import Archives
 
 
-def publish_edit(store: Store, action: str, edit: Callable[[Version], Version]) -> Outcome:
+def publish_edit(store: Store, cause: Cause, action: str, edit: Callable[[Version], Version]) -> Outcome:
     """Publish the current version as `edit` makes it. After a lost race, the winner's version is edited."""
     run_id = local_run_id()
 
-    def look(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
-        base = history.read_version(store, traces.last)
-        draft = (edited := edit(base)).next(traces.last + 1, "", action)
+    def surveyor(store: Store, known_numbers: history.StoredNumbers, archives: Archives) -> Survey:
+        base = history.read_version(store, known_numbers.last)
+        draft = (edited := edit(base)).next(known_numbers.last + 1, cause, action)
         idle: Idle | None = "unchanged" if edited == base else None
-        return Survey(request, traces, base, _unplanned(draft), frozenset(), archives, idle)
+        return Survey(
+            BaseRequest(dataset=store.root), known_numbers, base, _unplanned(draft), frozenset(), archives, idle
+        )
 
-    def prepare(request: Request) -> Run:
-        return carry_out(manifest(request, run_id, look))
+    def prepare() -> Run:
+        return carry_out(start_run(store, surveyor, run_id))
 
     try:
-        return publish(prepare(_request(store)), prepare)
+        return publish(prepare(), lambda _: prepare())
     except BaseException:
         tidy(store, run_id)
         raise
 
 
-def with_exclusions(store: Store, base: Version, draft: Version) -> Version:
+def with_exclusions(store: Store, base: Version, draft: Draft) -> Draft:
     """The draft, with the parts and shards that its list calls for. The caller holds a lease, and commits it."""
     run_id = local_run_id()
 
-    def look(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
-        return Survey(request, traces, base, _unplanned(draft), frozenset(), archives)
+    def surveyor(store: Store, known_numbers: history.StoredNumbers, archives: Archives) -> Survey:
+        return Survey(BaseRequest(dataset=store.root), known_numbers, base, _unplanned(draft), frozenset(), archives)
 
     try:
-        return uncommitted(carry_out(manifest(_request(store), run_id, look)))
+        return uncommitted(carry_out(start_run(store, surveyor, run_id)))
     finally:
         tidy(store, run_id)
 
 
-def _unplanned(draft: Version) -> Version:
+def _unplanned(draft: Draft) -> Draft:
     """The steps correct an earlier release's splits and verdicts, which needs no source."""
     return draft.but(packs=(), revisions=draft.revisions | JUDGING)
-
-
-def _request(store: Store) -> Request:
-    return Request(source="", dataset=store.root, partition="")

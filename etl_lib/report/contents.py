@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from etl_lib.catalog.version import Partition, Version
+from etl_lib.catalog.version import Partition, Snapshot
 from etl_lib.checks.gate import asked_for
 from etl_lib.errors import StorageError
 from etl_lib.records.framing import crc32c
@@ -21,11 +21,11 @@ from etl_lib.storage import Store
 
 
 @dataclass(frozen=True)
-class Contents:
+class Page:
     store: Store
-    version: Version
+    version: Snapshot
     figures: Figures
-    previous: Version | None  # None for a first version
+    previous: Snapshot | None  # None for a first version
 
     @property
     def stopped(self) -> bool:

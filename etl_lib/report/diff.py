@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.arrow import TEXT, among, equals, flags, same
-from etl_lib.catalog.version import Changes, Tally, Version
+from etl_lib.catalog.version import Changes, Snapshot, Tally
 from etl_lib.columns.index import INDEX, accepted, read_partitions, scan_index
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
@@ -24,7 +24,7 @@ class Difference(NamedTuple):
     changes: Changes
 
 
-def compare(store: Store, before: Version, after: Version) -> Difference:
+def compare(store: Store, before: Snapshot, after: Snapshot) -> Difference:
     old, new = _rows_only_in(store, before, after), _rows_only_in(store, after, before)
     old_names, new_names = _full_names(old), _full_names(new)
     match = pc.index_in(new_names, old_names)
@@ -44,7 +44,7 @@ def compare(store: Store, before: Version, after: Version) -> Difference:
     return Difference(added, changed, removed, changes)
 
 
-def _rows_only_in(store: Store, version: Version, other: Version) -> pa.Table:
+def _rows_only_in(store: Store, version: Snapshot, other: Snapshot) -> pa.Table:
     shared = {part.index.path for part in other.parts}
     parts = [
         (name, part)
@@ -64,7 +64,7 @@ def _speakers(rows: pa.Table) -> pa.Array:
     return pc.unique(rows["speaker"].filter(~equals(rows["speaker"], "")))
 
 
-def _count_strangers(store: Store, rows: pa.Table, likely: pa.Table, version: Version) -> int:
+def _count_strangers(store: Store, rows: pa.Table, likely: pa.Table, version: Snapshot) -> int:
     """How many speakers of `rows` have no accepted utterance in `version`, of whose rows `likely` are some."""
     strangers = _speakers(rows)
     strangers = strangers.filter(~among(strangers, likely["speaker"]))

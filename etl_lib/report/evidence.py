@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from etl_lib.arrow import with_columns
 from etl_lib.checks.review import Review
-from etl_lib.columns.flac import located, read_flacs
-from etl_lib.columns.index import FLAC
+from etl_lib.columns.flac import FLAC
+from etl_lib.columns.flac_files import located, read_flacs
 from etl_lib.errors import SpeechEtlError
 from etl_lib.schema.rows import FINGERPRINT
 from etl_lib.storage.archives import Archives
@@ -24,7 +24,7 @@ _RATE = 16000
 _MP3 = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0.89}  # 24 kbit/s; every browser plays it
 _PATIENCE = 20  # seconds; the end of a long recording can be slow to reach
 _TEXT = 400  # characters
-_COLUMNS = ["raw_text", "text", "speaker", "seconds", "heard", *FINGERPRINT, "id", *FLAC.names]
+_COLUMNS = ["raw_text", "text", "speaker", "seconds", "heard", *FINGERPRINT, "id", *FLAC.outputs.names]
 
 
 class Evidence(BaseModel, frozen=True):

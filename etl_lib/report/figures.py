@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Snapshot
 from etl_lib.checks.alphabet import count_characters, rare_characters
 from etl_lib.checks.review import Review
 from etl_lib.columns.keys import FEW_VALUES
@@ -57,8 +57,8 @@ def gather(review: Review) -> Figures:
     )
 
 
-def built_partition(version: Version) -> str:
-    return version.action.partition(" ")[2]
+def built_partition(version: Snapshot) -> str | None:
+    return version.cause.partition if version.cause else None
 
 
 def _spread(review: Review, sums: str, value: str) -> list[np.ndarray]:

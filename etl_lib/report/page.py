@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from etl_lib import wording
 from etl_lib.catalog import history
 from etl_lib.catalog.files import unique_name
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Snapshot
 from etl_lib.checks.lists import store_lists
 from etl_lib.checks.review import Review
 from etl_lib.errors import Stopped, UsageError
-from etl_lib.report.contents import Contents
+from etl_lib.report.contents import Page
 from etl_lib.report.evidence import CLIP_SECONDS
 from etl_lib.report.figures import LIMITS, Figures, gather
 from etl_lib.schema.findings import Finding
@@ -32,9 +32,9 @@ _STOPPED_NAME = re.compile(rf"{_STOPPED}/\d{{8}}T[\d.]+Z-(\d+)-\w+\.html")
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def write_report(store: Store, version: Version, base: Version, figures: Figures) -> str:
+def write_report(store: Store, version: Snapshot, base: Snapshot, figures: Figures) -> str:
     """Write the page, and return its path. A version with a failure among its findings is a run that was stopped."""
-    contents = Contents(store, version, figures, base if base.number else None)
+    contents = Page(store, version, figures, base if base.number else None)
     folder = f"{_STOPPED}/{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-" if contents.stopped else "reports/"
     path = f"{folder}{version.number:06d}-{unique_name()}.html"
     store.write(path, _template().render(page=contents, limits=LIMITS, clip_seconds=CLIP_SECONDS).encode())
@@ -76,7 +76,7 @@ def last_stop(store: Store) -> tuple[str, int] | None:
     return (stops[-1][0], int(stops[-1][1])) if stops else None
 
 
-def _report_of(store: Store, version: Version) -> str:
+def _report_of(store: Store, version: Snapshot) -> str:
     if not version.report and version.number in history.expired_numbers(store):
         raise UsageError(f"Version {version.number} of {store.root} has expired, and its report has gone with it.")
     if not version.report:

@@ -3,12 +3,12 @@
 from typing import Any
 
 from etl_lib.catalog import history
-from etl_lib.catalog.version import Changes, Version
+from etl_lib.catalog.version import Changes, Snapshot
 from etl_lib.report import diff
 from etl_lib.storage import Store
 
 
-def summarize(store: Store, version: Version) -> dict[str, Any]:
+def summarize(store: Store, version: Snapshot) -> dict[str, Any]:
     return {
         "dataset": store.root,
         "version": version.number or None,

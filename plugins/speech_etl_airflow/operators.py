@@ -153,7 +153,8 @@ class UnitsOperator(BaseOperator):
         from etl_lib.building.build import run_task
 
         with failing_at_once(), share_of_cores(self.workers, self.share.get("alone", False)) as workers:
-            run_task(self.task_id, _as_run(self.reference), self.share["number"], workers)
+            run = _as_run(self.reference)
+            run_task("compute" if run.function else self.task_id, run, self.share["number"], workers)
 
 
 class _Following(_Reporting):
@@ -176,10 +177,10 @@ class PartsOperator(_Following):
 
 class LearnOperator(_Following):
     def execute(self, context: Context) -> list[dict[str, Any]]:
-        from etl_lib.building.steps.learn import learn
+        from etl_lib.building.steps.compute import share_rows
 
         with self.working():
-            return _hand_on(context, learn(_as_run(self.reference)))
+            return _hand_on(context, share_rows(_as_run(self.reference), "listening"))
 
 
 class PlanOperator(_Following):
@@ -195,6 +196,7 @@ class PublishOperator(_Following):
         from etl_lib.building.build import finish
 
         run = _as_run(self.reference)
+        assert run.partition, "a DAG's run lists a source"
         with self.working(), share_of_cores(self.corpus.dag.workers, alone=True) as workers:
             self.conclude(context, run.partition, finish(run, workers), run.idle == "no_data")
 
@@ -224,7 +226,7 @@ class LookBackOperator(BaseOperator):
         return history.newest_sound(store := open_store(self.corpus.dataset), history.latest_number(store)).dropped
 
     def _has_changed(self, day: date) -> bool:
-        from etl_lib.building.changes.survey import survey
+        from etl_lib.building.changes.survey import source_surveyor, survey
         from etl_lib.building.runtime.request import is_ready
         from etl_lib.storage import open_store
 
@@ -233,7 +235,7 @@ class LookBackOperator(BaseOperator):
             log.info("%s is still without %s.", request.source, marker)
             return False
         try:
-            return survey(open_store(request.dataset), request, lambda found: not found.idle)
+            return survey(open_store(request.dataset), source_surveyor(request), lambda found: not found.idle)
         except (DataError, UsageError):
             return True  # its own task will say what is wrong, and hold back no other date
 

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from etl_lib.audio import mpeg
 from etl_lib.audio.decode import AudioFault, Clip, Segment, decode, probe_seconds
+from etl_lib.columns.bandwidth import BANDWIDTH
 from etl_lib.storage import open_store
 
 RATE = 16000
@@ -332,7 +333,8 @@ def test_real_files_give_libsndfiles_samples_from_any_thread(data):
 )
 def test_bandwidth_tells_upsampled_speech_from_wide_band_speech(data, upsample):
     def bandwidth(samples):
-        return next(decode(io.BytesIO(encode(samples)), [Segment()], RATE, 300))[1].bandwidth
+        clip = next(decode(io.BytesIO(encode(samples)), [Segment()], RATE, 300))[1]
+        return BANDWIDTH.compute(clip, None)["bandwidth"]
 
     clips = [soundfile.read(path)[0] for path in sorted(data.glob("LibriSpeech/**/*.flac"))[::4]]
     assert min(map(bandwidth, clips)) > 6000

@@ -15,8 +15,7 @@ from etl_lib import DataError, UsageError, open_dataset
 from etl_lib.audio import flac
 from etl_lib.catalog.history import open_version
 from etl_lib.catalog.leases import hold
-from etl_lib.columns import clips
-from etl_lib.columns import flac as samples
+from etl_lib.columns import clips, flac_files
 from etl_lib.loader.reader import RecordReader
 from etl_lib.records.framing import read_records
 from etl_lib.storage import open_store
@@ -54,7 +53,7 @@ def copies(dataset):
 
 
 def test_no_correction_needs_the_source_and_each_flac_is_stored_once(corpus, dataset, monkeypatch):
-    monkeypatch.setattr(samples, "PACK_BYTES", 20_000)  # a file for each reject or two
+    monkeypatch.setattr(flac_files, "PACK_BYTES", 20_000)  # a file for each reject or two
     corpus.edit("u001", text="?")
     corpus.edit("u002", text="?")
     corpus.add("twin", audio=corpus.store.read("u008.wav"), split="train")
@@ -227,7 +226,7 @@ def test_exports_need_no_source(varied, tmp_path, monkeypatch):
     lhotse, datasets = pytest.importorskip("lhotse"), pytest.importorskip("datasets")
     pytest.importorskip("torchcodec")
     dataset, expected, _ = varied
-    monkeypatch.setattr(samples, "PACK_BYTES", 20_000)
+    monkeypatch.setattr(flac_files, "PACK_BYTES", 20_000)
     for layout in ("nemo", "lhotse", "parquet"):
         succeed("export", dataset, tmp_path / layout, "--as", layout)
 

@@ -2,21 +2,18 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import etl_lib
 from etl_lib.building import build
-from etl_lib.building.changes import survey
-from etl_lib.building.planning import carry
 from etl_lib.building.runtime.request import make_request
 from etl_lib.catalog import cutting as parts
 from etl_lib.catalog import history, parquet
 from etl_lib.catalog.verify import find_damage
-from etl_lib.columns import function as columns
 from etl_lib.columns.index import read_index
+from etl_lib.columns.registry import FUNCTIONS
 from etl_lib.report.summary import summarize, summarize_difference, summarize_history
 from etl_lib.settings import from_mapping
 from etl_lib.storage import Store, open_store
@@ -288,16 +285,15 @@ def test_the_log_reads_only_the_heads_of_the_newest_versions(corpus, dataset, tm
     assert reads == ["versions/000003.json", "versions/000002.json"]
 
 
-@pytest.mark.parametrize(("name", "decoded"), [("NORMALISING", 0), ("DECODING", 64)])
+@pytest.mark.parametrize(("name", "decoded"), [("normalising", 0), ("decoding", 64)])
 def test_a_new_revision_redoes_exactly_its_columns(corpus, dataset, tmp_path, monkeypatch, caplog, name, decoded):
     corpus.build(dataset)
     drop(tmp_path, "other").build(dataset, partition="other")
-    revised = tuple(replace(each, revision=2) if each is getattr(columns, name) else each for each in columns.DERIVED)
-    for module in (columns, carry, survey):
-        monkeypatch.setattr(module, "DERIVED", revised)
+    (function,) = (function for function in FUNCTIONS if function.name == name)
+    monkeypatch.setattr(function, "revision", function.revision + 1)
     if not decoded:
-        monkeypatch.setattr("etl_lib.columns.text.normalizer", lambda *_: lambda text: "a")
+        monkeypatch.setattr("etl_lib.text.normalize.normalizer", lambda *_: lambda text: "a")
     assert corpus.build(dataset)["extracted"] == decoded
-    assert f"has corrected its {name.lower()}" in caplog.text
+    assert f"has corrected its {name}" in caplog.text
     assert ({record[2] for record in records(dataset)} == {("a",)}) == (not decoded)
     assert not corpus.build(dataset)["published"]

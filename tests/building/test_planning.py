@@ -10,7 +10,7 @@ from etl_lib.building.planning.placement import fill
 from etl_lib.building.planning.units import UNIT_ROWS, in_units
 from etl_lib.catalog import cutting as parts
 from etl_lib.catalog.cutting import Cursor, cut_into_parts
-from etl_lib.columns.keys import hash_names
+from etl_lib.schema.hashes import hash_names
 
 
 def table(ids, **columns):

@@ -9,7 +9,7 @@ from etl_lib.building.changes.preview import preview
 from etl_lib.building.runtime.request import make_request
 from etl_lib.building.steps import manifest
 from etl_lib.columns import clips
-from etl_lib.columns import decoding as audio
+from etl_lib.columns import recognising as audio
 from etl_lib.settings import read_overrides
 from etl_lib.storage import open_store
 from tests.corpus import Corpus, index_rows, reasons, records, wav

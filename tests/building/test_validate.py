@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from etl_lib import DataError
+from etl_lib.audio import features as audio
 from etl_lib.audio import flac
 from etl_lib.building.steps import shard, validate
 from etl_lib.catalog.history import latest_number
-from etl_lib.columns import decoding as audio
 from etl_lib.records import speech
 from etl_lib.storage import open_store
 from etl_lib.storage.folder import FolderStore

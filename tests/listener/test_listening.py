@@ -11,10 +11,10 @@ import pytest
 
 import etl_lib
 from benchmarks.planting import GROSS, hold_out, plant, read_clips, shifted, write_source
-from etl_lib.building.steps import listen
 from etl_lib.catalog import history
+from etl_lib.columns.listening import stored as listening
+from etl_lib.columns.listening import utterances
 from etl_lib.listener import making as listeners
-from etl_lib.listener import rivals as listening
 from etl_lib.storage import open_store
 from tests.cli.conftest import cli  # noqa: F401
 from tests.corpus import Corpus, index_rows, reasons, records
@@ -49,16 +49,16 @@ def named(cli, dataset):  # noqa: F811
 @pytest.fixture
 def heard(monkeypatch):
     """The texts that have been scored. No listener may be trained meanwhile."""
-    texts, score_all = [], listen.score_all
+    texts, score_all = [], utterances.score_all
     monkeypatch.setattr(
-        listen, "score_all", lambda net, some: texts.extend(u.text for u in some) or score_all(net, some)
+        utterances, "score_all", lambda net, some: texts.extend(u.text for u in some) or score_all(net, some)
     )
     monkeypatch.setattr(listeners, "learn", lambda *_: pytest.fail("a listener was trained"))
     return texts
 
 
 def listener(dataset):
-    return history.read_version(open_store(dataset)).listener
+    return listening.listener_of(history.read_version(open_store(dataset)))
 
 
 def not_run(result):

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from etl_lib.catalog.history import commit, open_version
+from etl_lib.catalog.version import Cause
 from etl_lib.storage import open_store
 from tests.corpus import spoken_digits
 
@@ -40,7 +41,7 @@ def test_pytorch_on_two_ranks_that_see_different_current_versions(made, tmp_path
     """The second rank has a copy of the dataset, in which a build has published since the first rank looked."""
     later = open_store(shutil.copytree(made.uri, tmp_path / "later"))
     first = open_version(later)
-    assert commit(later, first.next(2, "later", "drop", partitions={"p0": first.partitions["p0"]}))
+    assert commit(later, first.next(2, Cause(command="drop"), "drop", partitions={"p0": first.partitions["p0"]}))
     uris = {"0": made.uri, "1": later.root}
     group = {"WORLD_SIZE": "2", "INIT_METHOD": f"file://{tmp_path}/group", "GLOO_SOCKET_IFNAME": "lo"}
     with ThreadPoolExecutor(2) as pool:

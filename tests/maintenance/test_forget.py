@@ -18,7 +18,7 @@ import etl_lib
 from etl_lib.catalog import history
 from etl_lib.catalog.leases import hold, live_leases
 from etl_lib.catalog.verify import find_damage
-from etl_lib.columns.keys import hash_names
+from etl_lib.schema.hashes import hash_names
 from etl_lib.storage import open_store
 from tests.corpus import Corpus, index_rows, records, wav
 from tests.faults import intercepted, killed_at

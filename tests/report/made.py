@@ -13,8 +13,8 @@ from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
 from etl_lib.columns.index import INDEX
-from etl_lib.columns.keys import hash_names
 from etl_lib.columns.parts import write_part
+from etl_lib.schema.hashes import hash_names
 from etl_lib.settings import SourceSettings, from_mapping, resolve
 from etl_lib.storage import open_store
 

@@ -15,10 +15,10 @@ from etl_lib.building.changes.lengths import short_durations
 from etl_lib.building.changes.redacting import redacted
 from etl_lib.catalog.cutting import cut_into_parts
 from etl_lib.catalog.forgotten import Forgotten, nameless
-from etl_lib.catalog.version import Version
-from etl_lib.columns.keys import hash_names
+from etl_lib.catalog.version import Draft
 from etl_lib.columns.parts import listing_digest
 from etl_lib.schema.findings import Notice
+from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.kept import spellings, stored_name
 from etl_lib.settings import SourceSettings
 from etl_lib.sources.account import READING
@@ -45,7 +45,7 @@ def files_digest(tree: Tree) -> str | None:
     return digest(tree.files.sort_by("path"), tree.prefix, tree.settings)
 
 
-def receipt_path(files: str, contents: Sequence[str]) -> str:
+def receipt_path(files: str, contents: Sequence[str | None]) -> str:
     """Of an empty file that says that these files give these rows. It saves a request for each transcript."""
     return f"receipts/{digest(pa.table({}), READING, files, *contents)}.listing"
 
@@ -53,10 +53,11 @@ def receipt_path(files: str, contents: Sequence[str]) -> str:
 class Listing:
     """The rows, cut into parts and kept in the temporary folder. `parts[n]` has the digest `digests[n]`."""
 
-    def __init__(self, name: str, source: str, dated: bool, tree: Tree, draft: Version, forgotten: Forgotten) -> None:
+    def __init__(self, name: str, source: str, dated: bool, tree: Tree, draft: Draft, forgotten: Forgotten) -> None:
         """A column that another partition of `draft` has is spelled as it is there."""
         earlier = (draft.partitions[name].recognised if name in draft.partitions else None) or frozenset()
         forgotten = forgotten.adding(("clips", name, mark) for mark in earlier) if earlier else forgotten
+        self.name = name
         self.source, self.dated, self.settings, self._forgotten = source, dated, tree.settings, forgotten
         self.files, prefix, archives = files_digest(tree), tree.prefix, tree.archives
         junk = tree.junk["path"].take(np.arange(len(tree.junk)))  # a copy: a slice would keep the whole tree

@@ -12,7 +12,7 @@ from etl_lib.building.changes.lengths import estimate_seconds
 from etl_lib.building.changes.listing import Listing
 from etl_lib.building.changes.refresh import refreshes
 from etl_lib.building.changes.splits import Splitter
-from etl_lib.building.changes.survey import Survey, survey
+from etl_lib.building.changes.survey import Survey, source_surveyor, survey
 from etl_lib.building.planning.carry import needs_decoding
 from etl_lib.building.runtime.request import Request
 from etl_lib.building.runtime.run import Outcome
@@ -34,7 +34,7 @@ _MEASURED = ["audio", "size", "start", "end"]
 def preview(request: Request) -> dict[str, Any]:
     """The current version's summary, with the forecast under `dry_run`."""
     store = open_store(request.dataset)
-    return survey(store, request, partial(_forecast, store))
+    return survey(store, source_surveyor(request), partial(_forecast, store))
 
 
 def _forecast(store: Store, found: Survey) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
                 listed += len(each)
                 judged = exclusions.foresee(judge_audio(each, settings), described.columns if described else ())
                 rejects.update(counts(rejected(judged)["reason"]))
-                pending.append(each.select(_MEASURED).filter(needs_decoding(each, settings)))
+                pending.append(each.select(_MEASURED).filter(needs_decoding(each, found.draft)))
         del rejects["leaked"]  # only the build can tell which of them count
         stopping += rejects
         refusals += [*refresh.refusals(), *too_many_rejected(settings, refresh.name, listed, rejects)]
@@ -77,9 +77,9 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
 
 def _reading(store: Store, found: Survey, listing: Listing, rules: dict[str, SplitRule]) -> dict[str, Any]:
     """How the source was read, for a user who is looking for its settings."""
-    splitter = Splitter(store, found.base, rules, found.request.partition, listing.dated)
+    splitter = Splitter(store, found.base, rules, listing.name, listing.dated)
     splitter.learn(listing.parts, listing.root)
-    rule, account = rules[found.request.partition], listing.account
+    rule, account = rules[listing.name], listing.account
     sizes, voices = Counter[str](), defaultdict[str, set[str]](set)
     rejects, examples = Counter[str](), dict[str, str]()
     for rows in listing.parts:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
-from etl_lib.arrow import among, cleared, equals, same, with_columns
+from etl_lib.arrow import among, equals, same, with_columns
 from etl_lib.building.changes.listing import Listing, list_files
 from etl_lib.building.changes.moves import follow_move
 from etl_lib.building.changes.redacting import redacted
@@ -18,10 +18,11 @@ from etl_lib.catalog.version import Part, SplitRule
 from etl_lib.checks.findings import WORST
 from etl_lib.checks.removals import Losses, too_many_removed
 from etl_lib.checks.review import open_review
-from etl_lib.columns.function import DECODING, NORMALISING
-from etl_lib.columns.index import AUDIO, INDEX, WORDS, read_partitions
-from etl_lib.columns.keys import hash_names
+from etl_lib.columns.features import FEATURES
+from etl_lib.columns.index import INDEX, read_partitions
+from etl_lib.columns.text import NORMALISING
 from etl_lib.schema.findings import Finding
+from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.kept import stored_name
 from etl_lib.storage import Store
 
@@ -63,12 +64,22 @@ class Refresh:
             return None
         left = self.listing.listed
         lost = max(self._gone, self.known.listed - left) if self._has_lost_parts() else self._gone
-        return Losses(name=self.name, lost=lost, left=left, forgotten=self.listing.forgotten, examples=self._gone_ids)
+        is_named = self.name == self._found.request.partition
+        return Losses(
+            name=self.name,
+            lost=lost,
+            left=left,
+            forgotten=self.listing.forgotten,
+            examples=self._gone_ids,
+            source=self.listing.source,
+            is_named=is_named,
+            is_confirmed=is_named and self._found.request.confirm_removal,
+        )
 
     def refusals(self) -> Iterable[Finding]:
         if not (self.known and self.losses):
             return ()
-        return too_many_removed(self._found.request, self._found.draft.settings, self.known, self.losses)
+        return too_many_removed(self._found.draft.settings, self.known, self.losses)
 
     def read(self, parts: Iterable[Part], columns: Sequence[str] = INDEX.names) -> Iterator[pa.Table]:
         return read_partitions(self._store, self._found.base, ((self.name, part) for part in parts), columns)
@@ -77,13 +88,13 @@ class Refresh:
         return self.known is not None and sum(part.listed for part in self._parts) < self.known.listed
 
     def _needs_audio(self, parts: Sequence[Part]) -> bool:
-        settings = self._found.draft.settings
-        return any(carry.needs_decoding(self._less_outdated(rows), settings).any() for rows in self.read(parts))
+        draft = self._found.draft
+        return any(carry.needs_decoding(self._less_outdated(rows), draft).any() for rows in self.read(parts))
 
     def _less_outdated(self, rows: pa.Table) -> pa.Table:
         if not self._found.request.source:  # it has changed no setting, and may not try missing audio again
             return rows
-        return carry.forget_outdated(rows, self._found.base, self._found.draft, self._found.damaged)
+        return carry.without_outdated(rows, self._found.base, self._found.draft, self._found.damaged)
 
     def _as_stored(self) -> Iterator[Part | pa.Table]:
         columns = [*INDEX.names, *map(stored_name, self.known.columns if self.known else ())]
@@ -93,7 +104,7 @@ class Refresh:
                 continue
             (stored,) = map(carry.reopen, self.read([part], columns))
             rows = redacted(stored, self.new_redactions)
-            rows = cleared(rows, ~same(rows, stored, "raw_text"), WORDS)
+            rows = carry.without_relisted(rows, stored) if self.new_redactions else rows
             yield with_columns(rows, pa.table({"split": self.splitter.splits(rows)}))
 
     def _as_listed(self, listing: Listing) -> Iterator[Part | pa.Table]:
@@ -118,7 +129,7 @@ class Refresh:
                 earlier = follow_move(rows, earlier, listing.root, old_root, self._found)
             self._count(rows, old, earlier)
             rows = carry.carry_over(self.name, rows, earlier, self.splitter.splits(rows))
-            yield cleared(rows, among(rows["audio_reason"], retried), AUDIO)
+            yield FEATURES.cleared(rows, among(rows["audio_reason"], retried))
         for rest in replaced.through(None):
             self._still_listed(rest, rest[:0])
 
@@ -138,7 +149,7 @@ class Refresh:
         known = same(rows, earlier, "id")
         self.changes.update(
             added=int((equals(rows["source_reason"], "") & ~known).sum()),
-            changed_audio=int((known & ~same(rows, earlier, *DECODING.inputs)).sum()),
+            changed_audio=int((known & ~same(rows, earlier, *FEATURES.inputs)).sum()),
             changed_text=int((known & ~same(rows, earlier, *NORMALISING.inputs)).sum()),
             removed=int(equals(old["source_reason"], "").sum() - known.sum()),
         )
@@ -153,8 +164,8 @@ def refreshes(store: Store, found: Survey, rules: dict[str, SplitRule]) -> Itera
         parts = [part for part in partition.parts if part.id in outdated]
         if parts or found.damaged or name == found.request.partition:
             yield Refresh(store, found, name, parts, rules)
-    if found.listing and found.request.partition not in base.partitions:
-        yield Refresh(store, found, found.request.partition, (), rules)
+    if found.listing and found.listing.name not in base.partitions:
+        yield Refresh(store, found, found.listing.name, (), rules)
 
 
 def _outdated_parts(store: Store, found: Survey) -> set[int]:

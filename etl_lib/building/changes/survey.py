@@ -3,23 +3,22 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 from etl_lib.building.changes.listing import Listing, files_digest, list_files, receipt_path
 from etl_lib.building.planning.carry import UNDECODABLE, outdates_every_part
 from etl_lib.building.planning.splitting import first_rule
-from etl_lib.building.runtime.request import Request, is_ready
+from etl_lib.building.runtime.request import BaseRequest, Request, is_ready
 from etl_lib.building.runtime.run import Idle
 from etl_lib.catalog import history
 from etl_lib.catalog.forgotten import UNFINISHED, Forgotten, read_forgotten
 from etl_lib.catalog.migrate.defaults import TODAYS_DEFAULTS, chosen_settings
 from etl_lib.catalog.verify import find_damage
-from etl_lib.catalog.version import Partition, Version
+from etl_lib.catalog.version import Cause, Draft, Partition, Version
 from etl_lib.checks.exclusions import standing_rule
-from etl_lib.columns.function import DERIVED, revisions
+from etl_lib.columns.registry import FUNCTIONS, MAPPED_FUNCTIONS, revisions
 from etl_lib.errors import DataError, UsageError
-from etl_lib.listener.rivals import has_yet_to_listen
 from etl_lib.settings import SourceSettings, resolve
 from etl_lib.settings.exclude import ExcludeSettings
 from etl_lib.settings.replacing import lapsing_exclusions, refuse_to_drop, with_origins
@@ -35,10 +34,12 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class Survey:
-    request: Request
-    traces: history.Traces  # the last of them is the base's, unless a repair has passed over lost versions
+    request: BaseRequest
+    known_numbers: (
+        history.StoredNumbers
+    )  # the last of them is the base's, unless a repair has passed over lost versions
     base: Version  # less any parts that are lost
-    draft: Version  # with the run's settings and split rules, and as yet the base's data
+    draft: Draft  # with the run's settings and split rules, and as yet the base's data
     damaged: frozenset[str]  # the paths that a repair must replace
     archives: Archives
     idle: Idle | None = None
@@ -47,7 +48,7 @@ class Survey:
 
     @cached_property
     def forgotten(self) -> Forgotten:
-        return read_forgotten(open_store(self.request.dataset), self.traces.forgotten, self.base)
+        return read_forgotten(open_store(self.request.dataset), self.known_numbers.forgotten, self.base)
 
     @property
     def lapsing(self) -> ExcludeSettings:
@@ -57,54 +58,57 @@ class Survey:
         return lapsing_exclusions(self.draft.settings, self.base.settings)
 
 
-Look = Callable[[Store, Request, history.Traces, Archives], Survey]  # for a run that has no source to look at
+Surveyor = Callable[[Store, history.StoredNumbers, Archives], Survey]
 
 
 def survey(
-    store: Store,
-    request: Request,
-    then: Callable[[Survey], Result],
-    archives: Archives | None = None,
-    look: Look | None = None,
+    store: Store, surveyor: Surveyor, then: Callable[[Survey], Result], archives: Archives | None = None
 ) -> Result:
-    """What `then` makes of the survey. No lease is held, so both start again if the base is outdated meanwhile."""
+    """Return what `then` makes of a survey. No lease is held, so both start again if the base is outdated meanwhile."""
     if "://" not in store.root and store.size("") is not None:
         raise UsageError(f"{store.root} is a file. A dataset is a folder.")
     archives = archives or Archives(store)
     while True:
-        traces = history.find_traces(store)
+        known_numbers = history.stored_numbers(store)
         try:
-            result = then((look or _survey)(store, request, traces, archives))
+            result = then(surveyor(store, known_numbers, archives))
         except DataError:
-            if not history.is_outdated(store, traces):
+            if not history.is_outdated(store, known_numbers):
                 raise
         else:
-            if not history.is_outdated(store, traces):
+            if not history.is_outdated(store, known_numbers):
                 return result
 
 
-def _survey(store: Store, request: Request, traces: history.Traces, archives: Archives) -> Survey:
+def source_surveyor(request: Request) -> Surveyor:
+    return partial(_survey, request)
+
+
+def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers, archives: Archives) -> Survey:
     if request.repair:
-        base, damaged = _sound_base(store, traces.last)
+        base, damaged = _sound_base(store, known_numbers.last)
     else:
-        base, damaged = (history.read_version if traces.last else history.read_base)(store, traces.last), frozenset()
+        base, damaged = (
+            (history.read_version if known_numbers.last else history.read_base)(store, known_numbers.last),
+            frozenset(),
+        )
     settings = resolve(request.overrides, chosen_settings(store, base), _stored_source_settings(base, request))
     if not request.confirm_removal:
         refuse_to_drop(settings, base.settings, request.overrides)
     if not is_ready(request.source, settings.source.ready):
         raise DataError(f"{request.source} is not ready: it has no {settings.source.ready}, which source.ready names.")
-    action = f"{'repair' if damaged else 'build'} {request.partition}"
-    if not (forgotten := read_forgotten(store, traces.forgotten, base)).finished:
+    cause = Cause(command="repair" if damaged else "build", partition=request.partition)
+    if not (forgotten := read_forgotten(store, known_numbers.forgotten, base)).finished:
         log.warning(UNFINISHED)
     fresh = {
         "settings": with_origins(forgotten.unnamed_in(settings.stored), base.settings, request.overrides),
         "tokenizer": tokenizer_key(settings.text),
         "revisions": revisions() | TODAYS_DEFAULTS,
     }
-    draft = base.next(traces.last + 1, "", action, packs=(), **fresh)
-    found = Survey(request, traces, base, draft, damaged, archives)
+    draft = base.next(known_numbers.last + 1, cause, f"{cause.command} {cause.partition}", packs=(), **fresh)
+    found = Survey(request, known_numbers, base, draft, damaged, archives)
 
-    standing = _standing_contents(found, settings.source)
+    standing = _standing_contents(found, request, settings.source)
     trees = [list_files(store, request.source, settings.source, archives)]  # in a list, for the listing to let go of
     if standing and (files := files_digest(trees[0])) and store.size(receipt_path(files, standing)) is not None:
         return replace(found, idle="unchanged")
@@ -121,9 +125,9 @@ def _survey(store: Store, request: Request, traces: history.Traces, archives: Ar
     rules = base.split_rules
     if request.partition not in rules:  # a partition's first version fixes its rule
         rules = rules | {request.partition: first_rule(listing.parts, settings.split)}
-    for each in DERIVED:
-        if base.partitions and base.revisions.get(each.name, 1) != each.revision:
-            log.warning("This release has corrected its %s, so that is done again for every utterance.", each.name)
+    for function in FUNCTIONS:
+        if base.revisions.get(function.name, function.revision) != function.revision:
+            log.warning("This release has corrected its %s, so that is done again for every utterance.", function.name)
     receipt = listing.files and receipt_path(listing.files, listing.contents)
     return replace(found, draft=found.draft.but(split_rules=rules), listing=listing, receipt=receipt)
 
@@ -138,16 +142,17 @@ def _stored_source_settings(base: Version, request: Request) -> SourceSettings |
     return base.partitions[name].settings if name in base.partitions else None
 
 
-def _standing_contents(found: Survey, source: SourceSettings) -> tuple[str, ...] | None:
+def _standing_contents(found: Survey, request: Request, source: SourceSettings) -> tuple[str | None, ...] | None:
     """The partition's contents, if a change in them is the only possible reason to publish."""
     base, draft = found.base, found.draft
-    known = base.partitions.get(found.request.partition)
-    if not known or found.damaged or (known.source, known.settings) != (found.request.source, source):
+    known = base.partitions.get(request.partition)
+    if not known or found.damaged or (known.source, known.settings) != (request.source, source):
         return None
     if known.reading < READING and any(reason in part.rejects for part in known.parts for reason in UNDECODABLE):
         return None
     unchanged = base.settings.explicit() == draft.settings.explicit() and not outdates_every_part(base, draft)
-    return known.contents if unchanged and not has_yet_to_listen(base) else None
+    has_work = any(function.runs_in(base) and function.has_work(base) for function in MAPPED_FUNCTIONS.values())
+    return known.contents if unchanged and not has_work else None
 
 
 def _notices_last(known: Partition, listing: Listing) -> bool:
@@ -176,5 +181,5 @@ def _sound_base(store: Store, latest: int) -> tuple[Version, frozenset[str]]:
         name: each.model_copy(update={"parts": tuple(part for part in each.parts if part.index.path not in damage)})
         for name, each in base.partitions.items()
     }
-    deaf = base.listener and base.listener.file and base.listener.file.path in damage
-    return base.but(partitions=partitions, listener=None if deaf else base.listener), frozenset({*damage, *lost})
+    models = {name: model for name, model in base.models.items() if not (model.file and model.file.path in damage)}
+    return base.but(partitions=partitions, models=models), frozenset({*damage, *lost})

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT, among, cleared, codes, equals, same, with_columns
-from etl_lib.building.planning.carry import RECORDED
-from etl_lib.catalog.version import Version
+from etl_lib.arrow import TEXT, among, cleared, codes, equals, with_columns
+from etl_lib.building.planning.carry import RECORDED, is_unchanged
+from etl_lib.catalog.version import Contents
 from etl_lib.schema.rows import LOCATION
 
 NO_UNIT = -1
@@ -22,13 +22,12 @@ def unsettle(rows: pa.Table) -> pa.Table:
     A reject, or a row that moved to another split, leaves its block. One with new audio or text stays in it, with a
     length of 0, so that the block is written again with the new record in the place of the old.
     """
-    recorded = rows.select(list(RECORDED.values())).rename_columns(list(RECORDED))
-    length = np.where(same(rows, recorded, *RECORDED), np.asarray(rows["length"]), 0)
-    leaves = ~(equals(rows["reason"], "") & same(rows, recorded, "split")) & ~equals(rows["block"], "")
+    length = np.where(is_unchanged(rows, *RECORDED), np.asarray(rows["length"]), 0)
+    leaves = ~(equals(rows["reason"], "") & is_unchanged(rows, "split")) & ~equals(rows["block"], "")
     return cleared(with_columns(rows, pa.table({"length": length})), leaves, LOCATION)
 
 
-def assign_units(rows: pa.Table, draft: Version, rewritten: Mapping[str, int], numbers: Iterator[int]) -> np.ndarray:
+def assign_units(rows: pa.Table, draft: Contents, rewritten: Mapping[str, int], numbers: Iterator[int]) -> np.ndarray:
     """For each row of a part, the number of the shard that it is to be written to, or NO_UNIT.
 
     `rewritten` has the numbers for the blocks that are out of date. New rows fill new shards, in hash order.
@@ -48,7 +47,7 @@ def assign_units(rows: pa.Table, draft: Version, rewritten: Mapping[str, int], n
     return unit
 
 
-def record_sizes(rows: pa.Table, draft: Version) -> np.ndarray:
+def record_sizes(rows: pa.Table, draft: Contents) -> np.ndarray:
     """In bytes, to within a few."""
     dim, channels = draft.settings.features.frame_shape
     frames, tokens = np.asarray(rows["frames"], np.int64), np.asarray(rows["tokens"])

@@ -15,8 +15,9 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import TEXT, codes, equals
 from etl_lib.catalog.version import SplitRule
-from etl_lib.columns.keys import PlacedBy, hash_cells, hash_names, is_segment, placed_by
+from etl_lib.columns.keys import PlacedBy, is_segment, placed_by
 from etl_lib.errors import UsageError
+from etl_lib.schema.hashes import hash_cells, hash_names
 from etl_lib.settings import SplitSettings
 from etl_lib.sources.listed import completed
 

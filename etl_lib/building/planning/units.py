@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.arrow import codes, with_columns
-from etl_lib.columns.keys import hash_names
+from etl_lib.schema.hashes import hash_names
 from etl_lib.spill import Spool
 
 # A unit is about a second of work: little is lost in a crash, and its fixed costs are small.

@@ -13,15 +13,22 @@ from etl_lib.settings.dag import PARTITION_NAME
 from etl_lib.storage import absolute, locate, open_store
 
 
-class Request(BaseModel, frozen=True):
-    source: str  # empty, like the partition, for a run that only changes whom the dataset excludes
+class BaseRequest(BaseModel, frozen=True):
+    """A run that only changes what a dataset leaves out is asked no more than this. It lists no source."""
+
     dataset: str
-    partition: str
+    source: str | None = None
+    partition: str | None = None
     dated: bool = False
-    overrides: tuple[Override, ...] = ()
     confirm_removal: bool = False
     repair: bool = False
     units_per_task: int | None = None  # None puts all of a step's units in one task
+
+
+class Request(BaseRequest, frozen=True):
+    source: str
+    partition: str
+    overrides: tuple[Override, ...] = ()
 
 
 def make_request(

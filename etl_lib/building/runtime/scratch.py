@@ -12,7 +12,7 @@ from etl_lib.building.runtime.run import Run
 from etl_lib.catalog.files import DataFile, describe, unique_name
 from etl_lib.catalog.leases import Lease, hold, release_all
 from etl_lib.catalog.parquet import from_parquet, to_parquet
-from etl_lib.catalog.version import Part, Version
+from etl_lib.catalog.version import Contents, Part
 from etl_lib.columns.parts import make_part
 from etl_lib.errors import DataError, StorageError
 from etl_lib.storage import Bytes, Store, open_store
@@ -54,7 +54,7 @@ class Scratch:
     def read_table(self, name: str) -> pa.Table:
         return from_parquet(self.read(f"{name}.parquet"))
 
-    def write_part(self, rows: pa.Table, draft: Version) -> Part:
+    def write_part(self, rows: pa.Table, draft: Contents) -> Part:
         """A part that is still being planned. It is read like any other."""
         return make_part(rows, draft, lambda _, content: self.write(f"{unique_name()}.parquet", content))
 

@@ -4,7 +4,7 @@ A unit may hold rows of several parts, so each row carries its `part` and its `r
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +12,9 @@ from pydantic import BaseModel
 
 from etl_lib.arrow import counts, equals, groups, with_columns
 from etl_lib.building.runtime.scratch import Scratch
-from etl_lib.catalog.receipts import Finished
+from etl_lib.catalog.receipts import Finished, once
 from etl_lib.spill import sort_tables
+from etl_lib.threads import ordered_map
 
 MAX_TASKS = 256  # well within Airflow's default limit of 1,024 mapped tasks
 _ROWS_IN_PROCESS = 2**17  # a build in one process takes about this many at a time
@@ -66,11 +67,31 @@ def read_units(scratch: Scratch, step: str, task: int) -> list[pa.Table]:
     return [rows[unit] for unit in groups(np.asarray(rows["unit"]))]
 
 
-def write_results(scratch: Scratch, step: str, task: int, finished: Finished, file_column: str) -> None:
+def run_units(
+    scratch: Scratch,
+    step: str,
+    task: int,
+    inputs: Callable[[pa.Table], str],
+    work: Callable[[pa.Table], Finished],
+    threads: int,
+    advance: Callable[[int], None],
+    lasts: Callable[[Finished], bool] = lambda _: True,
+) -> Finished:
+    """Do each of a task's units, but for those that have a receipt for the same digest of their `inputs`."""
+
+    def run(unit: pa.Table) -> Finished:
+        finished = once(scratch.store, inputs(unit), lambda: work(unit), lasts)
+        advance(len(unit))
+        return Finished(finished.files, with_columns(finished.rows, unit.select(["part", "row"])))
+
+    return Finished.join(list(ordered_map(run, read_units(scratch, step, task), threads)))
+
+
+def write_results(scratch: Scratch, step: str, task: int, finished: Finished, file_column: str | None = None) -> None:
     """A file for each part, with its rows and the data files that their `file_column` names."""
     for part in counts(finished.rows["part"]):
         rows = finished.rows.filter(equals(finished.rows["part"], part))
-        used = counts(rows[file_column])
+        used = counts(rows[file_column]) if file_column else {}
         files = [file for file in finished.files if file.path in used]
         scratch.write(f"{step}-{task}-{part}.parquet", Finished(files, rows).to_bytes())
 
@@ -79,8 +100,3 @@ def read_results(scratch: Scratch, step: str, tasks: Tasks, part: int) -> Finish
     """None if the step had no row of the part."""
     contents = [scratch.read(f"{step}-{task}-{part}.parquet") for task in tasks.of_part.get(part, ())]
     return Finished.join(list(map(Finished.from_bytes, contents))) if contents else None
-
-
-def addressed(rows: pa.Table, part: int) -> pa.Table:
-    """All of a part's rows, with the columns that lead back to them."""
-    return with_columns(rows, pa.table({"part": np.full(len(rows), part), "row": np.arange(len(rows))}))

@@ -12,7 +12,7 @@ from etl_lib.building.planning.merging import choose_merges
 from etl_lib.catalog.files import DataFile, write_checked
 from etl_lib.catalog.parquet import read_table
 from etl_lib.catalog.shards import join_shards
-from etl_lib.catalog.version import Shard, Version
+from etl_lib.catalog.version import Draft, Shard, Version
 from etl_lib.columns.keys import encode_keys
 from etl_lib.errors import DataError
 from etl_lib.storage import Store
@@ -27,8 +27,8 @@ _KEYS_BYTES = 4 * 2**20  # about 130,000 rows
 
 
 def with_shards(
-    store: Store, draft: Version, base: Version, stale: Collection[str], new: Mapping[str, Sequence[Shard]]
-) -> Version:
+    store: Store, draft: Draft, base: Version, stale: Collection[str], new: Mapping[str, Sequence[Shard]]
+) -> Draft:
     """The draft with the base's blocks that are not `stale`, and each split's `new` shards."""
     splits, capacity = {}, draft.settings.shards.size_mb * 2**20
     # A run that only corrects utterances writes nothing but their shards.
@@ -53,7 +53,7 @@ def with_shards(
     return draft.but(splits=splits)
 
 
-def with_merged_keys(store: Store, draft: Version, base: Version) -> Version:
+def with_merged_keys(store: Store, draft: Draft, base: Version) -> Draft:
     """So that a check of all keys reads a few files, however many small drops there have been."""
     ids, old = [part.id for part in draft.parts], {part.id for part in base.parts}
     files = list({part.keys.path: part.keys for part in draft.parts if part.keys and part.id in old}.values())

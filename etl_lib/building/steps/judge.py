@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from etl_lib.arrow import counts, equals, values_of, with_columns, with_rows
-from etl_lib.building.planning.carry import with_arrivals, with_flacs, without_stale_scores
+from etl_lib.arrow import counts, equals, values_of, with_columns
+from etl_lib.building.planning.carry import with_arrivals, without_stale
 from etl_lib.building.planning.placement import fill, unsettle
 from etl_lib.building.runtime.run import Run
 from etl_lib.building.runtime.scratch import Scratch, working
@@ -16,10 +16,14 @@ from etl_lib.building.steps.manifest import Listed
 from etl_lib.building.steps.recognised import Recognised
 from etl_lib.catalog.cutting import PART_ROWS
 from etl_lib.catalog.files import DataFile
-from etl_lib.catalog.version import Part, Version
-from etl_lib.checks.rejects import judge_fits, judge_tokens, screen
-from etl_lib.columns.index import AUDIO, read_part
-from etl_lib.columns.text import needs_words
+from etl_lib.catalog.version import Draft, Part, Version
+from etl_lib.checks.exclusions import is_named
+from etl_lib.checks.rejects import judge_audio, judge_results, judge_text, judge_tokens
+from etl_lib.columns.flac import FLAC
+from etl_lib.columns.function import AudioFunction, RowFunction
+from etl_lib.columns.index import read_part
+from etl_lib.columns.registry import AUDIO_FUNCTIONS, FUNCTIONS
+from etl_lib.columns.text import TOKENISING
 from etl_lib.progress import track
 from etl_lib.text.tokenizers import learn
 
@@ -56,9 +60,10 @@ def read_judged(scratch: Scratch, listed: Listed) -> Iterator[Judged]:
     return (scratch.read_json(f"judged-{task}", Judged) for task in range(len(_shares(scratch, listed))))
 
 
-def judged_draft(listed: Listed, base: Version, judged: list[Judged]) -> Version:
-    draft = listed.change.onto(base).with_parts({old: part for each in judged for old, part in each.parts.items()})
-    return draft.but(packs=tuple(pack for each in judged for pack in each.packs))
+def judged_draft(scratch: Scratch, listed: Listed, base: Version) -> Draft:
+    tasks = list(read_judged(scratch, listed))
+    draft = listed.change.onto(base).with_parts({old: part for task in tasks for old, part in task.parts.items()})
+    return draft.but(packs=tuple(pack for task in tasks for pack in task.packs))
 
 
 def extraction_receipts(scratch: Scratch) -> Iterator[str]:
@@ -67,29 +72,47 @@ def extraction_receipts(scratch: Scratch) -> Iterator[str]:
 
 
 def _shares(scratch: Scratch, listed: Listed) -> list[list[Part]]:
-    parts = list(filter(scratch.holds, listed.change.draft.parts))
+    parts = list(filter(scratch.holds, listed.change.parts))
     sizes = np.array([part.listed for part in parts])
     # No share but the last is under half of this, which keeps their number within the limit.
     return [parts[share] for share in fill(sizes, max(PART_ROWS, 2 * sizes.sum() / (MAX_TASKS - 1)))]
 
 
 def _judge_part(scratch: Scratch, listed: Listed, part: Part, judged: Judged) -> None:
-    draft, rows, fresh = listed.change.draft, read_part(scratch.store, part), np.zeros(part.listed, bool)
-    if extracted := read_results(scratch, "extract", listed.extraction, part.id):
-        results, positions = extracted.rows, np.asarray(extracted.rows["row"])
-        rows, fresh[positions] = with_rows(rows, positions, results.select(AUDIO.names)), True
+    change, settings = listed.change, listed.change.settings
+    rows = _with_audio_results(scratch, listed, part, judged)
+    rows = judge_audio(judged.recognised.take_out(rows, listed.forgotten, scratch), settings)
+    for function in FUNCTIONS:
+        if not isinstance(function, AudioFunction):
+            rows = without_stale(rows, function)
+        if isinstance(function, RowFunction) and function is not TOKENISING and function.runs_in(change):
+            rows = function.fill(rows, change)
+    rows = judge_results(listed.judge_exclusions(judge_text(rows, settings), change, final=False), settings)
+    # Tokens come last, so that the vocabulary learns nothing of a reject. New characters can have any ids for now,
+    # since only tokens are counted. Subwords are learnt from all parts, in the plan step.
+    known = change.tokenizers.get(change.tokenizer)
+    if known or settings.text.tokenizer == "characters":
+        tokenizer = learn(settings.text, known, values_of(rows["text"].filter(TOKENISING.pending(rows))), ())
+        judged.characters.update(set(tokenizer.vocabulary) - set(learn(settings.text, known, (), ()).vocabulary))
+        rows = judge_tokens(TOKENISING.fill(rows, change.with_tokenizer(tokenizer)), settings)
+        rows = listed.judge_exclusions(rows, change, final=True)
+    judged.parts[part.id] = scratch.write_part(unsettle(rows), change)
+
+
+def _with_audio_results(scratch: Scratch, listed: Listed, part: Part, judged: Judged) -> pa.Table:
+    """Read an opened part, and merge in what the extract step has computed. `fresh` marks the rows that it decoded."""
+    rows, fresh = read_part(scratch.store, part), np.zeros(part.listed, bool)
+    extracted = read_results(scratch, "extract", listed.extraction, part.id)
+    for function in AUDIO_FUNCTIONS:
+        rows = without_stale(rows, function)
+        rows = function.merge(rows, extracted.rows, listed.change) if extracted else rows
+    if extracted:
+        results = extracted.rows
+        fresh[np.asarray(results["row"])] = True
         judged.packs += extracted.files
         judged.receipts.update(counts(results["receipt"]))
         judged.staged.update(filter(None, counts(results["flac_file"])))
         judged.decoded += int((equals(results["audio_reason"], "") & equals(results["reused"], False)).sum())
-    rows = with_flacs(with_arrivals(rows, draft.number), extracted.rows if extracted else None, draft.settings)
-    rows = judged.recognised.take_out(with_columns(rows, pa.table({"fresh": fresh})), listed.forgotten, scratch)
-    rows = without_stale_scores(screen(rows, draft.settings))
-    rows = judge_fits(listed.judge_exclusions(rows, draft, final=False), draft.settings)
-    # New characters can have any ids for now, since only tokens are counted. Subwords are learnt from all parts.
-    text, known = draft.settings.text, draft.tokenizers.get(draft.tokenizer)
-    if known or text.tokenizer == "characters":
-        tokenizer = learn(text, known, values_of(rows["text"].filter(needs_words(rows))), ())
-        judged.characters.update(set(tokenizer.vocabulary) - set(learn(text, known, (), ()).vocabulary))
-        rows = listed.judge_exclusions(judge_tokens(rows, draft.settings, tokenizer), draft, final=True)
-    judged.parts[part.id] = scratch.write_part(unsettle(rows), draft)
+    # Nothing is kept of the sound of an utterance that a setting excludes. The command keeps it, for `--undo`.
+    rows = FLAC.cleared(rows, is_named(rows, listed.change.settings))
+    return with_columns(with_arrivals(rows, listed.change.number), pa.table({"fresh": fresh}))

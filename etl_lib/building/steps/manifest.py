@@ -11,26 +11,26 @@ from pydantic import BaseModel
 from etl_lib.building.changes.listing import Listing
 from etl_lib.building.changes.redacting import redacted
 from etl_lib.building.changes.refresh import Refresh, refreshes
-from etl_lib.building.changes.survey import Look, Survey, survey
+from etl_lib.building.changes.survey import Survey, Surveyor, source_surveyor, survey
 from etl_lib.building.planning.carry import needs_decoding
 from etl_lib.building.planning.change import Change
 from etl_lib.building.planning.units import in_units
-from etl_lib.building.runtime.request import Request
+from etl_lib.building.runtime.request import BaseRequest, Request
 from etl_lib.building.runtime.run import Run
 from etl_lib.building.runtime.scratch import Scratch, tidy, unpacking, working
-from etl_lib.building.runtime.tasks import Tasks, addressed, write_tasks
+from etl_lib.building.runtime.tasks import Tasks, write_tasks
 from etl_lib.catalog import history
 from etl_lib.catalog.files import DataFile, unique_name
 from etl_lib.catalog.forgotten import Forgotten, mend_forgotten
 from etl_lib.catalog.manifest import write_manifest
-from etl_lib.catalog.migrate.index import with_keys
-from etl_lib.catalog.version import Part, Partition, Version
+from etl_lib.catalog.version import Contents, Draft, Part, Partition, Version
 from etl_lib.checks.rejects import Exclusions, judge_audio
 from etl_lib.checks.removals import Losses, shortfall
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
-from etl_lib.columns.index import read_part
-from etl_lib.columns.parts import new_part_id
+from etl_lib.columns.index import addressed, read_part
+from etl_lib.columns.parts import new_part_id, with_keys
+from etl_lib.columns.registry import MAPPED_FUNCTIONS
 from etl_lib.errors import DataError
 from etl_lib.report.page import stop
 from etl_lib.schema.findings import Finding
@@ -45,7 +45,7 @@ log = logging.getLogger(__name__)
 class Listed(BaseModel, frozen=True):
     """What this step leaves for the others. The change's opened parts are scratch files, with no keys or sums yet."""
 
-    request: Request
+    request: Request | BaseRequest
     change: Change
     damaged: frozenset[str]  # paths that a repair must replace
     rebuilt: Version | None  # the base as the run sees it, if that is not as it is stored
@@ -56,7 +56,7 @@ class Listed(BaseModel, frozen=True):
     columns_before: tuple[str, ...]  # and those of the base
     lapsing: ExcludeSettings
 
-    def judge_exclusions(self, rows: pa.Table, draft: Version, final: bool) -> pa.Table:
+    def judge_exclusions(self, rows: pa.Table, draft: Contents, final: bool) -> pa.Table:
         own = draft.partitions[rows["partition"][0].as_py()].columns
         return Exclusions(draft, self.columns, self.lapsing, self.columns_before).judge(rows, own, final)
 
@@ -64,10 +64,13 @@ class Listed(BaseModel, frozen=True):
         return self.rebuilt or history.read_base(store, run.base)
 
 
-def manifest(request: Request, run_id: str, look: Look | None = None) -> Run:
-    store = open_store(request.dataset)
+def manifest(request: Request, run_id: str) -> Run:
+    return start_run(open_store(request.dataset), source_surveyor(request), run_id)
+
+
+def start_run(store: Store, surveyor: Surveyor, run_id: str) -> Run:
     with unpacking(store, run_id) as archives:
-        run = survey(store, request, partial(_start, store, run_id), archives, look)
+        run = survey(store, surveyor, partial(_start, store, run_id), archives)
     if run.idle and archives.has_written:
         tidy(store, run_id)
     return run
@@ -78,9 +81,9 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
     run = Run(dataset=store.root, partition=request.partition, base=found.base.number, idle=found.idle, **names)
     if not found.idle:
         store.check_commits()
-    history.mend(store, found.traces, thorough=request.repair)
-    if request.repair and found.traces.forgotten:
-        mend_forgotten(store, max(found.traces.forgotten), found.forgotten)
+    history.mend(store, found.known_numbers, thorough=request.repair)
+    if request.repair and found.known_numbers.forgotten:
+        mend_forgotten(store, max(found.known_numbers.forgotten), found.forgotten)
     if found.receipt:
         store.write(found.receipt)
     if found.idle == "no_data":
@@ -90,7 +93,7 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
     if found.idle:
         return run
     with working(run) as scratch:
-        if history.is_outdated(store, found.traces):  # before the lease began; from now on it cannot be
+        if history.is_outdated(store, found.known_numbers):  # before the lease began; from now on it cannot be
             raise DataError(f"Version {run.base} has expired or been altered.")  # the survey starts again
         base = with_keys(store, found.base, found.damaged)
         draft, extraction, losses = _open_parts(scratch, replace(found, base=base), run_id)
@@ -108,18 +111,19 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
             forgotten=found.forgotten,
         )
         scratch.write_json("listed", listed)
-    return run.but(tasks=extraction.sizes, listens=draft.settings.checks.listen)
+    functions = tuple(name for name, function in MAPPED_FUNCTIONS.items() if function.runs_in(draft))
+    return run.but(tasks=extraction.sizes, functions=functions)
 
 
-def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Version, Tasks, tuple[Losses, ...]]:
+def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Draft, Tasks, tuple[Losses, ...]]:
     store, refusals, losses, rules = scratch.store, list[Finding](), list[Losses](), dict(found.draft.split_rules)
     partitions = {name: found.base.partitions[name] for name in found.draft.partitions}
     with Spool() as pending:
 
         def keep(rows: pa.Table) -> Part:
-            part = Part(id=new_part_id(), digest="", listed=len(rows), index=scratch.write_table(unique_name(), rows))
-            if (chosen := needs_decoding(rows, found.draft.settings)).any():
-                pending.append(addressed(rows.select([*FINGERPRINT, "split", "id_hash"]), part.id).filter(chosen))
+            part = Part(id=new_part_id(), listed=len(rows), index=scratch.write_table(unique_name(), rows))
+            if (chosen := needs_decoding(rows, found.draft)).any():
+                pending.append(addressed(rows.select([*FINGERPRINT, "split", "id_hash"]), part).filter(chosen))
             return part
 
         for refresh in refreshes(store, found, rules):
@@ -161,7 +165,7 @@ def _describe(store: Store, refresh: Refresh, parts: tuple[Part, ...], found: Su
     if listing:
         described |= {name: getattr(listing, name) for name in Partition.model_fields if hasattr(listing, name)}
     if known and refresh.losses:
-        described["shortfall"] = shortfall(found.request, known, refresh.losses)
+        described["shortfall"] = shortfall(known, refresh.losses)
     return Partition.model_validate(described | {"manifest": csv, "parts": parts})
 
 
@@ -177,7 +181,7 @@ def _write_csv(store: Store, refresh: Refresh) -> DataFile:
     return write_manifest(store, source.columns, read)
 
 
-def _stop(scratch: Scratch, draft: Version, base: Version, refusals: list[Finding]) -> DataError:
+def _stop(scratch: Scratch, draft: Draft, base: Version, refusals: list[Finding]) -> DataError:
     """The report has the verdicts that need no audio."""
     judged = {
         part.id: scratch.write_part(judge_audio(read_part(scratch.store, part), draft.settings), draft)

@@ -11,7 +11,7 @@ import numpy as np
 
 from etl_lib.arrow import counts, equals, with_rows
 from etl_lib.building.planning.change import Change
-from etl_lib.building.runtime.request import Request
+from etl_lib.building.runtime.request import BaseRequest
 from etl_lib.building.runtime.run import Outcome, Run
 from etl_lib.building.runtime.scratch import Scratch, tidy, working
 from etl_lib.building.runtime.tasks import read_results
@@ -23,10 +23,10 @@ from etl_lib.catalog import history
 from etl_lib.catalog.commit import commit_checked
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.turns import turn
-from etl_lib.catalog.version import Shard, Version
+from etl_lib.catalog.version import Draft, Shard, Version
 from etl_lib.checks.leaks import find_leaks
 from etl_lib.checks.review import open_review
-from etl_lib.columns.flac import hold_rejects, in_records, unstage
+from etl_lib.columns.flac_files import hold_rejects, in_records, unstage
 from etl_lib.columns.index import read_part
 from etl_lib.columns.parts import write_part
 from etl_lib.errors import DataError, StorageError
@@ -40,25 +40,24 @@ log = logging.getLogger(__name__)
 MAX_RACES = 100
 
 
-def publish(run: Run, start_over: Callable[[Request], Run]) -> Outcome:
+def publish(run: Run, start_over: Callable[[BaseRequest], Run]) -> Outcome:
     """Commit a validated run. If a rival has changed the same rows, `start_over` takes it through the steps again."""
     store, worked, extracted, written = open_store(run.dataset), not run.idle, 0, 0
     staged, receipts = set[str](), set[str]()
     with ExitStack() as held:
         wait_for_turn = cache(lambda: held.enter_context(turn(store)))
         for _ in range(MAX_RACES):
-            if run.idle:
-                number = run.base
-            elif not (number := _already_committed(store, run)):
+            number: int | None = run.base
+            if not run.idle and not (number := _already_committed(store, run)):
                 with working(run) as scratch:
                     listed = scratch.read_json("listed", Listed)
                     number, shards = _commit(scratch, run, listed, wait_for_turn)
-                    for judged in read_judged(scratch, listed) if listed.change.draft.settings.shards.audio else ():
+                    for judged in read_judged(scratch, listed) if listed.change.settings.shards.audio else ():
                         staged |= judged.staged
                         receipts |= judged.receipts
                 written += shards
             extracted += run.extracted
-            if number or run.idle:
+            if number is not None:
                 break
             log.info("Another run has changed what this one builds on. Starting again, with its finished units.")
             run = start_over(listed.request)
@@ -71,14 +70,14 @@ def publish(run: Run, start_over: Callable[[Request], Run]) -> Outcome:
     return Outcome(version=number, published=not run.idle, extracted=extracted, shards_written=written)
 
 
-def _already_committed(store: Store, run: Run) -> int:
+def _already_committed(store: Store, run: Run) -> int | None:
     """An earlier try of this step may have died between its commit and its answer."""
     later = [number for number in history.version_numbers(store) if number > run.base]
-    return next((head.number for head in history.heads(store, later) if head.commit == run.id), 0)
+    return next((head.number for head in history.heads(store, later) if head.commit == run.id), None)
 
 
-def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[[], None]) -> tuple[int, int]:
-    """The number of the published version, or 0 if the run must start over; and how many shards it has written."""
+def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[[], None]) -> tuple[int | None, int]:
+    """Return the published version's number, or None if the run must start over; and how many shards it has written."""
     store, planned = scratch.store, scratch.read_json("planned", Planned)
     current = base = listed.base(store, run)
     change, new_shards, written = _store_parts(scratch, planned, base)
@@ -93,7 +92,7 @@ def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[
                 return version.number, written + sum(shard.path not in others for shard in version.shards)
 
         wait_for_turn()
-        current = history.read_version(store, history.find_traces(store).last)
+        current = history.read_version(store, history.stored_numbers(store).last)
         if listed.rebuilt or not change.fits(base, current):
             break
         log.info("Another run published version %d first. Checking this run's change against it.", current.number)
@@ -101,10 +100,10 @@ def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[
             if find_leaks(review):
                 break
             reviewed = hold_to_gate(review)
-    return 0, written
+    return None, written
 
 
-def uncommitted(run: Run) -> Version:
+def uncommitted(run: Run) -> Draft:
     """The version that a validated run makes of its base, with every file but the report, for a caller to commit."""
     with working(run) as scratch:
         base, planned = (
@@ -116,8 +115,8 @@ def uncommitted(run: Run) -> Version:
 
 
 def _assemble(
-    store: Store, draft: Version, base: Version, reviewed: Reviewed, planned: Planned, new: dict[str, list[Shard]]
-) -> Version:
+    store: Store, draft: Draft, base: Version, reviewed: Reviewed, planned: Planned, new: dict[str, list[Shard]]
+) -> Draft:
     packs = {each.path: each for each in (*base.packs, *draft.packs) if each.path not in reviewed.unused_packs}
     draft = with_merged_keys(store, with_shards(store, draft, base, planned.stale_blocks, new), base)
     return draft.but(packs=tuple(packs.values()), created=datetime.now(UTC))
@@ -125,7 +124,7 @@ def _assemble(
 
 def _store_parts(scratch: Scratch, planned: Planned, base: Version) -> tuple[Change, dict[str, list[Shard]], int]:
     """The change with its parts as they are to stay; each split's new shards; and how many of those were not reused."""
-    draft, stored, made = planned.change.draft, {}, set[str]()
+    draft, stored, made = planned.change, {}, set[str]()
     files, records = dict[str, DataFile](), defaultdict[tuple[str, str], int](int)
     earlier = {file.path: file for part in base.parts for file in part.held or ()}
     for part in filter(scratch.holds, draft.parts):
@@ -145,4 +144,4 @@ def _store_parts(scratch: Scratch, planned: Planned, base: Version) -> tuple[Cha
     shards = defaultdict(list)
     for (split, path), count in records.items():
         shards[split].append(Shard(**dict(files[path]), records=count))
-    return planned.change.model_copy(update={"draft": draft.with_parts(stored)}), dict(shards), len(made)
+    return draft.with_parts(stored), dict(shards), len(made)

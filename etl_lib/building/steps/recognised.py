@@ -12,7 +12,7 @@ from etl_lib.building.runtime.scratch import Scratch
 from etl_lib.building.steps.manifest import Listed, discard_manifests
 from etl_lib.catalog.forgotten import FORGOTTEN, Forgotten, nameless
 from etl_lib.catalog.manifest import write_manifest
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Draft, Version
 from etl_lib.columns.index import read_partitions
 from etl_lib.storage.archives import Archives
 
@@ -33,8 +33,8 @@ class Recognised(BaseModel):
 
 
 def without_recognised(
-    scratch: Scratch, run: Run, listed: Listed, draft: Version, base: Version, tasks: Sequence[Recognised]
-) -> Version:
+    scratch: Scratch, run: Run, listed: Listed, draft: Draft, base: Version, tasks: Sequence[Recognised]
+) -> Draft:
     """The draft with new manifests and notices for those partitions. The first ones were made before any decoding."""
     store, partitions = scratch.store, dict(draft.partitions)
     for name in {name for task in tasks for name in task.marks}:

@@ -15,8 +15,8 @@ from etl_lib.building.runtime.tasks import read_units
 from etl_lib.building.steps.plan import Planned
 from etl_lib.catalog.files import stream_file
 from etl_lib.catalog.receipts import Finished, once
-from etl_lib.catalog.version import Version
-from etl_lib.columns.flac import portions, read_flacs
+from etl_lib.catalog.version import Contents
+from etl_lib.columns.flac_files import portions, read_flacs
 from etl_lib.columns.keys import code_point_counts
 from etl_lib.columns.packs import read_static
 from etl_lib.progress import track
@@ -33,7 +33,7 @@ _PIECE_BYTES = 2**20  # few enough to stay in the processor's cache from their e
 
 def shard(run: Run, task: int, workers: int) -> None:
     with working(run) as scratch, track("Writing shards", run.tasks[task], "records") as advance:
-        draft = scratch.read_json("planned", Planned).change.draft
+        draft = scratch.read_json("planned", Planned).change
 
         def write(unit: pa.Table) -> Finished:
             written = write_shard(scratch.store, unit, draft)
@@ -44,17 +44,17 @@ def shard(run: Run, task: int, workers: int) -> None:
         scratch.write(f"shard-{task}-written.parquet", Finished.join(list(results)).to_bytes())
 
 
-def write_shard(store: Store, unit: pa.Table, draft: Version) -> Finished:
+def write_shard(store: Store, unit: pa.Table, draft: Contents) -> Finished:
     """One unit's file, unless an earlier run has left it, and where each record lies there."""
     finished = once(store, shard_inputs(unit, draft), lambda: _write(store, unit, draft))
     return Finished(finished.files, with_columns(finished.rows, unit.select(["part", "row", "split"])))
 
 
-def shard_inputs(unit: pa.Table, draft: Version) -> str:
+def shard_inputs(unit: pa.Table, draft: Contents) -> str:
     return digest(unit.select(_INPUTS), *record_recipe(draft), _token_ids(unit, draft))
 
 
-def _token_ids(unit: pa.Table, draft: Version) -> object:
+def _token_ids(unit: pa.Table, draft: Contents) -> object:
     """Only those that the unit uses, so that its shard is kept when a rival run has taken the ids of others."""
     state = draft.tokenizer_state
     if state.model:
@@ -63,7 +63,7 @@ def _token_ids(unit: pa.Table, draft: Version) -> object:
     return state.start_end, [ids[chr(point)] for point in code_point_counts(unit["text"]).nonzero()[0]]
 
 
-def _write(store: Store, unit: pa.Table, draft: Version) -> Finished:
+def _write(store: Store, unit: pa.Table, draft: Contents) -> Finished:
     edges = [0]
 
     def pieces() -> Iterator[bytes]:
@@ -80,7 +80,7 @@ def _write(store: Store, unit: pa.Table, draft: Version) -> Finished:
     return Finished([file], pa.table([[file.path] * len(unit), edges[:-1], np.diff(edges)], schema=LOCATION))
 
 
-def _records(store: Store, unit: pa.Table, draft: Version) -> Iterator[speech.SpeechRecord]:
+def _records(store: Store, unit: pa.Table, draft: Contents) -> Iterator[speech.SpeechRecord]:
     features, tokenizer = draft.settings.features, load_tokenizer(draft.tokenizer_state)
     statics = read_static(store, unit, features.analysis.dim)
     stored = chain.from_iterable(read_flacs(store, rows) for rows in portions(unit))

@@ -19,7 +19,7 @@ from etl_lib.building.steps.plan import Planned
 from etl_lib.building.steps.shard import shard_inputs, write_shard
 from etl_lib.catalog.files import DataFile, read_pieces
 from etl_lib.catalog.receipts import Finished, receipt_path
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Contents
 from etl_lib.columns.clips import read_clips
 from etl_lib.columns.packs import read_static
 from etl_lib.errors import DataError
@@ -43,7 +43,7 @@ class _BadExtraction(_Invalid):
 def validate(run: Run, task: int, workers: int) -> None:
     """Check the shards that the shard step's task has written."""
     with working(run) as scratch, track("Validating", run.tasks[task], "records") as advance:
-        draft = scratch.read_json("planned", Planned).change.draft
+        draft = scratch.read_json("planned", Planned).change
         written = Finished.from_bytes(scratch.read(f"shard-{task}-written.parquet"))
         rows = with_columns(scratch.read_table(f"shard-{task}"), written.rows)
 
@@ -59,7 +59,7 @@ def validate(run: Run, task: int, workers: int) -> None:
 def shard_and_validate(run: Run, task: int, workers: int) -> None:
     """Both steps, for a build in one process: each shard is read back while the system still has it in memory."""
     with working(run) as scratch, track("Writing and validating shards", run.tasks[task], "records") as advance:
-        draft = scratch.read_json("planned", Planned).change.draft
+        draft = scratch.read_json("planned", Planned).change
 
         def write_and_check(unit: pa.Table) -> Finished:
             written = write_shard(scratch.store, unit, draft)
@@ -74,7 +74,7 @@ def shard_and_validate(run: Run, task: int, workers: int) -> None:
 
 
 @contextmanager
-def _disowning(scratch: Scratch, task: int, draft: Version) -> Iterator[None]:
+def _disowning(scratch: Scratch, task: int, draft: Contents) -> Iterator[None]:
     """On a failure, delete the receipts of all the task's shards: what spoilt one may have spoilt the others."""
     try:
         yield
@@ -85,7 +85,7 @@ def _disowning(scratch: Scratch, task: int, draft: Version) -> Iterator[None]:
         raise DataError(f"Validation failed: {error} Nothing was published; the next run redoes it.") from None
 
 
-def _check(scratch: Scratch, file: DataFile, unit: pa.Table, draft: Version) -> None:
+def _check(scratch: Scratch, file: DataFile, unit: pa.Table, draft: Contents) -> None:
     fault: type[_Invalid] = _Invalid
     try:
         spots = _check_shard(scratch.store, file, unit, draft)
@@ -98,7 +98,7 @@ def _check(scratch: Scratch, file: DataFile, unit: pa.Table, draft: Version) -> 
         raise fault(error) from None
 
 
-def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Version) -> list[speech.SpeechRecord]:
+def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Contents) -> list[speech.SpeechRecord]:
     """Check every record, and return those marked `spot`."""
     spots, number, offset = [], 0, 0
     shape, vocabulary = draft.settings.features.frame_shape, len(draft.vocabulary)

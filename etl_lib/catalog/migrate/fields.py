@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from etl_lib.catalog.version import UNCHECKED
-
 Fields = dict[str, Any]
 
+_FUNCTIONS = ("decoding", "bandwidth", "encoding", "normalising", "tokenising", "listening")  # whose columns they have
 _WITHDRAWN_WARNINGS = ("corrected", "unmoved_splits")
 
 
@@ -22,12 +21,18 @@ def _from_format_1(fields: Fields) -> Fields:
     for finding in fields["findings"]:
         finding["new"] = fields["number"] == 1 or f"new in version {fields['number']}" in finding["message"]
     fields["settings"]["checks"]["listen"] = False
-    return fields | {"memory": {UNCHECKED: True}}
+    return fields | {"memory": {"duplicate_audio": None, "repeated_ids": None}}  # so these checks look at every row
 
 
 def _from_format_2(fields: Fields) -> Fields:
     for partition in fields["partitions"].values():
         partition["settings"].pop("move_splits", None)
+        for part in partition["parts"]:
+            part["digest"] = part["digest"] or None
+            part["tallies"] = {"listening": part["fits"]} if part.get("fits") else {}
+    if listener := fields.get("listener"):
+        fields["models"] = {"listening": {"file": listener.pop("file", None), "facts": listener}}
+    fields["revisions"] = dict.fromkeys(_FUNCTIONS, 1) | fields.get("revisions", {})
     checks = fields["settings"]["checks"]
     checks["accept"] = {
         pattern: [name for name in names if name not in _WITHDRAWN_WARNINGS]
@@ -36,4 +41,10 @@ def _from_format_2(fields: Fields) -> Fields:
     for rule in fields["split_rules"].values():
         rule["asked"] = rule["why"] == "as split.by says" or rule["by"] == fields["settings"]["split"]["by"]
         rule["shared"] = None if rule["by"] == "utterance" else []
-    return fields
+    return migrated_head(fields)
+
+
+def migrated_head(fields: Fields) -> Fields:
+    """Earlier formats say only in words what made a version."""
+    command, _, rest = fields["action"].partition(" ")
+    return {"cause": {"command": command, "partition": rest if command in ("build", "repair") else None}} | fields

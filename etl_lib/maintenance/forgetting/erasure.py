@@ -16,14 +16,13 @@ from etl_lib.arrow import TEXT, among, codes, counts, equals, with_columns, with
 from etl_lib.catalog.files import DataFile, check_file, read_file, write_checked
 from etl_lib.catalog.forgotten import FORGOTTEN, Forgotten, nameless
 from etl_lib.catalog.manifest import write_manifest
-from etl_lib.catalog.migrate.index import with_keys
 from etl_lib.catalog.parquet import read_table
-from etl_lib.catalog.version import Block, Part, Shard, Version
-from etl_lib.columns.flac import hold_rejects, in_records
+from etl_lib.catalog.version import Block, Part, Shard, Snapshot, Whole
+from etl_lib.columns.flac_files import hold_rejects, in_records
 from etl_lib.columns.index import INDEX, read_part, read_partitions
 from etl_lib.columns.keys import encode_keys
 from etl_lib.columns.packs import HEADER_BYTES, write_pack
-from etl_lib.columns.parts import write_part
+from etl_lib.columns.parts import with_keys, write_part
 from etl_lib.maintenance.forgetting.scanning import IDENTITY, index_files, is_forgotten
 from etl_lib.storage import Store
 
@@ -42,7 +41,7 @@ class _Seen:
     gone: pa.Table
     blocks: frozenset[str]
     packs: frozenset[str]  # of the rows that stay
-    mentions: bool  # whether a leak names a forgotten twin
+    leaked: frozenset[bytes]  # the samples of the leaks that stay; the detail of each names its held-out twin
 
 
 class Erasure:
@@ -53,15 +52,16 @@ class Erasure:
         self._seen: dict[DataFile, _Seen] = {}
         self._needed: dict[str, np.ndarray] = {}  # by pack: the offset, frames and dim of each row that stays
         self._clean = set[int]()  # the ids of the parts that have no forgotten row
+        self._gone_samples = set[bytes]()
         self._made: dict[Hashable, Any] = {}
 
-    def look_at(self, version: Version) -> None:
+    def look_at(self, version: Snapshot) -> None:
         for file, read in index_files(self._store, version):
             if file not in self._seen:
-                self._seen[file] = self._see(read([*_GONE, "detail", "pack", "pack_offset", "frames"]), version)
+                self._seen[file] = self._see(read([*_GONE, "pack", "pack_offset", "frames"]), version)
         self._clean.update(part.id for part in version.parts if not len(self._seen[part.index].gone))
 
-    def _see(self, rows: pa.Table, version: Version) -> _Seen:
+    def _see(self, rows: pa.Table, version: Snapshot) -> _Seen:
         gone = is_forgotten(rows, self._listed)
         staying, dim = rows.filter(~gone), version.settings.features.analysis.dim
         which, packs = codes(staying["pack"])
@@ -69,28 +69,28 @@ class Erasure:
         for number, pack in enumerate(packs):
             known = self._needed.get(pack, ranges[:0])
             self._needed[pack] = np.unique(np.concatenate([known, ranges[which == number]]), axis=0)
-        blocks, mentions = frozenset(counts(rows["block"])), bool(len(self._naming_twins(staying)))
-        return _Seen(rows.select(_GONE).filter(gone), blocks, frozenset(packs), mentions)
+        self._gone_samples.update(counts(rows["samples_hash"].filter(gone)))
+        leaked = frozenset(counts(staying["samples_hash"].filter(equals(staying["reason"], "leaked"))))
+        return _Seen(rows.select(_GONE).filter(gone), frozenset(counts(rows["block"])), frozenset(packs), leaked)
 
-    def _naming_twins(self, rows: pa.Table) -> np.ndarray:
-        leaks = equals(rows["reason"], "leaked").nonzero()[0]
-        twins = (each.partition(" is that of ")[2] for each in rows["detail"].take(leaks).to_pylist())
-        return leaks[np.fromiter((self._listed.redact(each) != each for each in twins), bool, len(leaks))]
+    def _changes(self, seen: _Seen) -> bool:
+        """Tell whether an index file has a forgotten row, or a leak whose detail names one."""
+        return bool(len(seen.gone) or seen.leaked & self._gone_samples)
 
     @property
     def gone(self) -> pa.Table:
         """The forgotten rows of all that it has looked at, in that order."""
         return pa.concat_tables([INDEX.empty_table().select(_GONE), *(seen.gone for seen in self._seen.values())])
 
-    def knows(self, version: Version) -> bool:
+    def knows(self, version: Snapshot) -> bool:
         """Whether each of the version's rows has been seen, perhaps in another version."""
         return all(part.index in self._seen for part in version.parts)
 
-    def alters(self, version: Version) -> bool:
+    def alters(self, version: Snapshot) -> bool:
         """Whether any of its rows changes."""
-        return any(len(seen.gone) or seen.mentions for seen in (self._seen[part.index] for part in version.parts))
+        return any(self._changes(self._seen[part.index]) for part in version.parts)
 
-    def outdated_files(self, version: Version) -> set[DataFile]:
+    def outdated_files(self, version: Snapshot) -> set[DataFile]:
         """Those of its files that `erase` replaces."""
         cuts, files = self._cuts(version), set[DataFile](filter(self._has_unneeded, version.packs))
         packs = {pack.path for pack in files}
@@ -98,7 +98,7 @@ class Erasure:
         for partition in version.partitions.values():
             for part in partition.parts:
                 seen = self._seen[part.index]
-                if len(seen.gone) or seen.mentions or seen.packs & packs or seen.blocks & cuts.keys():
+                if self._changes(seen) or seen.packs & packs or seen.blocks & cuts.keys():
                     files.add(part.index)
                 if len(seen.gone):
                     files.add(partition.manifest)
@@ -106,7 +106,7 @@ class Erasure:
                     files.add(part.keys)
         return files
 
-    def erase(self, version: Version) -> Version:
+    def erase(self, version: Whole) -> Whole:
         """The version with other files. Its counts, findings and report are still the old ones."""
         if not self.outdated_files(version):
             return version
@@ -139,7 +139,7 @@ class Erasure:
             self._made[key] = make()
         return self._made[key]
 
-    def _cuts(self, version: Version) -> Cuts:
+    def _cuts(self, version: Snapshot) -> Cuts:
         cuts = defaultdict(set)
         for file in {part.index for part in version.parts}:
             for block, offset, length in zip(*self._seen[file].gone.select(_RECORD).to_pydict().values(), strict=True):
@@ -176,7 +176,7 @@ class Erasure:
 
         return self._once(file, rewrite)
 
-    def _manifest(self, erased: Version, name: str) -> DataFile:
+    def _manifest(self, erased: Snapshot, name: str) -> DataFile:
         partition = erased.partitions[name]
         read = partial(read_partitions, self._store, erased, [(name, part) for part in partition.parts])
         parts = tuple(part.digest or part.id for part in partition.parts)
@@ -202,7 +202,7 @@ class Erasure:
         return self._once((shard, *(cuts.get(block.name) for block in shard.blocks)), rewrite)
 
     def _part(
-        self, part: Part, version: Version, cuts: Cuts, packs: Mapping[str, tuple[DataFile, dict[int, int]]]
+        self, part: Part, version: Snapshot, cuts: Cuts, packs: Mapping[str, tuple[DataFile, dict[int, int]]]
     ) -> Part:
         own = {block: cuts[block] for block in sorted(self._seen[part.index].blocks & cuts.keys())}
 
@@ -210,26 +210,26 @@ class Erasure:
             rows = read_part(self._store, part)
             rows, cut = _after_cuts(rows, own)
             rows = _after_repacking(nameless(rows, cut | is_forgotten(rows, self._listed)), packs)
-            leaks = self._naming_twins(rows)
+            leaks = (equals(rows["reason"], "leaked") & among(rows["samples_hash"], self._gone_samples)).nonzero()[0]
             rows = with_rows(rows, leaks, pa.table({"detail": pa.array([_LEAKED] * len(leaks), TEXT)}))
             rows, held = hold_rejects(
                 self._store, in_records(rows), version, {each.path: each for each in part.held or ()}
             )
             written = write_part(self._store, rows, version, held)
             # With no digest, the next build of its partition judges its leaks again.
-            return written if part.digest and not len(leaks) else written.model_copy(update={"digest": ""})
+            return written if part.digest and not len(leaks) else written.model_copy(update={"digest": None})
 
         return self._once((part.index, *own.items()), rewrite)
 
 
-def has_forgotten_rows(version: Version, partition: str) -> bool:
+def has_forgotten_rows(version: Snapshot, partition: str) -> bool:
     return any(FORGOTTEN in part.rejects for part in version.partitions[partition].parts)
 
 
 def _after_cuts(rows: pa.Table, cuts: Cuts) -> tuple[pa.Table, np.ndarray]:
     """The rows with their records' new offsets, and whether each one's record is cut out.
 
-    Format 1 could give one record to two partitions of the same corpus. It goes from both.
+    Should two partitions of the same corpus share a record, it goes from both.
     """
     offsets, cut = np.asarray(rows["offset"]).copy(), np.zeros(len(rows), bool)
     for block, records in cuts.items():

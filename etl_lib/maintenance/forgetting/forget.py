@@ -15,11 +15,12 @@ from itertools import chain, pairwise
 from typing import Any
 
 from etl_lib.catalog import history
-from etl_lib.catalog.files import REPAIR, DataFile, unique_name
+from etl_lib.catalog.files import REPAIR, DataFile
 from etl_lib.catalog.forgotten import Forgotten, read_forgotten, write_forgotten
 from etl_lib.catalog.leases import Busy, Lease, hold, live_leases
-from etl_lib.catalog.migrate.index import with_keys
-from etl_lib.catalog.version import FORMAT, Version
+from etl_lib.catalog.migrate.index import needs_converting
+from etl_lib.catalog.version import FORMAT, Cause, Draft, Snapshot, Version
+from etl_lib.columns.parts import with_keys
 from etl_lib.errors import DataError
 from etl_lib.maintenance.expiry import give_way_to_writers
 from etl_lib.maintenance.forgetting import learnt, mentions, vocabulary
@@ -37,7 +38,7 @@ log = logging.getLogger(__name__)
 
 OUT_OF_REACH = (
     "the source, and any name in your corpus file, in exclude.where, or in a partition's name or path",
-    "the weights and checkpoints of the models and listeners that learnt from the data",
+    "the weights and checkpoints of the models that learnt from the data, the checks' own included",
     "loaders' caches, exports, saved reports, logs, and any other copy",
     "what the storage itself keeps: a bucket's soft delete or versioning, snapshots and backups",
 )
@@ -89,14 +90,14 @@ class Plan:
 
 def plan(store: Store, asked: Asked) -> Plan:
     """Work out all that would change. Nothing is written."""
-    current, traces = current_version(store), history.find_traces(store)
+    current, known_numbers = current_version(store), history.stored_numbers(store)
     try:
-        stored = read_forgotten(store, traces.forgotten, current)
+        stored = read_forgotten(store, known_numbers.forgotten, current)
     except DataError:
         if not (asked.anyway and asked.names):
             raise
         stored = Forgotten(requests=current.forgotten)
-    kept = sorted((traces.versions | traces.copies) - traces.expired)
+    kept = sorted((known_numbers.versions | known_numbers.copies) - known_numbers.expired)
     finder = Finder(store, stored, current, kept)
     listed, sharers = grow(finder, named := find_named(finder, asked))
 
@@ -114,9 +115,9 @@ def plan(store: Store, asked: Asked) -> Plan:
             files |= (outdated := erasure.outdated_files(version))
             altered += [version.number] * erasure.alters(version)
             # A version of an older format gets a new index if so much as a mention in it changes.
-            rewritten += [version.number] * bool(outdated or version.format == 1)
+            rewritten += [version.number] * bool(outdated or needs_converting(version))
     kept, excluded, pieces = [number for number in kept if number not in damaged], set[str](), set[str]()
-    for version in history.readable(store, sorted(traces.versions | traces.copies)):
+    for version in history.readable(store, sorted(known_numbers.versions | known_numbers.copies)):
         excluded |= mentions.excluded_names(version, listed)
         pieces |= vocabulary.learnt_pieces(version)
     return Plan(
@@ -136,7 +137,7 @@ def plan(store: Store, asked: Asked) -> Plan:
 
 
 @contextmanager
-def _unless_old(version: Version, current: Version, damaged: list[int]) -> Iterator[None]:
+def _unless_old(version: Version, current: Snapshot, damaged: list[int]) -> Iterator[None]:
     """Damage in the current version is an error, since a repair can mend it. An older one joins `damaged`."""
     try:
         yield
@@ -156,7 +157,7 @@ def forget(store: Store, asked: Asked, show: Callable[[Plan], object]) -> Plan:
         time.sleep(1)
     with hold(store, "forget") as lease:
         give_way_to_writers(store, lease)
-        history.mend(store, traces := history.find_traces(store), thorough=True)
+        history.mend(store, known_numbers := history.stored_numbers(store), thorough=True)
         show(planned := plan(store, asked))
         if planned.is_done:
             return planned
@@ -166,7 +167,7 @@ def forget(store: Store, asked: Asked, show: Callable[[Plan], object]) -> Plan:
                 f"A training job is reading {plural(len(busy), 'version')} that must be rewritten: "
                 f"{some(list(map(str, busy)))}. Nothing was changed. Stop the job or let it finish, and run this again."
             )
-        number, current = max(traces.forgotten, default=0), current_version(store)
+        number, current = max(known_numbers.forgotten, default=0), current_version(store)
         draft = _successor(store, planned, current)  # first, so that damage stops it before anything has changed
         write_forgotten(lease.held_store, number + 1, planned.listed)
         if draft and not history.commit(lease.held_store, draft):
@@ -192,17 +193,17 @@ def _clean_models(lease: Lease, planned: Plan) -> None:
     learnt.remove_words(lease, models, planned.listed, vocabulary.spoken_in(planned.erasure.gone, planned.pieces))
 
 
-def _successor(store: Store, planned: Plan, current: Version) -> Version | None:
+def _successor(store: Store, planned: Plan, current: Version) -> Draft | None:
     """A new version, so that a run under way starts over, and a release that knows no list refuses the dataset."""
     if not current.number or current.forgotten == planned.listed.requests:
         return None
     base = planned.unmentioned(current)
-    draft = with_keys(store, planned.erasure.erase(base))
-    draft = draft.next(current.number + 1, unique_name(), "forget", forgotten=planned.listed.requests)
+    erased = with_keys(store, planned.erasure.erase(base))
+    draft = erased.next(current.number + 1, Cause(command="forget"), "forget", forgotten=planned.listed.requests)
     return mentions.reviewed(store, draft, with_keys(store, base), base)
 
 
-def _rewrite_versions(lease: Lease, planned: Plan, current: Version) -> None:
+def _rewrite_versions(lease: Lease, planned: Plan, current: Snapshot) -> None:
     """The newest first: a report shows the exclusions of the version before, which must still be there to see."""
     store, erasure = lease.store, planned.erasure
     expired, versions = history.expired_numbers(store), history.readable(store, history.version_numbers(store)[::-1])
@@ -216,7 +217,7 @@ def _rewrite_versions(lease: Lease, planned: Plan, current: Version) -> None:
                 is_altered, new = erasure.alters(version), erasure.erase(new)
                 if is_altered or is_mentioned:
                     new = with_keys(store, new.but(altered=datetime.now(UTC)) if is_altered else new)
-                    new = mentions.reviewed(store, new, new, before)
+                    new = Version.of(mentions.reviewed(store, new, new, before))
         if version.number in planned.damaged:
             history.mark_expired(lease.held_store, version.number)
         if version.number in (*expired, *planned.damaged) and (

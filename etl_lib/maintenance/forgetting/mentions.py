@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from etl_lib.arrow import among, counts
 from etl_lib.catalog.forgotten import EVERYWHERE, Forgotten, Kind, canonical
-from etl_lib.catalog.version import FORMAT, Version
+from etl_lib.catalog.version import FORMAT, Draft, Snapshot, Version
 from etl_lib.checks.review import open_review
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
@@ -73,7 +73,7 @@ def without_details(version: Version) -> Version:
     return version.but(format=FORMAT, findings=findings, partitions=partitions, report=None)
 
 
-def reviewed(store: Store, version: Version, base: Version, previous: Version) -> Version:
+def reviewed(store: Store, version: Snapshot, base: Snapshot, previous: Version) -> Draft:
     """With the counts, warnings and report that its rows now give. `base` is the version itself if it is an old one.
 
     An old version keeps its record of changes, and gains no warning that it did not have.

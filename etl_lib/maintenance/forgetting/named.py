@@ -9,20 +9,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT, codes, equals, values_of
+from etl_lib.arrow import codes, equals, values_of
 from etl_lib.catalog import history
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.forgotten import EVERYWHERE, FORGOTTEN, Forgotten, Kind, canonical
 from etl_lib.catalog.version import Version
-from etl_lib.columns.index import AUDIO, WORDS, table_schema
+from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import DataError, UsageError
 from etl_lib.maintenance.forgetting import mentions
 from etl_lib.maintenance.forgetting.scanning import IDENTITY, distinct_files, is_forgotten
 from etl_lib.maintenance.names import Name, place, spelled, unmatched
-from etl_lib.schema.kept import spellings, stored_name
-from etl_lib.schema.rows import PUBLIC_COLUMNS
 from etl_lib.storage import Store
 from etl_lib.wording import shorten, some
 
@@ -90,33 +87,21 @@ class Finder:
         """The rows that meet a filter. An utterance goes by its newest row, since the source may have corrected it."""
         from etl_lib.filters import parse_filter  # DuckDB is slow to import
 
-        rule = parse_filter(where, table_schema(tuple(spellings(sorted(self._columns)).values())))
+        public = PublicColumns(sorted(self._columns))
+        rule = parse_filter(where, public.schema)
         if "findings" in rule.columns:
             raise UsageError("--where cannot read findings. Give --from what `show --findings` prints.")
-        stored = {name: name if name in PUBLIC_COLUMNS else stored_name(name) for name in rule.columns}
         found, newer = [], defaultdict[str, np.ndarray](lambda: np.zeros(0, np.uint64))
-        for version, file, read in distinct_files(self.store, self._kept):
-            present = {*PUBLIC_COLUMNS, *map(stored_name, version.columns)}.intersection(stored.values())
+        for _, file, read in distinct_files(self.store, self._kept):
             with suppress(DataError):
-                rows = read([*_CELLS, "id_hash", "frames", *present])
+                rows = read([*_CELLS, "id_hash", *public.needed_for(rule.columns)])
                 for name in (name for name in codes(rows["partition"])[1] if is_within(name, within)):
                     own = rows.filter(equals(rows["partition"], name))
                     own = own.filter(~np.isin(hashes := np.asarray(own["id_hash"]), newer[name]))
                     newer[name] = np.union1d(newer[name], hashes)
-                    cells = {column: _known_cells(own, key) for column, key in stored.items()}
+                    cells = {column: public.known_cells(own, column) for column in rule.columns}
                     found += self._rows(file, own.select(_CELLS).filter(rule.mask(pa.table({"_": own["id"]} | cells))))
         return found
-
-
-def _known_cells(rows: pa.Table, column: str) -> pa.ChunkedArray:
-    """What was never worked out for a row is null, or `seconds < 1` would erase every row whose file is missing."""
-    if column not in rows.column_names:
-        return pa.chunked_array([pa.nulls(len(rows), TEXT)])
-    if column in AUDIO.names:
-        return pc.if_else(equals(rows["frames"], 0), None, rows[column])
-    if column in WORDS.names:
-        return pc.if_else(equals(rows[column], "" if column == "text" else 0), None, rows[column])
-    return rows[column]
 
 
 def find_named(finder: Finder, asked: Asked) -> Named:

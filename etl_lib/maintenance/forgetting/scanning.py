@@ -11,7 +11,7 @@ from etl_lib.arrow import codes
 from etl_lib.catalog import history
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.forgotten import TELLING, Forgotten
-from etl_lib.catalog.version import Part, Version
+from etl_lib.catalog.version import Part, Snapshot, Version
 from etl_lib.columns.index import read_partitions
 from etl_lib.storage import Store
 
@@ -20,8 +20,8 @@ Read = Callable[[Sequence[str]], pa.Table]  # gives an index file's columns
 IDENTITY = ("partition", *TELLING, "samples_hash")  # what `is_forgotten` needs
 
 
-def index_files(store: Store, version: Version) -> Iterator[tuple[DataFile, Read]]:
-    """Each index file of a version, with a way to read it. In format 1 one file holds all partitions."""
+def index_files(store: Store, version: Snapshot) -> Iterator[tuple[DataFile, Read]]:
+    """Each index file of a version, with a way to read it. One file may hold several parts."""
     parts = defaultdict(list)
     for name, partition in version.partitions.items():
         for part in partition.parts:
@@ -30,7 +30,7 @@ def index_files(store: Store, version: Version) -> Iterator[tuple[DataFile, Read
         yield file, partial(_read_index, store, version, own)
 
 
-def _read_index(store: Store, version: Version, parts: list[tuple[str, Part]], columns: Sequence[str]) -> pa.Table:
+def _read_index(store: Store, version: Snapshot, parts: list[tuple[str, Part]], columns: Sequence[str]) -> pa.Table:
     return pa.concat_tables(read_partitions(store, version, parts, list(dict.fromkeys(columns))))
 
 

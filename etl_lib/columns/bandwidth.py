@@ -1,6 +1,17 @@
 """Up to which frequency a clip really holds energy: audio that was upsampled stops short of half its rate."""
 
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
 import numpy as np
+import pyarrow as pa
+
+from etl_lib.columns.function import AudioFunction, Cells
+from etl_lib.schema.rows import FINGERPRINT
+from etl_lib.settings import DatasetSettings
+
+if TYPE_CHECKING:
+    from etl_lib.audio.decode import Clip
 
 _FRAME = 256
 _FRAMES = 16
@@ -12,8 +23,26 @@ _FLOOR = 4 * 0.25 * float(np.square(_WINDOW).sum()) * (_FRAME // 2 // _BANDS)
 _BELOW_STRONGEST = 1e-6  # 60 dB: the images that a modest resampler leaves are weaker
 
 
+class Bandwidth(AudioFunction):
+    name = "bandwidth"
+    inputs = FINGERPRINT
+    outputs = pa.schema([("bandwidth", pa.float32())])  # in Hz
+    public = ("bandwidth",)
+    marker = "bandwidth"
+    keys = pa.schema([("reach", pa.float32())])  # the same, to a whole number
+
+    def compute(self, clip: "Clip", settings: DatasetSettings) -> Cells:
+        return {"bandwidth": bandwidth(clip.source_samples, clip.source_rate)}
+
+    def make_keys(self, rows: pa.Table) -> Mapping[str, Any]:
+        return {"reach": np.minimum(np.asarray(rows["bandwidth"]), np.asarray(rows["source_rate"]) / 2).round()}
+
+
+BANDWIDTH = Bandwidth()
+
+
 def bandwidth(samples: np.ndarray, rate: int) -> float:
-    """The top of the highest of 32 bands that stands above the noise of rounding, in Hz, from 16 frames."""
+    """Return the top of the highest of 32 bands that stands above the noise of rounding, in Hz, from 16 frames."""
     whole = len(samples) // _FRAME
     if not whole:
         return rate / 2

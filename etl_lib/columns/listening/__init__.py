@@ -1,0 +1,109 @@
+"""The listener's score: how well an utterance's transcript fits its audio. docs/listening.md gives the method."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etl_lib.arrow import TEXT, among, codes, counts, equals, with_columns, with_rows
+from etl_lib.catalog.files import read_file
+from etl_lib.catalog.version import Contents, Model, Part, Snapshot
+from etl_lib.columns.function import JudgedDraft, MappedFunction
+from etl_lib.columns.listening import stored, utterances
+from etl_lib.listener.verdicts import CUT, FITS, LONG, UNHEARD, UNSURE, WRONG, judge
+from etl_lib.settings import DatasetSettings
+from etl_lib.storage import Store
+
+_UNIT_SECONDS = 1200
+_LEAST_PEERS = 6
+
+
+class Listening(MappedFunction):
+    name = stored.NAME
+    inputs = ("samples_hash", "text")  # a later listener leaves a score alone
+    outputs = pa.schema([*utterances.SCORES, ("fit", TEXT)])  # the last is one of listener/verdicts.py
+    marker = "fit"
+    keys = pa.schema(
+        [
+            ("mismatch", pa.float32()),  # 0 unless the listener has named it
+            ("shift", pa.int8()),
+            ("untold", pa.bool_()),  # whether the listener has no verdict on it
+        ]
+    )
+    activity = "Listening"
+    unit_columns = utterances.INPUTS
+    model_folder = stored.FOLDER
+
+    def is_enabled(self, settings: DatasetSettings) -> bool:
+        return settings.checks.listen
+
+    def make_keys(self, rows: pa.Table) -> Mapping[str, Any]:
+        named = np.where(among(rows["fit"], [WRONG, CUT]), np.asarray(rows["mismatch"]), 0)
+        return {"mismatch": named, "shift": rows["shift"], "untold": among(rows["fit"], [UNHEARD, UNSURE])}
+
+    def tally(self, accepted: pa.Table) -> dict[str, int]:
+        return counts(accepted["fit"].filter(~self.is_missing(accepted)))
+
+    def has_work(self, version: Snapshot) -> bool:
+        listener = stored.listener_of(version)
+        is_waiting = any(stored.is_waiting(part, [UNHEARD]) for part in version.parts)
+        return stored.needs_new_listener(version) or bool(listener and listener.file and is_waiting)
+
+    def prepare(self, judged: JudgedDraft) -> tuple[Model | None, Iterable[pa.Table]]:
+        from etl_lib.columns.listening.choosing import choose_listener
+
+        listener, is_new = choose_listener(judged)
+        # What one listener could not tell is put only to a new one.
+        fits = [UNHEARD, UNSURE] if is_new else [UNHEARD]
+        parts = [part for part in judged.draft.parts if listener and listener.file and stored.is_waiting(part, fits)]
+        return listener.as_model() if listener else None, _in_units(judged, parts, fits)
+
+    @contextmanager
+    def worker(self, store: Store, version: Contents) -> Iterator[Callable[[pa.Table], pa.Table]]:
+        from threadpoolctl import threadpool_limits
+
+        from etl_lib.listener.network import Network
+
+        file, analysis = version.models[self.name].file, version.settings.features.analysis
+        assert file, "there are tasks only with a listener that can hear"
+        network = Network.from_bytes(read_file(store, file))
+        with threadpool_limits(1, "blas"):  # its threads would fight the workers for the cores
+            yield lambda unit: utterances.score_all(network, utterances.read_utterances(store, unit, analysis))
+
+    def merge(self, rows: pa.Table, results: pa.Table, version: Contents) -> pa.Table:
+        """Give the rows their scores, and verdicts that set each score against those of its peers."""
+        positions, least_level = np.asarray(results["row"]), stored.Listener.of(version.models[self.name]).level
+        rows = with_rows(rows, positions, results.select(utterances.SCORES.names))
+        scored = ~self.is_missing(rows) & among(rows["reason"], ["", "mismatch"])
+        scored[positions] = True
+        ratio, looks_cut, shift = (np.asarray(rows[name])[scored] for name in ("mismatch", "looks_cut", "shift"))
+        fits = np.full(len(rows), UNHEARD, object)
+        is_long = np.asarray(pc.utf8_length(rows["text"]))[scored] >= LONG
+        fits[scored] = judge(ratio, looks_cut, shift, is_long, _peers(rows.filter(scored)), least_level)
+        heard = np.where(fits[positions] == FITS, "", results["heard"].to_numpy())  # only a doubt is worth the room
+        verdicts = pa.table({"fit": fits[positions], "heard": heard}).cast(rows.select(["fit", "heard"]).schema)
+        return with_rows(rows, positions, verdicts)
+
+
+LISTENING = Listening()
+
+
+def _in_units(judged: JudgedDraft, parts: Sequence[Part], fits: Sequence[str]) -> Iterator[pa.Table]:
+    for number, part in enumerate(parts):
+        rows = utterances.rows_to_hear(judged, part, fits)
+        unit = (number << 32) + (np.cumsum(np.asarray(rows["seconds"])) // _UNIT_SECONDS).astype(np.int64)
+        yield with_columns(rows, pa.table({"unit": unit}))
+
+
+def _peers(rows: pa.Table) -> np.ndarray:
+    """Return a label for each set of rows that should be equally easy to hear: a speaker's, in one language.
+
+    Speakers with few rows are pooled, those whose audio is new apart from the others.
+    """
+    (language, _), (speaker, speakers) = codes(rows["language"]), codes(rows["speaker"])
+    voice = np.unique(language * len(speakers) + speaker, return_inverse=True)[1]
+    known = ~equals(rows["speaker"], "") & (np.bincount(voice)[voice] >= _LEAST_PEERS)
+    return np.where(known, voice, -1 - 2 * language - equals(rows["fresh"], True))

@@ -1,0 +1,62 @@
+"""From index rows to what the listener hears, and from its scores to columns."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from etl_lib.arrow import TEXT, among, equals
+from etl_lib.catalog.version import Part
+from etl_lib.columns import packs
+from etl_lib.columns.function import JudgedDraft
+from etl_lib.listener.rivals import DECOYS, NEIGHBOURS, RIVALS, with_rivals
+from etl_lib.settings.features import Analysis
+from etl_lib.storage import Store
+
+if TYPE_CHECKING:  # they load Numba
+    from etl_lib.listener.network import Network
+    from etl_lib.listener.scoring import Utterance
+
+INPUTS = ("samples_hash", "text", *RIVALS)  # all that a score depends on, beside the listener
+SCORES = pa.schema(
+    [
+        ("mismatch", pa.float32()),  # about 0 if the transcript fits the audio, and about 1 if it is another's
+        ("looks_cut", pa.int8()),  # 1 if the audio ends in speech, with text left over
+        ("shift", pa.int8()),  # if a nearby row's transcript fits instead, how many rows below it stands
+        ("heard", TEXT),  # empty if the transcript fits
+    ]
+)
+_STORED = (*packs.COLUMNS, "samples_hash", "text", "id_hash", "seconds")
+_ROWS_AT_ONCE = 256
+
+
+def rows_to_hear(judged: JudgedDraft, part: Part, fits: Sequence[str] | None) -> pa.Table:
+    """Return the part's accepted rows that have one of those fits, or any for None, with all that listening needs."""
+    rows = judged.read(part, [*_STORED, "origin", "language", "reason", "fit"])
+    chosen = equals(rows["reason"], "") & (fits is None or among(rows["fit"], fits))
+    return with_rivals(rows).select([*_STORED, *RIVALS, "part", "row"]).filter(chosen).sort_by("id_hash")
+
+
+def read_utterances(store: Store, rows: pa.Table, analysis: Analysis) -> list["Utterance"]:
+    from etl_lib.listener.network import cepstra
+    from etl_lib.listener.scoring import Utterance
+
+    return [
+        Utterance(
+            cepstra(static, analysis),
+            row["text"],
+            [row[name] for name in DECOYS if row[name]],
+            {shift: row[name] for shift, name in NEIGHBOURS.items() if row[name] not in ("", row["text"])},
+        )
+        for start in range(0, len(rows), _ROWS_AT_ONCE)
+        for some in [rows.slice(start, _ROWS_AT_ONCE)]
+        for row, static in zip(some.to_pylist(), packs.read_static(store, some, analysis.dim), strict=True)
+    ]
+
+
+def score_all(network: "Network", utterances: Sequence["Utterance"]) -> pa.Table:
+    from etl_lib.listener.scoring import score
+
+    scores = [score(network, utterance) for utterance in utterances]
+    rows = [(found.ratio, int(found.looks_cut), found.shift, found.heard) for found in scores]
+    return pa.table(list(zip(*rows, strict=True)), schema=SCORES)
