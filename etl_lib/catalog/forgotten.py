@@ -194,8 +194,8 @@ class Forgotten(BaseModel, frozen=True):
 
     def redacted(self, notices: Iterable[Notice]) -> tuple[Notice, ...]:
         return tuple(
-            each.model_copy(update={"topic": self.redact(each.topic), "message": self.redact(each.message)})
-            for each in notices
+            notice.model_copy(update={"topic": self.redact(notice.topic), "message": self.redact(notice.message)})
+            for notice in notices
         )
 
     def _mentions(self, text: str) -> Iterator[tuple[int, int]]:

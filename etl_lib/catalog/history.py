@@ -241,8 +241,8 @@ def reading(store: Store, version: Snapshot) -> Iterator[None]:
 def _encode(store: Store, version: Snapshot) -> bytes:
     def write_notes(notes: bytes) -> DataFile:
         path = f"notes/{version.number:06d}-{unique_name()}.json"
-        for each in (path, _copy_of(path)):
-            store.write(each, notes)
+        for twin in (path, _copy_of(path)):
+            store.write(twin, notes)
         return describe(path, notes)
 
     return version_file.encode(version, write_notes)

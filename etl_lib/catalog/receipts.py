@@ -32,7 +32,7 @@ class Finished:
 
     @staticmethod
     def join(units: list["Finished"]) -> "Finished":
-        return Finished([file for each in units for file in each.files], pa.concat_tables(each.rows for each in units))
+        return Finished([file for unit in units for file in unit.files], pa.concat_tables(unit.rows for unit in units))
 
 
 def receipt_path(inputs: str) -> str:

@@ -223,9 +223,11 @@ class Contents(BaseModel, frozen=True):
     def with_parts(self, replacements: Mapping[int, Part]) -> Self:
         """The version with other parts in the place of those whose ids are given."""
         altered = {
-            name: each.model_copy(update={"parts": tuple(replacements.get(part.id, part) for part in each.parts)})
-            for name, each in self.partitions.items()
-            if any(part.id in replacements for part in each.parts)
+            name: partition.model_copy(
+                update={"parts": tuple(replacements.get(part.id, part) for part in partition.parts)}
+            )
+            for name, partition in self.partitions.items()
+            if any(part.id in replacements for part in partition.parts)
         }
         return self.but(partitions=self.partitions | altered)
 
@@ -274,7 +276,7 @@ class Snapshot(Contents, frozen=True):
     def files(self) -> list[DataFile]:
         """Every data file that this version needs, once."""
         of_parts = (file for part in self.parts for file in (part.index, part.keys, *(part.held or ())) if file)
-        files = (*of_parts, *(each.manifest for each in self.partitions.values()), *self.packs, *self.shards)
+        files = (*of_parts, *(partition.manifest for partition in self.partitions.values()), *self.packs, *self.shards)
         learnt = (model.file for model in self.models.values() if model.file)
         return list({file.path: file for file in (*files, *learnt)}.values())
 

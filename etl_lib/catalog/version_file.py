@@ -36,7 +36,7 @@ class _Stored(Version, frozen=True):
 
 def encode(version: Snapshot, write_notes: Callable[[bytes], DataFile]) -> bytes:
     """One JSON object on two lines, the head and the rest. Each ends with the checksum of all that came before."""
-    notices = {name: each.notices for name, each in version.partitions.items() if each.notices}
+    notices = {name: partition.notices for name, partition in version.partitions.items() if partition.notices}
     notes = Notes(notices=notices, exclude=version.settings.exclude, findings=version.findings, memory=version.memory)
     stored = _Stored.of(version, notes=write_notes(notes.model_dump_json().encode()) if notes != Notes() else None)
     elsewhere: dict[str, Any] = dict.fromkeys((*Head.model_fields, *Notes.model_fields), True) | {

@@ -51,7 +51,8 @@ def rare_characters(counts: Mapping[str, int]) -> list[str]:
         return counts[character] < RARE_SHARE * peers and not _comes_with_its_script(character)
 
     return sorted(
-        (each for each, count in counts.items() if count < RARE_COUNT and is_rare(each)), key=counts.__getitem__
+        (character for character, count in counts.items() if count < RARE_COUNT and is_rare(character)),
+        key=counts.__getitem__,
     )
 
 
@@ -68,14 +69,14 @@ def unusual_characters(review: Review) -> Iterator[Marks]:
     arrived = _new_characters(review, counts)
     if foreign := foreign + _of_another_language(review, arrived, counts):
         review.memory["foreign_letters"] = list(map(ord, foreign))
-    if new := [each for each in dict.fromkeys(arrived + earlier) if each not in foreign]:
+    if new := [character for character in dict.fromkeys(arrived + earlier) if character not in foreign]:
         review.memory["new_characters"] = list(map(ord, new))
         remedy = (
             "Models trained before cannot write them. If they are mistakes, correct the text, or use text.replace "
             "or text.alphabet."
         )
         yield _rows_with(review, "new_characters", new, counts, "that the first ones lacked", remedy)
-    if rare := [each for each in rare_characters(counts) if each not in foreign]:
+    if rare := [character for character in rare_characters(counts) if character not in foreign]:
         remedy = "Correct the text, spell numbers out, or map them to usual characters with text.replace."
         yield _rows_with(review, "rare_characters", rare, counts, "too rare to be learnt", remedy)
 
@@ -87,18 +88,20 @@ def _new_characters(review: Review, counts: Mapping[str, int]) -> list[str]:
     ):
         return []
     scripts = {"", *map(script, known)}
-    new = (each for each in counts if each not in known)
+    new = (character for character in counts if character not in known)
     return sorted(
-        (each for each in new if not (_comes_with_its_script(each) and script(each) in scripts)),
-        key=lambda each: -counts[each],
+        (character for character in new if not (_comes_with_its_script(character) and script(character) in scripts)),
+        key=lambda character: -counts[character],
     )
 
 
 def _of_another_language(review: Review, new: list[str], counts: Mapping[str, int]) -> list[str]:
     """Those of the new characters that are no mistake, but letters of a language that the dataset is taking in."""
-    if not (letters := [each for each in new if unicodedata.category(each)[0] in "LM"]):
+    if not (letters := [character for character in new if unicodedata.category(character)[0] in "LM"]):
         return []
-    stated = [{each.language for each in version.partitions.values()} for version in (review.draft, review.base)]
+    stated = [
+        {partition.language for partition in version.partitions.values()} for version in (review.draft, review.base)
+    ]
     ((written,),) = review.sql("select coalesce(sum(characters), 0) from opened where new and reason = ''")
     many = len(letters) >= _FOREIGN_LETTERS and sum(map(counts.__getitem__, letters)) >= _FOREIGN_SHARE * written
     if many or stated[0] - stated[1] - {None}:
@@ -107,7 +110,7 @@ def _of_another_language(review: Review, new: list[str], counts: Mapping[str, in
     for character, count in counts.items():
         scripts[script(character)] += count
     young = {name for name, count in scripts.items() if STRAY_COUNT <= count < _YOUNG_SCRIPT} - {"LATIN", ""}
-    return [each for each in letters if script(each) in young]
+    return [character for character in letters if script(character) in young]
 
 
 def spell(character: str) -> str:
@@ -122,11 +125,11 @@ def _rows_with(
 
     Text is not among the keys, so a build searches the parts that it has opened and only a few of the others.
     """
-    points = ", ".join(str(ord(each)) for each in characters)
+    points = ", ".join(str(ord(character)) for character in characters)
     query = f"select distinct part, opened from alphabets where point in ({points}) order by opened desc, part"
     holders, parts = review.sql(query), {part.id: part for part in review.draft.parts}
     searched = holders if review.thorough else holders[: sum(opened for _, opened in holders) + WORST]
-    pattern = "(?P<found>[" + "".join(f"\\x{{{ord(each):x}}}" for each in characters) + "])"
+    pattern = "(?P<found>[" + "".join(f"\\x{{{ord(character):x}}}" for character in characters) + "])"
     found = []
     for part, _ in searched:
         rows = read_part(review.store, parts[part], ["text", "reason"])
@@ -137,7 +140,7 @@ def _rows_with(
     review.register(**{check: pa.concat_tables(found)})
 
     def message(how_many: str) -> str:
-        spelled = some([spell(each) for each in characters], 10)
+        spelled = some([spell(character) for character in characters], 10)
         return f"The transcripts have {plural(len(characters), 'character')} {kind}, in {how_many}: {spelled}. {remedy}"
 
     def describe(row: Row) -> str:

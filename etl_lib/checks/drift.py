@@ -86,7 +86,7 @@ def _of_like_drops(review: Review, new: pa.Table, old: pa.Table) -> np.ndarray:
     """Those with the same file rate, language and script, and transcripts between half and twice as long."""
     first = new[:1].to_pylist()[0]
     language = review.draft.partitions[first["partition"]].language
-    names = [name for name, each in review.base.partitions.items() if each.language == language]
+    names = [name for name, partition in review.base.partitions.items() if partition.language == language]
     alike = equals(old["source_rate"], first["source_rate"]) & equals(old["script"], first["script"])
     return alike & among(old["partition"], names) & (np.abs(np.asarray(old["length"]) - first["length"]) < np.log(2))
 

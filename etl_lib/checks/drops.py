@@ -30,29 +30,29 @@ def judge_drops(review: Review) -> Iterator[Marks | Skipped]:
     verdicts: list[Row] = review.base.memory.get("drops", [])
     if verdicts and review.replaces:
         left = set(review.sql(f"select distinct {_DROP} from listed where {_any_of(verdicts)}"))
-        verdicts = [each for each in verdicts if tuple(each["drop"]) in left]
-    results = list(_judge_arrivals(review, [each for each in verdicts if each["check"] == "wrong_rate"]))
-    if verdicts := verdicts + [each for each in results if not isinstance(each, Skipped)]:
+        verdicts = [verdict for verdict in verdicts if tuple(verdict["drop"]) in left]
+    results = list(_judge_arrivals(review, [verdict for verdict in verdicts if verdict["check"] == "wrong_rate"]))
+    if verdicts := verdicts + [result for result in results if not isinstance(result, Skipped)]:
         review.memory["drops"] = verdicts
-    yield from {each.check: each for each in results if isinstance(each, Skipped)}.values()
+    yield from {result.check: result for result in results if isinstance(result, Skipped)}.values()
     for check in _TEXTS:
-        if own := [each for each in verdicts if each["check"] == check]:
+        if own := [verdict for verdict in verdicts if verdict["check"] == check]:
             yield _marks(review, check, own)
 
 
 def _any_of(verdicts: list[Row]) -> str:
     """SQL. The first half lets a query skip the files of other partitions."""
-    drops = sorted({tuple(each["drop"]) for each in verdicts})
+    drops = sorted({tuple(verdict["drop"]) for verdict in verdicts})
     names = ", ".join(f"'{name}'" for name, *_ in drops)
     return f"partition in ({names}) and ({_DROP}) in ({', '.join(map(repr, drops))})"
 
 
 def _marks(review: Review, check: str, verdicts: list[Row]) -> Marks:
-    by_drop, rows = {tuple(each["drop"]): each for each in verdicts}, f"rows where {_any_of(verdicts)}"
+    by_drop, rows = {tuple(verdict["drop"]): verdict for verdict in verdicts}, f"rows where {_any_of(verdicts)}"
 
     def message(how_many: str) -> str:
         left = set(review.sql(f"select distinct {_DROP} from {rows}"))
-        *earlier, latest = (each for drop, each in by_drop.items() if drop in left)
+        *earlier, latest = (verdict for drop, verdict in by_drop.items() if drop in left)
         return latest["message"].format(how_many) + " The figures are those of the latest such drop." * bool(earlier)
 
     def detail(row: Row) -> str:
@@ -74,7 +74,7 @@ def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skippe
     elif drops and draft.settings.features.analysis != base.settings.features.analysis:
         yield from _unjudged("features.* changed, so the new audio cannot be compared with the old.", due=True)
         return
-    drops = [each for each in drops if each[-1] >= MIN_NEW]
+    drops = [delivery for delivery in drops if delivery[-1] >= MIN_NEW]
     if len(drops) > _MOST_DROPS:
         yield from _unjudged(f"only the {_MOST_DROPS} largest of this run's {len(drops)} drops were judged.")
     for name, arrival, rate, count in drops[:_MOST_DROPS]:
@@ -92,10 +92,10 @@ def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skippe
             found = list(wrong_rate.judge(review, new, old))
         except DataError as error:
             found = [Skipped(check="wrong_rate", why=str(error))]
-        if all(isinstance(each, Skipped) for each in found):  # a wrong rate would explain any drift
+        if all(isinstance(result, Skipped) for result in found):  # a wrong rate would explain any drift
             found += drift.judge(review, new, old)
-        for each in found:
-            yield each if isinstance(each, Skipped) else each | {"drop": [name, arrival, rate]}
+        for result in found:
+            yield result if isinstance(result, Skipped) else result | {"drop": [name, arrival, rate]}
 
 
 def _unjudged(why: str, due: bool = False) -> Iterator[Skipped]:

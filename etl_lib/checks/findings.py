@@ -88,7 +88,7 @@ def with_news(findings: Sequence[Finding], before: Snapshot) -> tuple[Finding, .
             return True
         return (was := had[finding.check]) is not None and (finding.utterances or 0) > was
 
-    return tuple(each.model_copy(update={"new": each.new or has_grown(each)}) for each in findings)
+    return tuple(finding.model_copy(update={"new": finding.new or has_grown(finding)}) for finding in findings)
 
 
 def unexpected(review: Review, check: str) -> str:
@@ -139,7 +139,7 @@ def _remark(review: Review, remark: Remark) -> Finding | None:
         if not left:
             return None
     known = review.base.memory.get(remark.check)
-    if digests := [xxhash.xxh32_intdigest(repr(each).encode()) for each in left]:
+    if digests := [xxhash.xxh32_intdigest(repr(line).encode()) for line in left]:
         review.memory[remark.check] = digests
     old = set(digests if known is None else known)
     lines = [line for _, (_, line) in sorted(zip(digests, left, strict=True), key=lambda pair: pair[0] in old)]

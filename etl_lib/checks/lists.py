@@ -42,7 +42,7 @@ def findings_of(store: Store, version: Snapshot, rows: pa.Table) -> pa.Array:
         bits[np.isin(own, keys(review.table(query)))] |= 1 << len(checks)
         checks.append(marks.check)
     sets, which = np.unique(bits, return_inverse=True)
-    spelled = [",".join(sorted(check for at, check in enumerate(checks) if each >> at & 1)) for each in sets]
+    spelled = [",".join(sorted(check for at, check in enumerate(checks) if bits_set >> at & 1)) for bits_set in sets]
     return pa.array(spelled, TEXT).take(which)
 
 
@@ -55,7 +55,11 @@ def _marks_of(store: Store, version: Snapshot) -> Iterator[tuple[Review, Marks]]
 
 def _of_warnings(review: Review) -> Iterator[Marks]:
     wanted = {finding.check for finding in review.draft.findings}
-    return (each for each in (run_checks(review) if wanted else ()) if isinstance(each, Marks) and each.check in wanted)
+    return (
+        result
+        for result in (run_checks(review) if wanted else ())
+        if isinstance(result, Marks) and result.check in wanted
+    )
 
 
 def stopped_path(kind: str) -> str:
@@ -66,10 +70,10 @@ def store_lists(review: Review, failures: Sequence[Finding]) -> None:
     """Keep the findings and rejects of a run that is stopped, in the place of the last one's."""
     names = _concerned(review)
     within = "partition in ({})".format(", ".join(f"'{name}'" for name in names))
-    failed = (gate.marks_of(review, failure) for failure in {each.check: each for each in failures}.values())
+    failed = (gate.marks_of(review, failure) for failure in {failure.check: failure for failure in failures}.values())
     findings = (rows for marks in chain(*failed, _of_warnings(review)) for rows in list_marks(review, marks, within))
     review.store.write_stream(stopped_path("findings"), to_csv(LISTED.names, findings))
-    parts = (part for name, each in review.draft.partitions.items() if name in names for part in each.parts)
+    parts = (part for name, partition in review.draft.partitions.items() if name in names for part in partition.parts)
     rejects = (rejected(read_part(review.store, part, REJECTS)).select(REJECTS) for part in parts if part.rejects)
     review.store.write_stream(stopped_path("rejects"), to_csv(REJECTS, rejects))
 
@@ -80,7 +84,7 @@ def _concerned(review: Review) -> Collection[str]:
     changed = {part.id for part in draft.parts} ^ {part.id for part in base.parts}
     everywhere = not changed or draft.settings.checks != base.settings.checks
     partitions = (*draft.partitions.items(), *base.partitions.items())
-    return {name for name, each in partitions if everywhere or any(part.id in changed for part in each.parts)}
+    return {name for name, partition in partitions if everywhere or any(part.id in changed for part in partition.parts)}
 
 
 def read_list(store: Store, kind: str) -> Iterator[bytes]:

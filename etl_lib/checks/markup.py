@@ -45,7 +45,7 @@ def _seen(name: str, words: Counter[str], settings: TextSettings) -> str:
 
 def _fate(word: str, settings: TextSettings, language: str | None) -> str:
     text = normalizer(settings.model_copy(update={"patterns": ()}), language)(word)
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in word)
+    shown = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in word)
     return f"“{shown}” " + ("stays" if text in (word, word.lower()) else f"becomes “{text}”" if text else "is removed")
 
 
@@ -54,10 +54,14 @@ def _remedy(kinds: list[int]) -> str:
         return "'" + text.replace("'", "''") + "'"  # as YAML has it
 
     found = [NOTATIONS[kind] for kind in kinds]
-    rules = [f"{quoted(each.pattern)}: {quoted(each.replacement)}" for each in found if each.replacement is not None]
-    by_hand = [each.name for each in found if each.replacement is None]
+    rules = [
+        f"{quoted(notation.pattern)}: {quoted(notation.replacement)}"
+        for notation in found
+        if notation.replacement is not None
+    ]
+    by_hand = [notation.name for notation in found if notation.replacement is None]
     sentences = (
         rules and f"Add these rules to text.patterns, if they say what your corpus means: {{{', '.join(rules)}}}.",
         by_hand and f"For {' and '.join(by_hand)}, correct the text, or give the right spelling in text.replace.",
     )
-    return " ".join(each for each in sentences if each)
+    return " ".join(sentence for sentence in sentences if sentence)

@@ -75,12 +75,12 @@ class Review:
 
     def look_at(self, draft: Snapshot) -> None:
         """Go on with another draft of the same base. No file is fetched twice."""
-        now, was = ({part.id: part for part in each.parts} for each in (draft, self.base))
+        now, was = ({part.id: part for part in version.parts} for version in (draft, self.base))
         self.draft, self._parts = Draft.of(draft), was | now
         self.replaces = bool(was.keys() - now.keys())
         for name, ids in (("kept", now.keys() & was), ("planned", now.keys() - was), ("replaced", was.keys() - now)):
             # The empty file has every column, so that one that an earlier release did not write reads as null.
-            files = [self._nothing, *self._local_files([self._parts[each] for each in sorted(ids)])]
+            files = [self._nothing, *self._local_files([self._parts[part] for part in sorted(ids)])]
             quoted = ", ".join("'" + file.replace("'", "''") + "'" for file in files)  # a view takes no parameters
             source = f"read_parquet([{quoted}], hive_partitioning = 0, union_by_name = 1)"
             self.sql(f"create or replace {self._kind} {name} as select {', '.join(KEYS.names)} from {source}")

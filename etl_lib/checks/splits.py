@@ -16,11 +16,11 @@ MIN_SHARED_SENTENCES = 0.01
 
 def empty_splits(review: Review) -> Iterator[Remark]:
     draft = review.draft
-    drawn = [draft.split_rules[name] for name, each in draft.partitions.items() if not each.own_splits]
+    drawn = [draft.split_rules[name] for name, partition in draft.partitions.items() if not partition.own_splits]
     if "train" not in draft.splits:
         if not draft.settings.checks.require_train:
             remedy = "That is right for a dataset that is only for evaluation; otherwise add training data."
-        elif draft.splits and all(each.dated for each in draft.partitions.values()):
+        elif draft.splits and all(partition.dated for partition in draft.partitions.values()):
             remedy = "So far the drops hold only held-out data; build more dates."
         else:
             return  # the gate fails it
@@ -53,7 +53,7 @@ def _rejects_of(review: Review, splits: list[str]) -> list[tuple[None, str]]:
 
 
 def mixed_splits(review: Review) -> Iterator[Marks]:
-    if all(each.own_splits for each in review.draft.partitions.values()) or not _has_own_splits(review):
+    if all(partition.own_splits for partition in review.draft.partitions.values()) or not _has_own_splits(review):
         return
     drawn = "rows where not own_split and partition in (select partition from rows where own_split)"
     message = (
@@ -100,7 +100,9 @@ def shared_sentences(review: Review) -> Iterator[Marks]:
 
 def _has_own_splits(review: Review) -> bool:
     partitions = review.draft.partitions.values()
-    return all(each.own_splits for each in partitions) or bool(review.sql("from voices where own_split limit 1"))
+    return all(partition.own_splits for partition in partitions) or bool(
+        review.sql("from voices where own_split limit 1")
+    )
 
 
 def _find_shared(review: Review, groups: str) -> int:
@@ -147,7 +149,7 @@ def _shared(review: Review, check: str, key: str, column: str, consequence: str)
 
 def fixed_split_rules(review: Review) -> Iterator[Remark]:
     draft, wanted = review.draft, review.draft.settings.split
-    rules = {name: draft.split_rules[name] for name, each in draft.partitions.items() if not each.own_splits}
+    rules = {name: draft.split_rules[name] for name, partition in draft.partitions.items() if not partition.own_splits}
     lines = [
         (name, _rule(name, rule))
         for name, rule in rules.items()

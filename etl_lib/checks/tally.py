@@ -32,15 +32,20 @@ def tally(review: Review) -> None:
         Tally(utterances=count, seconds=length or 0, speakers=voices or 0)
         for _, count, length, voices in review.sql(_CHANGES)
     )
-    rejected = {name: sum(sum(part.rejects.values()) for part in each.parts) for name, each in draft.partitions.items()}
+    rejected = {
+        name: sum(sum(part.rejects.values()) for part in partition.parts)
+        for name, partition in draft.partitions.items()
+    }
     review.draft = draft.but(
         splits={
             name: Split(records=records[name], seconds=seconds[name], speakers=speakers[name])
             for name in sorted(+records, key=lambda name: (name != "train", name))
         },
         partitions={
-            name: each if each.rejected == rejected[name] else each.model_copy(update={"rejected": rejected[name]})
-            for name, each in draft.partitions.items()
+            name: partition
+            if partition.rejected == rejected[name]
+            else partition.model_copy(update={"rejected": rejected[name]})
+            for name, partition in draft.partitions.items()
         },
         rejects=count_rejects(draft.parts),
         changes=Changes(added=added, changed=changed, removed=removed),

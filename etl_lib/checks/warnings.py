@@ -28,7 +28,9 @@ def _unmatched_exclusions(review: Review) -> Iterator[Remark]:
     exclude, unmatched = review.draft.settings.exclude, []
     for noun, key, names in (("id", "id_hash", exclude.ids), ("speaker", "speaker", exclude.speakers)):
         if names:
-            matched = {each for (each,) in review.sql(f"select distinct {key} from listed where reason = 'excluded'")}
+            matched = {
+                hashed for (hashed,) in review.sql(f"select distinct {key} from listed where reason = 'excluded'")
+            }
             hashes = dict(zip(names, hash_names(names).tolist(), strict=True))
             unmatched += [f"{shorten(name)}: in exclude.{noun}s" for name in hashes if hashes[name] not in matched]
     if unmatched:

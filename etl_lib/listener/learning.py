@@ -34,7 +34,10 @@ _EPOCHS_TO_MEMORISE = 5  # with fewer, looking is not worth its time
 
 def untrained(utterances: Sequence[Utterance], analysis: Analysis) -> Network:
     stride = max(1, round(OUTPUT_MS / analysis.step_ms))
-    random, scale = np.random.default_rng(0), np.concat([each.sound for each in utterances[:500]]).std(axis=0) + 1e-3
+    random, scale = (
+        np.random.default_rng(0),
+        np.concat([utterance.sound for utterance in utterances[:500]]).std(axis=0) + 1e-3,
+    )
     shapes = [(3 * stride * len(scale), CHANNELS), *[(3 * CHANNELS, CHANNELS)] * len(DILATIONS), (CHANNELS, 1)]
     weights = (random.standard_normal((rows + 1, columns), np.float32) / rows**0.5 for rows, columns in shapes)
     return Network("", stride, scale, tuple(weights))
@@ -48,7 +51,7 @@ def learn(
     With `known`, which it has learnt before, half of its time goes to not forgetting those.
     """
     network, random = _with_characters(start, utterances), np.random.default_rng(0)
-    by_ending = sorted(utterances, key=lambda each: each.last_loudness)
+    by_ending = sorted(utterances, key=lambda utterance: utterance.last_loudness)
     whole = by_ending[: math.ceil(len(by_ending) * (1 - _SET_ASIDE))]
     repeats = max(1, round(_frames(known) / _frames(whole)))
     epoch = (_frames(whole) + _frames(known) / repeats) / network.stride
@@ -70,11 +73,11 @@ def learn(
 
 
 def _frames(utterances: Sequence[Utterance]) -> int:
-    return sum(len(each.sound) for each in utterances)
+    return sum(len(utterance.sound) for utterance in utterances)
 
 
 def _with_characters(network: Network, utterances: Sequence[Utterance]) -> Network:
-    counts = Counter(character for each in utterances for character in spelling(each.text))
+    counts = Counter(character for utterance in utterances for character in spelling(utterance.text))
     new = [character for character, _ in counts.most_common() if character not in network.alphabet]
     alphabet = (network.alphabet + "".join(new))[:_MOST_CHARACTERS]
     last = np.pad(network.weights[-1], ((0, 0), (0, len(alphabet) - len(network.alphabet))))
@@ -82,11 +85,11 @@ def _with_characters(network: Network, utterances: Sequence[Utterance]) -> Netwo
 
 
 def _trusted(network: Network, utterances: Sequence[Utterance]) -> list[Utterance]:
-    scores = [score(network, replace(each, neighbours={})) for each in utterances]
-    ratios = [each.ratio for each in scores]
+    scores = [score(network, replace(utterance, neighbours={})) for utterance in utterances]
+    ratios = [found.ratio for found in scores]
     limit = max(threshold(level(ratios)), np.median(ratios))
     pairs = zip(utterances, scores, strict=True)
-    return [each for each, found in pairs if found.ratio <= limit or found.gap < _LEARNABLE]
+    return [utterance for utterance, found in pairs if found.ratio <= limit or found.gap < _LEARNABLE]
 
 
 Spans = list[tuple[slice, np.ndarray]]  # where each utterance lies in a batch, and its tokens
@@ -96,7 +99,7 @@ def _batches(
     network: Network, utterances: Sequence[Utterance], random: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Spans]]:
     """Utterances end to end, with gaps that no layer reaches across. So nothing is padded to a common length."""
-    tokens, gap = [network.tokens(each.text) for each in utterances], max(DILATIONS)
+    tokens, gap = [network.tokens(utterance.text) for utterance in utterances], max(DILATIONS)
     pieces, spans, length, wanted = list[np.ndarray](), Spans(), 0, _BATCH_OUTPUTS
     while True:
         for at in random.permutation(len(utterances)):
@@ -141,7 +144,7 @@ def _optimiser(start: Sequence[np.ndarray]) -> tuple[Callable[..., None], Callab
         tf.config.list_logical_devices()
     ops = SimpleNamespace(concat=tf.concat, maximum=lambda x, _: tf.nn.relu(x), mean=tf.reduce_mean, pad=tf.pad)
     with tf.device("CPU"):
-        weights, momenta = [tf.Variable(each) for each in start], [tf.Variable(0 * each) for each in start]
+        weights, momenta = [tf.Variable(layer) for layer in start], [tf.Variable(0 * layer) for layer in start]
     spans = Spans()
 
     def loss_gradient(costs: np.ndarray) -> np.ndarray:
@@ -177,4 +180,4 @@ def _optimiser(start: Sequence[np.ndarray]) -> tuple[Callable[..., None], Callab
         with tf.device("CPU"):
             compiled(inputs, real, (dice >= 256 * _DROPOUT) / np.float32(1 - _DROPOUT), np.float32(rate))
 
-    return take_step, lambda: tuple(each.numpy() for each in weights)
+    return take_step, lambda: tuple(layer.numpy() for layer in weights)

@@ -60,9 +60,9 @@ def _fit(network: Network, costs: np.ndarray, text: str, decoys: Sequence[str]) 
     losses = prefix_losses(costs, tokens)
     if (gap := losses[-1]) > NEVER / 2:  # more text than the audio has room for
         return 1.0, float(NEVER), float(NEVER)
-    others = [np.resize(each, len(tokens)) for each in map(network.tokens, decoys) if len(each)]
-    others = [each for each in others if not np.array_equal(each, tokens)] or [tokens[::-1].copy()]
-    gaps = [loss for each in others if (loss := prefix_losses(costs, each)[-1]) < NEVER / 2] or [gap]
+    others = [np.resize(other, len(tokens)) for other in map(network.tokens, decoys) if len(other)]
+    others = [other for other in others if not np.array_equal(other, tokens)] or [tokens[::-1].copy()]
+    gaps = [loss for other in others if (loss := prefix_losses(costs, other)[-1]) < NEVER / 2] or [gap]
     # To a listener that is unsure of every sound, any text's many alignments outweigh the best path. That is no fit.
     ratio = max(float(gap), 0) / max(usual, 1) if (usual := float(np.median(gaps))) > 0 else 1.0
     return ratio, float(gap), float(gap - losses.min())

@@ -36,9 +36,9 @@ def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
     known = entries(current.settings.exclude.by_command)
     everywhere = {entry[:2] for entry in known if not entry.partition}
     sought = [name for name in names if not undo or (name.partition and name[:2] in everywhere)]
-    for each in (*known, *_listed(store, current, sought), *(() if undo else _stopped(store))):
-        places[each.kind, each.value].add(each.partition)
-    partitions = {*current.partitions, *(name for each in places.values() for name in each)}
+    for entry in (*known, *_listed(store, current, sought), *(() if undo else _stopped(store))):
+        places[entry.kind, entry.value].add(entry.partition)
+    partitions = {*current.partitions, *(name for holders in places.values() for name in holders)}
     placed = {name: place(name, places[name.kind, name.value], partitions) for name in names}
     if unknown := [name for name in names if not placed[name]]:
         # A stopped run's lists name only some of its rows, so any name may be among the others.
@@ -128,7 +128,9 @@ def _stopped(store: Store) -> Iterator[Name]:
     for kind in ("findings", "rejects"):
         if store.size(stopped_path(kind)) is not None:
             rows = pyarrow.csv.read_csv(io.BytesIO(b"".join(read_list(store, kind))), **options)
-            yield from (Name("ids", *row) for row in zip(*(restore(each).to_pylist() for each in rows), strict=True))
+            yield from (
+                Name("ids", *row) for row in zip(*(restore(column).to_pylist() for column in rows), strict=True)
+            )
 
 
 def _is_held_up(store: Store) -> bool:

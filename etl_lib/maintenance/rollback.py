@@ -54,7 +54,7 @@ def rollback(store: Store, number: int) -> Version:
                 changes, figures = _review(store, version, with_keys(store, current))
             except DataError:  # a damaged version is a reason to roll back, and must not prevent it
                 changes, figures = _review(store, version, version)
-            stale = [each.model_copy(update={"new": False}) for each in version.findings]
+            stale = [finding.model_copy(update={"new": False}) for finding in version.findings]
             version = version.but(changes=changes, findings=with_news(stale, current))
             figures = figures.model_copy(update={"evidence": _evidence(store, version)})
             version = version.but(report=write_report(store, version, current, figures))

@@ -35,13 +35,13 @@ class Page:
     def findings(self) -> list[tuple[str, Finding]]:
         """Each with its state, the most urgent first: `failure`, `new`, or `old` if the last version had it too."""
         stated = [
-            (each.severity if each.severity == "failure" else "new" if each.new else "old", each)
-            for each in self.version.findings
+            (finding.severity if finding.severity == "failure" else "new" if finding.new else "old", finding)
+            for finding in self.version.findings
         ]
         return sorted(stated, key=lambda pair: ("failure", "new", "old").index(pair[0]))
 
     def count(self, state: str) -> int:
-        return sum(each == state for each, _ in self.findings)
+        return sum(finding == state for finding, _ in self.findings)
 
     @property
     def dataset(self) -> str:
@@ -52,7 +52,9 @@ class Page:
     @property
     def more_rejects(self) -> int:
         """Than the version before had, of those that nobody asked for."""
-        now, was = (each.rejected - asked_for(each.rejects) if each else 0 for each in (self.version, self.previous))
+        now, was = (
+            version.rejected - asked_for(version.rejects) if version else 0 for version in (self.version, self.previous)
+        )
         return now - was
 
     @property

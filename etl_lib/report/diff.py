@@ -79,7 +79,7 @@ def _tally(rows: pa.Table, speakers: int) -> Tally:
 
 def changed_settings(before: DatasetSettings, after: DatasetSettings) -> dict[str, tuple[Any, Any]]:
     """Each setting that differs in meaning, with its old and new value."""
-    old, new = (each.explicit().model_dump(mode="json") for each in (before, after))
+    old, new = (settings.explicit().model_dump(mode="json") for settings in (before, after))
     return {
         f"{section}.{name}": (old[section][name], value)
         for section, values in new.items()

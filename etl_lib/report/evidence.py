@@ -58,8 +58,8 @@ def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
         words["speaker"] = shorten(row["speaker"], 20)
         quoted = (f": “{shorten(row['text'])}”", f", heard as “{shorten(row['heard'])}”")
         words["measured"] = lines[at].replace(quoted[0], "").replace(quoted[1], "")
-        each = Evidence(line=lines[at], seconds=row["seconds"], clip=clips.get(at), **words)
-        found.setdefault(checks[at], []).append(each)
+        evidence = Evidence(line=lines[at], seconds=row["seconds"], clip=clips.get(at), **words)
+        found.setdefault(checks[at], []).append(evidence)
     return found
 
 

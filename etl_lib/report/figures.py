@@ -50,7 +50,9 @@ def gather(review: Review) -> Figures:
         durations=histogram(*durations),
         rates=histogram(*_spread(review, "paces", "rate")),
         rejects=_rejects(review),
-        alphabet=sorted(((each, count, each in rare) for each, count in counts.items()), key=lambda c: (c[2], -c[1])),
+        alphabet=sorted(
+            ((character, count, character in rare) for character, count in counts.items()), key=lambda c: (c[2], -c[1])
+        ),
         samples=_samples(review),
         breakdowns=_breakdowns(review),
         evidence=gather_evidence(review),

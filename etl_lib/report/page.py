@@ -46,8 +46,8 @@ def stop(review: Review, failures: Sequence[Finding]) -> Stopped:
     draft = review.draft.but(findings=(*failures, *review.draft.findings))
     store_lists(review, failures)
     report = write_report(review.store, draft, review.base, gather(review))
-    lines = [line for finding in failures for line in (finding.message, *(f"  {each}" for each in finding.worst))]
-    lines += [f"Warning: {each.message}" for each in review.draft.findings if each.new]  # one may be the cause
+    lines = [line for finding in failures for line in (finding.message, *(f"  {worst}" for worst in finding.worst))]
+    lines += [f"Warning: {finding.message}" for finding in review.draft.findings if finding.new]  # one may be the cause
     lines.append("`speech-etl show --stopped` lists the utterances, with --findings or --rejects.")
     lines.append(f"Nothing was published. The run's report is {review.store.uri(report)}")
     return Stopped("\n".join(lines), report, tuple(finding.check for finding in failures))

@@ -33,10 +33,10 @@ def histogram(values: np.ndarray, times: np.ndarray, new_times: np.ndarray) -> H
         return None
     series = [times, new_times] if 0 < new_times.sum() < times.sum() else [times]
     # One outlier must not squeeze the rest into a bar, so the last bar takes what lies beyond.
-    reach = max(np.quantile(values, 0.995, method="inverted_cdf", weights=each) for each in series)
+    reach = max(np.quantile(values, 0.995, method="inverted_cdf", weights=weights) for weights in series)
     step = _round_step(max(reach, 1e-3) * 1.02 / 5)
     edges = np.linspace(0, 5 * step, BINS + 1)
-    counts, *new = (np.histogram(np.minimum(values, edges[-1]), edges, weights=each)[0] for each in series)
+    counts, *new = (np.histogram(np.minimum(values, edges[-1]), edges, weights=weights)[0] for weights in series)
     spans = [f"{edges[at]:g} to {edges[at + 1]:g}" for at in range(BINS - 1)] + [f"{edges[-2]:g} or more"]
     return Histogram(
         ticks=[f"{tick * step:g}" for tick in range(5)] + [f"{5 * step:g}{'+' if values.max() > edges[-1] else ''}"],

@@ -43,7 +43,7 @@ def summarize(store: Store, version: Snapshot) -> dict[str, Any]:
         "changes": summarize_changes(version.changes),
         "findings": [finding.model_dump(mode="json") for finding in version.findings],
         "expected": version.expected,
-        "skipped": [each.model_dump(mode="json") for each in version.skipped],
+        "skipped": [skipped.model_dump(mode="json") for skipped in version.skipped],
         "green": version.green,
         "report": version.report and store.uri(version.report),
     }

@@ -262,7 +262,7 @@ def test_a_version_file_names_nobody(corpus, dataset):
     result = corpus.build(dataset, settings)
     assert {"long_transcripts", "unmatched_exclusions"} <= {finding["check"] for finding in result["findings"]}
     stored = Path(dataset, "versions/000001.json").read_text().replace(corpus.uri, "")
-    assert json.loads(stored)["format"] == 2
+    assert json.loads(stored)["format"] == 3
     assert "secret" not in stored
     assert "u0" not in stored
     assert result["settings"]["exclude"]["speakers"] == ["s2", "secret-name"]

@@ -33,10 +33,10 @@ def estimate_seconds(rows: pa.Table, archives: Archives) -> float:
 
 def short_durations(stated: Sequence[tuple[str, float, str]], archives: Archives) -> Iterator[Notice]:
     """From the audio, the stated seconds and the origin of the likeliest rows."""
-    stated = [each for each in stated if archives.is_near(each[0])]
+    stated = [row for row in stated if archives.is_near(row[0])]
     short = [
         (length - seconds, origin, seconds, length)
-        for (_, seconds, origin), length in zip(stated, _probed([each[0] for each in stated], archives), strict=True)
+        for (_, seconds, origin), length in zip(stated, _probed([row[0] for row in stated], archives), strict=True)
         if length - seconds > max(_SHORT_SECONDS, _SHORT_SHARE * length)
     ]
     if short:

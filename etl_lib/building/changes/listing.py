@@ -69,7 +69,7 @@ class Listing:
             self.files = None
         self.layout, self.root, self.language = corpus.layout, corpus.root, corpus.language
         spelled = spellings((*draft.columns_without(name), *corpus.columns))
-        self.columns = tuple(spelled[stored_name(each)] for each in corpus.columns)
+        self.columns = tuple(spelled[stored_name(column)] for column in corpus.columns)
         self.parts, self.digests, self.listed, self.own_splits = Spool(), tuple[str, ...](), 0, True
         weakref.finalize(self, self.parts.close)
         hashed = (rows.append_column("id_hash", [hash_names(values_of(rows["id"]))]) for rows in corpus.rows)

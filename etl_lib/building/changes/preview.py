@@ -45,15 +45,15 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
     exclusions = Exclusions(found.draft, kept, found.lapsing, found.base.columns)
     for refresh in () if found.idle else refreshes(store, found, rules):
         listed, rejects, described = 0, Counter[str](), refresh.listing or refresh.known
-        for each in refresh:
-            if isinstance(each, Part):
-                listed += each.listed
-                rejects.update(each.rejects)
+        for piece in refresh:
+            if isinstance(piece, Part):
+                listed += piece.listed
+                rejects.update(piece.rejects)
             else:
-                listed += len(each)
-                judged = exclusions.foresee(judge_audio(each, settings), described.columns if described else ())
+                listed += len(piece)
+                judged = exclusions.foresee(judge_audio(piece, settings), described.columns if described else ())
                 rejects.update(counts(rejected(judged)["reason"]))
-                pending.append(each.select(_MEASURED).filter(needs_decoding(each, found.draft)))
+                pending.append(piece.select(_MEASURED).filter(needs_decoding(piece, found.draft)))
         del rejects["leaked"]  # only the build can tell which of them count
         stopping += rejects
         refusals += [*refresh.refusals(), *too_many_rejected(settings, refresh.name, listed, rejects)]

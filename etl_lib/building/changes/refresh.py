@@ -54,8 +54,8 @@ class Refresh:
         self._gone, self._gone_ids = 0, list[str]()
 
     def __iter__(self) -> Iterator[Part | pa.Table]:
-        for each in self._as_listed(self.listing) if self.listing else self._as_stored():
-            yield each if isinstance(each, Part) else self._less_outdated(each)
+        for piece in self._as_listed(self.listing) if self.listing else self._as_stored():
+            yield piece if isinstance(piece, Part) else self._less_outdated(piece)
 
     @property
     def losses(self) -> Losses | None:
@@ -123,7 +123,9 @@ class Refresh:
                 yield stay[digest]
                 continue
             rows = listing.parts[number]
-            old = pa.concat_tables(self._still_listed(each, rows) for each in replaced.through(rows["id"][-1].as_py()))
+            old = pa.concat_tables(
+                self._still_listed(stored, rows) for stored in replaced.through(rows["id"][-1].as_py())
+            )
             earlier = carry.match_listing(rows, old)
             if old_root != listing.root:
                 earlier = follow_move(rows, earlier, listing.root, old_root, self._found)

@@ -137,8 +137,8 @@ def _stored_source_settings(base: Version, request: Request) -> SourceSettings |
     name = request.partition
     if request.dated and name not in base.partitions:
         series = slice(-len("YYYY-MM-DD"))
-        dates = (each for each, other in base.partitions.items() if other.dated)
-        name = max((each for each in dates if each[series] == request.partition[series]), default="")
+        dates = (partition for partition, other in base.partitions.items() if other.dated)
+        name = max((date for date in dates if date[series] == request.partition[series]), default="")
     return base.partitions[name].settings if name in base.partitions else None
 
 
@@ -178,8 +178,10 @@ def _sound_base(store: Store, latest: int) -> tuple[Version, frozenset[str]]:
     for problem in damage.values():
         log.info("To repair: %s", problem)
     partitions = {
-        name: each.model_copy(update={"parts": tuple(part for part in each.parts if part.index.path not in damage)})
-        for name, each in base.partitions.items()
+        name: partition.model_copy(
+            update={"parts": tuple(part for part in partition.parts if part.index.path not in damage)}
+        )
+        for name, partition in base.partitions.items()
     }
     models = {name: model for name, model in base.models.items() if not (model.file and model.file.path in damage)}
     return base.but(partitions=partitions, models=models), frozenset({*damage, *lost})

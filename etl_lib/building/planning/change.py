@@ -69,5 +69,5 @@ def _state(partition: Partition | None) -> object:
         partition.settings,
         partition.manifest,
         partition.notices,
-        [each.id for each in partition.parts],
+        [part.id for part in partition.parts],
     )

@@ -40,8 +40,8 @@ def assign_units(rows: pa.Table, draft: Contents, rewritten: Mapping[str, int], 
     new = (equals(rows["reason"], "") & equals(rows["block"], "")).nonzero()[0]
     new = new[np.argsort(np.asarray(rows["id_hash"])[new], kind="stable")]
     sizes, split = record_sizes(rows, draft), codes(rows["split"])[0][new]
-    for each in np.unique(split):
-        members = new[split == each]
+    for label in np.unique(split):
+        members = new[split == label]
         for shard in fill(sizes[members], draft.settings.shards.size_mb * 2**20):
             unit[members[shard]] = next(numbers)
     return unit

@@ -127,7 +127,7 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Draft, Ta
             return part
 
         for refresh in refreshes(store, found, rules):
-            if parts := tuple(each if isinstance(each, Part) else keep(each) for each in refresh):
+            if parts := tuple(piece if isinstance(piece, Part) else keep(piece) for piece in refresh):
                 partitions[refresh.name] = _describe(store, refresh, parts, found)
                 losses += filter(None, [refresh.losses])
             else:
@@ -138,7 +138,7 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Draft, Ta
         if refusals:
             discard_manifests(store, partitions.values(), found.base)
             raise _stop(scratch, draft, found.base, refusals)
-        if any(each.archives for each in partitions.values()):
+        if any(partition.archives for partition in partitions.values()):
             found.archives.unpack(uri for rows in pending for uri in rows["audio"].to_pylist())
         order = ["split", "id_hash", "part", "row"]
         tasks = write_tasks(scratch, "extract", in_units(pending), order, found.request.units_per_task)

@@ -63,11 +63,11 @@ def plan(run: Run) -> Run:
         base, judged = listed.base(scratch.store, run), list(read_judged(scratch, listed))
         draft = computed_draft(scratch, listed, base, run.functions)
         draft = without_recognised(scratch, run, listed, draft, base, [task.recognised for task in judged])
-        draft = _with_tokenizer(scratch, listed, draft, base, {letter for each in judged for letter in each.characters})
+        draft = _with_tokenizer(scratch, listed, draft, base, {letter for task in judged for letter in task.characters})
 
         with open_review(scratch.store, draft, base) as review:
             _settle_leaks(scratch, review)
-            replaced = [each for losses in listed.losses for each in too_many_replaced(review, losses)]
+            replaced = [finding for losses in listed.losses for finding in too_many_replaced(review, losses)]
             reviewed = hold_to_gate(review, listed.damaged, replaced)
             stale = _stale_blocks(review, listed.damaged) if review.replaces or listed.rebuilt else {}
         holders = {part for parts in stale.values() for part in parts}
@@ -78,7 +78,7 @@ def plan(run: Run) -> Run:
         sharding = write_tasks(scratch, "shard", rows, ["id_hash", "partition"], listed.request.units_per_task)
         planned = dict(reviewed) | {"change": Change.between(base, draft), "stale_blocks": stale.keys()}
         scratch.write_json("planned", Planned.model_validate(planned | {"sharding": sharding}))
-    return run.but(function=None, tasks=sharding.sizes, extracted=run.extracted + sum(each.decoded for each in judged))
+    return run.but(function=None, tasks=sharding.sizes, extracted=run.extracted + sum(task.decoded for task in judged))
 
 
 def hold_to_gate(review: Review, damaged: frozenset[str] = frozenset(), failed: Sequence[Finding] = ()) -> Reviewed:
@@ -113,7 +113,7 @@ def _with_tokenizer(scratch: Scratch, listed: Listed, draft: Draft, base: Versio
             if failures := gate.failures(review):
                 raise stop(review, failures)
     parts = (accepted(read_part(scratch.store, part, ["reason", "split", "text"])) for part in draft.parts)
-    texts = (each for rows in parts for each in values_of(rows["text"].filter(equals(rows["split"], "train"))))
+    texts = (typed for rows in parts for typed in values_of(rows["text"].filter(equals(rows["split"], "train"))))
     draft = draft.with_tokenizer(learn(text, None, (), texts))
 
     def judged(_: Part, rows: pa.Table) -> pa.Table:

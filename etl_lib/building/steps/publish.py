@@ -117,7 +117,7 @@ def uncommitted(run: Run) -> Draft:
 def _assemble(
     store: Store, draft: Draft, base: Version, reviewed: Reviewed, planned: Planned, new: dict[str, list[Shard]]
 ) -> Draft:
-    packs = {each.path: each for each in (*base.packs, *draft.packs) if each.path not in reviewed.unused_packs}
+    packs = {pack.path: pack for pack in (*base.packs, *draft.packs) if pack.path not in reviewed.unused_packs}
     draft = with_merged_keys(store, with_shards(store, draft, base, planned.stale_blocks, new), base)
     return draft.but(packs=tuple(packs.values()), created=datetime.now(UTC))
 

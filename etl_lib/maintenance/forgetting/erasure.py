@@ -122,10 +122,10 @@ class Erasure:
                 parts[part.id] = part.model_copy(update={"keys": self._keys(part.keys)})
         erased = version.with_parts(parts)
         partitions = {
-            name: each.model_copy(update={"manifest": self._manifest(erased, name)})
-            if each.manifest in outdated
-            else each
-            for name, each in erased.partitions.items()
+            name: partition.model_copy(update={"manifest": self._manifest(erased, name)})
+            if partition.manifest in outdated
+            else partition
+            for name, partition in erased.partitions.items()
         }
         splits = {}
         for name, split in version.splits.items():
@@ -144,7 +144,7 @@ class Erasure:
         for file in {part.index for part in version.parts}:
             for block, offset, length in zip(*self._seen[file].gone.select(_RECORD).to_pydict().values(), strict=True):
                 cuts[block].add((offset, length))
-        return {block: tuple(sorted(each)) for block, each in cuts.items() if block}
+        return {block: tuple(sorted(records)) for block, records in cuts.items() if block}
 
     def _has_unneeded(self, pack: DataFile) -> bool:
         """Features that no row points to any longer count too: nothing says whose they were."""
@@ -213,7 +213,7 @@ class Erasure:
             leaks = (equals(rows["reason"], "leaked") & among(rows["samples_hash"], self._gone_samples)).nonzero()[0]
             rows = with_rows(rows, leaks, pa.table({"detail": pa.array([_LEAKED] * len(leaks), TEXT)}))
             rows, held = hold_rejects(
-                self._store, in_records(rows), version, {each.path: each for each in part.held or ()}
+                self._store, in_records(rows), version, {file.path: file for file in part.held or ()}
             )
             written = write_part(self._store, rows, version, held)
             # With no digest, the next build of its partition judges its leaks again.

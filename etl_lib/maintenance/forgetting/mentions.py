@@ -68,8 +68,8 @@ def without_names(version: Version, listed: Forgotten, in_use: Collection[str]) 
 
 def without_details(version: Version) -> Version:
     """For a version whose rows are gone, so that nothing can tell whom its warnings and its report show."""
-    findings = tuple(each.model_copy(update={"message": _REMOVED, "worst": ()}) for each in version.findings)
-    partitions = {name: each.model_copy(update={"notices": ()}) for name, each in version.partitions.items()}
+    findings = tuple(finding.model_copy(update={"message": _REMOVED, "worst": ()}) for finding in version.findings)
+    partitions = {name: partition.model_copy(update={"notices": ()}) for name, partition in version.partitions.items()}
     return version.but(format=FORMAT, findings=findings, partitions=partitions, report=None)
 
 
@@ -82,16 +82,17 @@ def reviewed(store: Store, version: Snapshot, base: Snapshot, previous: Version)
         tally(review)
         find_warnings(review)
         splits = {
-            name: each.model_copy(update={"shards": version.splits[name].shards})
-            for name, each in review.draft.splits.items()
+            name: split.model_copy(update={"shards": version.splits[name].shards})
+            for name, split in review.draft.splits.items()
         }
         review.draft = review.draft.but(splits=splits)
         if base is version:
-            was_new = {each.check: each.new for each in version.findings}
-            findings = (each for each in review.draft.findings if each.check in was_new)
+            was_new = {finding.check: finding.new for finding in version.findings}
+            findings = (finding for finding in review.draft.findings if finding.check in was_new)
             own = {name: getattr(version, name) for name in ("changes", "skipped", "memory")}
             review.draft = review.draft.but(
-                findings=tuple(each.model_copy(update={"new": was_new[each.check]}) for each in findings), **own
+                findings=tuple(finding.model_copy(update={"new": was_new[finding.check]}) for finding in findings),
+                **own,
             )
         return review.draft.but(report=write_report(store, review.draft, previous, gather(review)))
 
