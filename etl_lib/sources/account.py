@@ -8,7 +8,7 @@ from etl_lib.schema.findings import Notice
 from etl_lib.wording import shorten
 
 # Raise it when a release lists some source otherwise, or decodes audio that the last one could not.
-READING = 3
+READING = 4
 _MOST_NOTICES = 20
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import among, equals
 from etl_lib.errors import DataError
 from etl_lib.schema.rows import ROWS
 from etl_lib.settings.source import CHANNEL_NAMES, SourceSettings
@@ -22,7 +23,6 @@ from etl_lib.sources.columns import (
     numbers,
     put,
     seconds,
-    texts,
     without_extension,
 )
 from etl_lib.sources.gathered import Gathered, Spooled
@@ -46,7 +46,7 @@ from etl_lib.sources.tree import Tree
 from etl_lib.spill import Spool, sort_tables
 
 MAX_SPLITS = 200
-_TRAINABLE = "is not held out"
+_RANK = "rank among rows of one id"
 _BY_PATH = "set source.id_column=none to name each for its audio."
 
 
@@ -66,15 +66,17 @@ def make_rows(
         piece = put(piece, source_reason=piece["reason"], source_detail=piece["detail"])
         return put(piece.select(ROWS.names).cast(ROWS), **{name: piece[name] for name in columns})
 
-    def trainable(piece: pa.Table) -> pa.Table:
-        return piece.append_column(_TRAINABLE, pc.is_in(piece["own_split"], texts(["", "train"])))
-
-    # Of rows with one id the first stays, so a held-out one has to come first.
-    pieces = (trainable(rows_of(piece)) for piece in _judged(tree, lists, usual, columns))
-    in_order = (piece.drop_columns(_TRAINABLE) for piece in sort_tables(pieces, ["id", _TRAINABLE]))
+    pieces = (_ranked(rows_of(piece)) for piece in _judged(tree, lists, usual, columns))
+    in_order = (piece.drop_columns(_RANK) for piece in sort_tables(pieces, ["id", _RANK]))
     rows = _without_duplicates(in_order, sizes)
     rows = chain(list(islice(rows, 1)), rows)  # asking for one piece makes the sort read all of the source
     return rows, min(languages, key=lambda name: (-languages[name], name), default="") or None, tuple(columns.values())
+
+
+def _ranked(piece: pa.Table) -> pa.Table:
+    """Order the rows of one id, of which only the first stays: held-out ones first, and excluded ones last."""
+    may_train = among(piece["own_split"], ["", "train"])
+    return piece.append_column(_RANK, pa.array(np.where(equals(piece["source_reason"], "excluded"), 2, may_train)))
 
 
 def _judged(tree: Tree, lists: Iterable[Listed], usual: str, columns: dict[str, str]) -> Iterator[pa.Table]:

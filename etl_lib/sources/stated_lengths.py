@@ -19,6 +19,7 @@ class StatedLengths:
         self._kinds: dict[str, list[tuple[float, str, float, str]]] = defaultdict(list)
 
     def add(self, piece: pa.Table) -> None:
+        piece = piece.select(["audio", "origin", "size", "start", "duration"]).filter(pc.equal(piece["reason"], ""))
         stated, size = numbers(piece["duration"], 0), np.array(piece["size"])
         density = size / np.where(stated > 0, stated, np.inf) * np.array(pc.equal(piece["start"], ""), bool)
         kinds = pc.dictionary_encode(pc.utf8_slice_codeunits(piece["audio"], -3).combine_chunks())

@@ -3,14 +3,18 @@
 import gzip
 import io
 import json
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 
 import etl_lib
 from etl_lib import DataError, UsageError, open_dataset, open_speech_records
+from etl_lib.export.run import LAYOUTS
 from etl_lib.schema.rows import PUBLIC_COLUMNS
 from etl_lib.storage import open_store
 from tests.corpus import Corpus
@@ -216,3 +220,43 @@ def test_only_lhotse_needs_the_source(place):
     assert "3 records" in run("export", f"{place}/dataset", f"{place}/nemo", "--as", "nemo")
     with pytest.raises(DataError, match=r"u001\.wav: The file is gone"):
         run("export", f"{place}/dataset", f"{place}/lhotse", "--as", "lhotse")
+
+
+@pytest.mark.parametrize("layout", ["nemo", "lhotse", "parquet"])
+def test_an_export_gives_back_its_transcripts_as_typed(built, tmp_path, layout):
+    run("export", built.uri, tmp_path / "out", "--as", layout, "--partition", "plain")
+    etl_lib.build(tmp_path / "out", tmp_path / "again")
+    typed = [f"Ça va, {letter}!" for letter in "abcdef"]
+    assert sorted(open_dataset(tmp_path / "again").table()["raw_text"].to_pylist()) == typed
+    etl_lib.build(tmp_path / "out", tmp_path / "normalised", settings={"source.text_column": "text"})
+    assert min(open_dataset(tmp_path / "normalised").table()["raw_text"].to_pylist()) == "ça va a"
+
+
+def test_no_export_holds_what_was_redacted_or_excluded(tmp_path):
+    corpus = Corpus(
+        tmp_path / "corpus",
+        5,
+        split="train",
+        text=lambda n: f"Zebra {'abcde'[n]}",
+        note="a zebra",
+        speaker=["ann", "ann", "zelda", "ann", "yusuf"].__getitem__,
+    )
+    settings = {
+        "text.redact": {"zebra|quagga": "horse"},
+        "exclude.ids": ["u003"],
+        "exclude.speakers": ["zelda"],
+        "exclude.where": "speaker = 'yusuf'",
+    }
+    corpus.build(tmp_path / "dataset", settings)
+    for layout in LAYOUTS:
+        assert "2 records" in run("export", tmp_path / "dataset", tmp_path / layout, "--as", layout)
+        content = b"".join(map(unpacked, filter(Path.is_file, (tmp_path / layout).rglob("*")))).lower()
+        assert not re.findall(b"zebra|quagga|zelda|yusuf|u003", content), layout
+        assert (b"horse a" in content) == (layout in ("nemo", "lhotse", "parquet"))
+
+
+def unpacked(path):
+    if path.suffix == ".parquet":
+        table = pq.read_table(path)
+        return repr((table.to_pylist(), table.schema.metadata)).encode()
+    return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()

@@ -8,13 +8,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from etl_lib.errors import DataError, UsageError
+from etl_lib.schema.kept import stored_name
 from etl_lib.settings import read_overrides, resolve
 from etl_lib.sources import kept
 
 
 def columns(source, below="", **settings):
     corpus = source.corpus(below, **settings)
-    return {name: corpus.rows[kept.stored_name(name)].to_pylist() for name in corpus.columns}
+    return {name: corpus.rows[stored_name(name)].to_pylist() for name in corpus.columns}
 
 
 def jsonl(*rows):
@@ -70,6 +71,13 @@ def test_kaldi(source):
         files | {"spk2gender": "t f\ns m", "utt2room": "b big hall", "utt2room.bak": "b old", "spk2room": "s 1"}
     )
     assert columns(source) == {"gender": ["m", "f"], "room": ["", "big hall"], "source_room": ["1", ""]}
+
+
+def test_a_speakers_long_value_is_refused_in_its_own_file(source):
+    files = {"wav.scp": "a a.wav", "text": "a x", "utt2spk": "a s", "spk2note": f"t short\ns {'x' * 100_001}"}
+    with pytest.raises(DataError, match="spk2note line 2: its note is over 100,000 characters"):
+        source.write(files).corpus()
+    assert source.cells("id", keep_columns=()) == ["a"]
 
 
 def test_lhotse(source):

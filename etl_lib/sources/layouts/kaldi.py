@@ -90,7 +90,14 @@ def _other_files(tree: Tree, folder: str, present: set[str]) -> dict[str, tuple[
     pattern = re.compile(rf"{re.escape(folder)}(?!utt2spk$|spk2utt$)(utt|spk)2([^/]+)")
     files = [match for path in sorted(present, reverse=True) if (match := pattern.fullmatch(path))]
     chosen = kept.choose(tree, folder, [match[2] for match in files])
-    return {key: (files[at][1], _ById(_keyed(tree, files[at][0]), ("id", "text"))) for key, at in chosen.items()}
+    return {key: (files[at][1], _ById(_kept(tree, files[at][0], key), ("id", "text"))) for key, at in chosen.items()}
+
+
+def _kept(tree: Tree, path: str, key: str) -> Iterator[pa.Table]:
+    """Refuse a value that is too long as its file is read, before the join copies it to each of a speaker's rows."""
+    for piece in _keyed(tree, path):
+        kept.check_values(tree, pa.table({"origin": piece["origin"], key: piece["text"]}))
+        yield piece
 
 
 def _keyed(tree: Tree, path: str) -> Iterator[pa.Table]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from etl_lib.errors import DataError
 from etl_lib.sources import kept
 from etl_lib.sources.listed import Entry, Listed, from_list, malformed
+from etl_lib.sources.tabular.headers import own_columns
 from etl_lib.sources.tabular.json_lines import JSON_NAME, NOT_AN_OBJECT, objects, scalars, text_of
 from etl_lib.sources.tabular.lines import head, sniff
 from etl_lib.sources.tree import Tree
@@ -98,7 +99,16 @@ def _entries(tree: Tree, path: str, convert: Callable[[int, Row], list[Found]]) 
             found = [(malformed(line, NOT_AN_OBJECT), {})] if row is None else convert(line, row)
         except _MISSHAPEN:
             found = [(malformed(line, _NOT_LHOTSE), {})]
-        yield from (entry._replace(kept=scalars(fields, keys_for(tuple(fields)))) for entry, fields in found)
+        for entry, fields in found:
+            yield _with_raw_text(tree, entry, fields)._replace(kept=scalars(fields, keys_for(tuple(fields))))
+
+
+def _with_raw_text(tree: Tree, entry: Entry, custom: Row) -> Entry:
+    """Add the transcript as typed, which the product's own export has among a supervision's custom fields."""
+    raw_text, chosen = custom.get("raw_text"), tree.settings.text_column
+    if not isinstance(raw_text, str) or not own_columns(list(custom)) or chosen == "text":
+        return entry
+    return entry._replace(text=raw_text) if chosen == "raw_text" else entry._replace(raw_text=raw_text)
 
 
 def _custom(row: Row) -> Row:

@@ -65,7 +65,7 @@ def match(names: Sequence[str], settings: SourceSettings) -> dict[str, int]:
     found = {cell: places[plain(name)] for cell, name in chosen.items() if plain(name) in places}
     own = {*own_columns(names)} - ({"raw_text"} if "text" in chosen else set())
     for cell, usual in USUAL.items():
-        first = [cell] if cell in own else []  # or a kept column named `path` would be taken for the audio
+        first = [plain(cell)] if cell in own else []  # or a kept column named `path` would be taken for the audio
         first += ["lang"] if cell == "language" and "audiofilepath" in places else []  # the only one that NeMo reads
         fitting = [places[name] for name in (*first, *usual.replace("_", "").split()) if name in places]
         if cell not in chosen and (free := [place for place in fitting if place not in found.values()]):

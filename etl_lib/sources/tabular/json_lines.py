@@ -21,6 +21,8 @@ from etl_lib.sources.tree import Tree
 JSON_NAME = r"(?i)\.(json|jsonl|ndjson)(\.gz)?$"
 NOT_AN_OBJECT = "It is not one whole JSON object. Correct or remove the line."
 
+_SKIPPED = "Its _skipme is set, so NeMo skips it too. To use it, remove that field."
+_ZERO = re.compile(r"-?0(\.0+)?")
 _NESTED = {list, dict}
 _INSIDE = ".\t"  # joins the names of an object and its field; the tab tells it from a name that has a dot
 _NAME = re.compile(r'[{,]\s*"([^"]+)"\s*:')
@@ -177,6 +179,14 @@ def read_rows(tree: Tree, path: str, rows: Iterable[tuple[int, Row | None]]) -> 
         except TypeError:
             name = next(key for key in keys.values() if type(row[key]) in _NESTED)
             entry = malformed(number, f"Its {name:.40} is a list or an object, not text or a number. Correct the line.")
-        if "text" not in keys and not entry.reason:
+        if _is_skipped(row):
+            entry = entry._replace(reason="excluded", detail=_SKIPPED)
+        elif "text" not in keys and not entry.reason:
             entry = entry._replace(reason="missing_transcript", detail="The line has no transcript. Add one.")
         yield entry
+
+
+def _is_skipped(row: Row) -> bool:
+    """Tell whether NeMo would skip the row. Numbers are parsed as text, so a zero has to be recognised as false."""
+    mark = row.get("_skipme")
+    return bool(mark) and "audio_filepath" in row and not _ZERO.fullmatch(str(mark))
