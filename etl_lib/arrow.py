@@ -1,6 +1,6 @@
-"""Column work on index tables, with no Python object for a row."""
+"""Helpers that work on Arrow tables and columns without making a Python object for each row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 import xxhash
 
 TEXT = pa.large_string()  # ten million transcripts pass the 2 GB that a plain string column holds
+
+Column = Any  # a pyarrow Array or ChunkedArray
 
 
 def flags(mask: Any) -> np.ndarray:
@@ -42,9 +44,14 @@ def blank(schema: pa.Schema, rows: int) -> pa.Table:
     return pa.table([pa.repeat(pa.scalar(nothing(field.type), field.type), rows) for field in schema], schema=schema)
 
 
-def with_columns(table: pa.Table, columns: pa.Table) -> pa.Table:
-    """`table` with those columns replaced or added."""
-    return pa.table({name: each[name] for each in (table, columns) for name in each.column_names})
+def with_columns(table: pa.Table, columns: pa.Table | None = None, /, **named: Column | str) -> pa.Table:
+    """Add or replace the columns of another table, and those given by name. A string stands for every row."""
+    merged = dict(zip(table.column_names, table.columns, strict=True))
+    if columns is not None:
+        merged.update(zip(columns.column_names, columns.columns, strict=True))
+    for name, cells in named.items():
+        merged[name] = pa.repeat(pa.scalar(cells, TEXT), len(table)) if isinstance(cells, str) else cells
+    return pa.table(merged)
 
 
 def with_rows(table: pa.Table, positions: np.ndarray, values: pa.Table) -> pa.Table:
@@ -63,7 +70,7 @@ def cleared(table: pa.Table, mask: np.ndarray, schema: pa.Schema) -> pa.Table:
 
 def counts(column: pa.ChunkedArray) -> dict[Any, int]:
     """How often each value occurs, in the order of the values."""
-    return dict(sorted((each["values"], each["counts"]) for each in pc.value_counts(column).to_pylist()))
+    return dict(sorted((entry["values"], entry["counts"]) for entry in pc.value_counts(column).to_pylist()))
 
 
 def codes(column: pa.ChunkedArray) -> tuple[np.ndarray, list[Any]]:
@@ -82,6 +89,39 @@ def values_of(column: pa.ChunkedArray) -> Iterator[Any]:
     """A column's values, made a few thousand at a time."""
     for start in range(0, len(column), 4096):
         yield from column.slice(start, 4096).to_pylist()
+
+
+def texts(values: Iterable[str]) -> pa.Array:
+    return pa.array(values, TEXT)
+
+
+def join(*columns: Column | str) -> Column:
+    """Concatenate the cells of each row, as text. A string stands for every row."""
+    cells = [pa.scalar(column, TEXT) if isinstance(column, str) else pc.cast(column, TEXT) for column in (*columns, "")]
+    return pc.binary_join_element_wise(*cells)
+
+
+def either(first: Column, second: Column | str) -> Column:
+    """Return `first`, with `second` in its empty cells."""
+    empty = pc.equal(first, "")
+    return pc.if_else(empty, second, first) if pc.any(empty).as_py() else first
+
+
+def replaced(column: Column, chosen: Column, values: Column) -> Column:
+    """Put `values`, in order, in the chosen cells of the column."""
+    if len(values) == len(column):
+        return values
+    return pc.replace_with_mask(*map(as_array, (column, chosen, values)))
+
+
+def as_array(column: Column) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def map_distinct(column: Column, work: Callable[[str], str]) -> Column:
+    """Apply `work` to each cell, at the cost of one call for each distinct value."""
+    positions, distinct = codes(column)
+    return texts(list(map(work, distinct))).take(positions)
 
 
 def digest(rows: pa.Table, *context: object) -> str:

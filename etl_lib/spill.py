@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -75,6 +75,11 @@ class Spool:
         self.close()
 
 
+def pieces_of(rows: Any) -> Iterator[Any]:
+    """Slice a table, a column or a NumPy array into pieces of at most PIECE_ROWS rows."""
+    return (rows[start : start + PIECE_ROWS] for start in range(0, len(rows), PIECE_ROWS))
+
+
 def sort_tables(tables: Iterable[pa.Table], keys: Sequence[str]) -> Iterator[pa.Table]:
     """The rows of tables of one schema, in ascending order and in pieces. Rows with equal keys keep their order.
 
@@ -82,7 +87,7 @@ def sort_tables(tables: Iterable[pa.Table], keys: Sequence[str]) -> Iterator[pa.
     sort needs more memory, and runs out of it on rows with long texts.
     """
     for table in _sorted(tables, [(key, "ascending") for key in keys]):
-        yield from (table.slice(start, PIECE_ROWS) for start in range(0, len(table), PIECE_ROWS))
+        yield from pieces_of(table)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ _GROUPS, _GROUPS_OF_PROCESS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 def usable_cores() -> int:
     """Those that this process may run on, within its container's CPU quota."""
+    # joblib.cpu_count takes 60 ms to import, in every task, and misses a quota that is set below the root cgroup.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, math.ceil(min(cores, *_quotas())))
 

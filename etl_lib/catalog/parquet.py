@@ -43,6 +43,7 @@ def read_table(store: Store, file: DataFile, columns: Sequence[str] | None = Non
 
 def _only(store: Store, file: DataFile, columns: Sequence[str]) -> memoryview:
     """The file with zeros in the place of the other columns. Zeros that are never touched take no memory."""
+    # ParquetFile(pre_buffer=True) asks for one range after another: 149 ms against 49, for 6 columns at 20 ms each.
     content = np.zeros(file.size, np.uint8).data
     content[-_FOOTER_BYTES:] = store.read(file.path, file.size - _FOOTER_BYTES, file.size)
     footer, ranges = open_parquet(content).metadata, []

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.arrow import TEXT, with_columns
+from etl_lib.arrow import texts, with_columns
 from etl_lib.audio.faults import AudioFault
 from etl_lib.audio.streams import open_stream
 from etl_lib.columns import flac as samples
@@ -55,7 +55,7 @@ def public_table(rows: Rows) -> pa.Table:
     if not rows.version.settings.shards.audio:
         return rows.table()
     locations = samples.located(rows.read(samples.COLUMNS), rows.version)
-    return with_columns(rows.table(), pa.table({"audio": locations.to_struct_array()}))
+    return with_columns(rows.table(), audio=locations.to_struct_array())
 
 
 def stored_audio(split: SplitExport) -> Iterator[tuple[pa.Table, list[memoryview]]]:
@@ -66,7 +66,7 @@ def stored_audio(split: SplitExport) -> Iterator[tuple[pa.Table, list[memoryview
         cells = {name: pa.repeat(pa.scalar(value, rows[name].type), count) for name, value in _WHOLE_FILE.items()}
         cells["audio"] = pa.array([f"{split.name}_{done + number + 1}.flac" for number in range(count)])
         cells["seconds"] = np.asarray(locations["flac_samples"]) / rate
-        yield with_columns(rows, pa.table(cells)), samples.read_flacs(split.source, locations)
+        yield with_columns(rows, **cells), samples.read_flacs(split.source, locations)
         done += count
         split.advance(count)
 
@@ -79,7 +79,7 @@ def with_audio_files(split: SplitExport) -> SplitExport:
     for rows, flacs in stored_audio(split):
         paths = [f"{FOLDER}/{name}" for name in rows["audio"].to_pylist()]
         list(ordered_map(lambda file: target.write(*file), zip(paths, flacs, strict=True), target.parallel_requests))
-        pointed.append(with_columns(rows, pa.table({"audio": pa.array(map(target.uri, paths), TEXT)})))
+        pointed.append(with_columns(rows, audio=texts(map(target.uri, paths))))
     return replace(split, rows=pa.concat_tables(pointed), advance=lambda _: None)  # they have been counted
 
 
@@ -104,5 +104,5 @@ def with_unpacked_audio(split: SplitExport) -> SplitExport:
 
     split.archives.unpack(copies)
     list(ordered_map(copy, copies, split.target.parallel_requests))
-    pointed = pa.array((split.target.uri(copies[uri]) if uri in copies else uri for uri in uris), TEXT)
-    return replace(split, rows=with_columns(split.rows, pa.table({"audio": pointed})))
+    pointed = texts(split.target.uri(copies[uri]) if uri in copies else uri for uri in uris)
+    return replace(split, rows=with_columns(split.rows, audio=pointed))

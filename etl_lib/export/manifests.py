@@ -12,9 +12,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import either, with_columns
 from etl_lib.export.split import SplitExport
 from etl_lib.schema.kept import free_names
-from etl_lib.sources.columns import either, put
 
 AUDIO_COLUMNS = ("audio", "start", "end", "channel", "source_rate")
 # Ours is a count. NeMo and Lhotse's recipes take a field of this name for the transcript's token ids.
@@ -27,7 +27,7 @@ def with_language(split: SplitExport) -> SplitExport:
     """Give `text.language` to the rows that state none."""
     if not (language := split.version.settings.text.language):
         return split
-    return replace(split, rows=put(split.rows, language=either(split.rows["language"], language)))
+    return replace(split, rows=with_columns(split.rows, language=either(split.rows["language"], language)))
 
 
 def pages(rows: pa.Table) -> Iterator[list[Row]]:

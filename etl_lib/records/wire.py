@@ -1,4 +1,7 @@
-"""As much of protobuf's wire format as Example and SequenceExample use, for one message at a time."""
+"""As much of protobuf's wire format as Example and SequenceExample use, for one message at a time.
+
+The protobuf package takes 45 times as long to encode 10 s of features and, before version 7, 100 times to decode them.
+"""
 
 from etl_lib.storage import Bytes
 

@@ -76,13 +76,13 @@ class SourceSettings(Section):
     @field_validator("encoding")
     @classmethod
     def _is_an_encoding(cls, encoding: str) -> str:
-        if not _is_for_files(encoding):
+        if not is_for_files(encoding):
             raise ValueError("give an encoding such as utf-8, utf-16, cp1252 or gb18030")
         return encoding
 
 
 @cache
-def _is_for_files(encoding: str) -> bool:
+def is_for_files(encoding: str) -> bool:
     try:
         io.TextIOWrapper(io.BytesIO(), encoding)
         return codecs.lookup(encoding).name not in _NOT_FOR_FILES

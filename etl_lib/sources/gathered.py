@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import Column, join, with_columns
 from etl_lib.schema.kept import filled_in, spellings, stored_name
 from etl_lib.sources import kept
-from etl_lib.sources.columns import Column, join, put
 from etl_lib.sources.listed import CELLS, MAX_NAME, MAX_TRANSCRIPT, Listed, completed, reject
 from etl_lib.sources.locating import moved
 from etl_lib.sources.locating.locate import Finder, choose_bases, relative, resolve, sample
@@ -91,8 +91,8 @@ class Gathered:
             piece = self._entries[place]
             piece = piece.rename_columns({key: stored_name(each.names[key]) for key in kept.kept_in(piece)})
             found = self.finder.describe(self._uris[self._uri_places[place]]["uri"], files)
-            piece = put(completed(piece, (*_CELLS, *self.columns)), typed=piece["audio"], file=pa.array(files))
-            yield put(piece, audio=found["path"], size=found["size"], stamp=found["stamp"])
+            piece = with_columns(completed(piece, (*_CELLS, *self.columns)), typed=piece["audio"], file=pa.array(files))
+            yield with_columns(piece, audio=found["path"], size=found["size"], stamp=found["stamp"])
 
     def first_cells(self, each: Spooled, name: str, count: int) -> list[str]:
         cells: list[str] = []
@@ -119,7 +119,7 @@ class Gathered:
             piece = _within_limits(completed(piece, (*_CELLS, *others)))
             kept.check_values(self.tree, piece)
             if listed.list_file and pc.any(pc.match_substring_regex(piece["audio"], _VARIABLE)).as_py():
-                piece = put(piece, audio=pc.replace_substring_regex(piece["audio"], _VARIABLE, ""))
+                piece = with_columns(piece, audio=pc.replace_substring_regex(piece["audio"], _VARIABLE, ""))
             used = [name for name in _CELLS if name == "audio" or _longest(piece[name])]  # most columns are blank
             places.append(spool.append(piece.select([*used, *filled_in(piece)])))
             counts.append(len(relative(piece["audio"])) if listed.list_file else 0)
@@ -131,7 +131,7 @@ def _within_limits(table: pa.Table) -> pa.Table:
     long = pc.or_(*(_longer(table[name], MAX_TRANSCRIPT) for name in ("text", "raw_text")))
     if pc.any(long).as_py():
         detail = f"A transcript may hold at most {MAX_TRANSCRIPT:,} characters. Cut the recording into segments."
-        table = put(
+        table = with_columns(
             reject(table, long, "text_too_long", detail),
             **{name: pc.if_else(long, "", table[name]) for name in ("text", "raw_text")},
         )
@@ -141,7 +141,9 @@ def _within_limits(table: pa.Table) -> pa.Table:
             bad = pc.or_(bad, pc.match_substring(table[name], "\0"))
         if pc.any(bad).as_py():
             detail = f"Its {name} is over {MAX_NAME:,} characters long, or holds a NUL. Correct the row."
-            table = put(reject(table, bad, "malformed_row", detail), **{name: pc.if_else(bad, "", table[name])})
+            table = with_columns(
+                reject(table, bad, "malformed_row", detail), **{name: pc.if_else(bad, "", table[name])}
+            )
     return reject(table, pc.equal(table["audio"], ""), "missing_audio", "The row names no audio file. Add its path.")
 
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT
-from etl_lib.sources.columns import Column, join, put
+from etl_lib.arrow import TEXT, Column, join, with_columns
 
 MAX_TRANSCRIPT = 100_000  # characters; an hour of speech has about 55,000
 MAX_NAME = 1024  # characters of an id, a path, a speaker or a split
@@ -96,7 +95,7 @@ def completed(piece: pa.Table, names: Sequence[str]) -> pa.Table:
 
 
 def with_origins(path: str, table: pa.Table) -> pa.Table:
-    return put(table, origin=join(f"{path} line ", table["line"]))
+    return with_columns(table, origin=join(f"{path} line ", table["line"]))
 
 
 def _as_table(batch: Sequence[Entry]) -> pa.Table:
@@ -127,7 +126,7 @@ def reject(table: pa.Table, chosen: Column, reason: str, detail: str | Callable[
     chosen = pc.and_(chosen, pc.equal(table["reason"], ""))
     if not pc.any(chosen).as_py():
         return table
-    return put(
+    return with_columns(
         table,
         reason=pc.if_else(chosen, reason, table["reason"]),
         detail=pc.if_else(chosen, detail if isinstance(detail, str) else detail(table), table["detail"]),

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import equals, with_columns
 from etl_lib.settings import TextSettings
-from etl_lib.sources.columns import put
 from etl_lib.sources.tree import Tree
 from etl_lib.text.normalize import normalizer
 
@@ -24,10 +24,10 @@ def as_typed(tree: Tree, piece: pa.Table) -> pa.Table:
             for raw, text, language in cells
         ]
     )
-    if len(edited := piece["origin"].filter(~agrees & np.array(pc.not_equal(piece["raw_text"], "")))):
+    if len(edited := piece["origin"].filter(~agrees & ~equals(piece["raw_text"], ""))):
         tree.account.pass_over(
             "raw_text",
             f"In some rows, such as {edited[0]}, text is not what raw_text is normalised to, so raw_text was passed "
             "over there. To read one of the two in every row, set source.text_column to text or to raw_text.",
         )
-    return put(piece, text=pc.if_else(agrees, piece["raw_text"], piece["text"]))
+    return with_columns(piece, text=pc.if_else(agrees, piece["raw_text"], piece["text"]))

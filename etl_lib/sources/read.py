@@ -1,6 +1,7 @@
 """Reading a source, whatever its layout."""
 
 import importlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Protocol, cast
@@ -8,12 +9,16 @@ from typing import Protocol, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import counts
 from etl_lib.errors import DataError
 from etl_lib.settings.source import LAYOUTS, SourceSettings
 from etl_lib.sources.corpus import Corpus
 from etl_lib.sources.listed import Listed
 from etl_lib.sources.rows import make_rows
+from etl_lib.sources.tabular.lines import SAVE_AS_UTF8
 from etl_lib.sources.tree import Tree, list_source
+
+_TEXT_FILE = r"(?i)\.(csv|tsv|txt|jsonl?)$"
 
 
 class Layout(Protocol):
@@ -72,14 +77,22 @@ def _choose_layout(tree: Tree) -> tuple[str, list[str]]:
     chosen = f" with source.lists={','.join(tree.settings.lists)}" if tree.settings.lists else ""
     raise DataError(
         f"{source} fits no layout{chosen}{_contents(tree)}. Give the corpus's own folder or manifest as the source, "
-        f"or change source.layout. Looked for:{signs}"
+        f"or change source.layout.{_encoding_hint(tree)} Looked for:{signs}"
     )
+
+
+def _encoding_hint(tree: Tree) -> str:
+    """Name a file that no layout could have recognised, since its first lines did not decode."""
+    for path in tree.lists(_TEXT_FILE):
+        if re.search("[\0\ufffd]", "".join(tree.heads.get(path, ()))):
+            return f" {path} is not {tree.settings.encoding.upper()} text. {SAVE_AS_UTF8}"
+    return ""
 
 
 def _contents(tree: Tree) -> str:
     if tree.list_file:
         return ""
-    endings = pc.value_counts(pc.replace_substring_regex(tree.files["path"], r"(?s)^.*?(\.[^./]{1,8})?$", r"\1"))
-    counts = Counter({each["values"] or "other": each["counts"] for each in endings.to_pylist()})
-    kinds = ", ".join(f"{count:,} {ending}" for ending, count in sorted(counts.items(), key=lambda c: (-c[1], c))[:6])
+    endings = counts(pc.replace_substring_regex(tree.files["path"], r"(?s)^.*?(\.[^./]{1,8})?$", r"\1"))
+    commonest = Counter(endings).most_common(6)
+    kinds = ", ".join(f"{count:,} {ending or 'other'}" for ending, count in commonest)
     return f". Its files are {kinds}, such as {pc.min(tree.files['path'])}"

@@ -9,25 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.arrow import among, equals
+from etl_lib.arrow import Column, among, counts, either, equals, join, map_distinct, with_columns
 from etl_lib.errors import DataError
 from etl_lib.schema.rows import ROWS
 from etl_lib.settings.source import CHANNEL_NAMES, SourceSettings
 from etl_lib.sources import unread
-from etl_lib.sources.columns import (
-    Column,
-    either,
-    folders_of,
-    join,
-    map_distinct,
-    numbers,
-    put,
-    seconds,
-    without_extension,
-)
+from etl_lib.sources.cells import numbers, seconds
 from etl_lib.sources.gathered import Gathered, Spooled
 from etl_lib.sources.listed import Listed, reject
 from etl_lib.sources.own_manifests import as_typed
+from etl_lib.sources.paths import folders_of, without_extension
 from etl_lib.sources.speakers import Speakers
 from etl_lib.sources.splits.split_lists import SplitLists, once_each
 from etl_lib.sources.splits.split_names import (
@@ -60,11 +51,11 @@ def make_rows(
     sizes: Counter[str] = Counter()  # of the lists
 
     def rows_of(piece: pa.Table) -> pa.Table:
-        languages.update({each["values"]: each["counts"] for each in pc.value_counts(piece["language"]).to_pylist()})
+        languages.update(counts(piece["language"]))
         sizes[_lists_of(piece[:1])[0]] += len(piece)
-        piece = put(piece, own_split=_own_splits(tree, piece["split"], splits), raw_text=piece["text"])
-        piece = put(piece, source_reason=piece["reason"], source_detail=piece["detail"])
-        return put(piece.select(ROWS.names).cast(ROWS), **{name: piece[name] for name in columns})
+        piece = with_columns(piece, own_split=_own_splits(tree, piece["split"], splits), raw_text=piece["text"])
+        piece = with_columns(piece, source_reason=piece["reason"], source_detail=piece["detail"])
+        return with_columns(piece.select(ROWS.names).cast(ROWS), **{name: piece[name] for name in columns})
 
     pieces = (_ranked(rows_of(piece)) for piece in _judged(tree, lists, usual, columns))
     in_order = (piece.drop_columns(_RANK) for piece in sort_tables(pieces, ["id", _RANK]))
@@ -97,7 +88,7 @@ def _judged(tree: Tree, lists: Iterable[Listed], usual: str, columns: dict[str, 
                     continue
                 piece = rivals.rejected(as_typed(tree, piece) if base is None else with_named_texts(rows, base, piece))
                 if tree.settings.id_column == NO_COLUMN and not each.listed.is_a_locale:
-                    piece = put(piece, id="")
+                    piece = with_columns(piece, id="")
                 unsplit |= (pooled := _unsplit(tree, each, piece))
                 if each.path not in pooled and not has_splits:
                     has_splits = pc.any(pc.not_equal(piece["split"], "")).as_py()
@@ -137,7 +128,7 @@ def _with_splits(tree: Tree, each: Spooled, given: Column | str, table: pa.Table
         split = either(split, plain_part(posixpath.basename(tree.store.root)))
         short = short_part(f"{each.listed.name}/{each.path}") or _parts_of_audio(paths, MAY_BE_SHORT, short_part)
         split = either(split, short)
-    return put(table, split=split, subset=either(table["subset"], split))
+    return with_columns(table, split=split, subset=either(table["subset"], split))
 
 
 def _parts_of_audio(paths: Column, sign: str, part_of: Callable[[str], str]) -> Column | str:
@@ -171,8 +162,8 @@ def _with_segments(table: pa.Table, settings: SourceSettings) -> pa.Table:
     start, end, duration = (seconds(table[name], -1) for name in ("start", "end", "duration"))
     if np.isnan(channel := numbers(table["channel"], -1)).any():
         channel = numbers(map_distinct(table["channel"], lambda name: CHANNEL_NAMES.get(name.lower(), name)), -1)
-    has_start = np.array(pc.not_equal(table["start"], ""), bool)
-    has_end = np.array(pc.not_equal(table["end"], ""), bool)
+    has_start = ~equals(table["start"], "")
+    has_end = ~equals(table["end"], "")
     start = np.where(has_start, start, 0)
     by_duration = has_start & ~has_end & (duration != -1)
     end = np.where(by_duration, np.round(start + duration, 9), end)
@@ -193,7 +184,7 @@ def _with_segments(table: pa.Table, settings: SourceSettings) -> pa.Table:
     if settings.channel is not None:
         channel[channel == -1] = settings.channel
     good &= good_channel  # an empty segment is bad again when these rows are read back from the dataset's manifest
-    return put(
+    return with_columns(
         table,
         start=pa.array(np.where(good, start, 0)),
         end=pa.array(np.where(good, end, 0)),
@@ -230,7 +221,7 @@ def _with_ids(tree: Tree, table: pa.Table) -> pa.Table:
     if pc.any(table["is_channel"]).as_py():
         names = pc.if_else(table["is_channel"], join(names, "#", table["channel"]), names)
     nameless = pc.or_(pc.equal(table["audio"], ""), pc.equal(table["reason"], "bad_segment"))
-    return put(table, id=either(table["id"], pc.if_else(nameless, table["origin"], names)))
+    return with_columns(table, id=either(table["id"], pc.if_else(nameless, table["origin"], names)))
 
 
 def _without_duplicates(pieces: Iterable[pa.Table], sizes: Mapping[str, int]) -> Iterator[pa.Table]:
@@ -249,7 +240,7 @@ def _without_duplicates(pieces: Iterable[pa.Table], sizes: Mapping[str, int]) ->
             remedy = pc.if_else(is_other, f", or {_BY_PATH}", ".")
             detail = join("The id stands first at ", firsts["origin"], ". Give each utterance an id of its own", remedy)
             # Whatever else is wrong with it: a key must lead to one row that is not a duplicate.
-            piece = put(
+            piece = with_columns(
                 piece,
                 source_reason=pc.if_else(again, "duplicate_id", piece["source_reason"]),
                 source_detail=pc.if_else(again, detail, piece["source_detail"]),

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
+from etl_lib.arrow import either, texts, with_columns
 from etl_lib.errors import UsageError
-from etl_lib.sources.columns import either, put, texts
 from etl_lib.sources.splits.split_names import part_in_folders
 from etl_lib.sources.tabular.headers import NO_COLUMN
 from etl_lib.sources.tree import Tree
@@ -33,7 +33,7 @@ class Speakers:
 
     def of(self, piece: pa.Table) -> pa.Table:
         if self._pattern:
-            piece = put(piece, speaker=either(texts(self._matches(self._pattern, piece)), piece["speaker"]))
+            piece = with_columns(piece, speaker=either(texts(self._matches(self._pattern, piece)), piece["speaker"]))
         elif not self._is_settled:
             self._is_settled = bool(pc.any(pc.not_equal(piece["speaker"], "")).as_py())
             places = range(-self._seen % self._step, len(piece), self._step)

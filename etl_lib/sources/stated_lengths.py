@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.sources.columns import numbers
+from etl_lib.arrow import equals
+from etl_lib.sources.cells import numbers
 
 _EACH_KIND = 64  # of the rows of each kind of file
 _MOST_KINDS = 4
@@ -21,7 +22,7 @@ class StatedLengths:
     def add(self, piece: pa.Table) -> None:
         piece = piece.select(["audio", "origin", "size", "start", "duration"]).filter(pc.equal(piece["reason"], ""))
         stated, size = numbers(piece["duration"], 0), np.array(piece["size"])
-        density = size / np.where(stated > 0, stated, np.inf) * np.array(pc.equal(piece["start"], ""), bool)
+        density = size / np.where(stated > 0, stated, np.inf) * equals(piece["start"], "")
         kinds = pc.dictionary_encode(pc.utf8_slice_codeunits(piece["audio"], -3).combine_chunks())
         for number, kind in enumerate(kinds.dictionary[:100].to_pylist()):
             rows = np.flatnonzero((np.array(kinds.indices) == number) & (density > 0))

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from etl_lib.arrow import Column, codes, equals, texts, with_columns
 from etl_lib.errors import DataError
-from etl_lib.sources.columns import Column, numbers, put, seconds, texts
+from etl_lib.sources.cells import numbers, seconds
 from etl_lib.sources.gathered import Gathered, Spooled
 from etl_lib.sources.layouts.timed_text import entries_of
 from etl_lib.sources.listed import MAX_TRANSCRIPT, Entry, reject
@@ -114,7 +115,7 @@ def with_named_texts(rows: Gathered, base: str, piece: pa.Table) -> pa.Table:
     entries = list(tree.each(read, zip(paths, files >= 0, strict=True)))
     cells = {name: texts([getattr(entry, name) for entry in entries]) for name in ("text", "reason", "detail")}
     is_open = pc.equal(piece["reason"], "")
-    return put(piece, **{name: pc.if_else(is_open, column, piece[name]) for name, column in cells.items()})
+    return with_columns(piece, **{name: pc.if_else(is_open, column, piece[name]) for name, column in cells.items()})
 
 
 def _outside(tree: Tree, uri: str) -> tuple[Store, str]:
@@ -135,7 +136,7 @@ class Rivals:
             piece = piece.filter((files >= 0) & (uses[files] > 1) & _are_whole(piece))
             piece = piece.filter(pc.and_(pc.not_equal(piece["text"], ""), pc.equal(piece["reason"], "")))
             said = _hashes(pc.replace_substring_regex(pc.utf8_lower(piece["text"]), r"[^\pL\pN]+", ""))
-            named = np.array(pc.not_equal(piece["id"], ""), bool) & (not tree.account.time_columns)
+            named = ~equals(piece["id"], "") & (not tree.account.time_columns)
             found.append(np.column_stack([_keys(piece), np.where(named, _hashes(piece["id"]), said), said]))
         rows = np.concatenate(found)
         firsts = rows[np.unique(rows[:, :2], axis=0, return_index=True)[1]]
@@ -154,9 +155,7 @@ class Rivals:
 
 
 def _are_whole(piece: pa.Table) -> np.ndarray:
-    is_open = (seconds(piece["end"], -1) == -1) & (
-        np.array(pc.equal(piece["start"], ""), bool) | (numbers(piece["duration"], -1) == -1)
-    )
+    is_open = (seconds(piece["end"], -1) == -1) & (equals(piece["start"], "") | (numbers(piece["duration"], -1) == -1))
     return is_open & (seconds(piece["start"], 0) == 0)
 
 
@@ -165,6 +164,6 @@ def _keys(piece: pa.Table) -> np.ndarray:
 
 
 def _hashes(cells: Column) -> np.ndarray:
-    distinct = pc.unique(cells)
-    hashes = np.fromiter((xxhash.xxh64_intdigest(cell.encode()) for cell in distinct.to_pylist()), np.uint64)
-    return hashes.view(np.int64)[np.array(pc.index_in(cells, distinct), int)]
+    positions, distinct = codes(cells)
+    hashes = np.fromiter((xxhash.xxh64_intdigest(cell.encode()) for cell in distinct), np.uint64)
+    return hashes.view(np.int64)[positions]

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT
+from etl_lib.arrow import TEXT, Column, join, with_columns
 from etl_lib.errors import DataError, StorageError, UsageError
 from etl_lib.settings import SourceSettings, TextSettings
 from etl_lib.sources.account import Account
-from etl_lib.sources.columns import Column, join, pieces_of, put
 from etl_lib.sources.locating.names import AUDIO_EXTENSION, Names
 from etl_lib.sources.splits.split_names import plain_part
+from etl_lib.spill import pieces_of
 from etl_lib.storage import Store, absolute
 from etl_lib.storage.archives import ARCHIVE_EXTENSION, Archives, ArchiveStore, open_folder
 from etl_lib.storage.store import FILES
@@ -182,7 +182,7 @@ def _members(
         return {}
     found = {name: each[0] for name in names if (each := archives.find(store.uri(name)))}
     members = {
-        name: put(files, path=join(f"{name}/", files["path"].cast(TEXT))).cast(FILES)
+        name: with_columns(files, path=join(f"{name}/", files["path"].cast(TEXT))).cast(FILES)
         for name, files in zip(found, archives.files(list(found.values())), strict=True)
     }
     audio = (pc.any(pc.match_substring_regex(each["path"], f"{AUDIO_EXTENSION}$")).as_py() for each in members.values())
@@ -205,7 +205,7 @@ def compacted(parts: list[pa.RecordBatch]) -> pa.Table:
     parts.clear()
     for name, kind in (("size", pa.int64()), ("stamp", pa.int64()), ("path", TEXT)):
         pa.default_memory_pool().release_unused()
-        table = put(table, **{name: table[name].cast(kind).combine_chunks()})
+        table = with_columns(table, **{name: table[name].cast(kind).combine_chunks()})
     pa.default_memory_pool().release_unused()
     return table
 

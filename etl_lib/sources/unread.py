@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
-from etl_lib.sources.columns import texts
+from etl_lib.arrow import texts
 from etl_lib.sources.gathered import Gathered
 from etl_lib.sources.splits.split_files import is_named_for_splits
 from etl_lib.sources.splits.split_names import MAY_NAME_A_PART

@@ -68,7 +68,7 @@ def _limit(chunks: list[pq.ColumnChunkMetaData]) -> int:
 
 
 def _open(file: Any, **options: Any) -> pq.ParquetFile:
-    # With a buffer, Arrow reads a column's pages as it needs them. Without one it reads a whole row group.
+    # Pages are read as they are needed. With pre_buffer, Arrow holds a whole row group: 92 MB against 4, in a trial.
     return pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False, **options)
 
 

@@ -9,10 +9,12 @@ _BLOCK = 4 * 2**20
 
 def open_streamed(read: Callable[[int, int], bytes], size: int) -> BinaryIO:
     """`read` gives the bytes from a start up to an end. fsspec's own files take a short answer for the file's end."""
-    return io.BufferedReader(_Ranges(read, size), _BLOCK)
+    return io.BufferedReader(RangedFile(read, size), _BLOCK)
 
 
-class _Ranges(io.RawIOBase):
+class RangedFile(io.RawIOBase):
+    """An unbuffered file that makes one request for each read."""
+
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
         self._read, self._size, self._position = read, size, 0
 
@@ -25,6 +27,9 @@ class _Ranges(io.RawIOBase):
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = max(0, offset + (0, self._position, self._size)[whence])
         return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        return self._take(self._size if size < 0 else size)  # the inherited one would copy the answer twice
 
     def readall(self) -> bytes:
         return self._take(self._size)

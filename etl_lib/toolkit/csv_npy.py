@@ -1,6 +1,5 @@
 """A headerless CSV of `name,token,token,...` rows, with each row's features in `mfcc/<name>.npy`."""
 
-import csv
 import io
 import re
 import tokenize
@@ -11,6 +10,7 @@ import numpy as np
 from etl_lib.errors import DataError
 from etl_lib.loader.batches import Labels, Utterances
 from etl_lib.progress import track
+from etl_lib.sources.tabular.csv_rows import cells_of
 from etl_lib.storage import Store, absolute, locate, open_store
 from etl_lib.threads import ordered_map
 from etl_lib.toolkit.files import Path
@@ -59,11 +59,7 @@ def open_csv_npy(table: Path, features: Path | None = None, *, encoding: str = "
 def _read_rows(uri: str, encoding: str) -> list[_Row]:
     rows = []
     for number, line in enumerate(read_lines(uri, encoding), 1):
-        origin = f"{uri} line {number}"
-        try:
-            cells = [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True), [])]
-        except csv.Error as error:
-            raise DataError(f"{origin}: {error}.") from None
+        origin, cells = f"{uri} line {number}", cells_of(line, ",")
         while cells and not cells[-1]:  # a spreadsheet pads short rows
             cells.pop()
         if not cells:

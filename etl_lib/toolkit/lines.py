@@ -1,9 +1,9 @@
 """Text that a user hands to the toolkit."""
 
-import io
-
 from etl_lib.errors import DataError, UsageError
+from etl_lib.settings.source import is_for_files
 from etl_lib.storage import locate
+from etl_lib.text.decoding import Undecodable, decode_blocks
 from etl_lib.toolkit.files import Path
 
 
@@ -12,15 +12,11 @@ def read_lines(uri: Path, encoding: str = "utf-8") -> list[str]:
     store, name = locate(uri)
     if store.size(name) is None:
         raise UsageError(f"There is no file at {store.uri(name)}.")
-    content, remedy = store.read(name), "Save it as UTF-8, or name its encoding, such as encoding='cp1252'"
+    if not is_for_files(encoding):
+        raise UsageError(f"encoding is {encoding!r}. Give one such as utf-8, cp1252 or utf-16.")
     try:
-        text = content.decode(encoding)
-    except LookupError:
-        raise UsageError(f"encoding is {encoding!r}. Give one such as utf-8, cp1252 or utf-16.") from None
-    except UnicodeDecodeError as error:
-        line = content[: error.start].decode(encoding, "ignore").count("\n") + 1
-        raise DataError(f"{store.uri(name)} line {line}: not {encoding} text. {remedy}.") from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise DataError(f"{store.uri(name)} line {line}: not {encoding} text, since it has a NUL byte. {remedy}.")
-    return [line.rstrip("\n") for line in io.StringIO(text.removeprefix("\ufeff"), newline=None)]
+        text = "".join(decode_blocks([store.read(name)], encoding))
+    except Undecodable as fault:
+        remedy = "Save it as UTF-8, or name its encoding, such as encoding='cp1252'."
+        raise DataError(f"{fault.describe(store.uri(name), encoding)} {remedy}") from None
+    return text.removesuffix("\n").split("\n") if text else []

@@ -129,7 +129,13 @@ def test_a_table_as_it_is_saved(tmp_path, content):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(b"u1\nu2\n", "no column named id"), (b"id\n\xe9\n", "not UTF-8"), (b'id\n"a\nb\n', "quotes"), (b"id,ID", "two")],
+    [
+        (b"u1\nu2\n", "no column named id"),
+        (b"id\n\xe9\n", "not UTF-8"),
+        (b'id\n"a\nb\n', "quotes"),
+        (b"id,ID", "two"),
+        ("id\nu1".encode("utf-16-le"), "line 1: not UTF-8 text .it holds a NUL.. Save it"),
+    ],
 )
 def test_a_table_that_cannot_be_read(tmp_path, content, words):
     (path := tmp_path / "names.csv").write_bytes(content)

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from etl_lib.arrow import texts
 from etl_lib.errors import DataError, StorageError
 from etl_lib.settings import SourceSettings
-from etl_lib.sources.columns import texts
 from etl_lib.sources.locating import lookup
 from etl_lib.sources.read import read_tree
 from etl_lib.sources.tree import list_source
@@ -28,10 +28,10 @@ def tiny_pieces():
         "spill._RUN_BYTES": 1500,
         "spill._BLOCK_BYTES": 700,
         "spill._MERGE_BLOCKS": 1,
-        "corpora.lines._BLOCK": 90,
-        "corpora.listed._BATCH_ROWS": 3,
-        "corpora.parquet._BATCH_ROWS": 3,
-        "corpora.layouts.librispeech._BATCH_CHARACTERS": 1,
+        "sources.tabular.lines._BLOCK": 90,
+        "sources.listed._BATCH_ROWS": 3,
+        "sources.tabular.parquet._BATCH_ROWS": 3,
+        "sources.layouts.librispeech._BATCH_CHARACTERS": 1,
     }
     with pytest.MonkeyPatch.context() as patch:
         for name, size in sizes.items():

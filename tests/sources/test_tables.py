@@ -93,6 +93,17 @@ def test_another_encoding_is_never_guessed(source, encoding, line):
     assert source.cells(COLUMNS, encoding=encoding) == EXPECTED
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize(
+    ("name", "line"), [("m.json", '{"audio_filepath": "a.wav", "text": "é x"}'), ("list.txt", "a.wav|é x")]
+)
+def test_any_list_in_another_encoding_names_the_setting(source, name, line, encoding):
+    source.write({name: f"{line}\r\n".encode(encoding)}, "a.wav")
+    with pytest.raises(DataError, match=rf"{name}.* not .*text.*source.encoding"):
+        source.corpus()
+    assert source.cells("text", encoding=encoding) == ["é x"]
+
+
 def test_a_bad_byte_far_into_a_file_is_given_its_line(source):
     with pytest.raises(DataError, match="line 20002: not UTF-8"):
         source.write({"m.csv": b"path,text\n" + (b"a.wav," + "é".encode() * 40 + b"\n") * 20000 + b"\xff"}).corpus()

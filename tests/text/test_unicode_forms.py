@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from etl_lib.sources.columns import decomposed, texts
+from etl_lib.arrow import texts
+from etl_lib.sources.paths import decomposed
 from etl_lib.unicode_forms import normalized, with_sorted_marks
 
 # Marks of several classes, some that decompose or have class 0, and neighbours that compose with them.

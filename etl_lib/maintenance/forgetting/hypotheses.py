@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -15,8 +14,10 @@ from etl_lib.arrow import among
 from etl_lib.catalog.forgotten import Forgotten
 from etl_lib.catalog.version import Version
 from etl_lib.maintenance.forgetting.scanning import judged_rows
-from etl_lib.sources.tabular.sheets import find_header, sheet_text
+from etl_lib.sources.tabular.csv_rows import BadQuotes
+from etl_lib.sources.tabular.sheets import find_header, rows_from, unescaped
 from etl_lib.storage import Store
+from etl_lib.text.decoding import marked_encoding
 
 
 class _Place(NamedTuple):
@@ -37,7 +38,7 @@ class _Sheet:
         """A column's cells, without the apostrophe that keeps a spreadsheet from running one."""
         at = self.header.index(column) if column in self.header else None
         cells = ("" if at is None else "".join(row[at : at + 1]).strip() for row in self.rows[1:])
-        return [re.sub(r"^'(?='*[=+\-@\t\r])", "", cell).encode(errors="replace").decode() for cell in cells]
+        return unescaped([cell.encode(errors="replace").decode() for cell in cells])
 
 
 def hypotheses_paths(store: Store, model: str) -> list[str]:
@@ -48,13 +49,13 @@ def hypotheses_paths(store: Store, model: str) -> list[str]:
 def _sheets(store: Store, model: str) -> Iterator[_Sheet]:
     """Each of the model's files that has a column of ids."""
     for path in hypotheses_paths(store, model):
-        with suppress(csv.Error, UnicodeError):
-            text = sheet_text(store.read(path), "surrogateescape")
-            if found := find_header(text, {"id"}.issubset):
-                line, delimiter, header = found
-                lines = islice(io.StringIO(text, ""), line - 1, None)
-                rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-                yield _Sheet(path, header, [row for row in rows if row])
+        with suppress(BadQuotes, UnicodeError):
+            # Rows must be erased even from a file with stray bytes or quotes, which `evaluate` would refuse.
+            content = store.read(path)
+            text = content.decode(marked_encoding(content), "surrogateescape").replace("\ufeff", "")
+            if header := find_header(text, {"id"}.issubset):
+                rows = rows_from(text, header.place, header.delimiter, strict=False)
+                yield _Sheet(path, header.names, [cells for _, cells in rows if cells])
 
 
 def cleaned_hypotheses(

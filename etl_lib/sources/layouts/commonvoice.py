@@ -7,8 +7,8 @@ from itertools import groupby
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import with_columns
 from etl_lib.errors import DataError
-from etl_lib.sources.columns import put
 from etl_lib.sources.listed import Listed, completed
 from etl_lib.sources.locating.names import stems
 from etl_lib.sources.tabular.delimited import find_header
@@ -28,7 +28,7 @@ _NEVER = {"invalidated.tsv", "other.tsv"}
 
 def find(tree: Tree) -> list[str]:
     def fits(path: str) -> bool:
-        names = set(map(plain, find_header(head(tree, path), tree.settings)[2]))
+        names = set(map(plain, find_header(head(tree, path), tree.settings).names))
         has_clips = tree.settings.layout != "auto" or bool(names & {"clientid", "upvotes"})
         return ({"path", "sentence"} <= names and has_clips) or names >= _SPONTANEOUS
 
@@ -61,7 +61,7 @@ def _chosen(tree: Tree, paths: list[str]) -> list[str]:
 
 
 def _pieces(tree: Tree, path: str) -> Iterator[pa.Table]:
-    names = set(map(plain, find_header(head(tree, path), tree.settings)[2]))
+    names = set(map(plain, find_header(head(tree, path), tree.settings).names))
     pieces = read_table(tree, path, quoted=False)
     if names >= _SPONTANEOUS:
         yield from _validated(tree, path, pieces)
@@ -71,7 +71,7 @@ def _pieces(tree: Tree, path: str) -> Iterator[pa.Table]:
     ):
         yield from pieces
     else:
-        yield from (put(piece, id=stems(piece["audio"])) for piece in pieces)
+        yield from (with_columns(piece, id=stems(piece["audio"])) for piece in pieces)
 
 
 def _validated(tree: Tree, path: str, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
@@ -81,7 +81,7 @@ def _validated(tree: Tree, path: str, pieces: Iterator[pa.Table]) -> Iterator[pa
         if "split" in tree.account.lists[path]:
             split = completed(piece, ["split"])["split"]
             count += len(piece)
-            piece = put(piece, split=pc.if_else(pc.equal(split, "unassigned"), "train", split))
+            piece = with_columns(piece, split=pc.if_else(pc.equal(split, "unassigned"), "train", split))
             piece = piece.filter(pc.not_equal(split, ""))
             left += len(piece)
         yield piece

@@ -9,16 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import Column, either, map_distinct, replaced, texts, with_columns
 from etl_lib.errors import DataError
 from etl_lib.settings.source import CHANNEL_NAMES
 from etl_lib.sources import kept
-from etl_lib.sources.columns import Column, either, first_word, map_distinct, pieces_of, put, replaced, texts
+from etl_lib.sources.cells import first_word
 from etl_lib.sources.layouts.kaldi_commands import understand
 from etl_lib.sources.listed import MAX_NAME, Entry, Listed, completed, from_list, reject
 from etl_lib.sources.locating.lookup import Lookup
 from etl_lib.sources.locating.names import ends, stems
 from etl_lib.sources.tabular.lines import lines
 from etl_lib.sources.tree import Tree
+from etl_lib.spill import pieces_of
 
 SIGN = "wav.scp beside text"
 USUAL = r"(^|/)(split\d+\w*/.*|(utt|spk|reco)2[^/]*|stm|glm|ctm|frame_shift|feats_type|audio_format|\w+_shape)$"
@@ -59,7 +61,7 @@ class _ById:
         self.table = pa.concat_tables(parts)
         parts.clear()
         for name in names:  # one at a time, so that only one is held twice
-            self.table = put(self.table, **{name: self.table[name].combine_chunks()})
+            self.table = with_columns(self.table, **{name: self.table[name].combine_chunks()})
         self.places = Lookup(pieces_of(self.table["id"])).places
 
     def cells(self, name: str, ids: Column) -> Column:
@@ -81,8 +83,8 @@ def _pieces(tree: Tree, folder: str, present: set[str]) -> Iterator[pa.Table]:
     for piece in _joined(_keyed(tree, f"{folder}text"), spans):
         speaker = pc.fill_null(speakers.cells("text", piece["id"]), "")
         ids = {"utt": piece["id"], "spk": either(speaker, piece["id"])}
-        piece = put(piece, **{key: file.cells("text", ids[by]) for key, (by, file) in others.items()})
-        yield put(piece, speaker=speaker) if are_known else piece
+        piece = with_columns(piece, **{key: file.cells("text", ids[by]) for key, (by, file) in others.items()})
+        yield with_columns(piece, speaker=speaker) if are_known else piece
 
 
 def _other_files(tree: Tree, folder: str, present: set[str]) -> dict[str, tuple[str, _ById]]:
@@ -120,12 +122,14 @@ def _with_files(tree: Tree, piece: pa.Table) -> pa.Table:
     ):
         if len(bad):
             raise DataError(f"{tree.prefix}{bad['origin'][0]} ({bad['id'][0].as_py():.80}): the entry is {cause}.")
-    piece = put(piece, audio=piece["text"], channel="")
+    piece = with_columns(piece, audio=piece["text"], channel="")
     if understood:
         cells = zip(("audio", "channel"), zip(*filter(None, understood), strict=True), strict=True)
-        piece = put(piece, **{name: replaced(piece[name], is_command, texts(values)) for name, values in cells})
+        piece = with_columns(
+            piece, **{name: replaced(piece[name], is_command, texts(values)) for name, values in cells}
+        )
     # Each segment gets a copy of its recording's path. One that is too long needs only to stay too long.
-    return put(piece, audio=pc.utf8_slice_codeunits(piece["audio"], 0, MAX_NAME + 1))
+    return with_columns(piece, audio=pc.utf8_slice_codeunits(piece["audio"], 0, MAX_NAME + 1))
 
 
 def _with_sides(tree: Tree, recordings: _ById, path: str) -> None:
@@ -145,7 +149,7 @@ def _with_sides(tree: Tree, recordings: _ById, path: str) -> None:
     is_shared = Lookup(pieces_of(table["audio"])).places(table["audio"], only=True).is_null()
     applies = pc.and_(pc.or_(is_shared, pc.equal(ends(stems(table["audio"])), call)), pc.equal(table["channel"], ""))
     if pc.any(applies).as_py():
-        recordings.table = put(table, channel=pc.if_else(applies, side, table["channel"]))
+        recordings.table = with_columns(table, channel=pc.if_else(applies, side, table["channel"]))
 
 
 def _segments(table: pa.Table, recordings: _ById) -> pa.Table:
@@ -155,7 +159,7 @@ def _segments(table: pa.Table, recordings: _ById) -> pa.Table:
         cells[name], rest = first_word(rest)
     recording = recordings.table.select(["audio", "channel"]).take(recordings.places(cells.pop("recording")))
     audio, cells["channel"] = recording["audio"], either(cells["channel"], pc.fill_null(recording["channel"], ""))
-    table = put(table, audio=audio, **cells)
+    table = with_columns(table, audio=audio, **cells)
     misshapen = pc.or_(pc.equal(table["end"], ""), pc.not_equal(rest, ""))
     table = reject(table, misshapen, "bad_segment", "Its line in segments is not 'id recording start end'. Correct it.")
     return reject(table, pc.is_null(audio), "missing_audio", "Its recording is not in wav.scp. Add it there.")
@@ -168,7 +172,7 @@ def _joined(transcripts: Iterable[pa.Table], spans: _ById) -> Iterator[pa.Table]
         places = spans.places(piece["id"])
         spare[np.array(places.drop_null())] = False
         taken = spans.table.drop_columns(["id", "origin"]).take(places)
-        piece = put(piece, **{name: pc.fill_null(taken[name], "") for name in taken.column_names})
+        piece = with_columns(piece, **{name: pc.fill_null(taken[name], "") for name in taken.column_names})
         yield reject(piece, pc.is_null(places), "missing_audio", "Its id is not in wav.scp or segments. Add it there.")
     for left in map(spans.table.take, pieces_of(np.flatnonzero(spare))):
-        yield put(left, reason="missing_transcript", detail="Its id is not in text. Add it there.")
+        yield with_columns(left, reason="missing_transcript", detail="Its id is not in text. Add it there.")

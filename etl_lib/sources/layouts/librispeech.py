@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import join, texts, with_columns
 from etl_lib.errors import DataError
-from etl_lib.sources.columns import first_word, folders_of, join, put, texts, without_extension
+from etl_lib.sources.cells import first_word
 from etl_lib.sources.listed import Listed
 from etl_lib.sources.locating.lookup import Lookup
+from etl_lib.sources.paths import folders_of, without_extension
 from etl_lib.sources.splits.split_names import plain_part
 from etl_lib.sources.tabular.lines import small_text
 from etl_lib.sources.tree import Tree
@@ -42,7 +44,7 @@ def _pieces(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
         stems = join(folders.take(chapter), lines["id"])
         places = by_stem.places(stems)
         is_taken[np.array(places.drop_null())] = True
-        yield put(
+        yield with_columns(
             lines.select(["id", "text"]),
             audio=pc.coalesce(tree.files["path"].take(pa.array(audio).take(places)), join(stems, ".flac")),
             speaker=speakers.take(chapter),
@@ -51,7 +53,7 @@ def _pieces(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
         )
     for paths in () if tree.list_file else tree.paths(audio[~is_taken]):
         spare = paths.filter(~is_taken[np.array(by_stem.places(without_extension(paths)))])  # a copy is not spare
-        yield put(
+        yield with_columns(
             pa.table({"audio": spare, "origin": spare}),
             reason="missing_transcript",
             detail="No .trans.txt file beside it has a line for it. Add the line, or remove the file.",

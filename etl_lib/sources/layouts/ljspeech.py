@@ -47,7 +47,7 @@ def _fits(tree: Tree, path: str) -> bool:
     ):
         return False  # it is for the layout `table`, which takes every column by number
     rows = sum(bool(re.match(r"[^|\t{]+\|", line)) for line in first)
-    return rows > 0 and 2 * rows >= len(first) and not is_header(find_header(first, settings)[2], settings)
+    return rows > 0 and 2 * rows >= len(first) and not is_header(find_header(first, settings).names, settings)
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.sources.columns import Column, put, without_extension
+from etl_lib.arrow import Column, with_columns
 from etl_lib.sources.listed import Entry, Listed, collect
 from etl_lib.sources.locating.lookup import Lookup
+from etl_lib.sources.paths import without_extension
 from etl_lib.sources.splits.split_names import MAY_NAME_A_PART
 from etl_lib.sources.transcripts import read_transcript
 from etl_lib.sources.tree import Tree
@@ -74,7 +75,7 @@ def _pieces(tree: Tree, pairing: _Pairing) -> Iterator[pa.Table]:
         sidecars = tree.files["path"].take(places)
         pairs = zip(range(len(audio)), audio.to_pylist(), sidecars.to_pylist(), strict=True)
         for piece in collect(chain.from_iterable(tree.each(lambda pair: _entries(tree, *pair), pairs))):
-            yield put(piece, origin=pc.coalesce(sidecars, audio).take(piece["line"]))
+            yield with_columns(piece, origin=pc.coalesce(sidecars, audio).take(piece["line"]))
         taken.append(np.array(places.drop_null()))
         if first := sidecars.drop_null()[:1].to_pylist():
             tree.account.lists.setdefault(f"*.{first[0].rpartition('.')[2]}", {"text": "all of the file"})

@@ -57,5 +57,5 @@ def _has_columns(tree: Tree, path: str) -> bool:
     elif re.search(JSON_NAME, path):
         names = [name for line in head(tree, path) for name in parse(line) or ()]
     else:
-        names = find_header(head(tree, path), tree.settings)[2]
+        names = find_header(head(tree, path), tree.settings).names
     return headers.is_header(names, tree.settings)

@@ -15,13 +15,14 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.sources.columns import put
+from etl_lib.arrow import with_columns
 from etl_lib.sources.listed import Entry, Listed, collect
 from etl_lib.sources.locating.names import AUDIO_EXTENSION
 from etl_lib.sources.tabular import headers
+from etl_lib.sources.tabular.csv_rows import HEAD_LINES
 from etl_lib.sources.tabular.json_documents import Row
 from etl_lib.sources.tabular.json_lines import head_of_rows, parse, read_rows, utterances
-from etl_lib.sources.tabular.lines import HEAD_LINES, MAX_LINE, NotText, small_text
+from etl_lib.sources.tabular.lines import MAX_LINE, NotText, small_text
 from etl_lib.sources.tabular.time_units import in_seconds
 from etl_lib.sources.tabular.unused_columns import account_for_columns
 from etl_lib.sources.tree import Tree
@@ -126,7 +127,7 @@ def _pieces(tree: Tree, example: str) -> Iterator[pa.Table]:
     while batch := list(islice(samples, _BATCH)):
         rows = chain.from_iterable(tree.each(lambda pair: _rows(tree, *pair), enumerate(batch)))
         for piece in collect(map(partial(_explained, batch), read_rows(tree, example, rows))):
-            yield put(piece, origin=piece["audio"])
+            yield with_columns(piece, origin=piece["audio"])
 
 
 def _explained(batch: Sequence[_Sample], entry: Entry) -> Entry:

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT
+from etl_lib.arrow import TEXT, Column, join, replaced, texts, with_columns
 from etl_lib.errors import StorageError
-from etl_lib.sources.columns import Column, decomposed, folders_of, is_ascii, join, pieces_of, put, replaced, texts
 from etl_lib.sources.listed import Listed
 from etl_lib.sources.locating.lookup import Lookup
 from etl_lib.sources.locating.names import AUDIO_EXTENSION
+from etl_lib.sources.paths import decomposed, folders_of, is_ascii
 from etl_lib.sources.tree import Tree, compacted
-from etl_lib.spill import Spool
+from etl_lib.spill import Spool, pieces_of
 from etl_lib.storage import absolute
 from etl_lib.storage.archives import IN_A_TABLE, open_folder
 from etl_lib.threads import ordered_map
@@ -125,7 +125,9 @@ class _Files:
 
     def take(self, places: np.ndarray) -> pa.Table:
         files = self._files.take(places)
-        return put(files, path=join(self._folders.take(np.searchsorted(self._ends, places, "right")), files["path"]))
+        return with_columns(
+            files, path=join(self._folders.take(np.searchsorted(self._ends, places, "right")), files["path"])
+        )
 
     def exactly(self, uris: Column) -> Column:
         return self._exact.places(uris)

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from etl_lib.sources.columns import Column
+from etl_lib.arrow import Column
 
 
 class Lookup:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.sources.columns import Column, join
+from etl_lib.arrow import Column, join
 from etl_lib.sources.listed import Listed
 from etl_lib.sources.locating.locate import Finder, audio_roots, resolve, sample
 from etl_lib.sources.locating.names import Names

@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.sources.columns import Column, decomposed, folders_of, map_distinct, pieces_of, texts
+from etl_lib.arrow import Column, as_array, map_distinct, texts
 from etl_lib.sources.locating.lookup import Lookup
+from etl_lib.sources.paths import decomposed, folders_of
 from etl_lib.sources.splits.split_names import part_in_folders, split_name
+from etl_lib.spill import pieces_of
 
 # Codecs that libsndfile lacks are here too: such a file is an utterance, and gets its reject.
 AUDIO_EXTENSION = r"\.(?i:wav|wave|flac|mp3|ogg|oga|opus|sph|nist|aif|aiff|au|caf|w64|rf64|m4a|aac|mp4|webm|wma|amr)"
@@ -75,10 +77,9 @@ def stems(paths: Column) -> Column:
 def ends(paths: Column, folders: int = 0) -> Column:
     """Each path's file name, with at most that many folders before it."""
     parts = pc.split_pattern(paths, "/", max_splits=folders + 1, reverse=True)
-    values = pc.list_flatten(parts)
+    values = as_array(pc.list_flatten(parts))
     lengths = np.array(pc.list_value_length(parts))
     wanted = np.ones(len(values), bool)
     wanted[(np.cumsum(lengths) - lengths)[lengths > folders + 1]] = False
     offsets = np.append(0, np.cumsum(np.minimum(lengths, folders + 1)))
-    values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
     return pc.binary_join(pa.LargeListArray.from_arrays(offsets, values.filter(wanted)), pa.scalar("/", values.type))

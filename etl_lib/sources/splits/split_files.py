@@ -10,7 +10,7 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.sources.columns import Column, texts
+from etl_lib.arrow import Column, texts
 from etl_lib.sources.listed import completed
 from etl_lib.sources.splits.split_names import OF_ALL_SPLITS, part_of_plain_list, usual_part
 from etl_lib.sources.tabular import headers

@@ -8,14 +8,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import Column, either, join, texts
 from etl_lib.errors import DataError
-from etl_lib.sources.columns import Column, either, join, pieces_of, texts
 from etl_lib.sources.gathered import Gathered, Spooled
 from etl_lib.sources.locating.lookup import Lookup
 from etl_lib.sources.locating.names import ends, stems
 from etl_lib.sources.splits.overlaps import Named, is_of_a_recipe, overlap, settle
 from etl_lib.sources.splits.split_files import Cells, stated_parts
 from etl_lib.sources.splits.split_names import is_run_together, may_be_common_voice, split_name
+from etl_lib.spill import pieces_of
 from etl_lib.wording import plural
 
 _MOST_COMPARED = 100  # more lists than this are shards, or one for each speaker

@@ -1,10 +1,8 @@
 """CSV and its kin, as people and spreadsheets save them."""
 
-import csv
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import chain, dropwhile, islice
 from operator import itemgetter
 
@@ -13,15 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from etl_lib.arrow import TEXT
+from etl_lib.arrow import TEXT, texts, with_columns
 from etl_lib.schema.kept import KEPT
 from etl_lib.settings import SourceSettings
 from etl_lib.sources import kept
-from etl_lib.sources.columns import put, texts
 from etl_lib.sources.listed import CELLS, Entry, collect, malformed, with_origins
 from etl_lib.sources.locating.names import AUDIO_EXTENSION
 from etl_lib.sources.tabular import headers
-from etl_lib.sources.tabular.lines import HEAD_LINES, Line, blocks, split_lines
+from etl_lib.sources.tabular.csv_rows import HEAD_LINES, Header, parse_row, possible_headers
+from etl_lib.sources.tabular.lines import Line, blocks, split_lines
 from etl_lib.sources.tree import Tree
 
 _DELIMITERS = "\t,;|"
@@ -30,25 +28,16 @@ _MAX_REGULAR_COLUMNS = 200
 _NAMES_AUDIO = re.compile(rf"{AUDIO_EXTENSION}\b")
 
 
-def cells_of(line: str, delimiter: str) -> list[str]:
-    return [cell.strip() for cell in _strictly([line], delimiter) or line.split(delimiter)]
+def find_header(first: Sequence[str], settings: SourceSettings) -> Header:
+    """Choose the first line that is a header or, if none is, the one with the most known names."""
 
+    def likeness(header: Header) -> tuple[bool, int, int]:
+        names = header.names[:1000]
+        if headers.is_header(names, settings):
+            return True, -header.place, len(header.names)
+        return False, len(headers.match(names, settings)), len(header.names)
 
-def find_header(first: Sequence[str], settings: SourceSettings) -> tuple[int, str, list[str]]:
-    """The place, delimiter and names of the line that is most like a header. A title may stand above it."""
-    tried = [
-        (place, delimiter, cells_of(line, delimiter))
-        for place, line in enumerate(first)
-        for delimiter in _DELIMITERS
-        if line.strip()
-    ]
-
-    def likeness(each: tuple[int, str, list[str]]) -> tuple[bool, int, int]:
-        place, _, names = each
-        known = len(headers.match(names[:1000], settings))
-        return (is_header := headers.is_header(names[:1000], settings)), -place if is_header else known, len(names)
-
-    return max(tried, key=likeness, default=(0, ",", []))
+    return max(possible_headers(first, _DELIMITERS), key=likeness, default=Header(0, ",", []))
 
 
 def read_delimited(tree: Tree, path: str, quoted: bool, made_up: headers.Head | None) -> Iterator[pa.Table]:
@@ -87,7 +76,7 @@ def _pieces(
 
 def _with_decimal_points(piece: pa.Table) -> pa.Table:
     times = {"start", "end", "duration"}.intersection(piece.column_names)
-    return put(piece, **{name: pc.replace_substring(piece[name], ",", ".") for name in times})
+    return with_columns(piece, **{name: pc.replace_substring(piece[name], ",", ".") for name in times})
 
 
 def _regular(block: Line, names: list[str], places: dict[str, int], delimiter: str, quoted: bool) -> pa.Table | None:
@@ -151,7 +140,7 @@ def _rows(remaining: Iterator[Line], delimiter: str, least: int) -> Iterator[tup
         ahead.append(first)
         while ahead:
             number, line = ahead.popleft()
-            cells = _strictly([line], delimiter) or _continued(line, ahead, remaining, delimiter, least)
+            cells = parse_row(line, delimiter) or _continued(line, ahead, remaining, delimiter, least)
             yield number, cells or line.split(delimiter)
 
 
@@ -165,7 +154,7 @@ def _continued(
         if _NAMES_AUDIO.search(following.partition('"')[0]):
             return None
         taken.append(following)
-        if '"' in following and (cells := _strictly(taken, delimiter)):
+        if '"' in following and (cells := parse_row("\n".join(taken), delimiter)):
             if _are_rows(taken, cells, delimiter, least):
                 return None
             for _ in taken[1:]:
@@ -181,9 +170,3 @@ def _are_rows(taken: list[str], cells: list[str], delimiter: str, least: int) ->
     if naming_audio := sum(bool(_NAMES_AUDIO.search(line)) for line in taken):
         return naming_audio > 1
     return sum(line.count(delimiter) + 1 >= least for line in taken) > 1
-
-
-def _strictly(taken: Sequence[str], delimiter: str) -> list[str] | None:
-    with suppress(csv.Error):
-        return next(csv.reader(["\n".join(taken).rstrip(" ")], delimiter=delimiter, strict=True, skipinitialspace=True))
-    return None

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.sources.columns import put, texts
+from etl_lib.arrow import texts, with_columns
 from etl_lib.sources.listed import completed, reject, with_origins
 from etl_lib.sources.locating.names import AUDIO_EXTENSION, stems
-from etl_lib.sources.tabular.delimited import cells_of
+from etl_lib.sources.tabular.csv_rows import cells_of
 from etl_lib.sources.tabular.headers import Head
 from etl_lib.sources.tabular.lines import blocks
 from etl_lib.sources.tree import Tree
@@ -136,17 +136,19 @@ def _parsed(lines: pa.Array, notation: str) -> pa.Table:
     groups = pc.extract_regex(lines, f"^(?:{_PATTERNS[notation]})$")
     table = pa.Table.from_arrays(groups.flatten(), [field.name for field in groups.type])
     table = completed(table, table.column_names)
-    table = put(table, **{name: pc.utf8_trim_whitespace(table[name]) for name in table.column_names})
+    table = with_columns(table, **{name: pc.utf8_trim_whitespace(table[name]) for name in table.column_names})
     if "call" in table.column_names:  # Switchboard's sw2001A is a side of sw02001.sph
-        table = put(table, audio=pc.replace_substring_regex(table["call"], r"^(\d)", r"sw0\1")).drop_columns("call")
+        table = with_columns(table, audio=pc.replace_substring_regex(table["call"], r"^(\d)", r"sw0\1")).drop_columns(
+            "call"
+        )
     elif "speaker" in table.column_names:  # STM counts channels from 1, and calls that of a mono file NA
         channel = pc.index_in(table["channel"], texts(["1", "A", "2", "B"]))
-        table = put(table, channel=pc.fill_null(texts("0011").take(channel), ""))
+        table = with_columns(table, channel=pc.fill_null(texts("0011").take(channel), ""))
     elif notation in ("name,text", "name;text"):
-        table = put(table, **{name: _unquoted(table[name]) for name in ("audio", "text")})
+        table = with_columns(table, **{name: _unquoted(table[name]) for name in ("audio", "text")})
     elif notation == "name<tab>text":  # a quote is part of the text, unless a spreadsheet has quoted the name too
         text = pc.if_else(pc.starts_with(table["audio"], '"'), _unquoted(table["text"]), table["text"])
-        table = put(table, audio=_unquoted(table["audio"]), text=text)
+        table = with_columns(table, audio=_unquoted(table["audio"]), text=text)
     return table
 
 
@@ -159,9 +161,11 @@ def read_lines(tree: Tree, path: str, notation: str) -> Iterator[pa.Table]:
     """Where a line is a whole file, the name that it gives is the id."""
     for number, block in blocks(tree, path):
         lines = pc.utf8_trim_whitespace(pc.split_pattern(texts([block]), "\n").flatten())
-        piece = put(_parsed(lines, notation), line=pa.array(np.arange(len(lines)) + number), reason="", detail="")
+        piece = with_columns(
+            _parsed(lines, notation), line=pa.array(np.arange(len(lines)) + number), reason="", detail=""
+        )
         piece = piece.filter(pc.invert(pc.match_substring_regex(lines, _NO_ROW)))
         if {"start", "id"}.isdisjoint(piece.column_names):
-            piece = put(piece, id=stems(piece["audio"]))
+            piece = with_columns(piece, id=stems(piece["audio"]))
         detail = f"It is not `{notation}`, as the file's other lines are. Correct or remove it."
         yield with_origins(path, reject(piece, pc.equal(piece["audio"], ""), "malformed_row", detail))

@@ -1,4 +1,7 @@
-"""One JSON document as rows, read a row at a time: an array of rows, or an object of them by id or in arrays."""
+"""One JSON document as rows, read a row at a time: an array of rows, or an object of them by id or in arrays.
+
+ijson is twice as fast, but refuses the NaN that pandas writes, respells numbers such as 1e3, and gives no line numbers.
+"""
 
 import json
 import re

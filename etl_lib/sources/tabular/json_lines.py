@@ -13,9 +13,10 @@ from etl_lib.sources.listed import Entry, malformed
 from etl_lib.sources.locating.names import AUDIO_EXTENSION
 from etl_lib.sources.splits.split_names import plain_part, usual_part
 from etl_lib.sources.tabular import headers
+from etl_lib.sources.tabular.csv_rows import HEAD_LINES
 from etl_lib.sources.tabular.headerless import audio_place
 from etl_lib.sources.tabular.json_documents import HOLDER, Row, document_rows, texts_by_name
-from etl_lib.sources.tabular.lines import HEAD_LINES, head, lines
+from etl_lib.sources.tabular.lines import head, lines
 from etl_lib.sources.tree import Tree
 
 JSON_NAME = r"(?i)\.(json|jsonl|ndjson)(\.gz)?$"

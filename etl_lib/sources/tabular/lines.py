@@ -1,7 +1,5 @@
 """Text files as numbered lines, in bounded memory."""
 
-import codecs
-import io
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -9,14 +7,16 @@ from functools import partial
 from itertools import chain, islice
 
 from etl_lib.errors import DataError
+from etl_lib.sources.tabular.csv_rows import HEAD_LINES
 from etl_lib.sources.tree import Tree
 from etl_lib.storage.packed import GZIP_MAGIC, unpack
+from etl_lib.text.decoding import Undecodable, decode_blocks, marked_encoding
 
 MAX_LINE = 4_000_000  # characters; a Lhotse cut with word alignments takes some tens of thousands
-HEAD_LINES = 20  # a header is looked for among this many lines that are not blank
 _BLOCK = 2**20
 _HEAD_BYTES = 2**16
 SURE_CANDIDATES = 64  # so many files are looked into before none is taken to fit
+SAVE_AS_UTF8 = "Save the file as UTF-8, or set source.encoding to its encoding, such as cp1252 or utf-16."
 
 Line = tuple[int, str]
 
@@ -30,8 +30,8 @@ def lines(tree: Tree, path: str) -> Iterator[Line]:
     return split_lines(blocks(tree, path))
 
 
-def split_lines(parts: Iterable[Line]) -> Iterator[Line]:
-    return chain.from_iterable(enumerate(text.split("\n"), number) for number, text in parts)
+def split_lines(numbered_blocks: Iterable[Line]) -> Iterator[Line]:
+    return chain.from_iterable(enumerate(text.split("\n"), number) for number, text in numbered_blocks)
 
 
 def blocks(tree: Tree, path: str) -> Iterator[Line]:
@@ -54,8 +54,8 @@ def blocks(tree: Tree, path: str) -> Iterator[Line]:
 
 def chunks(tree: Tree, path: str) -> Generator[str, None, None]:
     """The file's text, about a megabyte at a time, with "\\n" for every line ending."""
-    with _open(tree, path) as parts:
-        yield from _decoded(parts, tree, path)
+    with _open(tree, path) as contents:
+        yield from _decoded(contents, tree, path)
 
 
 def small_text(tree: Tree, path: str, max_bytes: int) -> str | None:
@@ -73,8 +73,8 @@ def head(tree: Tree, path: str) -> list[str]:
                 content = zlib.decompressobj(31).decompress(content, _HEAD_BYTES)
             except zlib.error:
                 content = b""
-        # Without its NULs a file in UTF-16 is still told by its header, and reading it then names the setting.
-        text = content.decode(tree.settings.encoding, "ignore").replace("\0", "").lstrip("\ufeff")
+        # A list in another encoding must still be recognised, so that reading it stops the build with the cause.
+        text = content.decode(marked_encoding(content, tree.settings.encoding), "replace").lstrip("\ufeff")
         tree.heads[path] = list(islice(filter(str.strip, text.replace("\r", "\n").split("\n")), HEAD_LINES))
     return tree.heads[path]
 
@@ -112,26 +112,10 @@ def _is_gzip(path: str, start: bytes) -> bool:
     return path.lower().endswith(".gz") and start.startswith(GZIP_MAGIC)
 
 
-def _decoded(parts: Iterable[bytes], tree: Tree, path: str) -> Iterator[str]:
-    encoding = tree.settings.encoding
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
-    number = 1
-    for content in chain(parts, [b""]):
-        try:
-            block = decoder.decode(content, final=not content)
-        except UnicodeError as error:
-            before = error.object[: error.start] if isinstance(error, UnicodeDecodeError) else b""
-            raise _not_text(
-                tree, path, number + before.decode(encoding, "ignore").partition("\0")[0].count("\n")
-            ) from None
-        if "\0" in block:
-            raise _not_text(tree, path, number + block.count("\n", 0, block.index("\0")), " (it holds a NUL)")
-        number += block.count("\n")
-        yield block.replace("\ufeff", "")  # files joined with `cat` have a byte order mark in the middle too
-
-
-def _not_text(tree: Tree, path: str, number: int, sign: str = "") -> NotText:
-    return NotText(
-        f"{tree.store.uri(path)} line {number}: not {tree.settings.encoding.upper()} text{sign}. "
-        "Save the file as UTF-8, or set source.encoding to its encoding, such as cp1252 or utf-16."
-    )
+def _decoded(contents: Iterable[bytes], tree: Tree, path: str) -> Iterator[str]:
+    try:
+        yield from decode_blocks(contents, tree.settings.encoding)
+    except Undecodable as fault:
+        raise NotText(
+            f"{fault.describe(tree.store.uri(path), tree.settings.encoding.upper())} {SAVE_AS_UTF8}"
+        ) from None

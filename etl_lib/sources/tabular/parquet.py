@@ -1,6 +1,5 @@
 """A Parquet table of transcripts, with the paths of their audio or the audio itself."""
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,16 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from etl_lib.arrow import TEXT
+from etl_lib.arrow import TEXT, Column, join, texts
 from etl_lib.errors import DataError
 from etl_lib.sources import kept
-from etl_lib.sources.columns import Column, join, texts
 from etl_lib.sources.tabular import headers
-from etl_lib.sources.tabular.lines import HEAD_LINES
+from etl_lib.sources.tabular.csv_rows import HEAD_LINES
 from etl_lib.sources.tree import Tree
-from etl_lib.storage import Store
 from etl_lib.storage.archives.parquet import MemberNames, holds_files
 from etl_lib.storage.parquet import parsing, read_tables
+from etl_lib.storage.streamed import RangedFile
 
 _MAX_FOOTER_BYTES = 2**26
 _FIRST_FILES = 4  # that show whether a column of bytes has any
@@ -73,27 +71,11 @@ def read_parquet(tree: Tree, path: str) -> Iterator[pa.Table]:
 
 
 def _tables(tree: Tree, path: str, columns: list[str], rows: int) -> Iterator[pa.Table]:
-    return read_tables(_StoredFile(tree.store, path), tree.store.uri(path), columns, rows)
+    def read(start: int, end: int) -> bytes:
+        with tree.store.faults("read", path):  # a file that has gone must not be taken for a damaged one
+            return tree.store.read(path, start, end)
 
-
-class _StoredFile(io.RawIOBase):
-    """Reads through the store, so that a fault of storage is a StorageError and is not taken for a damaged file."""
-
-    def __init__(self, store: Store, path: str) -> None:
-        self._store, self._path, self._size, self._place = store, path, store.size(path) or 0, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._place = offset + (0, self._place, self._size)[whence]
-        return self._place
-
-    def read(self, size: int = -1) -> bytes:
-        with self._store.faults("read", self._path):
-            content = self._store.read(self._path, self._place, self._place + size if size >= 0 else None)
-        self._place += len(content)
-        return content
+    return read_tables(RangedFile(read, tree.store.size(path) or 0), tree.store.uri(path), columns, rows)
 
 
 def _has_audio_inside(tree: Tree, path: str, column: str, kind: pa.DataType) -> bool:

@@ -1,6 +1,5 @@
-"""A CSV that a command is given, as a spreadsheet or a shell saves it."""
+"""Reading a CSV that a command is given, as a spreadsheet or a shell saves it."""
 
-import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -9,80 +8,78 @@ from itertools import islice
 import pyarrow as pa
 
 from etl_lib.errors import UsageError
+from etl_lib.sources.tabular.csv_rows import HEAD_LINES, BadQuotes, Header, parse_rows, possible_headers
 from etl_lib.sources.tabular.headers import plain
 from etl_lib.text.cells import restore
+from etl_lib.text.decoding import Undecodable, decode_blocks, marked_encoding
 
 MAX_BYTES = 256 * 2**20
-_HEAD_ROWS = 20  # a title may stand above the header
+_DELIMITERS = ",;\t|"  # a header of one column fits them all, and is given the first
+
+IsHeader = Callable[[set[str]], bool]  # is given the plain names of a line's cells
 
 
 def read_sheet(
-    name: str,
-    content: bytes,
-    columns: Sequence[str],
-    is_header: Callable[[set[str]], bool],
-    wanted: str,
-    prose: str = "",
+    name: str, content: bytes, columns: Sequence[str], is_header: IsHeader, wanted: str, prose: str | None = None
 ) -> tuple[list[int], dict[str, list[str]]]:
-    """Each row's line, and the cells of each of the columns. Those of a column that is absent are empty.
+    """Return each row's line, and the cells of each of the columns. Those of a column that is absent are empty.
 
-    Of a longer file than MAX_BYTES, one byte more is enough. `wanted` says what a file with no header lacks. If the
-    column `prose` stands last, it may hold commas without quotes.
+    A caller need not read more than MAX_BYTES + 1 bytes. `wanted` says what a file with no header lacks. If the column
+    `prose` stands last, it may hold commas without quotes.
     """
     if len(content) > MAX_BYTES:
         raise UsageError(
             f"{name} holds more than {MAX_BYTES // 2**20} MB, which is the limit. Leave out other columns."
         )
+    encoding = marked_encoding(content)
     try:
-        text = sheet_text(content)
-    except UnicodeError:
-        raise UsageError(f"{name} is not UTF-8 text. Save it as CSV UTF-8.") from None
-    if not (found := find_header(text, is_header)):
+        text = "".join(decode_blocks([content], encoding))
+    except Undecodable as fault:
+        raise UsageError(f"{fault.describe(name, encoding.upper())} Save it as CSV UTF-8.") from None
+    if not (header := find_header(text, is_header)):
         raise UsageError(f"{name} has no {wanted}")
-    number, delimiter, header = found
-    if twice := [column for column in columns if header.count(column) > 1]:
-        raise UsageError(f"{name} line {number}: two columns are named {twice[0]}. Remove one.")
-    rows = dict(_rows(name, text, number, delimiter, header, prose))
-    cells = {
-        column: pa.chunked_array([[row.get(column, "") for row in rows.values()]], pa.string()) for column in columns
-    }
-    return list(rows), {column: restore(each).to_pylist() for column, each in cells.items()}
-
-
-def sheet_text(content: bytes, errors: str = "strict") -> str:
-    """PowerShell's > writes UTF-16, and so does Excel's "Unicode Text"."""
-    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", errors).replace(
-        "\ufeff", ""
-    )
-
-
-def find_header(text: str, is_header: Callable[[set[str]], bool]) -> tuple[int, str, list[str]] | None:
-    """Its line, its delimiter, and the plain names of its columns."""
-    for number, line in enumerate(islice(io.StringIO(text, ""), _HEAD_ROWS), 1):
-        for delimiter in sorted(",;\t|", key=line.count, reverse=True):
-            if is_header(set(header := list(map(plain, line.rstrip().rstrip(delimiter).split(delimiter))))):
-                return number, delimiter, header
-    return None
-
-
-def _rows(
-    name: str, text: str, skipped: int, delimiter: str, header: list[str], prose: str
-) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row's line, and its cells by the plain names of their columns."""
-    reader = csv.reader(
-        islice(io.StringIO(text, ""), skipped, None), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    if twice := [column for column in columns if header.names.count(column) > 1]:
+        raise UsageError(f"{name} line {header.place + 1}: two columns are named {twice[0]}. Remove one.")
     try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if prose and any(extra := cells[len(header) :]):
-                if header[-1] != prose or re.fullmatch(r"-?\d*\.\d+", extra[-1]):
-                    raise UsageError(
-                        f"{name} line {skipped + reader.line_num} has more cells than there are columns. Name every "
-                        f"column in the first line, and put the {prose} in quotes."
-                    )
-                cells[len(header) - 1 :] = [f"{delimiter} ".join(cells[len(header) - 1 :])]
-            if any(cells) and list(map(plain, cells[: len(header)])) != header:  # which stands again in joined files
-                yield skipped + reader.line_num, dict(zip(header, cells, strict=False))
-    except csv.Error as error:
-        raise UsageError(f"{name} line {skipped + reader.line_num}: {error}. Check the quotes up to there.") from None
+        rows = dict(_named_cells(name, text, header, prose))
+    except BadQuotes as fault:
+        raise UsageError(f"{name} line {fault.line}: {fault}. Check the quotes up to there.") from None
+    return list(rows), {column: unescaped([row.get(column, "") for row in rows.values()]) for column in columns}
+
+
+def find_header(text: str, is_header: IsHeader) -> Header | None:
+    """Find the first line that is a header, by the delimiter that gives it the most cells. Its names are made plain."""
+    lines = [line.rstrip() for line in islice(io.StringIO(text, ""), HEAD_LINES)]
+    fitting = [header for header in possible_headers(lines, _DELIMITERS) if is_header(set(map(plain, header.names)))]
+    if not fitting:
+        return None
+    place, delimiter, names = max(fitting, key=lambda header: (-header.place, len(header.names)))
+    while not names[-1]:  # a spreadsheet pads short rows
+        names.pop()
+    return Header(place, delimiter, list(map(plain, names)))
+
+
+def rows_from(text: str, place: int, delimiter: str, strict: bool = True) -> Iterator[tuple[int, list[str]]]:
+    """Parse the rows from the line at `place`, counted from 0, to the end. Raises BadQuotes."""
+    return parse_rows(islice(io.StringIO(text, ""), place, None), delimiter, place + 1, strict)
+
+
+def unescaped(cells: list[str]) -> list[str]:
+    """Remove the apostrophe that keeps a spreadsheet from running a cell as a formula."""
+    return restore(pa.chunked_array([cells], pa.string())).to_pylist()
+
+
+def _named_cells(name: str, text: str, header: Header, prose: str | None) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield each row's line, and its cells by the plain names of their columns."""
+    width = len(header.names)
+    for line, row in rows_from(text, header.place + 1, header.delimiter):
+        cells = [cell.strip() for cell in row]
+        if prose and any(extra := cells[width:]):
+            if header.names[-1] != prose or re.fullmatch(r"-?\d*\.\d+", extra[-1]):
+                raise UsageError(
+                    f"{name} line {line} has more cells than there are columns. Name every column in the first line, "
+                    f"and put the {prose} in quotes."
+                )
+            cells[width - 1 :] = [f"{header.delimiter} ".join(cells[width - 1 :])]
+        if any(cells) and list(map(plain, cells[:width])) != header.names:  # joined files repeat their header
+            yield line, dict(zip(header.names, cells, strict=False))

@@ -7,15 +7,16 @@ from dataclasses import replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import texts, with_columns
 from etl_lib.errors import DataError
 from etl_lib.schema.kept import KEPT
 from etl_lib.settings import SourceSettings
 from etl_lib.sources import kept
-from etl_lib.sources.columns import put, texts
 from etl_lib.sources.listed import completed, from_list, reject
 from etl_lib.sources.splits.split_names import MAY_NAME_A_PART, OF_ALL_SPLITS, usual_part
 from etl_lib.sources.tabular import headerless, headers
-from etl_lib.sources.tabular.delimited import cells_of, find_header, read_delimited
+from etl_lib.sources.tabular.csv_rows import cells_of
+from etl_lib.sources.tabular.delimited import find_header, read_delimited
 from etl_lib.sources.tabular.headers import Head
 from etl_lib.sources.tabular.json_lines import is_json, json_head, read_json_table
 from etl_lib.sources.tabular.lines import head, sniff
@@ -173,7 +174,7 @@ def _without_structures(piece: pa.Table, column: str) -> pa.Table:
 
 
 def _restored(piece: pa.Table) -> pa.Table:
-    piece = put(piece, **{name: cells.restore(piece[name]) for name in piece.column_names if name != "origin"})
+    piece = with_columns(piece, **{name: cells.restore(piece[name]) for name in piece.column_names if name != "origin"})
     keys = kept.kept_in(piece)
     names = cells.restore(texts(key.removeprefix(KEPT) for key in keys)).to_pylist()
     return piece.rename_columns({key: KEPT + name for key, name in zip(keys, names, strict=True)})

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT
+from etl_lib.arrow import TEXT, Column, with_columns
 from etl_lib.errors import DataError
-from etl_lib.sources.columns import Column, numbers, put
+from etl_lib.sources.cells import numbers
 from etl_lib.sources.listed import completed
 from etl_lib.sources.tree import Tree
 
@@ -26,7 +26,7 @@ def _scaled(piece: pa.Table, rate: float) -> pa.Table:
     times = {name: numbers(column, np.nan) for name, column in cells.items()}
     # A cell that is no time, or the -1 that means the file's end, stays as typed.
     scaled = {name: pc.if_else(time > 0, pa.array(time / rate).cast(TEXT), cells[name]) for name, time in times.items()}
-    return put(piece, **scaled)
+    return with_columns(piece, **scaled)
 
 
 def _unless_other_units(tree: Tree, pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:

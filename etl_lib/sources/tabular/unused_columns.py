@@ -6,8 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from etl_lib.arrow import texts
 from etl_lib.errors import DataError
-from etl_lib.sources.columns import seconds, texts
+from etl_lib.sources.cells import seconds
 from etl_lib.sources.splits.split_names import usual_part
 from etl_lib.sources.tabular.headers import Head, own_columns
 from etl_lib.sources.tree import Tree
