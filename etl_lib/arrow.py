@@ -15,7 +15,7 @@ Column = Any  # a pyarrow Array or ChunkedArray
 
 
 def flags(mask: Any) -> np.ndarray:
-    """An Arrow mask as NumPy booleans; null is false."""
+    """Return an Arrow mask as NumPy booleans; null is false."""
     return np.asarray(pc.fill_null(mask, False), bool)
 
 
@@ -29,12 +29,12 @@ def among(column: pa.ChunkedArray, values: Any) -> np.ndarray:
 
 
 def same(left: pa.Table, right: pa.Table, *names: str) -> np.ndarray:
-    """Row by row, whether two tables agree in all of the named columns."""
+    """Tell, row by row, whether two tables agree in all of the named columns."""
     return np.logical_and.reduce([equals(left[name], right[name]) for name in names])
 
 
 def blank(schema: pa.Schema, rows: int) -> pa.Table:
-    """Rows of empty text and zeros."""
+    """Make rows of empty text and zeros."""
 
     def nothing(kind: pa.DataType) -> Any:
         if kind == pa.bool_():
@@ -55,7 +55,7 @@ def with_columns(table: pa.Table, columns: pa.Table | None = None, /, **named: C
 
 
 def with_rows(table: pa.Table, positions: np.ndarray, values: pa.Table) -> pa.Table:
-    """`table` with the columns of `values` replaced in the rows at `positions`."""
+    """Replace the columns of `values` in the rows at `positions`."""
     if not len(positions):
         return table
     picks = np.arange(len(table))
@@ -64,29 +64,29 @@ def with_rows(table: pa.Table, positions: np.ndarray, values: pa.Table) -> pa.Ta
 
 
 def cleared(table: pa.Table, mask: np.ndarray, schema: pa.Schema) -> pa.Table:
-    """`table` with the columns of `schema` blank in the masked rows."""
+    """Blank the columns of `schema` in the masked rows."""
     return with_rows(table, mask.nonzero()[0], blank(schema, int(mask.sum())))
 
 
 def counts(column: pa.ChunkedArray) -> dict[Any, int]:
-    """How often each value occurs, in the order of the values."""
+    """Return how often each value occurs, in the order of the values."""
     return dict(sorted((entry["values"], entry["counts"]) for entry in pc.value_counts(column).to_pylist()))
 
 
 def codes(column: pa.ChunkedArray) -> tuple[np.ndarray, list[Any]]:
-    """Each row's position among the column's distinct values, and those values."""
+    """Return each row's position among the column's distinct values, and those values."""
     distinct = pc.unique(column)
     return np.asarray(pc.index_in(column, distinct), np.int64), distinct.to_pylist()
 
 
 def groups(labels: np.ndarray) -> Iterator[slice]:
-    """Each run of equal labels."""
+    """Return each run of equal labels."""
     edges = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist(), len(labels)]
     return (slice(start, end) for start, end in pairwise(edges) if end > start)
 
 
 def values_of(column: pa.ChunkedArray) -> Iterator[Any]:
-    """A column's values, made a few thousand at a time."""
+    """Yield a column's values, made a few thousand at a time."""
     for start in range(0, len(column), 4096):
         yield from column.slice(start, 4096).to_pylist()
 
@@ -125,7 +125,7 @@ def map_distinct(column: Column, work: Callable[[str], str]) -> Column:
 
 
 def digest(rows: pa.Table, *context: object) -> str:
-    """A hash of the rows' values, however they are chunked or sliced, and of the context's text."""
+    """Return a hash of the rows' values, however they are chunked or sliced, and of the context's text."""
     state = xxhash.xxh3_128(repr((len(rows), context)).encode())
     for column in rows.columns:
         ends = xxhash.xxh3_128()

@@ -52,7 +52,7 @@ def _lines(work: str, total: int, unit: str) -> Iterator[Advance]:
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """TensorFlow's C++ writes to stderr as it loads, whatever its log level."""
+    """Silence stderr, to which TensorFlow's C++ writes as it loads, whatever its log level."""
     stderr = os.dup(2)
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)

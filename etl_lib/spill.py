@@ -30,7 +30,7 @@ Order = list[tuple[str, str]]
 
 
 class Spool:
-    """A list of tables, which moves to an unnamed temporary file once it is large. Threads may share one."""
+    """A spool is a list of tables, which moves to an unnamed temporary file once it is large. Threads may share one."""
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(_SPOOL_MEMORY_BYTES)  # noqa: SIM115
@@ -81,7 +81,7 @@ def pieces_of(rows: Any) -> Iterator[Any]:
 
 
 def sort_tables(tables: Iterable[pa.Table], keys: Sequence[str]) -> Iterator[pa.Table]:
-    """The rows of tables of one schema, in ascending order and in pieces. Rows with equal keys keep their order.
+    """Yield the rows of tables of one schema, in ascending order and in pieces. Rows with equal keys keep their order.
 
     All of the input is read before the first piece is given. This is a merge of runs that Arrow has sorted: DuckDB's
     sort needs more memory, and runs out of it on rows with long texts.
@@ -92,7 +92,7 @@ def sort_tables(tables: Iterable[pa.Table], keys: Sequence[str]) -> Iterator[pa.
 
 @contextmanager
 def database() -> Iterator[tuple["DuckDBPyConnection", Path]]:
-    """A DuckDB connection that keeps to a memory limit, and the temporary folder that it spills to."""
+    """Open a DuckDB connection that keeps to a memory limit, and the temporary folder that it spills to."""
     import duckdb  # a small dataset never pays for the import
 
     with temporary_faults():
@@ -130,7 +130,7 @@ def _sorted(tables: Iterable[pa.Table], order: Order) -> Iterator[pa.Table]:
 
 
 def _runs(tables: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, bool]]:
-    """As many rows at a time as may be sorted in memory, and whether they are the last."""
+    """Yield as many rows at a time as may be sorted in memory, and whether they are the last."""
     gathered: list[pa.Table] = []
     size = 0
     for table in filter(len, tables):
@@ -144,7 +144,7 @@ def _runs(tables: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, bool]]:
 
 
 def _drained(tables: list[pa.Table]) -> pa.Table:
-    """The tables as one. The list is emptied, so that their memory is freed."""
+    """Return the tables as one. The list is emptied, so that their memory is freed."""
     whole = pa.concat_tables(tables).combine_chunks()
     tables.clear()
     return whole
@@ -166,10 +166,10 @@ def _merged(blocks: Spool, first_rows: pa.Table, order: Order, step: int) -> Ite
     No block that is still unread has a row before the first row of the block that was read last. So the rows before
     that one are final, and the others wait for the next step.
     """
-    turns, waiting = pc.sort_indices(first_rows, order).to_pylist(), []
-    for start in range(0, len(turns), step):
-        taken = turns[start : start + step]
-        waiting += [blocks[turn] for turn in taken]
+    block_order, waiting = pc.sort_indices(first_rows, order).to_pylist(), []
+    for start in range(0, len(block_order), step):
+        taken = block_order[start : start + step]
+        waiting += [blocks[block] for block in taken]
         rows = _drained(waiting).sort_by(order)
         final = pc.index(rows[_PLACE], first_rows[_PLACE][taken[-1]]).as_py()
         waiting.append(rows.slice(final))

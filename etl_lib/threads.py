@@ -18,14 +18,14 @@ _GROUPS, _GROUPS_OF_PROCESS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
-    """Those that this process may run on, within its container's CPU quota."""
+    """Count the cores that this process may run on, within its container's CPU quota."""
     # joblib.cpu_count takes 60 ms to import, in every task, and misses a quota that is set below the root cgroup.
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, math.ceil(min(cores, *_quotas())))
 
 
 def _quotas() -> Iterator[float]:
-    """In cores: of this process's control group and of each above it, under cgroup v2 or v1."""
+    """Yield the CPU quotas, in cores, of this process's control group and of each above it, under cgroup v2 or v1."""
     yield math.inf
     with suppress(OSError):
         for _, controllers, path in (line.split(":", 2) for line in _GROUPS_OF_PROCESS.read_text().splitlines()):
@@ -40,14 +40,14 @@ def _quotas() -> Iterator[float]:
 
 
 def ordered_map(work: Callable[[Item], Result], items: Iterable[Item], threads: int) -> Iterator[Result]:
-    """Like `map`, on `threads` threads that stay at most twice their number of items ahead of the consumer."""
+    """Map on `threads` threads that stay at most twice their number of items ahead of the consumer."""
     yield from map(work, items) if threads <= 1 else map_ahead(work, items, threads, 2 * threads, wait=True)
 
 
 def map_ahead(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int, wait: bool
 ) -> Iterator[Result]:
-    """Like `map`, in the background, with up to `ahead` items begun. `wait` for those if the consumer stops early.
+    """Map in the background, with up to `ahead` items begun. `wait` for those if the consumer stops early.
 
     A forked child may go on with it. The threads stay with the parent, so the child begins those items again.
     """

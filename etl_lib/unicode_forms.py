@@ -18,12 +18,12 @@ _MAY_BE_MARKS = re.compile(r"(?:[^\w\x00-\xff]|[\uff9e\uff9f]){32,}")
 
 
 def normalized(form: Form, text: str) -> str:
-    """What `unicodedata.normalize` gives, in a time that follows the text's length."""
+    """Return what `unicodedata.normalize` gives, in a time that follows the text's length."""
     return unicodedata.normalize(form, text if len(text) <= SHORT_TEXT else with_sorted_marks(form, text))
 
 
 def with_sorted_marks(form: Form, text: str) -> str:
-    """A text with the same normal form, whose long runs of marks are decomposed and in order."""
+    """Return a text with the same normal form, whose long runs of marks are decomposed and in order."""
     decompose = partial(unicodedata.normalize, "NFKD" if "K" in form else "NFD")
 
     def in_order(run: re.Match[str]) -> str:

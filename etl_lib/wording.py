@@ -16,25 +16,28 @@ def duration(seconds: float) -> str:
 
 
 def percent(share: float) -> str:
-    """Never 0% for something, nor 100% for less than everything."""
+    """Spell a share, never as 0% for something, nor as 100% for less than everything."""
     if 0 < share < 0.001:
         return "under 0.1%"
     return "over 99.9%" if 0.999 < share < 1 else f"{share * 100:.1f}".removesuffix(".0") + "%"
 
 
 def shorten(text: str, limit: int = 80) -> str:
-    """Both ends stay: an id differs from its neighbours at its end, and a long message ends in its remedy."""
+    """Shorten the text in its middle.
+
+    Both ends stay: an id differs from its neighbours at its end, and a long message ends in its remedy.
+    """
     return text if len(text) <= limit else f"{text[: limit // 2]}…{text[-((limit - 1) // 2) :]}"
 
 
 def some(names: Collection[str], limit: int = 5, length: int = 40) -> str:
-    """The first few names, and how many more there are."""
+    """Return the first few names, and how many more there are."""
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(shorten(name, length) for name in islice(names, limit)) + rest
 
 
 def compact(count: int) -> str:
-    """Such as 9,999, 12k and 340M."""
+    """Spell a count in a few characters, such as 9,999, 12k and 340M."""
     for unit, size in (("G", 10**9), ("M", 10**6), ("k", 10**3)):
         if count >= 10 * size:
             return f"{count // size:,}{unit}"
@@ -46,7 +49,7 @@ def code_point(character: str) -> str:
 
 
 def glyph(character: str) -> str:
-    """Something to see for any character: a mark gets a circle to sit on, and an invisible one a stand-in."""
+    """Return something to see for any character: a mark gets a circle to sit on, and an invisible one a stand-in."""
     if unicodedata.category(character).startswith("M"):
         return f"◌{character}"
     return "␣" if character == " " else character if character.isprintable() else "▯"

@@ -27,12 +27,15 @@ class Container(NamedTuple):
     start: int
     end: int
     header: bytes = b""
-    cut: str = ""  # the sign that the file is cut short, if there is one
+    cut: str | None = None  # the sign that the file is cut short, if there is one
     pcm: tuple[int, int, int] | None = None  # offset, frames and rate of plain 16-bit mono samples
 
 
 def examine(read: Read, size: int) -> Container:
-    """Raises AudioFault for a file of which libsndfile would read nothing, or silently only a part."""
+    """Find the audio in the file.
+
+    Raises AudioFault for a file of which libsndfile would read nothing, or silently only a part.
+    """
     if not size:
         raise unreadable("The file is empty")
     start, first = 0, read(0, 12)
@@ -54,11 +57,11 @@ def examine(read: Read, size: int) -> Container:
     if (start or first[0] in (0, 0xFF)) and first[:4] != b"fLaC" and (stream := mpeg.survey(read, start, size)):
         return Container(*stream)
     stated = _stated_size(read, start, size)
-    return Container(start, size, cut=f"it states {stated:,} bytes, and holds {size:,}" if stated > size else "")
+    return Container(start, size, cut=f"it states {stated:,} bytes, and holds {size:,}" if stated > size else None)
 
 
 def name_the_cause(first: bytes, complaint: str) -> Exception:
-    """The fault of a file that starts with these bytes, and that no decoder would open."""
+    """Return the fault of a file that starts with these bytes, and that no decoder would open."""
     for pattern, name, remedy in _STAND_INS:
         if re.match(pattern, first):
             return unreadable(f"It is {name}, not audio", remedy)
@@ -75,7 +78,7 @@ def name_the_cause(first: bytes, complaint: str) -> Exception:
 
 
 def _stated_size(read: Read, start: int, size: int) -> int:
-    """How far an MP4, Matroska, WMA or WavPack file says that it goes, or 0. FFmpeg reads a cut one in part."""
+    """Return how far an MP4, Matroska, WMA or WavPack file says that it goes, or 0. FFmpeg reads a cut one in part."""
     first = read(start, 256)
     if first[4:8] in (b"ftyp", b"moov"):
         for _ in range(_MAX_BOXES):
@@ -140,7 +143,7 @@ def _wave(read: Read, start: int, size: int, kind: bytes) -> Container:
 
 
 def _is_placeholder(stated: int) -> bool:
-    """What encoders write when they cannot go back to the header: 2 or 4 GB, give or take a little."""
+    """Tell whether a length is what encoders write when they cannot go back to the header: about 2 or 4 GB."""
     return 0x7FFE0000 <= stated <= 0x80001000 or 0xFFFE0000 <= stated <= 0xFFFFFFFF or stated >= 2**62
 
 
@@ -149,7 +152,7 @@ def _is_chunk_name(name: bytes) -> bool:
 
 
 def _is_trailer(read: Read, place: int, size: int) -> bool:
-    """Whether what lies from here on is a chunk, a tag or padding, and so not audio."""
+    """Tell whether what lies from here on is a chunk, a tag or padding, and so not audio."""
     first = read(place, 9)
     for chunk in (first[:8], first[1:]):  # an odd size may or may not be padded
         if chunk.startswith((b"ID3", b"TAG", b"APETAGEX", b"LIST")):
@@ -160,24 +163,24 @@ def _is_trailer(read: Read, place: int, size: int) -> bool:
     return size - place <= 2**16 and not read(place, size - place).strip(b"\0")
 
 
-def _ogg_cut(read: Read, start: int, size: int) -> str:
+def _ogg_cut(read: Read, start: int, size: int) -> str | None:
     tail = read(max(start, size - 2 * _LONGEST_OGG_PAGE), 2 * _LONGEST_OGG_PAGE)
     page = tail[max(0, tail.rfind(b"OggS\0")) :]
     if len(page) < 27 or not page.startswith(b"OggS") or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
         return "it ends inside an Ogg page"
     if page[14:18] != read(start + 14, 4):
         raise unreadable("It holds several Ogg streams, of which libsndfile reads only the first", _CONVERT)
-    return "" if page[5] & 4 else "its last Ogg page does not end the stream"
+    return None if page[5] & 4 else "its last Ogg page does not end the stream"
 
 
-def _sphere_cut(header: bytes, size: int) -> str:
+def _sphere_cut(header: bytes, size: int) -> str | None:
     fields = dict(re.findall(rb"\n(\w+) -\w+ (\d{1,15})\b", header.partition(b"end_head")[0]))
     length = re.match(rb"NIST_1A\s+(\d{1,9})", header)
     if b"embedded-" in header or not length:
-        return ""  # compressed, and refused for that
+        return None  # compressed, and refused for that
     stated = int(fields.get(b"sample_count", 0)) * int(fields.get(b"sample_n_bytes", 1))
     held = size - int(length[1])
     # Some writers count the samples of all channels together, and others those of one.
     if held == stated or held >= (stated := stated * int(fields.get(b"channel_count", 1))):
-        return ""
+        return None
     return f"its header states {stated:,} bytes of samples, and it holds {max(held, 0):,}"

@@ -42,7 +42,7 @@ class Clip:
 def decode(
     file: BinaryIO, segments: Sequence[Segment], sample_rate: int, max_seconds: float
 ) -> Iterator[tuple[int, Clip | AudioFault]]:
-    """Each segment's position and result, in order of their starts. The file is decoded once.
+    """Yield each segment's position and result, in order of their starts. The file is decoded once.
 
     What reading `file` raises passes through: it is the storage's fault, not the audio's.
     """
@@ -52,7 +52,7 @@ def decode(
         except AudioFault as fault:
             yield from ((place, fault.with_traceback(None)) for place in range(len(segments)))
             return
-        channels = {each.channel for each in segments if each.channel < stream.channels}
+        channels = {segment.channel for segment in segments if segment.channel < stream.channels}
         is_mixed = -1 in channels and stream.channels > 1
         window = _Window(stream, channels | {0, 1} if is_mixed else channels)
         for place in sorted(range(len(segments)), key=segments.__getitem__):
@@ -67,7 +67,7 @@ def decode(
 
 
 def probe_seconds(file: BinaryIO) -> float | None:
-    """The length that the file states, without decoding it. None if it states none, or is not audio."""
+    """Return the length that the file states, without decoding it. Return None if it states none, or is not audio."""
     try:
         with open_stream(file, header_only=True) as stream:
             return stream.seconds
@@ -76,7 +76,10 @@ def probe_seconds(file: BinaryIO) -> float | None:
 
 
 class _Window:
-    """The mono samples of a stream from the latest segment's start on. Segments must come in order of their starts."""
+    """A window holds the mono samples of a stream from the latest segment's start on.
+
+    Segments must come in order of their starts.
+    """
 
     def __init__(self, stream: Stream, channels: set[int]) -> None:
         self.stream = stream
@@ -87,7 +90,7 @@ class _Window:
         self._first = 0  # the frame at which the kept samples start
 
     def take(self, first: int, last: int, channel: int) -> np.ndarray:
-        """The samples from `first` up to `last`, or to the stream's end."""
+        """Return the samples from `first` up to `last`, or to the stream's end."""
         self._drop_before(first)
         while self.reached < last and not self._ended:
             frames = self._read(last - self.reached)
@@ -99,7 +102,7 @@ class _Window:
         return pieces[0][: last - first]
 
     def sides(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The first two channels of the `count` samples that were last taken."""
+        """Return the first two channels of the `count` samples that were last taken."""
         return self.take(self._first, self._first + count, 0), self.take(self._first, self._first + count, 1)
 
     def _drop_before(self, first: int) -> None:

@@ -7,7 +7,7 @@ from etl_lib.settings import FeatureSettings
 
 
 def finish(static: np.ndarray, settings: FeatureSettings) -> np.ndarray:
-    """float32 `[frames, dim, 3]`: static, delta and delta-delta. Without deltas the last axis is 1."""
+    """Return float32 `[frames, dim, 3]`: static, delta and delta-delta. Without deltas the last axis is 1."""
     view = np.ascontiguousarray(static, np.float32).view()
     view.flags.writeable = False  # so that one compiled version serves every array
     out = np.empty((len(view), *settings.frame_shape), np.float32)
@@ -32,7 +32,7 @@ def _finish(static: np.ndarray, normalize: bool, out: np.ndarray) -> None:
 
 @compiled
 def _normalized(static: np.ndarray) -> np.ndarray:
-    """Mean 0 and variance 1 in each column. Sums are taken around the first frame, so a constant column gives 0."""
+    """Give each column mean 0 and variance 1. Sums are taken around the first frame, so a constant column gives 0."""
     frames, dim = static.shape
     mean, scale = np.zeros(dim), np.zeros(dim)
     for frame in range(frames):
@@ -53,7 +53,10 @@ def _normalized(static: np.ndarray) -> np.ndarray:
 
 @compiled
 def _delta(values: np.ndarray, dim: int) -> np.ndarray:
-    """The slope over two frames on each side, with the end frames repeated. One flat loop, which vectorises."""
+    """Return the slope over two frames on each side, with the end frames repeated.
+
+    The loop is flat, so that it vectorises.
+    """
     size = len(values)
     padded = np.empty(size + 4 * dim, np.float32)
     middle = padded[2 * dim :]

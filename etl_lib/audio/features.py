@@ -27,7 +27,8 @@ def mfcc(
     step_ms: float = 10,
     full_scale: float | None = None,
 ) -> np.ndarray:
-    """float32 `[frames, dim]`, as a dataset has them: `python_speech_features.mfcc` of samples on the int16 scale.
+    """Return float32 `[frames, dim]`, as a dataset has them: `python_speech_features.mfcc` of samples on the int16
+    scale.
 
     The signal may be on that scale or from -1 to 1. `full_scale`, 32768 or 1, says which where its values do not.
     """
@@ -45,7 +46,10 @@ def logfbank(
     step_ms: float = 10,
     full_scale: float | None = None,
 ) -> np.ndarray:
-    """float32 `[frames, filters]`, as `python_speech_features.logfbank`. It takes a signal as `mfcc` does."""
+    """Return float32 `[frames, filters]`, as `python_speech_features.logfbank` does.
+
+    It takes a signal as `mfcc` does.
+    """
     shape = {"filters": filters, "window": window, "window_ms": window_ms, "step_ms": step_ms}
     return static_features(as_samples(signal, full_scale), _analysis(kind="fbank", sample_rate=sample_rate, **shape))
 
@@ -56,7 +60,7 @@ def _analysis(**values: Any) -> Analysis:
 
 
 def static_features(samples: np.ndarray, analysis: Analysis) -> np.ndarray:
-    """float32 `[frames, dim]` of float32 or float64 samples that are at the analysis's rate.
+    """Return float32 `[frames, dim]` for float32 or float64 samples that are at the analysis's rate.
 
     Kaldi's filter banks have no frame for less than a window. `framing.long_enough` tells that beforehand.
     """

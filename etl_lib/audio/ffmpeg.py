@@ -47,7 +47,7 @@ class Failure(Exception):
 
 
 class Track:
-    """A file's one audio track."""
+    """This is a file's one audio track."""
 
     def __init__(self, container: Any, name: str) -> None:
         if len(tracks := container.streams.audio) != 1:
@@ -64,7 +64,7 @@ class Track:
         self.seconds = float(stated * self._track.time_base) if stated else (container.duration or 0) / 1e6 or None
 
     def blocks(self) -> Iterator[tuple[np.ndarray, int]]:
-        """Float32 `[frames, channels]` on the int16 scale, and their rate."""
+        """Yield blocks of float32 `[frames, channels]` on the int16 scale, and their rate."""
         held, rate, given, due = None, 0, 0, None
         for frame in self._frames():
             block = _samples(frame)
@@ -116,8 +116,10 @@ def open_track(file: Any, name: str) -> Iterator[Track]:
 
 def _samples(frame: Any) -> np.ndarray:
     kind, planes = _SAMPLE_TYPES[frame.format.name.removesuffix("p")], frame.planes
-    each = frame.layout.nb_channels // len(planes)
-    columns = [np.frombuffer(plane, kind, frame.samples * each).reshape(-1, each) for plane in planes]
+    channels_in_plane = frame.layout.nb_channels // len(planes)
+    columns = [
+        np.frombuffer(plane, kind, frame.samples * channels_in_plane).reshape(-1, channels_in_plane) for plane in planes
+    ]
     with np.errstate(over="ignore", invalid="ignore"):
         block = np.concatenate(columns, axis=1, dtype=np.float32, casting="unsafe")
         block *= _TO_16_BITS[kind]

@@ -20,18 +20,18 @@ def first_passes(block: np.ndarray, size: int, circle: np.ndarray, upcoming: int
     Meanwhile the memory from the address `upcoming` on is brought into the cache, a line with each butterfly. Else a
     quarter of the kernel's time goes to waiting for samples; and asked for all at once, they come little sooner.
     """
-    parts, rows = 1, size  # how many transforms there are, and the rows of each
+    transforms, rows = 1, size  # how many transforms there are, and the rows of each
     if size & 0x55555555:  # half the size is not a power of 4, so one pass has radix 2
-        parts, rows = 2, size // 2
+        transforms, rows = 2, size // 2
         for row in range(0, rows, 2):
             a, b = _get(block, row), _get(block, row + rows)
             _put(block, row, _add(a, b))
             _put(block, row + rows, _turn(_subtract(a, b), _point(circle, row)))
     while rows > 8:
         quarter = rows // 4
-        for part in range(parts):
+        for transform in range(transforms):
             for place in range(quarter // 2):
-                row, angle = part * rows + 2 * place, 2 * place * parts
+                row, angle = transform * rows + 2 * place, 2 * place * transforms
                 a, b, c, d = _butterfly(block, row, quarter)
                 _put(block, row, a)
                 _put(block, row + quarter, _turn(c, _point(circle, 2 * angle)))
@@ -39,7 +39,7 @@ def first_passes(block: np.ndarray, size: int, circle: np.ndarray, upcoming: int
                 _put(block, row + 3 * quarter, _turn(d, _point(circle, 3 * angle)))
                 prefetch(upcoming)
                 upcoming += CACHE_LINE
-        parts, rows = 4 * parts, quarter
+        transforms, rows = 4 * transforms, quarter
 
 
 @stage
@@ -64,7 +64,7 @@ def last_pass(block: np.ndarray, size: int, circle: np.ndarray, group_rows: np.n
 
 @inlined
 def _unfold(value: Complex, mirror: Complex, at: int, half: int, circle: np.ndarray, power: np.ndarray) -> None:
-    """Part the spectra of the even and the odd samples, and join them into the bins `at` and `half - at`."""
+    """Separate the spectra of the even and the odd samples, and join them into the bins `at` and `half - at`."""
     even = value[0] + mirror[0], value[1] - mirror[1]
     odd = value[1] + mirror[1], mirror[0] - value[0]
     cos, sin = _point(circle, at)
@@ -77,7 +77,7 @@ def _unfold(value: Complex, mirror: Complex, at: int, half: int, circle: np.ndar
 
 @inlined
 def _butterfly(block: np.ndarray, row: int, stride: int) -> tuple[Complex, Complex, Complex, Complex]:
-    """The four-point DFT of the values that lie `stride` rows apart."""
+    """Return the four-point DFT of the values that lie `stride` rows apart."""
     a, b = _get(block, row), _get(block, row + stride)
     c, d = _get(block, row + 2 * stride), _get(block, row + 3 * stride)
     even, odd, near = _add(a, c), _add(b, d), _subtract(a, c)
@@ -108,7 +108,7 @@ def _subtract(a: Complex, b: Complex) -> Complex:
 
 @inlined
 def _point(circle: np.ndarray, angle: int) -> Complex:
-    """The cosine and the sine of 2 pi angle / size."""
+    """Return the cosine and the sine of 2 pi angle / size."""
     return look_up(circle, 2 * angle), look_up(circle, 2 * angle + 1)
 
 

@@ -10,7 +10,7 @@ _LEVEL = 0.25  # FLAC's level 2: on speech 2% larger than its default, and a thi
 
 
 def describe(content: bytes | np.ndarray) -> tuple[int, int] | None:
-    """The rate and the number of samples that a 16-bit mono FLAC states. None for any other file."""
+    """Return the rate and the number of samples that a 16-bit mono FLAC states. Return None for any other file."""
     start = bytes(content[:_INFO_END])
     info = int.from_bytes(start[18:26], "big")
     channels, bits = (info >> 41 & 7) + 1, (info >> 36 & 31) + 1
@@ -18,7 +18,7 @@ def describe(content: bytes | np.ndarray) -> tuple[int, int] | None:
 
 
 def decode_into(content: bytes | np.ndarray, samples: np.ndarray) -> bool:
-    """Fill `samples`: as they are if it is int16, from -1 to 1 if float32. False if there are too few sound ones.
+    """Fill `samples`: as they are if it is int16, from -1 to 1 if float32. Return False if too few could be decoded.
 
     This is dr_flac, which takes half of libsndfile's time and lets other threads run.
     """
@@ -40,7 +40,7 @@ def decode_into(content: bytes | np.ndarray, samples: np.ndarray) -> bool:
 
 
 def to_16_bits(samples: np.ndarray) -> np.ndarray:
-    """From floats on the int16 scale, which resampling or a float file may take past its ends."""
+    """Convert floats on the int16 scale, which resampling or a float file may take past its ends."""
     return np.rint(samples).clip(-(2**15), 2**15 - 1).astype(np.int16)
 
 
@@ -53,7 +53,10 @@ def encode(samples: np.ndarray, rate: int) -> bytes:
 
 
 def without_tags(content: bytes) -> bytes:
-    """The same audio with no metadata but STREAMINFO. Tags can name people, and pictures and padding take room."""
+    """Return the same audio with no metadata but STREAMINFO.
+
+    Tags can name people, and pictures and padding take room.
+    """
     at, last = 4, False
     while not last and at < len(content):
         last, at = content[at] >= 128, at + 4 + int.from_bytes(content[at + 1 : at + 4], "big")

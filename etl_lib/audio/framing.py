@@ -17,7 +17,7 @@ WINDOWS: dict[str, Callable[[int], np.ndarray]] = {
 
 
 def frame_geometry(analysis: Analysis) -> tuple[int, int, int]:
-    """The window, the step and the FFT size, in samples.
+    """Return the window, the step and the FFT size, in samples.
 
     Halves round up, as in python_speech_features. Its FFT size is 512, which would cut a longer frame short, so ours
     grows to hold the frame. Kaldi rounds down, in float32, and takes the smallest FFT that holds the frame.
@@ -31,14 +31,17 @@ def frame_geometry(analysis: Analysis) -> tuple[int, int, int]:
 
 
 def count_frames(samples: int, window: int, step: int, snip_edges: bool = False) -> int:
-    """The last frame is padded with zeros, so even one sample makes a frame. `snip_edges` counts whole ones only."""
+    """Count the frames.
+
+    The last frame is padded with zeros, so even one sample makes a frame. `snip_edges` counts whole ones only.
+    """
     if snip_edges:
         return max(0, 1 + (samples - window) // step)
     return 1 + max(0, -((window - samples) // step))
 
 
 def long_enough(clip: Clip | AudioFault, analysis: Analysis) -> Clip | AudioFault:
-    """The clip, or a fault if the analysis would give it no frame."""
+    """Return the clip, or a fault if the analysis would give it no frame."""
     if isinstance(clip, Clip) and analysis.kind == "kaldi_fbank" and len(clip.samples) < frame_geometry(analysis)[0]:
         return AudioFault(
             "too_short",

@@ -46,7 +46,7 @@ _DEEPEST_STRONGEST = math.log(1e-3)
 
 
 class Tables(NamedTuple):
-    """All that the kernel looks up. `tables.py` makes it."""
+    """These are all that the kernel looks up. `tables.py` makes it."""
 
     window: int  # samples in a frame
     step: int
@@ -64,7 +64,9 @@ class Tables(NamedTuple):
 
 @compiled
 def analyse(signal: np.ndarray, frames: int, tables: Tables) -> tuple[np.ndarray, np.ndarray]:
-    """The features of the signal's frames, and the numbers of the frames for which float32 may not have been enough."""
+    """Return the features of the signal's frames, and the numbers of the frames for which float32 may not have been
+    enough.
+    """
     blocks, dim, size, mfcc = -(-frames // LANES), tables.dim, tables.size, len(tables.cepstrum) > 0
     out, margins = _rows(blocks * dim + 1), _rows(blocks)
     block, bands = _rows(max(size, LANES)), _rows(len(tables.filter_ends) + LANES)
@@ -99,7 +101,7 @@ def analyse(signal: np.ndarray, frames: int, tables: Tables) -> tuple[np.ndarray
 
 @compiled
 def _rows(count: int) -> np.ndarray:
-    """Rows that start on a cache line, so that no row straddles two."""
+    """Allocate rows that start on a cache line, so that no row straddles two."""
     memory = np.empty(count * LANES + CACHE_LINE // 4, np.float32)
     skip = -np.int64(memory.ctypes.data) % CACHE_LINE // 4
     return memory[skip : skip + count * LANES]
@@ -119,13 +121,15 @@ def _emphasise(signal: np.ndarray, start: int, span: np.ndarray) -> None:
 
 @inlined
 def _emphasised(now: np.floating, before: np.floating) -> np.floating:
-    """In float64: the two can cancel, and float32 would then leave mostly the product's rounding."""
+    """Pre-emphasise a sample in float64: the two terms can cancel, and float32 would then leave mostly the product's
+    rounding.
+    """
     return np.float64(now) - PREEMPHASIS * np.float64(before)
 
 
 @stage
 def _cut_frames(signal: np.ndarray, start: int, span: np.ndarray, tables: Tables, block: np.ndarray) -> Lanes:
-    """Row n gets sample n of each frame, centred, tapered and padded. Returns the energy that centring took off."""
+    """Put sample n of each frame in row n, centred, tapered and padded. Return the energy that centring took off."""
     for sample in range(0, tables.window, LANES):
         transpose(span, sample, tables.step, block, sample * LANES, LANES)
     mean = _mean(signal, start, tables, block) if tables.kaldi else every(0)
@@ -138,7 +142,7 @@ def _cut_frames(signal: np.ndarray, start: int, span: np.ndarray, tables: Tables
 
 @inlined
 def _mean(signal: np.ndarray, start: int, tables: Tables, block: np.ndarray) -> Lanes:
-    """What to take off each frame, so that it is as if it had lost its mean before the pre-emphasis.
+    """Return what to take off each frame, so that it is as if it had lost its mean before the pre-emphasis.
 
     If a frame's first sample is emphasised against its last, as in a ring, then emphasising and taking off the mean
     give the same in either order. The first sample itself does not matter, since the taper makes it 0.
@@ -154,7 +158,10 @@ def _mean(signal: np.ndarray, start: int, tables: Tables, block: np.ndarray) -> 
 
 @inlined
 def _sum(rows: np.ndarray, count: int, level: Lanes) -> Lanes:
-    """How far the first rows lie above a level, in all. Four at a time, or each addition would wait for the last."""
+    """Sum how far the first rows lie above a level.
+
+    Four are taken at a time, or each addition would wait for the last.
+    """
     total = every(0)
     for four in range(count // 4):
         a, b, c, d = get(rows, 4 * four), get(rows, 4 * four + 1), get(rows, 4 * four + 2), get(rows, 4 * four + 3)
@@ -166,7 +173,7 @@ def _sum(rows: np.ndarray, count: int, level: Lanes) -> Lanes:
 
 @stage
 def _filter(power: np.ndarray, tables: Tables, bands: np.ndarray) -> tuple[Lanes, Lanes]:
-    """The log energy of each mel filter. Returns the weakest of those that have bins, and the strongest.
+    """Compute the log energy of each mel filter. Return the weakest of those that have bins, and the strongest.
 
     A bin lies in at most two filters, so one walk over the bins ends each filter while it begins the next.
     """
@@ -189,7 +196,7 @@ def _filter(power: np.ndarray, tables: Tables, bands: np.ndarray) -> tuple[Lanes
 
 @inlined
 def _log(energy: Lanes) -> Lanes:
-    """log(m * 2**e) = e log 2 + 2 atanh((m - 1) / (m + 1)), whose series meets float32's precision in four terms."""
+    """Use log(m * 2**e) = e log 2 + 2 atanh((m - 1) / (m + 1)), whose series has float32's precision in four terms."""
     energy = unless_zero(energy, every(EPS))
     ratio = (mantissa(energy) - every(1)) / (mantissa(energy) + every(1))
     square = ratio * ratio
@@ -199,7 +206,9 @@ def _log(energy: Lanes) -> Lanes:
 
 @stage
 def _cepstrum(bands: np.ndarray, tables: Tables, result: np.ndarray) -> None:
-    """Every coefficient but the first. They don't depend on a common level, so it is taken off to save precision.
+    """Compute every coefficient but the first.
+
+    They don't depend on a common level, so it is taken off to save precision.
 
     Four at a time, or each addition would wait for the last. The matrix has three spare rows for that.
     """
@@ -219,7 +228,10 @@ def _cepstrum(bands: np.ndarray, tables: Tables, result: np.ndarray) -> None:
 
 @inlined
 def _margin(energy: Lanes, weakest: Lanes, strongest: Lanes, tables: Tables) -> Lanes:
-    """How far each frame keeps from the nearest limit of float32; negative if it is past one. All are logarithms."""
+    """Return how far each frame keeps from the nearest limit of float32; negative if it is past one.
+
+    All are logarithms.
+    """
     margin = least(energy - every(_SAFE_LOG_ENERGY[0]), every(_SAFE_LOG_ENERGY[1]) - energy)
     if len(tables.cepstrum):
         return least(margin, weakest - energy - every(_DEEPEST_FILTER))

@@ -48,7 +48,7 @@ def compiled(function: Function) -> Any:
 
 
 def stage(function: Function) -> Any:
-    """For a function that only compiled code calls, and that allocates nothing.
+    """Compile a function that only compiled code calls, and that allocates nothing.
 
     It counts no references to its arrays, which would take two atomic operations for each array in each call. Its code
     is cached as part of its caller's.
@@ -57,7 +57,7 @@ def stage(function: Function) -> Any:
 
 
 def inlined(function: Function) -> Any:
-    """As `stage`, for small parts whose values should stay in registers."""
+    """Compile as `stage` does, and inline: it is for small functions whose values should stay in registers."""
     return numba.njit(forceinline=True, error_model="numpy", **_INNER)(function)
 
 
@@ -101,7 +101,7 @@ def _address(builder: Any, array: Any, offset: Any) -> Any:
 
 @_operation(_lanes, _array, types.int64)
 def get(builder: Any, array: Any, row: Any) -> Any:
-    """Row `row` of a flat array that holds LANES values a row."""
+    """Load row `row` of a flat array that holds LANES values a row."""
     return builder.load(_address(builder, array, builder.mul(row, row.type(LANES))), align=4)
 
 
@@ -117,13 +117,13 @@ def _broadcast(builder: Any, value: Any) -> Any:
 
 @_operation(_lanes, types.float32)
 def every(builder: Any, value: Any) -> Any:
-    """One number in every lane."""
+    """Put one number in every lane."""
     return _broadcast(builder, value)
 
 
 @_operation(_lanes, _array, types.int64)
 def look_up(builder: Any, array: Any, at: Any) -> Any:
-    """`every(array[at])`, without the test for a negative index, which would cost more than the load."""
+    """Return `every(array[at])`, without the test for a negative index, which would cost more than the load."""
     return _broadcast(builder, builder.load(builder.gep(array, [at])))
 
 
@@ -153,20 +153,20 @@ def unless_zero(builder: Any, value: Any, otherwise: Any) -> Any:
 
 
 def _offset_bits(builder: Any, value: Any) -> tuple[Any, Any]:
-    """A float's bits, and its exponent as counted from the square root of 1/2."""
+    """Return a float's bits, and its exponent as counted from the square root of 1/2."""
     bits = builder.bitcast(value, _INTEGERS)
     return bits, builder.ashr(builder.sub(bits, _INTEGERS([0x3F3504F3] * LANES)), _INTEGERS([23] * LANES))
 
 
 @_operation(_lanes, _lanes)
 def exponent(builder: Any, value: Any) -> Any:
-    """The e of value = m * 2**e, where m lies between the square roots of 1/2 and 2."""
+    """Return the e of value = m * 2**e, where m lies between the square roots of 1/2 and 2."""
     return builder.sitofp(_offset_bits(builder, value)[1], _FLOATS)
 
 
 @_operation(_lanes, _lanes)
 def mantissa(builder: Any, value: Any) -> Any:
-    """The m that goes with `exponent`."""
+    """Return the m that goes with `exponent`."""
     bits, power = _offset_bits(builder, value)
     return builder.bitcast(builder.sub(bits, builder.shl(power, _INTEGERS([23] * LANES))), _FLOATS)
 
@@ -186,7 +186,7 @@ def transpose(builder: Any, source: Any, start: Any, stride: Any, target: Any, t
     for distance in (4, 8, 2, 1) if LANES == 16 else (4, 2, 1):
         order, others = (runs, 4) if distance >= 4 else (floats, 2)
         masks = _INTEGERS(order), _INTEGERS([lane + others for lane in order])
-        for number in (each for each in range(LANES) if not each & distance):
+        for number in (row for row in range(LANES) if not row & distance):
             pair = rows[number], rows[number + distance]
             rows[number], rows[number + distance] = (builder.shuffle_vector(*pair, mask) for mask in masks)
     for number, value in enumerate(rows):

@@ -37,14 +37,14 @@ class _Frame(NamedTuple):
 
 
 def tag_length(first: bytes) -> int:
-    """The bytes of the ID3v2 tag that starts here, or 0."""
+    """Return the bytes of the ID3v2 tag that starts here, or 0."""
     if len(first) < 10 or not first.startswith(b"ID3") or max(first[6:10]) > 127:
         return 0
     return (first[6] << 21 | first[7] << 14 | first[8] << 7 | first[9]) + (20 if first[5] & 0x10 else 10)
 
 
 def is_chance(read: Callable[[int, int], bytes]) -> bool:
-    """Whether a file starts as MPEG audio does, but has no run of frames. Raw samples often start with -1, and
+    """Tell whether a file starts as MPEG audio does, but has no run of frames. Raw samples often start with -1, and
     libsndfile would make noise of them.
     """
     if not _ANY_LAYER.match(block := read(0, 2**15).lstrip(b"\0")):
@@ -63,7 +63,7 @@ def is_chance(read: Callable[[int, int], bytes]) -> bool:
 
 
 def _length(header: bytes) -> int:
-    """Of a frame of any layer, or 0."""
+    """Return the length of a frame of any layer, or 0."""
     if len(header) < 4 or header[2] >> 4 in (0, 15) or header[2] >> 2 & 3 == 3:
         return 0
     version, layer, padding = header[1] >> 3 & 3, header[1] >> 1 & 3, header[2] >> 1 & 1
@@ -73,8 +73,8 @@ def _length(header: bytes) -> int:
     return (72 if layer == 1 and version != 3 else 144) * bits // rate + padding
 
 
-def survey(read: Callable[[int, int], bytes], start: int, size: int) -> tuple[int, int, bytes, str] | None:
-    """The start, end, header and cut of a Container; None if no Layer III frames start here."""
+def survey(read: Callable[[int, int], bytes], start: int, size: int) -> tuple[int, int, bytes, str | None] | None:
+    """Return the start, end, header and cut of a Container; None if no Layer III frames start here."""
     lead = read(start, 4096)
     start += len(lead) - len(lead.lstrip(b"\0"))
     first = read(start, _LONGEST_FRAME)
@@ -89,7 +89,7 @@ def survey(read: Callable[[int, int], bytes], start: int, size: int) -> tuple[in
         return start, size, b"", f"its header states {stated:,} frames, and it holds {count:,}"
     if count == stated:
         return start, min(end, size), b"", ""
-    cut = "it ends inside a frame" if end > size else ""
+    cut = "it ends inside a frame" if end > size else None
     return audio_start, min(end, size), _preamble(first[:4], count), cut
 
 
@@ -103,7 +103,7 @@ def _frame(header: bytes) -> _Frame | None:
 
 
 def _xing(first: bytes, frame: _Frame) -> tuple[int | None, int]:
-    """The frames and bytes that a Xing frame states, 0 for each that it does not; None frames if it is audio."""
+    """Return the frames and bytes that a Xing frame states, 0 for each that it does not; None frames if it is audio."""
     tag = first[frame.tag_place :]
     if len(tag) < 16 or tag[:4] not in (b"Xing", b"Info"):
         return None, 0
@@ -112,7 +112,7 @@ def _xing(first: bytes, frame: _Frame) -> tuple[int | None, int]:
 
 
 def _preamble(like: bytes, count: int) -> bytes:
-    """A Xing frame that states the count, and a silent frame.
+    """Return a Xing frame that states the count, and a silent frame.
 
     A decoder that sees a Xing frame drops its own delay from the start. The silent frame is there to be dropped
     instead, so that the samples are those that it gives for the bare file.
@@ -131,7 +131,7 @@ def _preamble(like: bytes, count: int) -> bytes:
 
 
 def _count(read: Callable[[int, int], bytes], place: int, size: int, first: _Frame) -> tuple[int, int]:
-    """How many whole frames there are, and where the last frame ends: past `size` if it is not whole."""
+    """Return how many whole frames there are, and where the last frame ends: past `size` if it is not whole."""
     count, end = 0, place
     while place < size:
         block, at = read(place, _BLOCK + 2 * _LONGEST_FRAME), 0

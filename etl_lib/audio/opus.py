@@ -18,7 +18,7 @@ _NOT_SENT = re.compile(rb"(?<!\xff)[\0-\2]")  # among a page's segment lengths: 
 
 
 def jumps_exactly(read: Callable[[int, int], bytes], place: int, size: int) -> bool:
-    """True if every packet was sent and lasts equally long, so that the pages' times count the samples too."""
+    """Tell whether every packet was sent and lasts equally long, so that the pages' times count the samples too."""
     block, start, expected, before, lengths = b"", place, 0, 0, set[float]()
     while place < size:
         if place + _LONGEST_HEADER > start + len(block) < size:

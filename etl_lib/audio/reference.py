@@ -13,7 +13,9 @@ _DEPTH = np.log(1e6)  # 60 dB. A filter further below its frame's strongest may 
 
 
 def static_error(ours: np.ndarray, samples: np.ndarray, analysis: Analysis) -> float:
-    """The largest difference between our static features and the reference's; infinite if they cannot be compared."""
+    """Return the largest difference between our static features and the reference's; infinite if they cannot be
+    compared.
+    """
     if analysis.kind == "kaldi_fbank":
         return filter_bank_error(ours, kaldi_fbank(samples, analysis))
     options = {
@@ -35,7 +37,7 @@ def filter_bank_error(ours: np.ndarray, theirs: np.ndarray) -> float:
 
 
 def kaldi_fbank(samples: np.ndarray, analysis: Analysis) -> np.ndarray:
-    """Kaldi's steps in Kaldi's order, a frame at a time. Only the frames' sizes are shared with the kernel."""
+    """Follow Kaldi's steps in Kaldi's order, a frame at a time. Only the frames' sizes are shared with the kernel."""
     window, step, size = frame_geometry(analysis)
     povey = (0.5 - 0.5 * np.cos(2 * np.pi * np.arange(window) / (window - 1))) ** 0.85
 
@@ -56,19 +58,26 @@ def kaldi_fbank(samples: np.ndarray, analysis: Analysis) -> np.ndarray:
 
 
 def dynamics_error(ours: np.ndarray, static: np.ndarray, settings: FeatureSettings) -> float:
-    """The same for a record's features, given the static ones that it was made from."""
-    parts = [static.astype(np.float64)]
+    """Return the largest difference from the reference in a record's features, given the static ones that it was made
+    from.
+    """
+    orders = [static.astype(np.float64)]
     if settings.normalize == "utterance":
         varies = static.min(axis=0) < static.max(axis=0)
-        parts[0] = np.where(varies, (parts[0] - parts[0].mean(axis=0)) / np.where(varies, parts[0].std(axis=0), 1), 0)
+        orders[0] = np.where(
+            varies, (orders[0] - orders[0].mean(axis=0)) / np.where(varies, orders[0].std(axis=0), 1), 0
+        )
     if settings.deltas:
-        parts.append(delta(parts[0]))
-        parts.append(delta(parts[1]))
-    return _largest_difference(ours, np.stack(parts, axis=-1))
+        orders.append(delta(orders[0]))
+        orders.append(delta(orders[1]))
+    return _largest_difference(ours, np.stack(orders, axis=-1))
 
 
 def delta(values: np.ndarray) -> np.ndarray:
-    """`psf.delta(values, 2)`. That loops over rows, so each frame's five neighbours are given to it as one column."""
+    """Compute `psf.delta(values, 2)`.
+
+    That loops over rows, so each frame's five neighbours are given to it as one column.
+    """
     around = (np.arange(len(values)) + np.arange(-2, 3)[:, None]).clip(0, len(values) - 1)
     return psf.delta(values[around].reshape(5, -1), 2)[2].reshape(values.shape)
 

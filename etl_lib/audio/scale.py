@@ -14,7 +14,10 @@ _QUIETEST_PEAK = 16  # on the int16 scale this is 66 dB below full scale, and an
 
 
 def as_samples(signal: ArrayLike, full_scale: float | None = None) -> np.ndarray:
-    """float32 or float64 on the int16 scale. `full_scale` is the signal's own, or None to go by its values."""
+    """Return the signal as float32 or float64 on the int16 scale.
+
+    `full_scale` is the signal's own, or None to go by its values.
+    """
     samples = np.asarray(signal)
     if samples.ndim != 1 or not samples.size or samples.dtype.kind not in "iuf":
         raise DataError(
@@ -29,7 +32,10 @@ def as_samples(signal: ArrayLike, full_scale: float | None = None) -> np.ndarray
 
 
 def _evident_full_scale(samples: np.ndarray) -> int:
-    """The two usual scales lie 90 dB apart, so a recording fits only one. A signal that fits neither is refused."""
+    """Tell the signal's scale from its values.
+
+    The two usual scales lie 90 dB apart, so a recording fits only one. A signal that fits neither is refused.
+    """
     if samples.dtype.kind == "u":
         raise UsageError(
             f"The signal is {samples.dtype}, in which silence is not 0. Read the file as floats or as int16, or "

@@ -22,12 +22,13 @@ def _frames(milliseconds: float, analysis: Analysis) -> int:
 
 
 def swing(static: np.ndarray, analysis: Analysis) -> float:
-    """How far the level moves from syllable to syllable, as a deviation of log energy. 0 if the clip is too short.
+    """Return how far the level moves from syllable to syllable, as a deviation of log energy. 0 if the clip is too
+    short.
 
     Noise of any colour flickers as much within 30 ms as within 100, so that much is taken off. Mains hum repeats
     exactly after 100 ms.
     """
-    levels, (short, long) = _levels(static, analysis)[:-2], (_frames(each, analysis) for each in (30, 100))
+    levels, (short, long) = _levels(static, analysis)[:-2], (_frames(ms, analysis) for ms in (30, 100))
     if len(levels) < 3 * long or short == long:
         return 0
     flicker, change = (float((steps := levels[lag:] - levels[:-lag]) @ steps) / len(steps) for lag in (short, long))
@@ -35,12 +36,12 @@ def swing(static: np.ndarray, analysis: Analysis) -> float:
 
 
 class Voices:
-    """Some utterances, by measures that a microphone or a room does not change."""
+    """This describes some utterances by measures that a microphone or a room does not change."""
 
     def __init__(
         self, statics: Sequence[np.ndarray], speakers: Sequence[int], reach: float, analysis: Analysis
     ) -> None:
-        """`reach` is the frequency up to which they hold energy."""
+        """The utterances hold energy up to the frequency `reach`."""
         basis = cepstrum(min(analysis.dim, _DETAIL), analysis.filters)[1:]
         spectrum = np.linalg.pinv(basis).T
         by_speaker: dict[int, list[np.ndarray]] = {}
@@ -50,10 +51,12 @@ class Voices:
             levels, outline = _levels(static, analysis), cepstra[:, :6] @ spectrum[:6]
             loud = levels > np.quantile(levels, 0.95) - _LOUD
             by_speaker.setdefault(speaker, []).append(cepstra[loud] @ spectrum)
-            for total, lag in zip(changes, (_frames(each, analysis) for each in (20, 40, 120)), strict=True):
+            for total, lag in zip(changes, (_frames(ms, analysis) for ms in (20, 40, 120)), strict=True):
                 steps = (outline[lag:] - outline[:-lag])[loud[lag:] & loud[:-lag]]
                 total += np.square(steps).sum(), len(steps)
-        frames = np.concatenate([(each := np.concatenate(lists)) - each.mean(axis=0) for lists in by_speaker.values()])
+        frames = np.concatenate(
+            [(joined := np.concatenate(lists)) - joined.mean(axis=0) for lists in by_speaker.values()]
+        )
         floor, soon, late = changes[:, 0] / np.maximum(changes[:, 1], 1)
         # The share of a syllable's change of spectrum that takes place in 20 ms. It is about 0.23 in any language.
         self.tempo = float(np.clip((soon - floor) / max(late - floor, 1e-9), 0.05, 1))
@@ -61,7 +64,8 @@ class Voices:
         self._centres = np.linspace(0, _mel(analysis.sample_rate / 2), analysis.filters + 2)[1:-1]
 
     def likeness(self, other: "Voices", speed: float) -> float:
-        """From -1 to 1: how well `other` matches these, if all its frequencies are taken to be `speed` times too high.
+        """Rate from -1 to 1 how well `other` matches these, if all its frequencies are taken to be `speed` times too
+        high.
 
         Formants make some bands rise and fall together. That pattern is alike in all adults' speech, and moves along
         the frequency axis when a recording is played at the wrong rate.
@@ -72,7 +76,7 @@ class Voices:
         return float(ours @ theirs / max(np.linalg.norm(ours) * np.linalg.norm(theirs), 1e-9))
 
     def _pattern(self, hertz: np.ndarray) -> np.ndarray:
-        """The correlations between bands, less what their distance alone explains."""
+        """Return the correlations between bands, less what their distance alone explains."""
         weights = np.column_stack([np.interp(_mel(hertz), self._centres, one) for one in np.eye(len(self._centres))])
         weights -= weights.mean(axis=0)
         covariance = weights @ self._covariance @ weights.T
@@ -83,5 +87,5 @@ class Voices:
 
 
 def _mel(hertz: float | np.ndarray) -> np.ndarray:
-    """In a unit of its own."""
+    """Convert to the mel scale, without its usual constant factor."""
     return np.log1p(np.asarray(hertz) / 700)

@@ -24,23 +24,23 @@ _CUT_IN_LOG = re.compile(r"(?:SSND|Data Size|data|riff) *: (\d+) \(should be (\d
 
 
 class Stream:
-    """Frames on the int16 scale, read forwards."""
+    """A stream gives frames on the int16 scale, and is read forwards."""
 
     rate: int
     channels = 1
     frames: int | None  # how many the file should hold; None if it does not say
-    cut = ""  # the sign that the file is cut short, if there is one
-    damage = ""  # the decoder's complaint, if it gave up before the end
+    cut: str | None = None  # the sign that the file is cut short, if there is one
+    damage: str | None = None  # the decoder's complaint, if it gave up before the end
     full_scale = 32767
     flac = b""  # the file, if it is a sound 16-bit mono FLAC
 
     @property
     def seconds(self) -> float | None:
-        """The length that it states."""
+        """Return the length that it states."""
         return None if self.frames is None else self.frames / self.rate
 
     def read(self, frames: int) -> np.ndarray:
-        """The next frames, int16 or float32 `[frames, channels]`. Fewer come only at the end."""
+        """Return the next frames, int16 or float32 `[frames, channels]`. Fewer come only at the end."""
         raise NotImplementedError
 
     def skip(self, reached: int, frame: int) -> int:
@@ -50,7 +50,7 @@ class Stream:
 
 @contextmanager
 def open_stream(file: BinaryIO, header_only: bool = False) -> Iterator[Stream]:
-    """Raises AudioFault if no audio can be read. What reading `file` raises passes through."""
+    """Open the file's audio. Raises AudioFault if no audio can be read. What reading `file` raises passes through."""
     content = file.getvalue() if isinstance(file, io.BytesIO) else None
 
     def read(offset: int, count: int) -> bytes:
@@ -78,7 +78,7 @@ def _checked(stream: Stream) -> Stream:
 
 
 class _Pcm(Stream):
-    """16-bit mono samples that lie ready in a file or in memory."""
+    """This reads 16-bit mono samples that lie ready in a file or in memory."""
 
     def __init__(self, read: Read, offset: int, frames: int, rate: int) -> None:
         self._read, self._offset, self._total, self._place = read, offset, frames, 0
@@ -95,7 +95,10 @@ class _Pcm(Stream):
 
 
 def _whole_flac(content: bytes) -> Stream | None:
-    """A sound 16-bit mono FLAC through the quicker decoder. None for any other file: libsndfile names its fault."""
+    """Decode an undamaged 16-bit mono FLAC with the quicker decoder.
+
+    Return None for any other file, whose fault libsndfile names.
+    """
     rate, frames = flac.describe(content) or (0, 0)
     if not 0 < frames <= _MAX_WHOLE_FRAMES or not flac.decode_into(content, samples := np.empty(frames, "<i2")):
         return None
@@ -110,7 +113,10 @@ def _slices(content: bytes | memoryview) -> Read:
 
 
 class _View:
-    """A container as a file for a decoder. Its callbacks lose exceptions, so one is kept here and raised after."""
+    """This shows a container to a decoder as a file.
+
+    Its callbacks lose exceptions, so one is kept here and raised after.
+    """
 
     def __init__(self, read: Read, container: Container) -> None:
         self._read, self.container, self._place = read, container, 0
@@ -138,7 +144,7 @@ class _View:
         return content
 
     def read_at(self, place: int, count: int) -> bytes:
-        """Without moving, or hiding an exception. Only for a container with no `header`."""
+        """Read without moving, or hiding an exception. It is only for a container with no `header`."""
         return self._read(self.container.start + place, count)
 
     def raise_kept(self) -> None:
@@ -169,7 +175,7 @@ def _decoder(view: _View, in_memory: bool) -> Iterator[Stream]:
                 view.seek(0)
                 stream = _Foreign(stack.enter_context(ffmpeg.open_track(view, found[0])), view)
             except ffmpeg.Failure as failure:
-                cut = view.container.cut or (_INCOMPLETE if failure.at_end and first[0] != 0xFF else "")
+                cut = view.container.cut or (_INCOMPLETE if failure.at_end and first[0] != 0xFF else None)
                 raise truncated(cut) if cut else name_the_cause(first, str(failure)) from None
         finally:
             view.raise_kept()
@@ -178,7 +184,10 @@ def _decoder(view: _View, in_memory: bool) -> Iterator[Stream]:
 
 @contextmanager
 def _for_libsndfile(view: _View, in_memory: bool) -> Iterator[tuple[Any, Any]]:
-    """What libsndfile opens, and a file that tells how far it has read. A descriptor needs no callbacks, so no GIL."""
+    """Yield what libsndfile opens, and a file that tells how far it has read.
+
+    A descriptor needs no callbacks, so no GIL.
+    """
     if not in_memory or not hasattr(os, "memfd_create"):
         yield view, view
         return
@@ -243,7 +252,7 @@ class _Decoded(Stream):
 
 
 class _Foreign(Stream):
-    """Through FFmpeg. Its length is known only at its end, since what a file states is often a guess."""
+    """This decodes through FFmpeg. Its length is known only at its end, since what a file states is often a guess."""
 
     frames = None
 
@@ -274,10 +283,10 @@ class _Foreign(Stream):
         return given
 
 
-def _cut_in_log(sound: soundfile.SoundFile) -> str:
-    """For the rarer containers, libsndfile's own note that the header promises more than there is."""
+def _cut_in_log(sound: soundfile.SoundFile) -> str | None:
+    """Return libsndfile's own note, for the rarer containers, that the header promises more than there is."""
     if sound.format in ("AIFF", "AU", "CAF", "W64"):
         for stated, held in _CUT_IN_LOG.findall(sound.extra_info):
             if int(held) + 1 < int(stated) < 0x7F000000:  # above that lie the placeholders of streaming encoders
                 return f"its header states {int(stated):,} bytes, and it holds {int(held):,}"
-    return ""
+    return None

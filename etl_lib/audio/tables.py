@@ -16,7 +16,7 @@ _KALDI_LOWEST_HZ = 20
 
 @lru_cache(maxsize=64)
 def mel_filters(analysis: Analysis) -> np.ndarray:
-    """`[filters, bins]` triangles whose corners are evenly spaced in mels and then rounded down to a bin."""
+    """Return `[filters, bins]` triangles whose corners are evenly spaced in mels and then rounded down to a bin."""
     size = frame_geometry(analysis)[2]
     if analysis.kind == "kaldi_fbank":
         return _kaldi_filters(analysis.filters, analysis.sample_rate, size)
@@ -28,7 +28,7 @@ def mel_filters(analysis: Analysis) -> np.ndarray:
 
 
 def _kaldi_filters(count: int, rate: int, size: int) -> np.ndarray:
-    """Triangles on the mel scale itself, with corners that are not rounded. The top bin belongs to none.
+    """Return triangles on the mel scale itself, with corners that are not rounded. The top bin belongs to none.
 
     In float32, as Kaldi has them: a narrow filter may hold one bin near its corner, whose weight is mostly rounding.
     """
@@ -63,7 +63,7 @@ def kernel_tables(analysis: Analysis) -> Tables:
         kaldi=kaldi,
         taper=_flat([] if analysis.window == "rectangular" else WINDOWS[analysis.window](window)),
         circle=_flat(np.column_stack([np.cos(angles), np.sin(angles)])),
-        group_rows=np.array([8 * int(f"{each:0{bits}b}"[::-1], 2) for each in range(size // 8)]),  # bit-reversed
+        group_rows=np.array([8 * int(f"{group:0{bits}b}"[::-1], 2) for group in range(size // 8)]),  # bit-reversed
         filter_ends=ends,
         filter_weights=_flat(weights / scale),
         filter_has_bins=np.count_nonzero(filters, axis=1) > 0,
@@ -72,7 +72,7 @@ def kernel_tables(analysis: Analysis) -> Tables:
 
 
 def _by_bin(filters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each filter ends, and each bin's weights in the first filter that has not ended and in the next.
+    """Return where each filter ends, and each bin's weights in the first filter that has not ended and in the next.
 
     A filter with no bins ends with the one before it.
     """

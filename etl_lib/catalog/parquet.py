@@ -33,7 +33,10 @@ def from_parquet(content: Bytes, columns: Sequence[str] | None = None) -> pa.Tab
 
 
 def read_table(store: Store, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
-    """Raises DataError if the file is missing, or is damaged in what is read. A column that it lacks is left out."""
+    """Read a table.
+
+    Raises DataError if the file is missing, or is damaged in what is read. A column that it lacks is left out.
+    """
     if columns is not None and file.size > _WHOLE_FILE_BYTES:
         # Each page has a checksum. Whatever goes wrong, reading the whole file says what it is.
         with suppress(OSError, ValueError, pa.ArrowException):
@@ -42,7 +45,7 @@ def read_table(store: Store, file: DataFile, columns: Sequence[str] | None = Non
 
 
 def _only(store: Store, file: DataFile, columns: Sequence[str]) -> memoryview:
-    """The file with zeros in the place of the other columns. Zeros that are never touched take no memory."""
+    """Return the file with zeros in the place of the other columns. Zeros that are never touched take no memory."""
     # ParquetFile(pre_buffer=True) asks for one range after another: 149 ms against 49, for 6 columns at 20 ms each.
     content = np.zeros(file.size, np.uint8).data
     content[-_FOOTER_BYTES:] = store.read(file.path, file.size - _FOOTER_BYTES, file.size)

@@ -35,7 +35,7 @@ class Header(NamedTuple):
 
 
 def read_headers(uris: Collection[str]) -> dict[str, Header]:
-    """What each file says of itself, which a dataset does not keep."""
+    """Return what each file says of itself, which a dataset does not keep."""
 
     def read(uri: str) -> Header:
         store, name = locate(uri)
@@ -51,7 +51,10 @@ def read_headers(uris: Collection[str]) -> dict[str, Header]:
 
 
 def public_table(rows: Rows) -> pa.Table:
-    """If the dataset holds the audio, `audio` says where it lies there, for `stored_audio`."""
+    """Return the table that users see.
+
+    If the dataset holds the audio, `audio` says where it lies there, for `stored_audio`.
+    """
     if not rows.version.settings.shards.audio:
         return rows.table()
     locations = samples.located(rows.read(samples.COLUMNS), rows.version)
@@ -59,7 +62,10 @@ def public_table(rows: Rows) -> pa.Table:
 
 
 def stored_audio(split: SplitExport) -> Iterator[tuple[pa.Table, list[memoryview]]]:
-    """Some rows at a time, and their FLACs. Each row is now the whole of a mono file, whose name `audio` gives."""
+    """Yield some rows at a time, and their FLACs.
+
+    Each row is now the whole of a mono file, whose name `audio` gives.
+    """
     rate, done = split.version.settings.features.sample_rate, 0
     for locations in samples.portions(pa.Table.from_struct_array(split.rows["audio"])):
         rows, count = split.rows.slice(done, len(locations)), len(locations)
@@ -72,7 +78,7 @@ def stored_audio(split: SplitExport) -> Iterator[tuple[pa.Table, list[memoryview
 
 
 def with_audio_files(split: SplitExport) -> SplitExport:
-    """If the dataset holds the audio: write a file for each utterance, and point the rows to those."""
+    """Write a file for each utterance, if the dataset holds the audio, and point the rows to those."""
     if not split.version.settings.shards.audio:
         return with_unpacked_audio(split)
     target, pointed = split.target, []

@@ -25,7 +25,7 @@ def _shards(split: SplitExport) -> list[Shard]:
 
 
 def _framed_records(split: SplitExport, shard: Shard) -> list[tuple[int, int, memoryview]]:
-    """The offset, row and bytes of each chosen record, in the shard's order."""
+    """Return the offset, row and bytes of each chosen record, in the shard's order."""
     content, rows = memoryview(read_file(split.source, shard)), np.flatnonzero(equals(split.rows["shard"], shard.path))
     offsets, lengths = (split.rows[name].take(rows).to_pylist() for name in ("offset", "length"))
     locations = sorted(zip(offsets, rows.tolist(), lengths, strict=True))

@@ -30,7 +30,9 @@ def _write(split: SplitExport) -> list[str]:
     }
     for page in pages(split.rows):
         supervisions = [_supervision(row, recordings[row["audio"]], qualify) for row in page]
-        cuts = [_cut(each, recordings[row["audio"]]) for row, each in zip(page, supervisions, strict=True)]
+        cuts = [
+            _cut(supervision, recordings[row["audio"]]) for row, supervision in zip(page, supervisions, strict=True)
+        ]
         chunks["supervisions"].append(_packed(supervisions))
         chunks["cuts"].append(_packed(cuts))
         split.advance(len(page))

@@ -36,7 +36,7 @@ def pages(rows: pa.Table) -> Iterator[list[Row]]:
 
 def json_lines(objects: list[Row]) -> bytes:
     # In ASCII, because these tools open a manifest in the locale's encoding.
-    return "".join(f"{json.dumps(each)}\n" for each in objects).encode()
+    return "".join(f"{json.dumps(fields)}\n" for fields in objects).encode()
 
 
 def is_segment(row: Row) -> bool:
@@ -52,7 +52,10 @@ def any_channel(rows: pa.Table) -> bool:
 
 
 def other_fields(row: Row, written: tuple[str, ...], taken: tuple[str, ...]) -> Row:
-    """The cells that a layout has no place of its own for. A name that means something else there gets a prefix."""
+    """Return the cells that a layout has no place of its own for.
+
+    A name that means something else there gets a prefix.
+    """
     return {field: row[name] for name, field in _fields(tuple(row), written, taken) if row[name] is not None}
 
 

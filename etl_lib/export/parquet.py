@@ -16,7 +16,7 @@ from etl_lib.export.split import Layout, SplitExport
 from etl_lib.schema.kept import free_names
 
 _CARD = ".huggingface.yaml"
-_PARTS = (
+_SEGMENTS = (
     "Some utterances are a segment or one channel of their file, and `datasets` would decode all of it. "
     "Cut each by the columns start, end and channel, or build with shards.audio and export again."
 )
@@ -31,7 +31,7 @@ def _write(split: SplitExport) -> list[str]:
     metadata = {"huggingface": json.dumps({"info": {"features": {"audio": feature}}})}
     tables = (_with_audio(rows, contents).replace_schema_metadata(metadata) for rows, contents in _pieces(split))
     split.target.write_stream(f"{split.name}.parquet", _parquet_chunks(tables))
-    return _write_card(split) + ([] if whole_files else [_PARTS])
+    return _write_card(split) + ([] if whole_files else [_SEGMENTS])
 
 
 def _write_card(split: SplitExport) -> list[str]:
@@ -49,7 +49,7 @@ def _write_card(split: SplitExport) -> list[str]:
 
 
 def _pieces(split: SplitExport) -> Iterator[tuple[pa.Table, pa.Array]]:
-    """Rows, and their audio's bytes if the dataset holds them."""
+    """Yield some rows at a time, and their audio's bytes if the dataset holds them."""
     if split.version.settings.shards.audio:
         yield from ((rows, pa.array(map(bytes, flacs), pa.binary())) for rows, flacs in stored_audio(split))
         return
@@ -65,7 +65,7 @@ def _with_audio(rows: pa.Table, contents: pa.Array) -> pa.Table:
 
 
 def _parquet_chunks(tables: Iterator[pa.Table]) -> Iterator[bytes]:
-    """One file, a row group at a time. The writer counts its own position, so its sink can be emptied."""
+    """Yield one file, a row group at a time. The writer counts its own position, so its sink can be emptied."""
     sink, first = io.BytesIO(), next(tables)
     with pq.ParquetWriter(sink, first.schema) as writer:
         for table in chain([first], tables):

@@ -93,7 +93,7 @@ def _choose(
 
 
 def _own_files(target: Store, layout: str, splits: list[str]) -> tuple[list[str], list[str]]:
-    """The files and splits of an earlier export. Raises UsageError if anyone else's files are in the way."""
+    """Return the files and splits of an earlier export. Raises UsageError if anyone else's files are in the way."""
     try:
         inventory = json.loads(target.read(INVENTORY))
         earlier_layout, earlier = inventory["layout"], list(map(str, inventory["splits"]))

@@ -13,7 +13,7 @@ from etl_lib.storage.archives import Archives
 
 @dataclass(frozen=True)
 class SplitExport:
-    """The chosen utterances of one split, sorted by partition and id."""
+    """This holds the chosen utterances of one split, sorted by partition and id."""
 
     source: Store
     version: Version

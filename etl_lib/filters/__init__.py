@@ -48,11 +48,11 @@ class Filter:
     readings: Mapping[str, set[str]]  # by column of text, the other kinds that its cells are read as
 
     def mask(self, table: pa.Table) -> np.ndarray:
-        """Whether each row passes; one whose answer is null does not. `table` needs only `columns`."""
+        """Tell whether each row passes; one whose answer is null does not. `table` needs only `columns`."""
         return np.asarray(pc.fill_null(self.answers(table, warn=True), False), bool)
 
     def answers(self, table: pa.Table, warn: bool = False) -> pa.ChunkedArray:
-        """True, false or null for each row."""
+        """Return true, false or null for each row."""
         seconds = MOST_SECONDS * (1 + len(table) / 1e6)
         with _connect(self.text, self.schema) as connection:
             timer = threading.Timer(seconds, connection.interrupt)
@@ -71,7 +71,10 @@ class Filter:
                 timer.join()
 
     def _warn_of_unread_cells(self, connection: duckdb.DuckDBPyConnection, table: pa.Table) -> None:
-        """A spreadsheet's 0,75 or 31.01.2026 is null to a filter, which would otherwise lose those rows in silence."""
+        """Warn of cells that the filter cannot read.
+
+        A spreadsheet's 0,75 or 31.01.2026 is null to a filter, which would otherwise lose those rows in silence.
+        """
         for name, kind in ((name, kind) for name, kinds in self.readings.items() for kind in sorted(kinds)):
             connection.register("cells", pa.table({"c": table[name]}).__arrow_c_stream__())
             query = f"SELECT count(*), min(c) FROM cells WHERE c <> '' AND {cast(kind, 'c', lenient=True)} IS NULL"
@@ -82,7 +85,7 @@ class Filter:
 
 
 def parse_filter(text: str, schema: pa.Schema) -> Filter:
-    """Raises UsageError unless `text` is a condition on the columns of `schema`."""
+    """Parse a filter. Raises UsageError unless `text` is a condition on the columns of `schema`."""
     with _connect(text, schema) as connection:
         (first := Writer(schema)).write(node := parse_condition(connection, text))
         condition = (writer := Writer(schema, first.readings)).write(node)
@@ -97,7 +100,7 @@ def parse_filter(text: str, schema: pa.Schema) -> Filter:
 
 @contextmanager
 def _connect(text: object, schema: pa.Schema) -> Iterator[duckdb.DuckDBPyConnection]:
-    """A connection for each use, since none survives a fork. What goes wrong with it becomes a UsageError."""
+    """Open a connection for each use, since none survives a fork. What goes wrong with it becomes a UsageError."""
     try:
         with duckdb.connect(config=_CONFINED) as connection:
             connection.execute("SET enable_progress_bar = false")  # in a notebook it would print one

@@ -19,7 +19,7 @@ _SEARCH = re.compile(rb"!?~(?![~*])")
 
 
 class Refusal(Exception):
-    """What is wrong with a filter."""
+    """This says what is wrong with a filter."""
 
 
 def parse_condition(connection: duckdb.DuckDBPyConnection, text: str) -> Node:
@@ -54,7 +54,7 @@ def parse_condition(connection: duckdb.DuckDBPyConnection, text: str) -> Node:
 
 
 def _as_version_2(node: Node) -> Any:
-    """A node of DuckDB 1, which Airflow 3.3 pins, as DuckDB 2 spells it."""
+    """Respell a node of DuckDB 1, which Airflow 3.3 pins, as DuckDB 2 has it."""
 
     def constant(kind: str, text: object) -> Node:
         return {"type": "VALUE_CONSTANT", "literal": {"kind": kind, "text": str(text)}}
@@ -74,15 +74,15 @@ def _as_version_2(node: Node) -> Any:
         case {"class": "CONSTANT"}:
             return constant("OTHER", "")
         case {"class": "CAST", "cast_type": kind}:
-            sizes = [kind["type_info"][each] for each in ("width", "scale")] if kind["id"] == "DECIMAL" else []
-            target = {"type_name": kind["id"], "children": [constant("INTEGER", each) for each in sizes]}
+            sizes = [kind["type_info"][key] for key in ("width", "scale")] if kind["id"] == "DECIMAL" else []
+            target = {"type_name": kind["id"], "children": [constant("INTEGER", size) for size in sizes]}
             return node | {"type_expr": target}
         case {"class": "FUNCTION", "function_name": "~@" | "!~@" | "~*" | "!~*" as name, "children": children}:
             options = [constant("STRING", "i")] * name.endswith("*")
             search = _as_version_2(node | {"function_name": "regexp_matches", "children": children + options})
             return {"type": "OPERATOR_NOT", "children": [search]} if name.startswith("!") else search
         case {"class": "FUNCTION"}:
-            arguments = [{"expression": each, "name": each.get("alias")} for each in node.get("children", [])]
+            arguments = [{"expression": child, "name": child.get("alias")} for child in node.get("children", [])]
             return {key: value for key, value in node.items() if (key, value) != ("schema", "main")} | {
                 "arguments": arguments
             }

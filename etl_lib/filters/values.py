@@ -23,7 +23,7 @@ class Value(NamedTuple):
 
 
 def cast(kind: str, sql: str, lenient: bool) -> str:
-    """Text as another kind. A time is in UTC, once its offset has been applied."""
+    """Cast text to another kind. A time is in UTC, once its offset has been applied."""
     function = "TRY_CAST" if lenient else "CAST"
     if kind == TIME:
         return f"CAST({function}({_OFFSET_JOINED.format(_SECONDS_ADDED.format(sql))} AS TIMESTAMPTZ) AS {TIME})"
@@ -31,7 +31,10 @@ def cast(kind: str, sql: str, lenient: bool) -> str:
 
 
 def read_as(kind: str, value: Value) -> Value:
-    """Text in the data that is not of that kind is null. A constant is left for DuckDB to convert or refuse."""
+    """Read a value as that kind.
+
+    Text in the data that is not of that kind is null. A constant is left for DuckDB to convert or refuse.
+    """
     if value.kind != TEXT or kind in (TEXT, OTHER):
         return value
     sql = cast(kind, value.sql, lenient=not value.constant)
@@ -42,7 +45,7 @@ def read_as(kind: str, value: Value) -> Value:
 
 
 def as_integer(value: Value) -> str:
-    """SQL for all the digits of a whole number. It is null for any other value."""
+    """Return SQL for all the digits of a whole number. It is null for any other value."""
     digits = rf"regexp_extract(CAST({value.sql} AS VARCHAR), '^\s*([+-]?\d+)(\.0*)?\s*$', 1)"
     return value.integer or f"TRY_CAST({digits} AS HUGEINT)"
 
@@ -53,7 +56,7 @@ def common_kind(values: Sequence[Value]) -> str:
 
 
 def compared(values: Sequence[Value], test: Callable[..., str], is_ordering: bool, knows_null: bool = False) -> str:
-    """The SQL of a `test` of values that are of one kind. The first is compared with the others.
+    """Return the SQL of a `test` of values that are of one kind. The first is compared with the others.
 
     Long integers are compared by all their digits, and text that is ordered against a date, as a time. A cell that
     cannot be read so is compared as usual.

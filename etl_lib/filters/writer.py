@@ -53,12 +53,12 @@ _COMPARISONS = {
 
 
 def alias(name: str, schema: pa.Schema) -> str:
-    """A column's name in SQL. DuckDB would take two names that differ in case for one."""
+    """Return a column's name in SQL. DuckDB would take two names that differ in case for one."""
     return f"c{schema.get_field_index(name)}"
 
 
 class Writer:
-    """Writes a parsed expression as SQL, and notes the columns that it reads, and as what.
+    """This writes a parsed expression as SQL, and notes the columns that it reads, and as what.
 
     `is null` is true of an empty cell in a column that is read as another kind, even further on. So a filter is written
     twice, and the second writer is given the `readings` of the first.
@@ -93,7 +93,7 @@ class Writer:
         return value.column is not None and value.sql == f"({alias(value.column, self._schema)})"
 
     def _alike(self, values: Sequence[Value]) -> list[Value]:
-        """Values that are compared with each other, as one kind."""
+        """Convert values that are compared with each other to one kind."""
         kind = common_kind(values)
         return [self._read_as(kind, value) for value in values]
 
@@ -104,8 +104,8 @@ class Writer:
             case "VALUE_CONSTANT":
                 return _constant(node["literal"])
             case "CONJUNCTION_AND" | "CONJUNCTION_OR":
-                parts = (self._read_as(TRUTH, value).sql for value in self._all(node["children"]))
-                return Value(f" {kind.removeprefix('CONJUNCTION_')} ".join(parts), TRUTH)
+                operands = (self._read_as(TRUTH, value).sql for value in self._all(node["children"]))
+                return Value(f" {kind.removeprefix('CONJUNCTION_')} ".join(operands), TRUTH)
             case "OPERATOR_NOT":
                 return Value(f"NOT {self._read_as(TRUTH, self.write(node['children'][0])).sql}", TRUTH)
             case "OPERATOR_IS_NULL" | "OPERATOR_IS_NOT_NULL":
@@ -148,7 +148,10 @@ class Writer:
         return Value(sql, TRUTH) if pa.types.is_boolean(stored) else Value(sql, TEXT, column=found[0])
 
     def _is_null(self, value: Value, negated: bool) -> Value:
-        """A cell that cannot be read passes both tests, so `age is not null and age < 18` has no answer for `17,5`."""
+        """Write a test for null.
+
+        A cell that cannot be read passes both tests, so `age is not null and age < 18` has no answer for `17,5`.
+        """
         if value.column is None or value.column not in self._known or not self._is_column(value):
             return Value(f"{value.sql} IS {'NOT ' * negated}NULL", TRUTH)
         filled = f"coalesce(trim({value.sql}) <> '', false)"
@@ -215,7 +218,7 @@ def _arithmetic(name: str, values: list[Value]) -> Value:
 
 
 def _arguments(call: Node) -> list[Node]:
-    return [each["expression"] for each in call.get("arguments", [])]
+    return [argument["expression"] for argument in call.get("arguments", [])]
 
 
 def _constant(literal: Node) -> Value:
@@ -234,12 +237,17 @@ def _constant(literal: Node) -> Value:
 
 def _known_function(name: str) -> str:
     if name not in _FUNCTIONS and name not in _CHOICES:
-        allowed = sorted(each for each in (*_FUNCTIONS, *_CHOICES) if each[0].isalpha() and "escape" not in each)
+        allowed = sorted(
+            function for function in (*_FUNCTIONS, *_CHOICES) if function[0].isalpha() and "escape" not in function
+        )
         raise Refusal(f"the function {name} is not allowed. These are: {' '.join(allowed)}")
     return name
 
 
 def _never_lengthens(pair: Sequence[Value]) -> bool:
-    """Replacements that lengthen a text, one inside another, would soon fill the memory."""
+    """Check that a replacement cannot lengthen its text.
+
+    Replacements that lengthen a text, one inside another, would soon fill the memory.
+    """
     sizes = [len(value.sql.replace("''", "'").encode()) for value in pair if value.constant and value.kind == TEXT]
     return len(sizes) == 2 and sizes[1] <= sizes[0]

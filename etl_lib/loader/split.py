@@ -22,7 +22,7 @@ from etl_lib.loader.table import Names, Rows, as_names, known_columns
 from etl_lib.records import example, speech
 from etl_lib.records.framing import DamagedRecord
 from etl_lib.records.in_place import Listed, read_in_place, unpack_tokens
-from etl_lib.records.wire_arrays import BINARY, parts
+from etl_lib.records.wire_arrays import BINARY, buffers_of
 from etl_lib.threads import usable_cores
 
 _LOCATION = ("shard", "offset", "length")
@@ -64,7 +64,7 @@ class SplitIndex:
         self._flac_bytes, self._samples = (index[name].to_numpy() if has_audio else None for name in _AUDIO)
         self._rows, self._frame_shape = rows, rows.version.settings.features.frame_shape
         # All ids in one string of bytes. Slicing that costs a batch far less than a call into Arrow does.
-        ids, self._id_edges = parts(index["id"].cast(BINARY).combine_chunks())
+        ids, self._id_edges = buffers_of(index["id"].cast(BINARY).combine_chunks())
         self._ids = ids.tobytes()
         self._partitions, self._subsets = (
             index[column].combine_chunks().dictionary_encode() for column in ("partition", "subset")

@@ -21,12 +21,15 @@ class Name(NamedTuple):
     kind: Literal["ids", "speakers"]
     value: str
     partition: str = ""  # empty for all
-    line: int = 0  # in the CSV, if it came from one
-    speaker: str = ""  # the one that the CSV gives beside an id
+    line: int | None = None  # in the CSV, if it came from one
+    speaker: str = ""  # the CSV's cell beside an id
 
 
 def read_names(path: Path, check: str | None = None) -> list[Name]:
-    """Each row's id or, if it has none, its speaker. With `check`, only of the rows with that check or reason."""
+    """Return each row's id or, if it has none, its speaker.
+
+    With `check`, only of the rows with that check or reason.
+    """
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -49,13 +52,13 @@ def read_names(path: Path, check: str | None = None) -> list[Name]:
 
 
 def current_version(store: Store) -> Version:
-    """The one that names are sought in. It is the empty one if the gate has stopped every run so far."""
+    """Return the version that names are sought in. It is the empty one if the gate has stopped every run so far."""
     last = history.find_traces(store).last
     return history.read_base(store, 0) if not last and last_stop(store) else history.read_version(store, last or None)
 
 
 def place(name: Name, holders: set[str], partitions: set[str]) -> Name | None:
-    """The name with the partition that it means, or None if it matches nothing."""
+    """Return the name with the partition that it means, or None if it matches nothing."""
     if holders and (not name.partition or name.partition in holders):
         return name
     if name.partition in partitions or not _may_be_rewritten(name.partition):
@@ -69,8 +72,8 @@ def place(name: Name, holders: set[str], partitions: set[str]) -> Name | None:
 
 
 def spelled(names: Sequence[Name]) -> str:
-    each = [f"{name.value!r}" + (f" (line {name.line})" if name.line else "") for name in names]
-    return f"{plural(len(names), 'name')}: {some(each)}"
+    shown = [f"{name.value!r}" + (f" (line {name.line})" if name.line else "") for name in names]
+    return f"{plural(len(names), 'name')}: {some(shown)}"
 
 
 def unmatched(names: Sequence[Name]) -> str:
@@ -80,5 +83,5 @@ def unmatched(names: Sequence[Name]) -> str:
 
 
 def _may_be_rewritten(partition: str) -> bool:
-    """Whether a spreadsheet may have made this of another name: it saves 2026-03-01 as 3/1/2026 or 1-Mar-26."""
+    """Tell whether a spreadsheet may have made this of another name: it saves 2026-03-01 as 3/1/2026 or 1-Mar-26."""
     return bool(re.fullmatch(r"[\d\W_]*(?:[^\W\d_]{1,9}[\d\W_]*)?", partition) and re.match(r"\d|\w+\.? \d", partition))

@@ -27,7 +27,7 @@ from etl_lib.storage import Bytes
 
 
 class Values(NamedTuple):
-    """One feature of many records."""
+    """This holds one feature of many records."""
 
     flat: pa.Array  # int64, float32 or large_binary: all records' values, one after another
     counts: np.ndarray  # how many each record has
@@ -41,20 +41,22 @@ class BadRow(DamagedRecord):
 
 
 def encode(columns: Mapping[str, Values]) -> pa.Array:
-    """Each row's payload: a SequenceExample if any column has steps, and otherwise an Example."""
-    context = [_entries(name, _features(each.flat, each.counts)) for name, each in columns.items() if not each.step]
-    lists = [_entries(name, _steps(each, each.step)) for name, each in columns.items() if each.step]
+    """Return each row's payload: a SequenceExample if any column has steps, and otherwise an Example."""
+    context = [
+        _entries(name, _features(values.flat, values.counts)) for name, values in columns.items() if not values.step
+    ]
+    lists = [_entries(name, _steps(values, values.step)) for name, values in columns.items() if values.step]
     head = arrays.field(FEATURES, arrays.joined(*context)) if context else b"".join(wire.field(FEATURES, []))
     return arrays.joined(head, arrays.field(FEATURE_LISTS, arrays.joined(*lists))) if lists else head
 
 
 def frame(payloads: pa.Array) -> memoryview:
-    """The payloads as they lie in a TFRecord file."""
-    sizes, size_of = np.unique(np.diff(arrays.parts(payloads)[1]), return_inverse=True)
+    """Return the payloads as they lie in a TFRecord file."""
+    sizes, size_of = np.unique(np.diff(arrays.buffers_of(payloads)[1]), return_inverse=True)
     headers = pa.array([header(size) for size in sizes.tolist()], arrays.BINARY).take(size_of)
     checksums = np.fromiter(map(google_crc32c.value, payloads.to_pylist()), np.uint64, len(payloads))
     footers = arrays.strings(mask(checksums).astype("<u4").view(np.uint8), 4 * np.arange(len(payloads) + 1))
-    return arrays.parts(arrays.joined(headers, payloads, footers))[0].data
+    return arrays.buffers_of(arrays.joined(headers, payloads, footers))[0].data
 
 
 def _entries(name: str, values: pa.Array) -> pa.Array:
@@ -76,7 +78,9 @@ def _features(flat: pa.Array, counts: np.ndarray) -> pa.Array:
 
 
 def decode(payloads: Sequence[Bytes], wanted: Collection[str] | None = None) -> dict[str, Values]:
-    """The features and feature lists that any of the records has. One of no kind has a `flat` of Arrow's null type.
+    """Return the features and feature lists that any of the records has.
+
+    One of no kind has a `flat` of Arrow's null type.
 
     A record that lacks one has no values of it. Raises BadRow.
     """
@@ -96,7 +100,7 @@ def decode(payloads: Sequence[Bytes], wanted: Collection[str] | None = None) -> 
 
 
 def _inside(data: np.ndarray, messages: Spans, *tags: int) -> Spans:
-    """The messages' fields that have one of the tags. Each belongs to its message's owner."""
+    """Return the messages' fields that have one of the tags. Each belongs to its message's owner."""
     found = arrays.fields(data, messages)
     if not (chosen := np.isin(found.tag, tags, kind="sort")).all():
         found = found.where(chosen)
@@ -108,7 +112,10 @@ def _last_of_each(owners: np.ndarray) -> np.ndarray:
 
 
 def _decode_map(data: np.ndarray, maps: Spans, wanted: Collection[str] | None) -> dict[str, Spans]:
-    """For each key, its values' messages, owned by their records. Of a key that a record has twice, the last counts."""
+    """Return, for each key, its values' messages, owned by their records.
+
+    Of a key that a record has twice, the last counts.
+    """
     entries = _inside(data, maps, ITEM)
     inside = arrays.fields(data, entries)
     keys, values = inside.where(inside.tag == KEY), inside.where(inside.tag == VALUE)
@@ -144,11 +151,11 @@ def _decode_column(data: np.ndarray, name: str, messages: Spans, rows: int, has_
 
 
 def _decode_runs(data: np.ndarray, runs: Spans, kind: int) -> tuple[pa.Array, np.ndarray]:
-    """All the values, and how many each run has."""
+    """Return all the values, and how many each run has."""
     content, sizes = runs.read(data), runs.end - runs.start
     if kind == BYTES:
         return content, np.ones(len(sizes), np.int64)
-    packed, offsets = arrays.parts(content)
+    packed, offsets = arrays.buffers_of(content)
     cut = sizes % 4 != 0 if kind == FLOATS else (sizes > 0) & (data[runs.end - 1] > 127)
     if cut.any():
         raise Malformed(int(runs.start[cut][0]))

@@ -25,31 +25,34 @@ NOT_AN_EXAMPLE = "the record is neither a tf.train.Example nor a SequenceExample
 
 
 def encode(features: Mapping[str, Feature], lists: Mapping[str, Sequence[Feature]] | None = None) -> list[Bytes]:
-    """The chunks of one Example or, with `lists`, SequenceExample. Float arrays are viewed, not copied."""
+    """Return the chunks of one Example or, with `lists`, SequenceExample. Float arrays are viewed, not copied."""
     chunks = field(FEATURES, _encode_map({name: _encode_feature(values) for name, values in features.items()}))
     if lists is not None:
         steps = {
-            name: [chunk for values in each for chunk in field(ITEM, _encode_feature(values))]
-            for name, each in lists.items()
+            name: [chunk for values in feature_list for chunk in field(ITEM, _encode_feature(values))]
+            for name, feature_list in lists.items()
         }
         chunks += field(FEATURE_LISTS, _encode_map(steps))
     return chunks
 
 
 def decode(payload: Bytes) -> dict[str, Feature]:
-    """An Example's features, or a SequenceExample's context. Floats are views of `payload`. Raises DamagedRecord."""
+    """Return an Example's features, or a SequenceExample's context.
+
+    Floats are views of `payload`. Raises DamagedRecord.
+    """
     try:
-        return {name: _decode_feature(parts) for name, parts in _decode_map(payload, FEATURES)}
+        return {name: _decode_feature(tagged) for name, tagged in _decode_map(payload, FEATURES)}
     except (IndexError, ValueError):
         raise DamagedRecord(NOT_AN_EXAMPLE) from None
 
 
 def decode_lists(payload: Bytes) -> dict[str, list[Feature]]:
-    """A SequenceExample's feature lists; an Example has none. Raises DamagedRecord."""
+    """Return a SequenceExample's feature lists; an Example has none. Raises DamagedRecord."""
     try:
         return {
-            name: [_decode_feature(fields(step)) for part, step in parts if part == ITEM]
-            for name, parts in _decode_map(payload, FEATURE_LISTS)
+            name: [_decode_feature(fields(step)) for field_tag, step in tagged if field_tag == ITEM]
+            for name, tagged in _decode_map(payload, FEATURE_LISTS)
         }
     except (IndexError, ValueError):
         raise DamagedRecord(NOT_AN_EXAMPLE) from None
@@ -57,7 +60,7 @@ def decode_lists(payload: Bytes) -> dict[str, list[Feature]]:
 
 @lru_cache(2**12)
 def entry_head(name: str, kind: int, size: int) -> bytes:
-    """What `encode` puts before a feature's values, where those are one run or one string of `size` bytes."""
+    """Return what `encode` puts before a feature's values, where those are one run or one string of `size` bytes."""
     head = b""
     for outer in (ITEM, kind, VALUE):
         head = varint(outer) + varint(len(head) + size) + head
@@ -80,7 +83,7 @@ def _encode_feature(values: Feature) -> list[Bytes]:
 
 
 def pack(values: np.ndarray) -> tuple[int, Bytes]:
-    """An array's kind of feature, and its values as one packed run."""
+    """Return an array's kind of feature, and its values as one packed run."""
     if values.dtype.kind == "f":
         return FLOATS, np.ascontiguousarray(values, "<f4").reshape(-1).view(np.uint8).data
     unsigned = values.astype(np.int64, copy=False).reshape(-1).view(np.uint64)
@@ -89,10 +92,13 @@ def pack(values: np.ndarray) -> tuple[int, Bytes]:
 
 
 def _decode_map(payload: Bytes, wanted: int) -> list[tuple[str, list[tuple[int, memoryview]]]]:
-    """Each entry's key, and the fields of its value. As protobuf does, this merges a message that comes twice."""
+    """Return each entry's key, and the fields of its value.
+
+    As protobuf does, this merges a message that comes twice.
+    """
     entries = []
-    for part, message in fields(memoryview(payload)):
-        for item, entry in fields(message) if part == wanted else ():
+    for field_tag, message in fields(memoryview(payload)):
+        for item, entry in fields(message) if field_tag == wanted else ():
             if item == ITEM:
                 key, value = "", []
                 for role, content in fields(entry):
@@ -104,14 +110,14 @@ def _decode_map(payload: Bytes, wanted: int) -> list[tuple[str, list[tuple[int, 
     return entries
 
 
-def _decode_feature(parts: list[tuple[int, memoryview]]) -> Feature:
+def _decode_feature(tagged: list[tuple[int, memoryview]]) -> Feature:
     kind: int | None = None
     runs: list[Bytes] = []
-    for part, body in parts:
-        if part in UNPACKED:
-            if part != kind:  # a feature has one kind, and the last counts
-                kind, runs = part, []
-            runs += [run for role, run in fields(body) if role == ITEM or role == UNPACKED[part]]
+    for field_tag, body in tagged:
+        if field_tag in UNPACKED:
+            if field_tag != kind:  # a feature has one kind, and the last counts
+                kind, runs = field_tag, []
+            runs += [run for role, run in fields(body) if role == ITEM or role == UNPACKED[field_tag]]
     if kind == FLOATS:
         arrays = [np.frombuffer(run, "<f4") for run in runs or [b""]]
     elif kind == INTEGERS:

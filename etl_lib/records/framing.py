@@ -21,7 +21,7 @@ Checksum = TypeVar("Checksum", int, np.ndarray)
 
 
 class DamagedRecord(ValueError):
-    """Says what is wrong with a record; the caller knows where it lies."""
+    """This says what is wrong with a record; the caller knows where it lies."""
 
 
 def crc32c(*chunks: Bytes, start: int = 0) -> int:
@@ -45,7 +45,7 @@ def header(size: int) -> bytes:
 
 
 def frame(payload: Sequence[Bytes]) -> list[Bytes]:
-    """The chunks of one record, around the chunks of its payload."""
+    """Return the chunks of one record, around the chunks of its payload."""
     size = sum(map(len, payload))
     if size > MAX_RECORD_BYTES:
         raise DataError(f"A record of {size:,} bytes is past the limit of {MAX_RECORD_BYTES:,}.")
@@ -73,7 +73,7 @@ def _checked(payload: Bytes, footer: Bytes) -> memoryview:
 
 
 def unframe(data: Bytes) -> memoryview:
-    """The checked payload of the record that `data` starts with. Raises DamagedRecord."""
+    """Return the checked payload of the record that `data` starts with. Raises DamagedRecord."""
     view = memoryview(data)
     end = HEADER.size + _payload_size(bytes(view[: HEADER.size]))
     return _checked(view[HEADER.size : end], view[end : end + FOOTER.size])
@@ -84,17 +84,20 @@ def framed_size(payload: Bytes) -> int:
 
 
 def damage_at(uri: str, number: int, offset: int, problem: object) -> DataError:
-    """The error for record `number`, counted from 1, which starts at byte `offset`."""
+    """Return the error for record `number`, counted from 1, which starts at byte `offset`."""
     return DataError(f"{uri}, record {number} at byte {offset}: {problem}.")
 
 
 def is_gzip(start: bytes) -> bool:
-    """A plain file can start with GZIP's magic number too, as its first record's length: the checksum tells."""
+    """Tell whether the file is gzipped.
+
+    A plain file can start with GZIP's magic number too, as its first record's length: the checksum tells.
+    """
     return start[:3] == b"\x1f\x8b\x08" and start[8 : HEADER.size] != FOOTER.pack(masked_crc(start[:8]))
 
 
 def scan(file: BinaryIO, uri: str) -> Iterator[memoryview]:
-    """The checked payloads of a plain or GZIP file. Offsets in errors count uncompressed bytes."""
+    """Yield the checked payloads of a plain or GZIP file. Offsets in errors count uncompressed bytes."""
     compressed = is_gzip(file.read(HEADER.size))
     file.seek(0)
     read = gzip.GzipFile(fileobj=file).read if compressed else file.read
@@ -111,7 +114,7 @@ def scan(file: BinaryIO, uri: str) -> Iterator[memoryview]:
 
 
 def read_records(uri: str) -> Iterator[memoryview]:
-    """The checked payloads of the file at `uri`, streamed. Raises FileNotFoundError if it is absent."""
+    """Yield the checked payloads of the file at `uri`, streamed. Raises FileNotFoundError if it is absent."""
     store, name = locate(uri)
     with store.open(name) as file, store.faults("read", name):
         yield from scan(file, uri)

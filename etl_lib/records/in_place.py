@@ -38,7 +38,7 @@ _BROKEN_VARINT = re.compile(rb"[\x80-\xff](?:[\x80-\xff]{9}|\Z)")  # of more tha
 
 
 class Listed(NamedTuple):
-    """What the index says of some records, column by column."""
+    """This holds what the index says of some records, column by column."""
 
     ids: Sequence[bytes]
     frames: Sequence[int]
@@ -49,7 +49,7 @@ class Listed(NamedTuple):
 
 @dataclass(slots=True)
 class _Layout:
-    """What all records of the same sizes have in common."""
+    """This holds what all records of the same sizes have in common."""
 
     length: int
     head: bytes
@@ -80,7 +80,7 @@ def read_in_place(
 
 
 def unpack_tokens(packed: bytes) -> np.ndarray:
-    """The tokens of any number of records, from what `read_in_place` gave for them, joined."""
+    """Return the tokens of any number of records, from what `read_in_place` gave for them, joined."""
     data = np.frombuffer(packed, np.uint8)
     if packed.isascii():
         return data
@@ -95,7 +95,7 @@ def _read(
     feat: np.ndarray,
     flacs: Sequence[np.ndarray],
 ) -> list[bytes | None]:
-    """The tail of each record whose head and checksum are right."""
+    """Return the tail of each record whose head and checksum are right."""
     room = feat.reshape(-1).view(_BYTE)
     view, row_size = room.data, len(room) // len(feat)
     tails: list[bytes | None] = [None] * len(sources)
@@ -142,7 +142,7 @@ def _from_memory(record: bytes, layout: _Layout, room: memoryview, at: int, flac
 
 
 def _tokens(tail: bytes | None, layout: _Layout | None, name: bytes, count: int) -> bytes | None:
-    """The packed tokens, if there are `count` of them and all else in the tail is as it should be."""
+    """Return the packed tokens, if there are `count` of them and all else in the tail is as it should be."""
     if not (tail and layout):
         return None
     first, last = layout.before_tokens, layout.before_id + name + layout.after_id
@@ -156,7 +156,7 @@ def _tokens(tail: bytes | None, layout: _Layout | None, name: bytes, count: int)
 
 @lru_cache(2**11)  # short clips have few sizes. Long ones have too many to keep, but their bytes cost far more
 def _layout(frame_shape: tuple[int, ...], frames: int, length: int, id_size: int, audio: int) -> _Layout | None:
-    """None if no record with such contents has this length."""
+    """Work out the layout of such a record, or return None if no record with such contents has this length."""
     size, (floats, before_floats, shape_entry) = length - _FRAMING, _around_feat((frames, *frame_shape))
     if size < floats + audio + len(before_floats):
         return None
@@ -183,7 +183,7 @@ def _layout(frame_shape: tuple[int, ...], frames: int, length: int, id_size: int
 
 @lru_cache(2**13)
 def _around_feat(shape: tuple[int, ...]) -> tuple[int, bytes, bytes]:
-    """The floats' size in bytes, the head of their entry, and the whole of the shape's, which follows them."""
+    """Return the floats' size in bytes, the head of their entry, and the whole of the shape's, which follows them."""
     floats, axes = 4 * math.prod(shape), b"".join(map(varint, shape))
     after = example.entry_head("shape", example.INTEGERS, len(axes)) + axes
     return floats, example.entry_head("feat", example.FLOATS, floats), after
@@ -191,7 +191,7 @@ def _around_feat(shape: tuple[int, ...]) -> tuple[int, bytes, bytes]:
 
 @lru_cache(2**12)
 def _token_head(entry_size: int) -> bytes:
-    """Empty if no run of tokens makes an entry of this size."""
+    """Return the bytes before the tokens, or none if no run of tokens makes an entry of this size."""
     for size in range(entry_size, -1, -1):
         head = example.entry_head("token", example.INTEGERS, size)
         if len(head) + size <= entry_size:

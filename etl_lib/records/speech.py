@@ -18,7 +18,10 @@ class SpeechRecord(NamedTuple):
 
 
 def encode(record: SpeechRecord) -> list[Bytes]:
-    """The chunks of the record, framed for a TFRecord file. The audio ends the payload: the index counts on that."""
+    """Return the chunks of the record, framed for a TFRecord file.
+
+    The audio ends the payload: the index counts on that.
+    """
     # The same bytes as `example.encode` gives, in a third of the chunks: each costs more than a short clip's values.
     runs = {
         "feat": example.pack(record.feat),
@@ -33,7 +36,7 @@ def encode(record: SpeechRecord) -> list[Bytes]:
 
 
 def decode(payload: Bytes) -> SpeechRecord:
-    """The record in a checked payload; `feat` is a view of it. Raises DamagedRecord."""
+    """Return the record in a checked payload; `feat` is a view of it. Raises DamagedRecord."""
     features = example.decode(payload)
     try:
         feat = np.asarray(features["feat"], np.float32).reshape(np.asarray(features["shape"]))

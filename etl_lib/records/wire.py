@@ -27,7 +27,7 @@ def field(field_tag: int, chunks: list[Bytes]) -> list[Bytes]:
 
 
 def fields(message: memoryview) -> list[tuple[int, memoryview]]:
-    """Each field's tag and raw bytes. Raises ValueError or IndexError."""
+    """Return each field's tag and raw bytes. Raises ValueError or IndexError."""
     found, at, size = [], 0, len(message)
     while at < size:
         field_tag, length = message[at], message[at + 1]
@@ -52,7 +52,7 @@ def fields(message: memoryview) -> list[tuple[int, memoryview]]:
 
 
 def read_varints(packed: Bytes) -> list[int]:
-    """The unsigned values of a packed run. Raises ValueError or IndexError."""
+    """Return the unsigned values of a packed run. Raises ValueError or IndexError."""
     values, at = [], 0
     while at < len(packed):
         value, at = _read_varint(packed, at)

@@ -20,13 +20,13 @@ def offsets_of(sizes: np.ndarray) -> np.ndarray:
 
 
 def strings(data: np.ndarray, offsets: np.ndarray) -> pa.Array:
-    """The bytes between each offset and the next, without a copy."""
+    """Return the bytes between each offset and the next, without a copy."""
     buffers = [None, pa.py_buffer(np.ascontiguousarray(offsets, np.int64)), pa.py_buffer(np.ascontiguousarray(data))]
     return pa.Array.from_buffers(BINARY, len(offsets) - 1, buffers)
 
 
-def parts(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
-    """The inverse of `strings`. The offsets start at 0."""
+def buffers_of(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """Return the bytes and offsets that `strings` would take. The offsets start at 0."""
     if not len(array):
         return np.empty(0, np.uint8), np.zeros(1, np.int64)
     offsets = np.frombuffer(array.buffers()[1], np.int64)[array.offset : array.offset + len(array) + 1]
@@ -34,8 +34,8 @@ def parts(array: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def grouped(array: pa.Array, offsets: np.ndarray) -> pa.Array:
-    """The strings between each offset and the next, joined."""
-    data, starts = parts(array)
+    """Return the strings between each offset and the next, joined."""
+    data, starts = buffers_of(array)
     return strings(data, starts[offsets])
 
 
@@ -56,11 +56,11 @@ def varints(values: np.ndarray) -> pa.Array:
 
 
 def field(field_tag: int, contents: pa.Array) -> pa.Array:
-    return joined(varint(field_tag), varints(np.diff(parts(contents)[1])), contents)
+    return joined(varint(field_tag), varints(np.diff(buffers_of(contents)[1])), contents)
 
 
 class Spans(NamedTuple):
-    """Stretches of the data, in order and apart."""
+    """Spans are stretches of the data, in order and apart."""
 
     owner: np.ndarray  # the place of each one's message, among the spans that `fields` was given
     tag: np.ndarray
@@ -81,7 +81,7 @@ class Malformed(ValueError):
 
 
 def fields(data: np.ndarray, messages: Spans) -> Spans:
-    """The fields of all the messages, read side by side: first each one's first, and so on. Raises Malformed."""
+    """Read the fields of all the messages side by side: first each one's first, and so on. Raises Malformed."""
     owner = np.flatnonzero(messages.start < messages.end)
     at, limit = messages.start[owner], messages.end[owner]
     rounds = [(owner[:0],) * 4]
@@ -104,7 +104,7 @@ def fields(data: np.ndarray, messages: Spans) -> Spans:
 
 
 def read_varints(data: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The varint at each place: its unsigned value, the place after it, and whether it ends within ten bytes."""
+    """Return the varint at each place: its unsigned value, the place after it, and whether it ends within ten bytes."""
     first = data[at]
     values, after, going = (first & 127).astype(np.uint64), at + 1, np.flatnonzero(first > 127)
     for place in range(1, LONGEST_VARINT):

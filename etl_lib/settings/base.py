@@ -19,7 +19,7 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _unset(cls, values: Any) -> Any:
-        """One call a section, not one a field: a version holds a section for each of its partitions."""
+        """Unset empty values. One call for all fields is cheaper, and a version holds a section for each partition."""
         if not isinstance(values, dict):
             return values
         blank = (key for key, value in values.items() if isinstance(value, str) and value in ("", "null", "~"))
@@ -31,7 +31,7 @@ class Section(BaseModel):
 
 
 def split_commas(value: Any) -> Any:
-    return [part.strip() for part in value.split(",") if part.strip()] if isinstance(value, str) else value
+    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(split_commas)]

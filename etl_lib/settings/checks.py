@@ -12,7 +12,10 @@ from etl_lib.settings.base import Section, Share, split_commas
 
 
 def _by_pattern(value: Any) -> dict[str, list[str]]:
-    """Names alone are for every partition. A mapping may also lead from each warning to its patterns."""
+    """Give the accepted warnings by partition pattern.
+
+    Names alone are for every partition. A mapping may also lead from each warning to its patterns.
+    """
     found: dict[str, set[str]] = {}
     for key, entry in value.items() if isinstance(value, Mapping) else [("*", value or ())]:
         names = split_commas(entry)

@@ -21,11 +21,11 @@ class Recipient(Section):
 
 
 def _as_recipients(value: Any) -> Any:
-    """One or several, each a connection's id or a mapping."""
+    """Accept one recipient or several, each a connection's id or a mapping."""
     listed = [value] if isinstance(value, Mapping) else split_commas(value)
     if not isinstance(listed, list | tuple):
         return listed
-    return [{"connection": each} if isinstance(each, str) else each for each in listed]
+    return [{"connection": recipient} if isinstance(recipient, str) else recipient for recipient in listed]
 
 
 class DagSettings(Section):

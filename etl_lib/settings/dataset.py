@@ -74,12 +74,12 @@ class DatasetSettings(Section):
         return self.model_copy(update={"exclude": self.exclude.model_copy(update={"by_command": listed})})
 
     def keeping_out(self, later: Self) -> Self:
-        """These settings, and all that a later version's exclude or redact."""
+        """Return these settings, and all that a later version's exclude or redact."""
         text = self.text.model_copy(update={"redact": tuple(dict.fromkeys((*self.text.redact, *later.text.redact)))})
         return self.model_copy(update={"exclude": later.exclude.and_also(self.exclude), "text": text})
 
     def explicit(self) -> Self:
-        """What a user can set, with the feature sizes spelled out, so that equal meanings compare equal."""
+        """Return what a user can set, with the feature sizes spelled out, so that equal meanings compare equal."""
         analysis = self.features.analysis
         ignored = {"window": FeatureSettings().window} if analysis.kind == "kaldi_fbank" else {}
         features = self.features.model_copy(update={"dim": analysis.dim, "filters": analysis.filters} | ignored)

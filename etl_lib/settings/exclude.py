@@ -12,7 +12,7 @@ ByPartition = dict[str, tuple[str, ...]]
 
 
 class Excluded(BaseModel, frozen=True):
-    """The exclude command's list. The names are by partition, and those under "" are for every partition."""
+    """This is the exclude command's list. The names are by partition, and those under "" are for every partition."""
 
     ids: ByPartition = {}
     speakers: ByPartition = {}
@@ -21,7 +21,7 @@ class Excluded(BaseModel, frozen=True):
     undone_speakers: ByPartition = {}
 
     def names(self, kind: str, partition: str) -> set[str]:
-        """The `ids` or `speakers` that are excluded in a partition."""
+        """Return the `ids` or `speakers` that are excluded in a partition."""
         listed, undone = getattr(self, kind), getattr(self, f"undone_{kind}")
         return {*listed.get("", ())}.difference(undone.get(partition, ())).union(listed.get(partition, ()))
 
@@ -36,13 +36,13 @@ class ExcludeSettings(Section):
     unfiled: Names = Field((), exclude_if=lambda keys: not keys)
 
     def entries(self, kind: str) -> set[tuple[str, str]]:
-        """The `ids` or `speakers` of all lists, each with the place in which it stands there."""
+        """Return the `ids` or `speakers` of all lists, each with the place in which it stands there."""
         lists = {field: names for field, names in self.by_command if field.endswith(kind)}
         listed = {(f"{field} {key}", name) for field in lists for key, names in lists[field].items() for name in names}
         return listed | {("the settings", name) for name in getattr(self, kind)}
 
     def and_also(self, older: Self) -> Self:
-        """These, and what the settings of an older version exclude. The command's list stays as it is."""
+        """Return these, and what the settings of an older version exclude. The command's list stays as it is."""
         lists = {kind: tuple(dict.fromkeys((*getattr(self, kind), *getattr(older, kind)))) for kind in EXCLUDE_KEYS[:2]}
         where = self.where or older.where
         if where and older.where and older.where not in where:

@@ -15,7 +15,7 @@ _PARSER = "regex._regex_core"  # it is private, but nothing else knows what is a
 
 
 def check_expressions(patterns: Iterable[str]) -> None:
-    """Raises ValueError, as a validator should."""
+    """Refuse expressions that are invalid or too large. Raises ValueError, as a validator should."""
     import regex  # the DAG's file reads settings, and must be quick to parse
 
     copies = 0
@@ -35,7 +35,7 @@ def check_expressions(patterns: Iterable[str]) -> None:
 
 
 def _parsed(pattern: str) -> Any:
-    """The tree of nodes that `regex.compile` would start from."""
+    """Return the tree of nodes that `regex.compile` would start from."""
     core: Any = import_module(_PARSER)
     flags = 0
     while True:
@@ -49,7 +49,7 @@ def _parsed(pattern: str) -> Any:
 
 
 def _copies(node: Any, times: int) -> int:
-    """How many nodes compiling adds for this one and those below it, if it stands in the result `times` times."""
+    """Count the nodes that compiling adds for this one and those below it, if the result has it `times` times."""
     core: Any = import_module(_PARSER)
     if isinstance(node, list | tuple):
         return sum(_copies(child, times) for child in node)

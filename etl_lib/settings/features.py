@@ -13,7 +13,10 @@ Window = Literal["rectangular", "hamming", "hann"]
 
 @dataclass(frozen=True)
 class Analysis:
-    """All that the static coefficients depend on, with defaults filled in. Changing it means decoding again."""
+    """This holds all that the static coefficients depend on, with defaults filled in.
+
+    Changing it means decoding again.
+    """
 
     kind: Kind
     dim: int
@@ -60,5 +63,5 @@ class FeatureSettings(Section):
 
     @property
     def frame_shape(self) -> tuple[int, int]:
-        """The last two axes of a record's features."""
+        """Return the last two axes of a record's features."""
         return self.analysis.dim, 3 if self.deltas else 1

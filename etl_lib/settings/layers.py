@@ -30,12 +30,12 @@ class Settings(DatasetSettings):
 
     @property
     def stored(self) -> DatasetSettings:
-        """The part that a version keeps for the whole dataset."""
+        """Return the settings that a version keeps for the whole dataset."""
         return DatasetSettings(**{name: getattr(self, name) for name in DatasetSettings.model_fields})
 
 
 class Override(BaseModel, frozen=True):
-    """One setting as the user gave it. `origin` is the file or flag that an error blames."""
+    """This is one setting as the user gave it. `origin` is the file or flag that an error blames."""
 
     key: str
     value: Any
@@ -46,7 +46,7 @@ class Override(BaseModel, frozen=True):
 def _keys(section: type[Section], prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
         types = () if get_origin(field.annotation) is tuple else (field.annotation, *get_args(field.annotation))
-        inner = next((each for each in types if isinstance(each, type) and issubclass(each, Section)), None)
+        inner = next((kind for kind in types if isinstance(kind, type) and issubclass(kind, Section)), None)
         yield from _keys(inner, f"{prefix}{name}.") if inner else [prefix + name]
 
 
@@ -54,7 +54,7 @@ KEYS = tuple(key for key in _keys(Settings) if key not in ("exclude.by_command",
 
 
 def read_overrides(config: str | PathLike[str] | None = None, assignments: Iterable[str] = ()) -> list[Override]:
-    """A YAML file's settings, followed by `KEY=VALUE` texts. Later ones win."""
+    """Return a YAML file's settings, followed by `KEY=VALUE` texts. Later ones win."""
     in_file = from_mapping(_read_file(Path(config)), str(config)) if config else []
     overrides = [override.model_copy(update={"in_file": True}) for override in in_file]
     for assignment in assignments:
@@ -67,7 +67,7 @@ def read_overrides(config: str | PathLike[str] | None = None, assignments: Itera
 
 
 def from_mapping(values: Mapping[str, Any], origin: str, prefix: str = "") -> list[Override]:
-    """Overrides from a mapping whose keys are nested, dotted or both."""
+    """Make overrides from a mapping whose keys are nested, dotted or both."""
     overrides = []
     for name, value in values.items():
         key = f"{prefix}{name}"
@@ -88,7 +88,7 @@ def from_mapping(values: Mapping[str, Any], origin: str, prefix: str = "") -> li
 def resolve(
     overrides: Sequence[Override], dataset: DatasetSettings | None = None, source: SourceSettings | None = None
 ) -> Settings:
-    """Each setting from `overrides`, else from a version's `dataset` and `source` settings, else its default."""
+    """Take each setting from `overrides`, else from a version's `dataset` and `source` settings, else its default."""
     tree = (dataset.model_dump() if dataset else {}) | ({"source": source.model_dump()} if source else {})
     for override in overrides:
         *sections, name = override.key.split(".")
@@ -109,7 +109,7 @@ def _explain(problem: Mapping[str, Any], overrides: Sequence[Override]) -> str:
         if f"{key}.".startswith(f"{override.key}."):
             return f"{override.origin}: {override.key} cannot be {override.value!r:.80}: {reason}."
     section = key.partition(".")[0]
-    origins = dict.fromkeys(each.origin for each in overrides if each.key.startswith(f"{section}."))
+    origins = dict.fromkeys(override.origin for override in overrides if override.key.startswith(f"{section}."))
     return f"{' and '.join(origins)}: {key}: {reason}."
 
 
@@ -133,7 +133,7 @@ def _read_file(path: Path) -> Mapping[str, Any]:
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Leaves every value as text, and refuses a repeated key, of which YAML would silently keep the last.
+    """This leaves every value as text, and refuses a repeated key, of which YAML would silently keep the last.
 
     It also bounds what aliases stand for: ten lines of aliases of aliases can make a billion values.
     """

@@ -56,12 +56,12 @@ class TextSettings(Section):
     @field_validator("patterns", "redact", mode="before")
     @classmethod
     def _as_pairs(cls, rules: Any) -> Any:
-        """Their order counts, so they are stored as pairs. They may be typed as a mapping, or as a list of those."""
+        """Store the rules as pairs, since their order counts. They may be typed as a mapping, or as a list of those."""
         pairs: list[Any] = []
-        for each in rules if isinstance(rules, list | tuple) else [rules] if rules else ():
-            if not isinstance(each, Mapping) and not (isinstance(each, list | tuple) and len(each) == 2):
+        for rule in rules if isinstance(rules, list | tuple) else [rules] if rules else ():
+            if not isinstance(rule, Mapping) and not (isinstance(rule, list | tuple) and len(rule) == 2):
                 raise ValueError("give each pattern with its replacement, such as {'_\\d': ''}")
-            pairs += each.items() if isinstance(each, Mapping) else [each]
+            pairs += rule.items() if isinstance(rule, Mapping) else [rule]
         return [(pattern, "" if replacement is None else replacement) for pattern, replacement in pairs]
 
     @field_validator("patterns", "redact")

@@ -77,8 +77,8 @@ class TrainSettings(Section):
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """What decides the model, as against where and how fast it is made. Defaults are left out, so that a setting
-        added in a later release makes no stored model look different."""
+        """Return what decides the model, as against where and how fast it is made. Defaults are left out, so that a
+        setting added in a later release makes no stored model look different."""
         names = {"preset", "epochs", "learning_rate", "batch_frames", "seed", "start_from"}
         if self.command:
             names |= {"command", "image"}

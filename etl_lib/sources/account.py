@@ -23,7 +23,10 @@ class Account:
     _passed_over: dict[str, str] = field(default_factory=dict)
 
     def pass_over(self, topic: str, message: str, usual: bool = False) -> None:
-        """What is `usual` for the layout, or was asked for, is only noted."""
+        """Record that something was passed over.
+
+        What is `usual` for the layout, or was asked for, raises no warning.
+        """
         said, message = self.usual if usual else self._passed_over, shorten(message, 700)
         said[topic] = min(message, said.get(topic, message))  # the same whichever thread comes first
 

@@ -11,13 +11,13 @@ _CLOCK = r"^(?:0 days )?(?:(?P<h>\d{1,3}):)?(?P<m>\d{1,4}):(?P<s>[0-5]?\d(?:\.\d
 
 
 def first_word(lines: Column) -> tuple[Column, Column]:
-    """The first word of each trimmed line, and the rest."""
+    """Split each trimmed line into its first word and the rest."""
     pairs = pc.utf8_split_whitespace(join(lines, " "), max_splits=1)
     return pc.list_element(pairs, 0), pc.utf8_rtrim(pc.list_element(pairs, 1), " ")
 
 
 def numbers(cells: Column, blank: float) -> np.ndarray:
-    """Each cell's number, or NaN where it is not one."""
+    """Return each cell's number, or NaN where it is not one."""
     if not pc.any(stated := pc.not_equal(cells, "")).as_py():
         return np.full(len(cells), float(blank))
     cells = pc.if_else(stated, pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, "nan"), str(blank))
@@ -25,7 +25,7 @@ def numbers(cells: Column, blank: float) -> np.ndarray:
 
 
 def seconds(cells: Column, blank: float) -> np.ndarray:
-    """As `numbers`, but a cell may also be a clock time, such as 01:02:03.5, 02:03.5 or a subtitle's 00:00:01,900.
+    """Parse cells as `numbers` does, and also clock times such as 01:02:03.5, 02:03.5 or a subtitle's 00:00:01,900.
 
     pandas writes "0 days" before one.
     """

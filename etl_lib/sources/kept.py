@@ -29,7 +29,10 @@ _REMEDY = "Name the columns that you need in source.keep_columns, or set it to n
 
 
 def choose(tree: Tree, path: str, header: Sequence[str], used: Collection[int] = ()) -> dict[str, int]:
-    """The key and the place of each column to keep. `used` has the places of those that the layout reads itself."""
+    """Return the key and the place of each column to keep.
+
+    `used` has the places of those that the layout reads itself.
+    """
     wanted, own = tree.settings.keep_columns, own_columns(header)
     asked, repeats, chosen = set(map(_loosely, wanted)), Counter[str](), {}
     for place, name in enumerate(map(_tidy, header)):
@@ -51,7 +54,7 @@ def choose(tree: Tree, path: str, header: Sequence[str], used: Collection[int] =
 
 
 def check_values(tree: Tree, piece: pa.Table) -> None:
-    """An error and not a reject, so that keeping a column never takes an utterance out of a dataset."""
+    """Refuse a value that is too long. A reject would let keeping a column take an utterance out of a dataset."""
     for key in kept_in(piece):
         if (row := pc.index(pc.greater(pc.utf8_length(piece[key]), MAX_VALUE), True).as_py()) >= 0:
             raise DataError(
@@ -61,15 +64,18 @@ def check_values(tree: Tree, piece: pa.Table) -> None:
 
 
 def final_names(keys: Iterable[str]) -> dict[str, str]:
-    """What the user calls each column of one list, by its key. Of two spellings, the lower-case one keeps its name."""
+    """Return what the user calls each column of one list, by its key.
+
+    Of two spellings, the lower-case one keeps its name.
+    """
     ordered = sorted(keys, key=lambda key: (key != key.casefold(), key))
     return dict(zip(ordered, free_names(list(map(_name_of, ordered)), PUBLIC_COLUMNS), strict=True))
 
 
 def account_for(tree: Tree, keys: Iterable[str]) -> None:
-    """Once all lists are read: refuse a name that was asked for in vain, and say which columns are left out."""
+    """Refuse a name that was asked for in vain, and say which columns are left out. Call it once all lists are read."""
     found, wanted = set(map(_name_of, keys)), tree.settings.keep_columns
-    answered = {each for name in found for each in _answers_to(name)}
+    answered = {spelling for name in found for spelling in _answers_to(name)}
     if wanted != "all" and (absent := [name for name in wanted if _loosely(name) not in answered]):
         others = sorted(tree.other_columns.difference(absent))
         has = f"Its other columns are: {some(others, 30)}" if others else "It has no other columns"
@@ -83,7 +89,7 @@ def account_for(tree: Tree, keys: Iterable[str]) -> None:
 
 
 def _tidy(name: str) -> str:
-    """On one line, and fit to store: a JSON key may hold a NUL or half of a surrogate pair."""
+    """Put a name on one line, and make it fit to store: a JSON key may hold a NUL or half of a surrogate pair."""
     return " ".join(name.replace("\0", " ").encode(errors="backslashreplace").decode().split())
 
 
@@ -96,5 +102,8 @@ def _loosely(name: str) -> str:
 
 
 def _answers_to(name: str) -> list[str]:
-    """A setting may give the source's name for a column, or the name that it has in the dataset."""
-    return [_loosely(each) for each in (name, *free_names([name], PUBLIC_COLUMNS))]
+    """List the names by which a setting may choose the column.
+
+    A setting may give the source's name for a column, or the name that it has in the dataset.
+    """
+    return [_loosely(spelling) for spelling in (name, *free_names([name], PUBLIC_COLUMNS))]

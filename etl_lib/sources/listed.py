@@ -20,7 +20,7 @@ _BATCH_CHARACTERS = 2**22
 
 
 class Entry(NamedTuple):
-    """One utterance. Every cell is text as typed, and empty where the corpus does not say."""
+    """An entry is one utterance of a list. Every cell is text as typed, and empty where the corpus does not say."""
 
     line: int
     id: str = ""
@@ -46,15 +46,15 @@ ENTRIES = pa.schema([("line", pa.int64()), *((name, TEXT) for name in CELLS)])
 
 @dataclass(frozen=True)
 class Listed:
-    """One list of utterances."""
+    """A layout hands over one of these for each list of utterances."""
 
     pieces: Iterable[pa.Table]  # of bounded size, read once; `origin`, `audio`, any other CELLS, and kept columns
     # A relative audio path is tried against the list file's folder, then that folder's parents.
     # None if the paths come from the tree.
     list_file: str | None = None
     audio_folders: Sequence[str] = ("",)  # where the audio may lie, below that base
-    name: str = ""  # what the corpus calls this part, if the list file's own name does not say
-    is_a_locale: bool = False  # or another part that is no split, so that pooling it with others is no news
+    name: str | None = None  # what the corpus calls this subset, if the list file's own name does not say
+    is_a_locale: bool = False  # or another subset that is no split, so that pooling it with others is no news
     has_lengths: bool = False  # whether its own tools read only as much of a file as its `duration` says
 
 
@@ -63,7 +63,7 @@ def malformed(line: int, detail: str, id: str = "") -> Entry:
 
 
 def collect(entries: Iterable[Entry]) -> Iterator[pa.Table]:
-    """The entries as columns, in pieces. A piece lacks the columns that none of its entries uses."""
+    """Yield the entries as columns, in pieces. A piece lacks the columns that none of its entries uses."""
     batch, characters = [], 0
     for entry in entries:
         if len(entry.text) > MAX_TRANSCRIPT:
@@ -83,12 +83,12 @@ def collect(entries: Iterable[Entry]) -> Iterator[pa.Table]:
 
 
 def from_list(path: str, entries: Iterable[Entry]) -> Iterator[pa.Table]:
-    """A text file's entries as pieces, with their origins."""
+    """Return a text file's entries as pieces, with their origins."""
     return (with_origins(path, piece) for piece in collect(entries))
 
 
 def completed(piece: pa.Table, names: Sequence[str]) -> pa.Table:
-    """These columns of the piece, with an empty cell for whatever it lacks."""
+    """Return these columns of the piece, with an empty cell for whatever it lacks."""
     blank = pa.repeat(pa.scalar("", TEXT), len(piece))
     cells = {name: piece[name] if name in piece.column_names else blank for name in names}
     return pa.table({name: pc.fill_null(column, "") if column.null_count else column for name, column in cells.items()})

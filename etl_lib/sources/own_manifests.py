@@ -13,7 +13,9 @@ from etl_lib.text.normalize import normalizer
 
 
 def as_typed(tree: Tree, piece: pa.Table) -> pa.Table:
-    """The piece with its `raw_text` as the text, but for rows whose `text` says something else, as after an edit."""
+    """Return the piece with its `raw_text` as the text, but for rows whose `text` says something else, as after an
+    edit.
+    """
     if not pc.any(pc.not_equal(piece["raw_text"], "")).as_py():
         return piece
     normalizers = cache(lambda language: [normalizer(text, language or None) for text in (tree.text, TextSettings())])

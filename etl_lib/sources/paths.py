@@ -12,7 +12,7 @@ def without_extension(paths: Column) -> Column:
 
 
 def folders_of(paths: Column) -> Column:
-    """Each path up to and including its last slash."""
+    """Return each path up to and including its last slash."""
     return pc.replace_substring_regex(paths, r"[^/]+$", "", max_replacements=1)
 
 

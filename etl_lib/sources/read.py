@@ -22,28 +22,37 @@ _TEXT_FILE = r"(?i)\.(csv|tsv|txt|jsonl?)$"
 
 
 class Layout(Protocol):
-    """A module of `etl_lib.sources.layouts`."""
+    """Each module of `etl_lib.sources.layouts` follows this protocol."""
 
     SIGN: str  # what it looks for, for the error when that is not there
     USUAL: str  # matches the lists and the audio that it leaves out by design
 
     def find(self, tree: Tree) -> list[str]:
-        """The files that show the source to have this layout, sorted."""
+        """Return the files that show the source to have this layout, sorted."""
 
     def guess(self, tree: Tree) -> list[str]:
-        """Optional: as `find`, by signs that are less sure. It is asked only if no layout finds anything."""
+        """Do as `find` does, by signs that are less sure.
+
+        It is optional, and is asked only if no layout finds anything.
+        """
 
     def read(self, tree: Tree, found: Sequence[str]) -> Iterable[Listed]:
-        """The utterances that those files list, one list after the other."""
+        """Return the utterances that those files list, one list after the other."""
 
 
 def read_corpus(source: str, settings: SourceSettings, ignore: str | None = None) -> Corpus | None:
-    """The utterances of a folder or a list, or None if nothing is there. The files below `ignore` are left out."""
+    """Return the utterances of a folder or a list, or None if nothing is there.
+
+    The files below `ignore` are left out.
+    """
     return read_tree(list_source(source, settings, ignore))
 
 
 def read_tree(tree: Tree) -> Corpus | None:
-    """All of the source is read before this returns. The rows do not need the tree."""
+    """Read a source that has been listed.
+
+    All of the source is read before this returns. The rows do not need the tree.
+    """
     if not tree.has_data():
         return None
     name, found = _choose_layout(tree)

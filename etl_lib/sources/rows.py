@@ -15,24 +15,24 @@ from etl_lib.schema.rows import ROWS
 from etl_lib.settings.source import CHANNEL_NAMES, SourceSettings
 from etl_lib.sources import unread
 from etl_lib.sources.cells import numbers, seconds
-from etl_lib.sources.gathered import Gathered, Spooled
 from etl_lib.sources.listed import Listed, reject
+from etl_lib.sources.located import LocatedLists, SpooledList
 from etl_lib.sources.own_manifests import as_typed
 from etl_lib.sources.paths import folders_of, without_extension
 from etl_lib.sources.speakers import Speakers
-from etl_lib.sources.splits.split_lists import SplitLists, once_each
+from etl_lib.sources.splits.split_lists import SplitLists, repeat_remover
 from etl_lib.sources.splits.split_names import (
     MAY_BE_SHORT,
-    MAY_NAME_A_PART,
-    part_in_folders,
-    plain_part,
-    short_part,
+    MAY_NAME_A_SUBSET,
+    plain_subset,
+    short_subset,
     split_name,
-    usual_part,
+    subset_in_folders,
+    usual_subset,
 )
 from etl_lib.sources.stated_lengths import StatedLengths
 from etl_lib.sources.tabular.headers import NO_COLUMN
-from etl_lib.sources.transcripts import Rivals, text_base, with_named_texts
+from etl_lib.sources.transcripts import ConflictingTranscripts, text_base, with_named_texts
 from etl_lib.sources.tree import Tree
 from etl_lib.spill import Spool, sort_tables
 
@@ -44,7 +44,10 @@ _BY_PATH = "set source.id_column=none to name each for its audio."
 def make_rows(
     tree: Tree, lists: Iterable[Listed], usual: str
 ) -> tuple[Iterator[pa.Table], str | None, tuple[str, ...]]:
-    """A Corpus's `rows`, `language` and `columns`. `usual` matches the files that the layout leaves out by design."""
+    """Return a Corpus's `rows`, `language` and `columns`.
+
+    `usual` matches the files that the layout leaves out by design.
+    """
     columns: dict[str, str] = {}
     languages: Counter[str] = Counter()
     splits: set[str] = set()
@@ -71,35 +74,39 @@ def _ranked(piece: pa.Table) -> pa.Table:
 
 
 def _judged(tree: Tree, lists: Iterable[Listed], usual: str, columns: dict[str, str]) -> Iterator[pa.Table]:
-    """Every list's pieces. Before the first, `columns` gets the spellings of the kept ones."""
+    """Yield every list's pieces. Before the first, `columns` gets the spellings of the kept ones."""
     with Spool() as entries, Spool() as uris:
-        rows = Gathered(tree, lists, entries, uris)
+        rows = LocatedLists(tree, lists, entries, uris)
         columns |= rows.columns
         uses, others = rows.uses(), unread.unread_files(tree, usual)
-        given, once = SplitLists(rows, others), once_each(rows, uses)
-        rivals = Rivals(tree, (once(*each) for each in rows), uses)
+        given, without_repeats = SplitLists(rows, others), repeat_remover(rows, uses)
+        conflicts = ConflictingTranscripts(tree, (without_repeats(spooled, piece) for spooled, piece in rows), uses)
         speakers, lengths, unsplit = Speakers(tree, len(rows)), StatedLengths(), set[str]()
         has_splits = False
-        for each in rows.lists:
-            base = text_base(rows, each)
-            for piece in rows.pieces(each):
-                piece = once(each, _with_splits(tree, each, given.parts(each, len(piece)), piece))
+        for spooled in rows.lists:
+            base = text_base(rows, spooled)
+            for piece in rows.pieces(spooled):
+                piece = without_repeats(spooled, _with_splits(tree, spooled, given.subsets(spooled, len(piece)), piece))
                 if not len(piece):
                     continue
-                piece = rivals.rejected(as_typed(tree, piece) if base is None else with_named_texts(rows, base, piece))
-                if tree.settings.id_column == NO_COLUMN and not each.listed.is_a_locale:
+                piece = conflicts.rejected(
+                    as_typed(tree, piece) if base is None else with_named_texts(rows, base, piece)
+                )
+                if tree.settings.id_column == NO_COLUMN and not spooled.listed.is_a_locale:
                     piece = with_columns(piece, id="")
-                unsplit |= (pooled := _unsplit(tree, each, piece))
-                if each.path not in pooled and not has_splits:
+                unsplit |= (pooled := _unsplit(tree, spooled, piece))
+                if spooled.path not in pooled and not has_splits:
                     has_splits = pc.any(pc.not_equal(piece["split"], "")).as_py()
-                if each.listed.has_lengths and not tree.settings.cut_to_duration:
+                if spooled.listed.has_lengths and not tree.settings.cut_to_duration:
                     lengths.add(piece)
                 piece = speakers.of(_with_ids(tree, _with_segments(piece, tree.settings)))
-                yield _without_absent(piece, each.remedy)
+                yield _without_absent(piece, spooled.remedy)
         speakers.account()
         tree.account.stated_lengths += lengths.suspects()
         unread.account_for_lists(tree, others)
-        unread.account_for_named_lists(tree, [each.path for each in rows.lists if each.path and each.places])
+        unread.account_for_named_lists(
+            tree, [spooled.path for spooled in rows.lists if spooled.path and spooled.places]
+        )
         unread.account_for_audio(rows, uses, usual)
         unread.account_for_archives(tree)
         unread.account_for_pooling(tree, unsplit, has_splits)
@@ -117,34 +124,42 @@ def _own_splits(tree: Tree, stated: Column, seen: set[str]) -> Column | str:
     return map_distinct(stated, split_name)
 
 
-def _with_splits(tree: Tree, each: Spooled, given: Column | str, table: pa.Table) -> pa.Table:
-    """A piece of the list, with the split that its surroundings name. A list of a split may have `given` one."""
-    split = either(either(table["split"], map_distinct(table["subset"], usual_part)), each.part or given)
+def _with_splits(tree: Tree, spooled: SpooledList, given: Column | str, table: pa.Table) -> pa.Table:
+    """Give a piece the split that its surroundings name. `given` is what a list of a split says of its rows."""
+    split = either(either(table["split"], map_distinct(table["subset"], usual_subset)), spooled.subset or given)
     if pc.any(pc.equal(split, "")).as_py():
         paths = pc.replace_substring(
             pc.replace_substring(table["audio"], tree.prefix, "", max_replacements=1), "\\", "/"
         )
-        split = either(split, _parts_of_audio(paths, f"({MAY_NAME_A_PART}).*/", part_in_folders))
-        split = either(split, plain_part(posixpath.basename(tree.store.root)))
-        short = short_part(f"{each.listed.name}/{each.path}") or _parts_of_audio(paths, MAY_BE_SHORT, short_part)
+        split = either(split, _subsets_of_audio(paths, f"({MAY_NAME_A_SUBSET}).*/", subset_in_folders))
+        split = either(split, plain_subset(posixpath.basename(tree.store.root)))
+        short = short_subset(f"{spooled.listed.name or ''}/{spooled.path}") or _subsets_of_audio(
+            paths, MAY_BE_SHORT, short_subset
+        )
         split = either(split, short)
     return with_columns(table, split=split, subset=either(table["subset"], split))
 
 
-def _parts_of_audio(paths: Column, sign: str, part_of: Callable[[str], str]) -> Column | str:
-    """The folders above the source, such as /home/dev, say nothing of the corpus."""
+def _subsets_of_audio(paths: Column, sign: str, subset_of: Callable[[str], str]) -> Column | str:
+    """Return the subset that each audio path's folders name.
+
+    The folders above the source, such as /home/dev, say nothing of the corpus.
+    """
     if not pc.any(likely := pc.match_substring_regex(paths, sign)).as_py():
         return ""
     likely = pc.and_not(likely, pc.match_substring_regex(paths, "^([/~]|[^/]*:/)"))
-    return map_distinct(folders_of(pc.if_else(likely, paths, "")), part_of)
+    return map_distinct(folders_of(pc.if_else(likely, paths, "")), subset_of)
 
 
-def _unsplit(tree: Tree, each: Spooled, piece: pa.Table) -> set[str]:
-    """The list, if some of its rows have no split. Where folders are all that a layout has, the top ones."""
-    if each.listed.is_a_locale or not pc.any(blank := pc.equal(piece["split"], "")).as_py():
+def _unsplit(tree: Tree, spooled: SpooledList, piece: pa.Table) -> set[str]:
+    """Return the list's path, if some of its rows have no split.
+
+    Where a layout has only folders, return the top ones.
+    """
+    if spooled.listed.is_a_locale or not pc.any(blank := pc.equal(piece["split"], "")).as_py():
         return set()
-    if each.path or tree.settings.speaker_pattern or pc.any(pc.not_equal(piece["speaker"], "")).as_py():
-        return {each.path} - {""}
+    if spooled.path or tree.settings.speaker_pattern or pc.any(pc.not_equal(piece["speaker"], "")).as_py():
+        return {spooled.path} - {""}
     tops = pc.extract_regex(piece["typed"].filter(blank), "^(?P<top>[^/]+/)")
     return set(pc.unique(pc.struct_field(tops, "top").drop_null()).to_pylist())
 
@@ -167,7 +182,7 @@ def _with_segments(table: pa.Table, settings: SourceSettings) -> pa.Table:
     start = np.where(has_start, start, 0)
     by_duration = has_start & ~has_end & (duration != -1)
     end = np.where(by_duration, np.round(start + duration, 9), end)
-    is_part = (start != 0) | (end != -1)
+    is_segment = (start != 0) | (end != -1)
     if settings.cut_to_duration:  # the id stays that of the whole file
         end = np.where(~has_start & ~has_end & (duration > 0), duration, end)
     good = (start >= 0) & (((end == -1) & ~by_duration) | (end > start))
@@ -183,12 +198,12 @@ def _with_segments(table: pa.Table, settings: SourceSettings) -> pa.Table:
     is_channel = channel >= 0
     if settings.channel is not None:
         channel[channel == -1] = settings.channel
-    good &= good_channel  # an empty segment is bad again when these rows are read back from the dataset's manifest
+    good &= good_channel  # stored as 0 to 0, which is rejected again if the dataset's manifest becomes a source
     return with_columns(
         table,
         start=pa.array(np.where(good, start, 0)),
         end=pa.array(np.where(good, end, 0)),
-        is_part=pa.array(is_part),
+        is_segment=pa.array(is_segment),
         is_channel=pa.array(is_channel),
         channel=pa.array(channel),
     )
@@ -207,7 +222,7 @@ def _bad_times(table: pa.Table) -> Column:
 
 
 def _with_ids(tree: Tree, table: pa.Table) -> pa.Table:
-    """An utterance with no id of the corpus's own is named for its audio, and for its segment if it has one."""
+    """Name an utterance that has no id for its audio, and for its segment if it has one."""
     if not pc.any(pc.equal(table["id"], "")).as_py():
         return table
     inside = pc.starts_with(table["audio"], tree.prefix)
@@ -215,9 +230,9 @@ def _with_ids(tree: Tree, table: pa.Table) -> pa.Table:
     if not pc.all(inside).as_py():
         names = pc.if_else(inside, names, pc.replace_substring_regex(table["typed"], r"^([a-z]+:/|\.*/)+", ""))
     names = without_extension(names)
-    if pc.any(is_part := table["is_part"]).as_py():
+    if pc.any(is_segment := table["is_segment"]).as_py():
         end = pc.if_else(pc.less(table["end"], 0), "", join(table["end"]))
-        names = pc.if_else(is_part, join(names, "@", table["start"], "-", end), names)
+        names = pc.if_else(is_segment, join(names, "@", table["start"], "-", end), names)
     if pc.any(table["is_channel"]).as_py():
         names = pc.if_else(table["is_channel"], join(names, "#", table["channel"]), names)
     nameless = pc.or_(pc.equal(table["audio"], ""), pc.equal(table["reason"], "bad_segment"))
@@ -239,7 +254,7 @@ def _without_duplicates(pieces: Iterable[pa.Table], sizes: Mapping[str, int]) ->
             clashes.update(zip(_lists_of(firsts.filter(is_other)), _lists_of(piece.filter(is_other)), strict=True))
             remedy = pc.if_else(is_other, f", or {_BY_PATH}", ".")
             detail = join("The id stands first at ", firsts["origin"], ". Give each utterance an id of its own", remedy)
-            # Whatever else is wrong with it: a key must lead to one row that is not a duplicate.
+            # This replaces any other reason, since later steps expect one row for each id that is not a duplicate.
             piece = with_columns(
                 piece,
                 source_reason=pc.if_else(again, "duplicate_id", piece["source_reason"]),

@@ -9,18 +9,18 @@ import regex
 
 from etl_lib.arrow import either, texts, with_columns
 from etl_lib.errors import UsageError
-from etl_lib.sources.splits.split_names import part_in_folders
+from etl_lib.sources.splits.split_names import subset_in_folders
 from etl_lib.sources.tabular.headers import NO_COLUMN
 from etl_lib.sources.tree import Tree
 from etl_lib.wording import plural, some
 
 _SAMPLE = 1000  # paths that show the folders
 _MANY_FOLDERS = 3
-_SECONDS, _SECONDS_A_ROW = 2, 1e-4  # that the pattern may take; a plain one takes a hundredth of that
+_SECONDS, _SECONDS_A_ROW = 2, 1e-4  # the pattern's time limit; a plain one takes a hundredth of it
 
 
 class Speakers:
-    """Applies `source.speaker_pattern` to all rows in turn, or sees whether one would help."""
+    """This applies `source.speaker_pattern` to all rows in turn, or sees whether one would help."""
 
     def __init__(self, tree: Tree, count: int) -> None:
         self._tree, self._step, self._seen = tree, count // _SAMPLE + 1, 0
@@ -88,19 +88,22 @@ class Speakers:
 
 
 def _speaker_folders(paths: Sequence[str]) -> tuple[int, list[str]] | None:
-    """The level of many sibling folders, and their names: the first that the files are named for, else the deepest."""
+    """Return the level of many sibling folders, and their names: the first that the files are named for, else the
+    deepest.
+    """
     found, split = None, [path.split("/") for path in paths]
     for depth in range(min(max(map(len, split), default=0) - 1, 30)):
-        deep = [parts for parts in split if len(parts) > depth + 1]
-        names = sorted(name for name in {parts[depth] for parts in deep} if not part_in_folders(f"{name}/"))
+        deep = [levels for levels in split if len(levels) > depth + 1]
+        names = sorted(name for name in {levels[depth] for levels in deep} if not subset_in_folders(f"{name}/"))
         names = [name for name in names if not name.lower().endswith(".parquet")]  # shards with the audio inside
-        # A folder for each file is no speaker's. A full sample cannot show that.
+        # Folders that hold one file each are not speakers. But in a large corpus, the sample may well have only one
+        # file of each speaker, so the rule is waived there.
         if (
             len(names) >= _MANY_FOLDERS
             and 2 * len(deep) > len(split)
             and (len(names) < len(deep) or len(deep) > _SAMPLE / 2)
         ):
             found = depth, names
-            if 2 * sum(parts[depth] in parts[-1] for parts in deep) > len(deep):
+            if 2 * sum(levels[depth] in levels[-1] for levels in deep) > len(deep):
                 break
     return found

@@ -14,7 +14,7 @@ _MOST_KINDS = 4
 
 
 class StatedLengths:
-    """Keeps the whole files with the most bytes for each stated second: a duration that is too short shows there."""
+    """This keeps the whole files with the most bytes for each stated second: too short a duration shows there."""
 
     def __init__(self) -> None:
         self._kinds: dict[str, list[tuple[float, str, float, str]]] = defaultdict(list)
@@ -29,9 +29,9 @@ class StatedLengths:
             rows = rows[np.argsort(-density[rows], kind="stable")[:_EACH_KIND]]
             audio, origins = (piece[name].take(rows).to_pylist() for name in ("audio", "origin"))
             found = zip(density[rows].tolist(), audio, stated[rows].tolist(), origins, strict=True)
-            self._kinds[kind] = sorted([*self._kinds[kind], *found], key=lambda each: -each[0])[:_EACH_KIND]
+            self._kinds[kind] = sorted([*self._kinds[kind], *found], key=lambda suspect: -suspect[0])[:_EACH_KIND]
 
     def suspects(self) -> list[tuple[str, float, str]]:
-        """The audio, stated seconds and origin of each."""
+        """Return the audio, stated seconds and origin of each file that is worth opening."""
         commonest = sorted(self._kinds, key=lambda kind: (-len(self._kinds[kind]), kind))[:_MOST_KINDS]
-        return [each[1:] for kind in commonest for each in self._kinds[kind]]
+        return [suspect[1:] for kind in commonest for suspect in self._kinds[kind]]

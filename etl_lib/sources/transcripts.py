@@ -12,9 +12,9 @@ import xxhash
 from etl_lib.arrow import Column, codes, equals, texts, with_columns
 from etl_lib.errors import DataError
 from etl_lib.sources.cells import numbers, seconds
-from etl_lib.sources.gathered import Gathered, Spooled
 from etl_lib.sources.layouts.timed_text import entries_of
 from etl_lib.sources.listed import MAX_TRANSCRIPT, Entry, reject
+from etl_lib.sources.located import LocatedLists, SpooledList
 from etl_lib.sources.locating.locate import choose_bases, relative, resolve
 from etl_lib.sources.locating.names import AUDIO_EXTENSION
 from etl_lib.sources.tabular.lines import NotText, small_text
@@ -33,7 +33,7 @@ _PLAIN_TEXT = re.compile(r"(?i)\.(txt|lab|trn|text|transcript)$")
 
 
 def read_transcript(tree: Tree, path: str) -> list[Entry]:
-    """A file that holds one recording's text, as one entry or as one for each of its timed lines."""
+    """Read a file that holds one recording's text, as one entry or as one for each of its timed lines."""
     try:
         text = small_text(tree, path, 4 * MAX_TRANSCRIPT)
     except NotText:
@@ -47,31 +47,31 @@ def read_transcript(tree: Tree, path: str) -> list[Entry]:
     return entries_of(text)
 
 
-def text_base(rows: Gathered, each: Spooled) -> str | None:
-    """If the list's transcripts are paths of text files, the folder that they start from."""
-    cells, tree = list(filter(None, rows.first_cells(each, "text", _SAMPLE))), rows.tree
+def text_base(rows: LocatedLists, spooled: SpooledList) -> str | None:
+    """Return the folder that a list's transcripts start from, if they are paths of text files."""
+    cells, tree = list(filter(None, rows.first_cells(spooled, "text", _SAMPLE))), rows.tree
     paths = [cell for cell in cells if len(cell) < 1024 and _PATH.fullmatch(cell)]
-    column = tree.account.lists.get(each.path, {}).get("text", "text")
+    column = tree.account.lists.get(spooled.path, {}).get("text", "text")
     if 2 * len(paths) <= len(cells):
-        _account_for_names(rows, each, column)
+        _account_for_names(rows, spooled, column)
         return None
-    if not each.path:
+    if not spooled.path:
         raise DataError(
             f"{tree.store.root}: its transcripts are paths such as {paths[0]:.80}. Give the folder that holds those "
             "files as the source."
         )
     if not all(map(_PLAIN_TEXT.search, paths)):
         raise DataError(
-            f"{tree.store.uri(each.path)}: its {column:.40} holds paths such as {paths[0]:.80}, not transcripts, and "
-            "only plain text files are read. Put the transcripts in the list, or name their column in "
+            f"{tree.store.uri(spooled.path)}: its {column:.40} holds paths such as {paths[0]:.80}, not transcripts, "
+            "and only plain text files are read. Put the transcripts in the list, or name their column in "
             "source.text_column."
         )
     folders = [
-        each.base,
+        spooled.base,
         *choose_bases(
             replace(tree, settings=tree.settings.model_copy(update={"audio_root": None})),
             rows.finder,
-            [replace(each.listed, audio_folders=("",))],
+            [replace(spooled.listed, audio_folders=("",))],
             [relative(texts(paths))],
         ),
     ]
@@ -79,20 +79,23 @@ def text_base(rows: Gathered, each: Spooled) -> str | None:
     return folders[int((found[1] >= 0).sum() >= (found[0] >= 0).sum())]
 
 
-def _account_for_names(rows: Gathered, each: Spooled, column: str) -> None:
-    """The transcript of yes.wav may well be "yes", but that of clip_7.wav is not "clip_7"."""
-    said, audio = (rows.first_cells(each, name, _SAMPLE) for name in ("text", "audio"))
+def _account_for_names(rows: LocatedLists, spooled: SpooledList, column: str) -> None:
+    """Report a text column that only repeats file names.
+
+    The transcript of yes.wav may well be "yes", but that of clip_7.wav is not "clip_7".
+    """
+    said, audio = (rows.first_cells(spooled, name, _SAMPLE) for name in ("text", "audio"))
     same = [text for text, path in zip(said, audio, strict=True) if _CODE.fullmatch(text) and text in path]
-    if each.path and 2 * len(same) > len(said):
+    if spooled.path and 2 * len(same) > len(said):
         rows.tree.account.pass_over(
             "names as text",
-            f"The {column:.40} of {each.path} only repeats the names of its audio, such as {same[0]:.80}. If another "
-            "column has the transcripts, name it in source.text_column.",
+            f"The {column:.40} of {spooled.path} only repeats the names of its audio, such as {same[0]:.80}. If "
+            "another column has the transcripts, name it in source.text_column.",
         )
 
 
-def with_named_texts(rows: Gathered, base: str, piece: pa.Table) -> pa.Table:
-    """The piece, with the content of the file that each transcript names."""
+def with_named_texts(rows: LocatedLists, base: str, piece: pa.Table) -> pa.Table:
+    """Return the piece, with the content of the file that each transcript names."""
     tree, uris = rows.tree, resolve(piece["text"], base)
     [files] = rows.finder.find([pa.table({"uri": uris})])
     tree.account.is_within_tree &= bool(((files >= 0) & (files < len(tree.files))).all())
@@ -112,7 +115,7 @@ def with_named_texts(rows: Gathered, base: str, piece: pa.Table) -> pa.Table:
         return first
 
     paths = rows.finder.describe(uris, files)["path"].to_pylist()
-    entries = list(tree.each(read, zip(paths, files >= 0, strict=True)))
+    entries = list(tree.map(read, zip(paths, files >= 0, strict=True)))
     cells = {name: texts([getattr(entry, name) for entry in entries]) for name in ("text", "reason", "detail")}
     is_open = pc.equal(piece["reason"], "")
     return with_columns(piece, **{name: pc.if_else(is_open, column, piece[name]) for name, column in cells.items()})
@@ -123,8 +126,10 @@ def _outside(tree: Tree, uri: str) -> tuple[Store, str]:
     return open_folder(f"{folder}/", tree.archives), name
 
 
-class Rivals:
-    """Whole files that rows give different transcripts. At most one is right, and most likely each is a part.
+class ConflictingTranscripts:
+    """This finds whole files to which rows give different transcripts.
+
+    At most one is right, and most likely each is for a segment.
 
     A row that repeats an id is left to be a duplicate, unless the list has columns that may be times.
     """

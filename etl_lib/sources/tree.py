@@ -16,7 +16,7 @@ from etl_lib.errors import DataError, StorageError, UsageError
 from etl_lib.settings import SourceSettings, TextSettings
 from etl_lib.sources.account import Account
 from etl_lib.sources.locating.names import AUDIO_EXTENSION, Names
-from etl_lib.sources.splits.split_names import plain_part
+from etl_lib.sources.splits.split_names import plain_subset
 from etl_lib.spill import pieces_of
 from etl_lib.storage import Store, absolute
 from etl_lib.storage.archives import ARCHIVE_EXTENSION, Archives, ArchiveStore, open_folder
@@ -54,12 +54,12 @@ class Tree:
 
     @property
     def files(self) -> pa.Table:
-        """Path, size and stamp, in no set order."""
+        """Return each file's path, size and stamp, in no set order."""
         return self.everything[: self.junk_start]
 
     @property
     def junk(self) -> pa.Table:
-        """What operating systems and tools leave behind, and hidden folders. Only a list leads there."""
+        """Return what operating systems and tools leave behind, and hidden folders. Only a list leads there."""
         return self.everything[self.junk_start :]
 
     @property
@@ -75,7 +75,7 @@ class Tree:
         return self.files["path"].filter(pc.invert(self.is_audio))
 
     def has_data(self) -> bool:
-        """Whether it holds anything but markers."""
+        """Tell whether it holds anything but markers."""
         if len(self._others) < len(self.files) or self.list_file:
             return len(self.files) > 0
         return len(self.matching(_MARKER)) < len(self.files)
@@ -89,49 +89,49 @@ class Tree:
         return np.array(pc.sort_indices(self.files["path"]), np.uint32)
 
     def places(self, pattern: str | None = None) -> np.ndarray:
-        """Where in `files` the paths that match stand, in the paths' order. By default, those of audio."""
+        """Return where in `files` the paths that match stand, in the paths' order. By default, those of audio."""
         chosen = pc.match_substring_regex(self.files["path"], pattern) if pattern else self.is_audio
         return self._order[np.array(chosen, bool)[self._order]]
 
     def paths(self, places: np.ndarray) -> Iterator[Column]:
-        """The paths at these places, in pieces."""
+        """Return the paths at these places, in pieces."""
         return map(self.files["path"].take, pieces_of(places))
 
     def matching(self, pattern: str) -> Column:
-        """The other paths in which the regular expression finds a match, in no set order."""
+        """Return the other paths in which the regular expression finds a match, in no set order."""
         return self._others.filter(pc.match_substring_regex(self._others, pattern))
 
     def lists(self, pattern: str) -> list[str]:
-        """The sorted paths that match; of a source that is one file, that file at most."""
+        """Return the sorted paths that match; of a source that is one file, that file at most."""
         if self.list_file:
             return [self.list_file] if re.search(pattern, self.list_file) else []
         return sorted(filter(self.is_chosen, self.matching(pattern).to_pylist()))
 
     def is_chosen(self, path: str) -> bool:
-        """Whether `source.lists` lets it be read: it names the file or a folder above it, or names nothing."""
+        """Tell whether `source.lists` lets it be read: it names the file or a folder above it, or names nothing."""
         return not self.settings.lists or any(names_list(pattern, path) for pattern in self.settings.lists)
 
     @cached_property
     def audio_names(self) -> Names:
-        """All audio below the root, even if the source is one file."""
+        """Return all audio below the root, even if the source is one file."""
         return (
             names_below(self.store.root, self)
             if self.list_file
             else Names(self.files["path"].take(self.places()).combine_chunks())
         )
 
-    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """`work` on each item, in order, with as many requests in flight as the storage likes."""
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Apply `work` to each item, in order, with as many requests in flight as the storage likes."""
         return ordered_map(work, items, self.store.parallel_requests)
 
 
 def names_list(pattern: str, path: str) -> bool:
-    """Whether a pattern of `source.lists` names the file, or a folder above it."""
+    """Tell whether a pattern of `source.lists` names the file, or a folder above it."""
     return fnmatchcase(f"{path}/", f"{pattern.removeprefix('./').strip('/')}/*")
 
 
 def list_source(source: str, settings: SourceSettings, ignore: str | None, archives: Archives | None = None) -> Tree:
-    """The source's files, less junk, the ready marker, the folder `ignore` and any other dataset."""
+    """List the source's files, less junk, the ready marker, the folder `ignore` and any other dataset."""
     source, archives = absolute(source), archives or Archives()
     folder, _, name = source.rpartition("/")
     store, inside = open_folder(f"{folder}/", archives), archives.find(source)
@@ -148,23 +148,23 @@ def list_source(source: str, settings: SourceSettings, ignore: str | None, archi
         files = pa.concat_tables([files.filter(pc.invert(is_opened)), *packed.values()])
         store = ArchiveStore(store, archives)
         unwanted = _unwanted(files["path"], source, store.root.removesuffix("/") + "/", settings, ignore)
-    junk, parts = files.filter(unwanted), files.to_batches()
+    junk, batches = files.filter(unwanted), files.to_batches()
     del files
     start = 0
-    for place, part in enumerate(parts):  # in place, since the tree may be most of the process's memory
-        parts[place] = part.filter(pc.invert(unwanted[start : (start := start + len(part))]).combine_chunks())
-    parts += junk.to_batches()
-    everything = compacted(parts)
+    for place, batch in enumerate(batches):  # in place, since the tree may be most of the process's memory
+        batches[place] = batch.filter(pc.invert(unwanted[start : (start := start + len(batch))]).combine_chunks())
+    batches += junk.to_batches()
+    everything = compacted(batches)
     return Tree(store, settings, everything, len(everything) - len(junk), list_file, archives)
 
 
 def _top_folder(archive: Store, archives: Archives) -> Store:
-    """The one folder that holds all of an archive, which is what its user would give after unpacking it."""
+    """Return the one folder that holds all of an archive, which is what its user would give after unpacking it."""
     paths = archive.files()["path"]
     paths = paths.filter(pc.invert(pc.match_substring_regex(paths, f"{_JUNK_NAMES}|{_JUNK_FOLDERS}")))
     tops = pc.unique(pc.replace_substring_regex(paths, "(?s)/.*", "/")).to_pylist()
-    # The wavs/ of test.zip would not say that it is held out.
-    if len(tops) != 1 or not tops[0].endswith("/") or plain_part(archive.root.rpartition("/")[2]):
+    # Stay at the top of an archive such as test.zip: its name gives the split, and a wavs/ inside it would not.
+    if len(tops) != 1 or not tops[0].endswith("/") or plain_subset(archive.root.rpartition("/")[2]):
         return archive
     return open_folder(archive.uri(tops[0]), archives)
 
@@ -172,7 +172,10 @@ def _top_folder(archive: Store, archives: Archives) -> Store:
 def _members(
     store: Store, paths: Column, unwanted: Column, settings: SourceSettings, archives: Archives, is_list: bool
 ) -> dict[str, pa.Table]:
-    """The files in each archive of a folder. Archives beside loose audio are most often what it was unpacked from."""
+    """Return the files in each archive of a folder.
+
+    Archives beside loose audio are most often what it was unpacked from.
+    """
 
     def ending(extension: str) -> Column:
         return pc.and_not(pc.match_substring_regex(paths, f"{extension}$"), unwanted)
@@ -180,17 +183,19 @@ def _members(
     names, is_auto = sorted(paths.filter(ending(ARCHIVE_EXTENSION)).to_pylist()), settings.archives == "auto"
     if not names or settings.archives == "ignore" or (is_auto and (is_list or pc.any(ending(AUDIO_EXTENSION)).as_py())):
         return {}
-    found = {name: each[0] for name in names if (each := archives.find(store.uri(name)))}
+    found = {name: located[0] for name in names if (located := archives.find(store.uri(name)))}
     members = {
         name: with_columns(files, path=join(f"{name}/", files["path"].cast(TEXT))).cast(FILES)
         for name, files in zip(found, archives.files(list(found.values())), strict=True)
     }
-    audio = (pc.any(pc.match_substring_regex(each["path"], f"{AUDIO_EXTENSION}$")).as_py() for each in members.values())
+    audio = (
+        pc.any(pc.match_substring_regex(files["path"], f"{AUDIO_EXTENSION}$")).as_py() for files in members.values()
+    )
     return members if not is_auto or any(audio) else {}
 
 
 def names_below(folder: str, tree: Tree) -> Names:
-    """The audio in a folder where it is only sought. One that may not be listed, or is no corpus, has none."""
+    """List the audio in a folder where it is only sought. One that may not be listed, or is no corpus, has none."""
     try:
         return list_source(folder, tree.settings, None, tree.archives).audio_names
     except (DataError, UsageError, StorageError) as error:
@@ -199,10 +204,13 @@ def names_below(folder: str, tree: Tree) -> Names:
         return Names(pa.array([], TEXT))
 
 
-def compacted(parts: list[pa.RecordBatch]) -> pa.Table:
-    """Files in one chunk. The list is emptied and each column freed in turn, so that they are not held twice."""
-    table = pa.Table.from_batches(parts, FILES)
-    parts.clear()
+def compacted(batches: list[pa.RecordBatch]) -> pa.Table:
+    """Join batches of files into one chunk.
+
+    The list is emptied and each column freed in turn, so that they are not held twice.
+    """
+    table = pa.Table.from_batches(batches, FILES)
+    batches.clear()
     for name, kind in (("size", pa.int64()), ("stamp", pa.int64()), ("path", TEXT)):
         pa.default_memory_pool().release_unused()
         table = with_columns(table, **{name: table[name].cast(kind).combine_chunks()})
@@ -228,6 +236,6 @@ def _unwanted(paths: Column, source: str, prefix: str, settings: SourceSettings,
 
 
 def _datasets(paths: Column) -> set[str]:
-    """The folders that are datasets, each with a slash at its end; the source itself is the empty string."""
+    """Return the folders that are datasets, each with a slash at its end; the source itself is the empty string."""
     signs = paths.filter(pc.match_substring_regex(paths, _OF_A_DATASET))
     return set(pc.unique(pc.struct_field(pc.extract_regex(signs, _OF_A_DATASET), "folder")).to_pylist())

@@ -1,4 +1,4 @@
-"""Promise 8 for a source's files: lists that were not read, audio that no row uses, and lists that were pooled."""
+"""Reporting what a source's reading left out: unread lists, audio that no row uses, and lists that were pooled."""
 
 import posixpath
 import re
@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from etl_lib.arrow import texts
-from etl_lib.sources.gathered import Gathered
+from etl_lib.sources.located import LocatedLists
 from etl_lib.sources.splits.split_files import is_named_for_splits
-from etl_lib.sources.splits.split_names import MAY_NAME_A_PART
+from etl_lib.sources.splits.split_names import MAY_NAME_A_SUBSET
 from etl_lib.sources.tabular.lines import SURE_CANDIDATES
 from etl_lib.sources.tabular.tables import LIST_NAME, prose_share
 from etl_lib.sources.tree import Tree, names_list
@@ -23,7 +23,9 @@ _SHARD = re.compile(r"\d{3,}(-of-\d+)?|(part|shard|chunk|batch|manifest)[-_.]?\d
 
 
 def unread_files(tree: Tree, usual: str) -> list[str]:
-    """Some that may be lists, less those that are `usual` for the layout: the nearest, and any named for a split."""
+    """Return some files that may be lists, less those that are `usual` for the layout: the nearest, and any named for a
+    split.
+    """
     if tree.list_file:
         return []
     if tree.account.transcript_files is None:
@@ -34,7 +36,7 @@ def unread_files(tree: Tree, usual: str) -> list[str]:
     paths = paths.filter(pc.invert(pc.is_in(paths, texts(list(tree.account.lists)))))
     nearest = paths.take(pc.sort_indices(paths))
     nearest = nearest.take(pc.sort_indices(pc.count_substring(nearest, "/")))
-    named = nearest.filter(pc.match_substring_regex(nearest, MAY_NAME_A_PART))
+    named = nearest.filter(pc.match_substring_regex(nearest, MAY_NAME_A_SUBSET))
     return sorted({*nearest[:SURE_CANDIDATES].to_pylist(), *named[:SURE_CANDIDATES].to_pylist()})
 
 
@@ -43,7 +45,7 @@ def account_for_lists(tree: Tree, unread: Sequence[str]) -> None:
         return is_named_for_splits(path) or prose_share(tree, path) is not None
 
     unread = [path for path in unread if path not in tree.account.lists]
-    if lists := [path for path, fits in zip(unread, tree.each(is_a_list, unread), strict=True) if fits]:
+    if lists := [path for path, fits in zip(unread, tree.map(is_a_list, unread), strict=True) if fits]:
         tree.account.pass_over(
             "lists",
             f"Not read: {some(lists)}. To choose the lists, name them all in source.lists. To add one of another "
@@ -53,7 +55,7 @@ def account_for_lists(tree: Tree, unread: Sequence[str]) -> None:
 
 
 def account_for_named_lists(tree: Tree, read: Collection[str]) -> None:
-    """`read` are the lists that gave rows. The user expects each one that `source.lists` names to be used."""
+    """Report each name in `source.lists` that was not used. `read` are the lists that gave rows."""
     used = {*read, *tree.account.lists}
     for pattern in tree.settings.lists:
         named = [path for path in tree.lists("") if names_list(pattern, path)]
@@ -69,10 +71,10 @@ def account_for_named_lists(tree: Tree, read: Collection[str]) -> None:
             )
 
 
-def account_for_audio(rows: Gathered, uses: np.ndarray, usual: str) -> None:
-    """`usual` matches the files that the layout leaves out by design."""
+def account_for_audio(rows: LocatedLists, uses: np.ndarray, usual: str) -> None:
+    """Report audio that no row uses. `usual` matches the files that the layout leaves out by design."""
     tree = rows.tree
-    if tree.list_file or not any(each.path for each in rows.lists):
+    if tree.list_file or not any(spooled.path for spooled in rows.lists):
         return  # one list is what was asked for, and a layout that goes by the files makes each a row
     spare = tree.files["path"].filter(np.array(tree.is_audio, bool) & (uses[: len(tree.files)] == 0))
     by_design = pc.match_substring_regex(spare, usual)
@@ -91,7 +93,10 @@ def account_for_audio(rows: Gathered, uses: np.ndarray, usual: str) -> None:
 
 
 def account_for_archives(tree: Tree) -> None:
-    """One that is named like a folder of the source is what that was unpacked from."""
+    """Report archives that were not opened.
+
+    One that is named like a folder of the source is what that was unpacked from.
+    """
     if tree.list_file or tree.settings.archives == "ignore" or not tree.audio_count:
         return
     closed = sorted(tree.matching(f"{ARCHIVE_EXTENSION}$").to_pylist())[:_FEW]
@@ -105,7 +110,10 @@ def account_for_archives(tree: Tree) -> None:
 
 
 def account_for_pooling(tree: Tree, unsplit: set[str], has_splits: bool) -> None:
-    """`unsplit` has the lists or top folders that were left to the split rule. With `has_splits`, some were not."""
+    """Report lists that were left to the split rule.
+
+    `unsplit` has the lists or top folders that were left to the split rule. With `has_splits`, some were not.
+    """
     if tree.account.has_passed_over("speaker folders"):
         unsplit = {name for name in unsplit if not name.endswith("/")}
     count = len({_SHARD.sub("", name) for name in unsplit})

@@ -13,7 +13,7 @@ _SPELLINGS = {"gcs": "gs", "s3a": "s3"}
 
 
 def absolute(uri: str | os.PathLike[str]) -> str:
-    """One spelling for each URI: an absolute path for a local one, and no slash at the end."""
+    """Spell a URI in one way: a local one as an absolute path, and any with no slash at the end."""
     if not (text := os.fspath(uri)):
         raise UsageError("A path is empty. Give a folder, or a gs:// or s3:// URI.")
     if re.search("[\0\ud800-\udfff]", text):
@@ -25,7 +25,7 @@ def absolute(uri: str | os.PathLike[str]) -> str:
 
 
 def open_store(uri: str | os.PathLike[str]) -> Store:
-    """The store whose root is `uri`. Nothing is read or made yet."""
+    """Return the store whose root is `uri`. Nothing is read or made yet."""
     root = absolute(uri)
     if "://" not in root:
         return FolderStore(root)
@@ -37,6 +37,6 @@ def open_store(uri: str | os.PathLike[str]) -> Store:
 
 
 def locate(uri: str | os.PathLike[str]) -> tuple[Store, str]:
-    """A file's folder, as a store, and its name there."""
+    """Return a file's folder, as a store, and its name there."""
     folder, _, name = absolute(uri).rpartition("/")
     return open_store(f"{folder}/"), name

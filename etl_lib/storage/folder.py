@@ -149,7 +149,7 @@ class FolderStore(Store):
 
 
 def is_full(error: StorageError) -> bool:
-    """Whether the cause was a lack of room: on the disk, in a quota, or under a limit on the size of files."""
+    """Tell whether the cause was a lack of room: on the disk, in a quota, or under a limit on the size of files."""
     return getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 

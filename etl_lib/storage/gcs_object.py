@@ -35,13 +35,13 @@ class GcsObject:
             return b""
         if (start or end) and (content := self._plain_range(start, end)) is not None:
             return content
-        parts, position = [], 0
+        blocks, position = [], 0
         for block in self._content():
-            parts.append(block[max(0, start - position) : None if end is None else end - position])
+            blocks.append(block[max(0, start - position) : None if end is None else end - position])
             position += len(block)
             if end is not None and position >= end:
                 break
-        return b"".join(parts)
+        return b"".join(blocks)
 
     def open(self) -> BinaryIO:
         metadata = self._metadata()
@@ -81,7 +81,7 @@ class GcsObject:
         return self.fs.call("GET", url, headers={"Accept-Encoding": "gzip", **headers})
 
     def _plain_range(self, start: int, end: int | None) -> bytes | None:
-        """None if the object turns out to be compressed."""
+        """Read a range, or return None if the object turns out to be compressed."""
         try:
             headers, content = self._get(Range=f"bytes={start}-{'' if end is None else end - 1}")
         except Exception as error:

@@ -34,7 +34,7 @@ def too_far(uri: str) -> DataError:
 
 
 def unpack(file: BinaryIO, uri: str, stored_size: int | None = None) -> Iterator[bytes]:
-    """The content, in blocks. `stored_size` is for a file that storage keeps compressed once more."""
+    """Yield the unpacked content, in blocks. `stored_size` is for a file that storage keeps compressed once more."""
     size, first = 0, file.read(16)
     file.seek(0)
     kind, opener = next((_KINDS[magic] for magic in _KINDS if re.match(magic, first)), _KINDS[GZIP_MAGIC])

@@ -38,7 +38,10 @@ def parsing(uri: str) -> Iterator[None]:
 
 
 def read_tables(file: Any, uri: str, columns: Sequence[str], rows: int) -> Iterator[pa.Table]:
-    """These columns, about `rows` rows at a time, or fewer if they are large. A struct's field is `struct.field`."""
+    """Read these columns, about `rows` rows at a time, or fewer if they are large.
+
+    A struct's field is `struct.field`.
+    """
     with parsing(uri):
         reader = _open(file)
         groups = _chunks(reader, uri, columns)
@@ -73,7 +76,7 @@ def _open(file: Any, **options: Any) -> pq.ParquetFile:
 
 
 def _chunks(reader: pq.ParquetFile, uri: str, columns: Sequence[str]) -> list[list[pq.ColumnChunkMetaData]]:
-    """For each row group, what the footer says of the columns."""
+    """Return, for each row group, what the footer says of the columns."""
     places = []
     for place, leaf in enumerate(map(reader.schema.column, range(reader.metadata.num_columns))):
         if name := next((name for name in columns if f"{leaf.path}.".startswith(f"{name}.")), None):
@@ -89,7 +92,7 @@ def _chunks(reader: pq.ParquetFile, uri: str, columns: Sequence[str]) -> list[li
 
 
 def _rows_at_once(file: Any, footer: pq.FileMetaData, groups: list[list[pq.ColumnChunkMetaData]], rows: int) -> int:
-    """How many rows, up to `rows`, can be decoded within TABLE_BYTES."""
+    """Return how many rows, up to `rows`, can be decoded within TABLE_BYTES."""
     for number, chunks in enumerate(groups):
         count = footer.row_group(number).num_rows
         row_bytes = sum(chunk.total_uncompressed_size for chunk in chunks)  # no row is longer than its whole group
@@ -103,7 +106,10 @@ def _rows_at_once(file: Any, footer: pq.FileMetaData, groups: list[list[pq.Colum
 
 
 def _dictionary_row_bytes(file: Any, footer: pq.FileMetaData, group: int, chunks: list[pq.ColumnChunkMetaData]) -> int:
-    """The most that one row can take from its group's dictionaries. The first row comes with the whole of each."""
+    """Return the most that one row can take from its group's dictionaries.
+
+    The first row comes with the whole of each.
+    """
     names = [
         chunk.path_in_schema
         for chunk in chunks
@@ -118,7 +124,7 @@ def _dictionary_row_bytes(file: Any, footer: pq.FileMetaData, group: int, chunks
 
 
 def _decoded(table: pa.Table) -> pa.Table:
-    """With each cell written out, so that its size counts."""
+    """Expand dictionary columns, so that each cell's size counts."""
     for place, field in enumerate(table.schema):
         if pa.types.is_dictionary(field.type):
             table = table.set_column(place, field.name, table[place].cast(field.type.value_type))

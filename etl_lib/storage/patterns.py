@@ -7,7 +7,10 @@ from etl_lib.storage import absolute, open_store
 
 
 def expand(pattern: str) -> list[str]:
-    """The sorted URIs of the files that match. `*`, `?` and `[]` stay within one level; a file of that name wins."""
+    """Return the sorted URIs of the files that match.
+
+    `*`, `?` and `[]` stay within one level; a file of that name wins.
+    """
     uri = absolute(pattern)
     if open_store(uri).size("") is not None:
         return [uri]
@@ -18,5 +21,5 @@ def expand(pattern: str) -> list[str]:
     return sorted(
         store.uri(path)
         for path in store.files(recursive=len(levels) > 1)["path"].to_pylist()
-        if len(parts := path.split("/")) == len(levels) and all(map(fnmatchcase, parts, levels))
+        if len(names := path.split("/")) == len(levels) and all(map(fnmatchcase, names, levels))
     )

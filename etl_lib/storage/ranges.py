@@ -14,7 +14,7 @@ class Range(NamedTuple):
 
 
 def read_ranges(store: Store, ranges: Sequence[Range], max_gap: int = 0) -> list[memoryview]:
-    """The bytes of each range, in the order given. Ranges at most `max_gap` apart share a request.
+    """Return the bytes of each range, in the order given. Ranges at most `max_gap` apart share a request.
 
     A range past its file's end comes back short. A missing file raises FileNotFoundError with its path.
     """

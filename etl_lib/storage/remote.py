@@ -16,7 +16,7 @@ from etl_lib.storage.streamed import open_streamed
 
 
 def silence_limit() -> float:
-    """The seconds after which a request with no answer is tried again."""
+    """Return the seconds after which a request with no answer is tried again."""
     return float(os.environ.get("SPEECH_ETL_STORAGE_TIMEOUT", 60))
 
 

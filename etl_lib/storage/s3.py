@@ -47,7 +47,7 @@ def _connect(process: int, endpoint: str | None, timeout: float, options: str | 
 
 
 def _answer(error: BaseException) -> tuple[int | None, str | None]:
-    """The status and the error code that the store gave. s3fs's own exceptions confuse several."""
+    """Return the status and the error code that the store gave. s3fs's own exceptions confuse several."""
     response = getattr(error.__cause__ or error, "response", None) or {}
     return response.get("ResponseMetadata", {}).get("HTTPStatusCode"), response.get("Error", {}).get("Code")
 
@@ -69,7 +69,7 @@ def _retried(request: Callable[[], _Result]) -> _Result:
 
 
 def _stamp(etag: str) -> int:
-    """An object's time is only good to a second. Its ETag changes with its content."""
+    """Make a stamp of the object's ETag, which changes with its content. Its time is only good to a second."""
     return xxhash.xxh3_64_intdigest(etag.strip('"').encode()) >> 1
 
 
@@ -80,7 +80,10 @@ class S3Store(RemoteStore):
         return _connect(os.getpid(), endpoint, silence_limit(), self.key or os.environ.get(S3_VARIABLE))
 
     def check_commits(self) -> None:
-        """Some stores accept `If-None-Match` and ignore it, and some give back other bytes than they were sent."""
+        """Raise UsageError unless this store can hold a dataset.
+
+        Some stores accept `If-None-Match` and ignore it, and some give back other bytes than they were sent.
+        """
         if (place := (self.fs.s3.meta.endpoint_url, self._object("")["Bucket"])) in _proven:
             return
         self.write(probe := f"leases/probe-{uuid.uuid4().hex}", first := b"first")
@@ -106,7 +109,7 @@ class S3Store(RemoteStore):
             return self._get(path, stamp, start, min(end, size))
 
     def _object(self, path: str) -> dict[str, str]:
-        """Not s3fs's own splitting, which takes `?versionId=` in a name for a version."""
+        """Split the path into bucket and key. s3fs's own splitting takes `?versionId=` in a name for a version."""
         bucket, _, key = self.uri(path).removeprefix("s3://").partition("/")
         return {"Bucket": bucket, "Key": key}
 
@@ -121,10 +124,10 @@ class S3Store(RemoteStore):
 
         if end is not None and end <= start:
             return b""
-        fs, part = self.fs, {"Range": f"bytes={start}-{'' if end is None else end - 1}"} if start or end else {}
+        fs, byte_range = self.fs, {"Range": f"bytes={start}-{'' if end is None else end - 1}"} if start or end else {}
 
         async def get() -> bytes:
-            answer = await fs._call_s3("get_object", **self._object(path), **part)
+            answer = await fs._call_s3("get_object", **self._object(path), **byte_range)
             async with answer["Body"] as body:
                 if stamp is not None and _stamp(answer["ETag"]) != stamp:
                     raise FileNotFoundError(self.uri(path))

@@ -19,7 +19,7 @@ Entry = tuple[str, int, int]
 
 
 class Store(ABC):
-    """The files below one root, named by relative paths with forward slashes.
+    """A store holds the files below one root, named by relative paths with forward slashes.
 
     A write is atomic: a reader sees all of a file or none of it. Reading an absent file raises FileNotFoundError,
     creating a present one FileExistsError, and every other fault StorageError. A read never ends early without an
@@ -35,12 +35,12 @@ class Store(ABC):
         return f"{self.root.removesuffix('/')}/{path}" if path else self.root
 
     def read(self, path: str, start: int = 0, end: int | None = None) -> bytes:
-        """The file's bytes from `start` up to `end`; fewer if it ends sooner."""
+        """Return the file's bytes from `start` up to `end`; fewer if it ends sooner."""
         with self.faults("read", path, FileNotFoundError):
             return self._read(path, start, end)
 
     def read_unchecked(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
-        """Many small ranges at the least cost, for a caller that has checksums.
+        """Read many small ranges at the least cost, for a caller that has checksums.
 
         An answer may be short or wrong, and is empty for a missing file. `read` then gives the bytes or the cause.
         """
@@ -55,7 +55,7 @@ class Store(ABC):
 
     @contextmanager
     def open(self, path: str) -> Iterator[BinaryIO]:
-        """A seekable file, for what is too large to read whole. Wrap reads from it in `faults`."""
+        """Open a seekable file, for what is too large to read whole. Wrap reads from it in `faults`."""
         with self.faults("read", path, FileNotFoundError):
             file = self._open(path)
         with file:
@@ -63,7 +63,7 @@ class Store(ABC):
 
     @contextmanager
     def open_listed(self, path: str, size: int, stamp: int, whole: bool = False) -> Iterator[BinaryIO]:
-        """The file as a listing saw it. If it has changed, FileNotFoundError is raised, at the latest on leaving.
+        """Open the file as a listing saw it. If it has changed, FileNotFoundError is raised, at the latest on leaving.
 
         With `whole`, all of it is fetched at once.
         """
@@ -71,7 +71,7 @@ class Store(ABC):
             yield file
 
     def read_listed(self, path: str, size: int, stamp: int, start: int, end: int) -> bytes:
-        """A range of the file as a listing saw it. If it has changed, FileNotFoundError is raised."""
+        """Read a range of the file as a listing saw it. If it has changed, FileNotFoundError is raised."""
         with self.open_listed(path, size, stamp) as file:
             file.seek(start)
             return file.read(end - start)
@@ -81,7 +81,7 @@ class Store(ABC):
             self._write(path, chunks, replace=True)
 
     def write_stream(self, path: str, chunks: Iterable[Bytes], may_hold: int = 0) -> None:
-        """As `write`, for a file that is still being made, or is too large to hold in memory.
+        """Write a file that is still being made, or is too large to hold in memory.
 
         On its way to a bucket it waits on the local disk, or in memory if it has at most `may_hold` bytes.
         """
@@ -105,16 +105,19 @@ class Store(ABC):
             self._delete(path)
 
     def size(self, path: str) -> int | None:
-        """A file's size, or None if there is no such file."""
+        """Return a file's size, or None if there is no such file."""
         with self.faults("read", path):
             return self._size(path)
 
     def packed_size(self, path: str) -> int | None:
-        """The size in storage and in listings of a file that is kept compressed, of which any read fetches all."""
+        """Return the stored and listed size of a file that is kept compressed, of which any read fetches all."""
         return None
 
     def files(self, folder: str = "", recursive: bool = True) -> pa.Table:
-        """The files below `folder`, in no set order, with paths relative to the root. An absent folder is empty."""
+        """Return the files below `folder`, in no set order, with paths relative to the root.
+
+        An absent folder is empty.
+        """
         batches = []
         with self.faults("list", folder):
             entries = self._walk(f"{folder}/" if folder else "", recursive)
@@ -123,7 +126,7 @@ class Store(ABC):
         return pa.Table.from_batches(batches, FILES)
 
     def paths(self, folder: str) -> list[str]:
-        """The sorted paths of the files below a small folder."""
+        """Return the sorted paths of the files below a small folder."""
         with self.faults("list", folder):
             return sorted(path for path, _, _ in self._walk(f"{folder}/" if folder else "", recursive=True))
 

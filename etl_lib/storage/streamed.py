@@ -8,12 +8,15 @@ _BLOCK = 4 * 2**20
 
 
 def open_streamed(read: Callable[[int, int], bytes], size: int) -> BinaryIO:
-    """`read` gives the bytes from a start up to an end. fsspec's own files take a short answer for the file's end."""
+    """Open a buffered file.
+
+    `read` gives the bytes from a start up to an end. fsspec's own files take a short answer for the file's end.
+    """
     return io.BufferedReader(RangedFile(read, size), _BLOCK)
 
 
 class RangedFile(io.RawIOBase):
-    """An unbuffered file that makes one request for each read."""
+    """This file has no buffer, and makes one request for each read."""
 
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
         self._read, self._size, self._position = read, size, 0

@@ -15,7 +15,7 @@ _FORMULA = r"('*[=+\-@\t\r])"
 
 
 def to_csv(names: Sequence[str], tables: Iterable[pa.Table]) -> Iterator[bytes]:
-    """A chunk for each table. The first starts with a header of these names."""
+    """Yield a chunk for each table. The first starts with a header of these names."""
     header = ",".join(map(_header_cell, names)).encode() + b"\n"
     for table in tables:
         columns = [
@@ -36,7 +36,7 @@ def _header_cell(name: str) -> str:
 
 
 def restore(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The text that `to_csv` was given, from the cells that it wrote."""
+    """Return the text that `to_csv` was given, from the cells that it wrote."""
     return pc.replace_substring_regex(column, f"^'{_FORMULA}", r"\1") if _is_text(column.type) else column
 
 

@@ -62,7 +62,7 @@ _ASCII_LOOSE_APOSTROPHE = re.compile(r"'(?:(?<![a-z0-9]')|(?![a-z0-9]))")
 
 
 def normalizer(settings: TextSettings, corpus_language: str | None) -> Callable[[str], str]:
-    """The function that normalises a transcript: lower case, words of letters, marks and digits, single spaces."""
+    """Return a function that normalises a transcript: lower case, words of letters, marks and digits, single spaces."""
     prepare = preparer(settings)
     if settings.normalize == "none":
         return prepare
@@ -81,7 +81,7 @@ def normalizer(settings: TextSettings, corpus_language: str | None) -> Callable[
 
 
 def preparer(settings: TextSettings) -> Callable[[str], str]:
-    """The first stage, on the transcript as typed: `text.patterns`, and then what tools have left in it."""
+    """Return the first stage, on the transcript as typed: `text.patterns`, and then what tools have left in it."""
     rewrite = rewriter(settings.patterns) if settings.patterns else None
     decodes = settings.remove_tags and settings.normalize != "none"
 
@@ -102,7 +102,7 @@ def preparer(settings: TextSettings) -> Callable[[str], str]:
 def folding(
     settings: TextSettings, corpus_language: str | None
 ) -> tuple[Callable[[str], str], Callable[[str], str] | None]:
-    """The next two stages: one spelling for each letter, and `text.replace` if it applies."""
+    """Return the next two stages: one spelling for each letter, and `text.replace` if it applies."""
     fold = _folder(language_of(settings, corpus_language))
     rules = settings.replace if settings.normalize != "none" else {}
     folded = {fold(old): fold(new) for old, new in rules.items() if fold(old)}
@@ -110,17 +110,17 @@ def folding(
 
 
 def is_spreadsheet_error(text: str) -> bool:
-    """Such as #NAME?, which Excel saves in the place of a transcript that starts with a hyphen."""
+    """Tell whether the text is an error like #NAME?, which Excel saves for a transcript that starts with a hyphen."""
     return _SPREADSHEET_ERROR.fullmatch(text) is not None
 
 
 def unknown_characters(text: str, settings: TextSettings) -> str:
-    """The characters of a normalised text that `text.alphabet` lacks, each once."""
+    """Return the characters of a normalised text that `text.alphabet` lacks, each once."""
     return "".join(sorted(set(text).difference(settings.alphabet))) if settings.alphabet else ""
 
 
 def leads_with_cer(settings: TextSettings, corpus_language: str | None) -> bool:
-    """Whether the language is written without spaces between words, so that a word error rate means nothing."""
+    """Tell whether the language is written without spaces between words, so that a word error rate means nothing."""
     return language_of(settings, corpus_language) in _CER_LANGUAGES
 
 
@@ -130,7 +130,7 @@ def language_of(settings: TextSettings, corpus_language: str | None) -> str:
 
 @cache
 def _folder(language: str) -> Callable[[str], str]:
-    """The function that gives one spelling to all the ways of typing the same letters."""
+    """Return the function that gives one spelling to all the ways of typing the same letters."""
     invisible = regex.compile(_INVISIBLE % _OPTIONAL_MARKS.get(language, ""), regex.VERSION1)
     lower_i = "ı" if language in _DOTLESS_I else "i"
 

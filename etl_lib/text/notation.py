@@ -90,7 +90,7 @@ _NO_LETTER = regex.compile(r"[^\w'’]")
 
 
 def notation_finder(settings: TextSettings, corpus_language: str | None) -> Callable[[str], list[tuple[int, str]]]:
-    """The function that gives the number of each notation in a transcript, and the word that has it.
+    """Return the function that gives the number of each notation in a transcript, and the word that has it.
 
     What the user's rules deal with is left out.
     """
@@ -114,5 +114,5 @@ def notation_finder(settings: TextSettings, corpus_language: str | None) -> Call
 
 @cache
 def _any_notation(english: bool) -> regex.Pattern[str]:
-    kinds = ((number, each) for number, each in enumerate(NOTATIONS) if english or not each.only_english)
-    return regex.compile("|".join(f"(?P<n{number}>{each.pattern})" for number, each in kinds))
+    kinds = ((number, notation) for number, notation in enumerate(NOTATIONS) if english or not notation.only_english)
+    return regex.compile("|".join(f"(?P<n{number}>{notation.pattern})" for number, notation in kinds))

@@ -16,7 +16,10 @@ MAX_GROWTH, FREE_CHARACTERS = 10, 1000
 
 
 def rewriter(rules: Sequence[tuple[str, str]], setting: str = "text.patterns") -> Callable[[str], str]:
-    """The function that applies the rules in order. It keeps count of their time, so one thread should use it."""
+    """Return the function that applies the rules in order.
+
+    It keeps count of their time, so one thread should use it.
+    """
     compiled = [(regex.compile(pattern), _expander(replacement)) for pattern, replacement in rules]
     allowance = MAX_SECONDS
 
@@ -41,7 +44,7 @@ def rewriter(rules: Sequence[tuple[str, str]], setting: str = "text.patterns") -
 
 
 def replacer(rules: Mapping[str, str]) -> Callable[[str], str]:
-    """The function that applies literal rules in one pass, longest first."""
+    """Return the function that applies literal rules in one pass, longest first."""
     pattern = re.compile("|".join(map(re.escape, sorted(rules, key=len, reverse=True))))
 
     def replace(text: str) -> str:
@@ -58,7 +61,9 @@ def _expander(replacement: str) -> Callable[[Any], str]:
 def _bounded(
     expand: Callable[[Any], str], text: str, typed: str, setting: str, pattern: str | None
 ) -> Callable[[Any], str]:
-    """`expand`, for the matches in `text`. It stops as soon as the result is too long, before that fills the memory."""
+    """Wrap `expand` for the matches in `text`, so that it stops as soon as the result is too long, before that fills
+    the memory.
+    """
     room = FREE_CHARACTERS + MAX_GROWTH * len(typed) - len(text)
 
     def bounded(match: Any) -> str:

@@ -43,13 +43,16 @@ def learn_subwords(settings: TextSettings, training_texts: Iterable[str]) -> Tok
 
 
 def as_pieces(texts: Iterable[str]) -> str:
-    """The texts in one string, spelled as pieces are: with a mark at the start of each word."""
+    """Return the texts in one string, spelled as pieces are: with a mark at the start of each word."""
     return f" {' '.join(texts)}".replace(" ", WORD_START)
 
 
 @lru_cache(maxsize=16)  # many versions have the same tokenizer
 def without_pieces(state: TokenizerState, pieces: frozenset[str]) -> TokenizerState:
-    """The tokenizer with a placeholder for each of these pieces. No text gives its id, and it decodes to nothing."""
+    """Return the tokenizer with a placeholder for each of these pieces.
+
+    No text gives its id, and it decodes to nothing.
+    """
     if state.model is None or pieces.isdisjoint(state.vocabulary):
         return state
     model = import_module("sentencepiece.sentencepiece_model_pb2").ModelProto.FromString(base64.b64decode(state.model))
@@ -89,7 +92,7 @@ def _vocabulary(processor: Any) -> tuple[str, ...]:
 
 
 def _shift(processor: Any) -> int:
-    """A model whose id 0 is not padding has all its ids raised by one."""
+    """Return by how much the model's ids are raised: by one, if its id 0 is not padding."""
     return int(processor.pad_id() != 0)
 
 
@@ -121,7 +124,7 @@ def _train(settings: TextSettings, texts: Iterable[str]) -> bytes:
     lines = (text[start : start + _MAX_WORD] for text in sample for start in range(0, len(text), _MAX_WORD))
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=(line for part in (lines, sorted(characters)) for line in part),
+        sentence_iterator=(line for group in (lines, sorted(characters)) for line in group),
         model_writer=model,
         model_type="bpe",
         vocab_size=settings.bpe_size,
@@ -140,7 +143,7 @@ def _train(settings: TextSettings, texts: Iterable[str]) -> bytes:
 
 
 def _sample(texts: Iterable[str]) -> tuple[list[str], set[str]]:
-    """At most MAX_SENTENCES of the texts, chosen by hash so that their order is of no account, and all characters."""
+    """Choose at most MAX_SENTENCES of the texts, by hash so that their order is of no account, and all characters."""
     counts: dict[str, int] = {}
     characters: set[str] = set()
     ceiling = 2**64

@@ -27,14 +27,14 @@ _NESTED = (list, tuple, range, np.ndarray)
 
 
 class _Unfit(Exception):
-    """Why a column cannot be stored and, where one value is at fault, its place among all the values."""
+    """This says why a column cannot be stored and, where one value is at fault, its place among all the values."""
 
     def __init__(self, why: str, place: int | None = None) -> None:
         self.why, self.place = why, place
 
 
 def convert(name: str, data: Any) -> tuple[Column, Values]:
-    """Raises DataError, which names the column."""
+    """Convert a column for storing. Raises DataError, which names the column."""
     counts = np.empty(0, np.int64)
     try:
         leaves, shape, counts = _flatten(data)
@@ -48,7 +48,7 @@ def convert(name: str, data: Any) -> tuple[Column, Values]:
 
 
 def _plain(value: Any) -> Any:
-    """A tensor of any framework as NumPy has it."""
+    """Return a tensor of any framework as NumPy has it."""
     if np.ma.is_masked(value):
         raise _Unfit("it has masked values, and records have no such thing. Fill them")
     if hasattr(value, "to_pylist"):
@@ -62,7 +62,7 @@ def _plain(value: Any) -> Any:
 
 
 def _flatten(data: Any) -> tuple[np.ndarray | list, tuple[int | None, ...], np.ndarray]:
-    """All the values in order, the shape of a row, and how many values each row has."""
+    """Return all the values in order, the shape of a row, and how many values each row has."""
     data = _plain(data)
     if isinstance(data, str | bytes | Mapping | Set) or not np.iterable(data):
         raise _Unfit(f"it is a {type(data).__name__}. Give an array or a list, with one value for each row")
@@ -99,7 +99,9 @@ def _from_list(values: list) -> tuple[str, pa.Array]:
     types = set(map(type, values))
     if not types:
         raise _Unfit("it has no values to tell its type by. Give NumPy arrays, which have a dtype even when empty")
-    dtype = next((name for name, kind in _KINDS.items() if all(issubclass(each, kind) for each in types)), None)
+    dtype = next(
+        (name for name, kind in _KINDS.items() if all(issubclass(cell_type, kind) for cell_type in types)), None
+    )
     if dtype is None:
         raise _misfit(values)
     if dtype in ("str", "bytes"):

@@ -32,7 +32,7 @@ class WordOptions(BaseModel, frozen=True):
 
 
 def learn_vocabulary(lines: Sequence[str], options: WordOptions) -> tuple[str, ...]:
-    """The reserved tokens, then the commonest words; of equally common ones, the first by code point."""
+    """Return the reserved tokens, then the commonest words; of equally common ones, the first by code point."""
     counts = Counter(word for line in lines for word in options.words(line))
     words = sorted(counts.keys() - set(options.reserved), key=lambda word: (-counts[word], word))
     return (*options.reserved, *words)[: options.vocabulary_size]
@@ -40,7 +40,7 @@ def learn_vocabulary(lines: Sequence[str], options: WordOptions) -> tuple[str, .
 
 @dataclass(frozen=True)
 class Instances:
-    """Each word of a text, with where its context lies."""
+    """This holds each word of a text, with where its context lies."""
 
     ids: np.ndarray
     starts: np.ndarray  # of each word's line
@@ -48,7 +48,7 @@ class Instances:
     masked: bool
 
     def contexts(self, words: np.ndarray) -> np.ndarray:
-        """The contexts of these words, one after another."""
+        """Return the contexts of these words, one after another."""
         starts, lengths = self.starts[words], self.lengths[words]
         offsets = offsets_of(lengths)
         contexts = self.ids[np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])]

@@ -87,7 +87,10 @@ def _read(store: Store, row: _Row, end: int | None = None) -> io.BytesIO:
 
 
 def _shape(store: Store, row: _Row) -> tuple[int, ...]:
-    """The array's own length is its frame count, so a frame of zeros is a frame."""
+    """Read the array's shape from its header.
+
+    The array's own length is its frame count, so a frame of zeros is a frame.
+    """
     file, npy = _read(store, row, _HEADER_BYTES), np.lib.format
     try:
         shape, _, dtype = (npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0)(

@@ -12,7 +12,7 @@ Patterns = Path | Iterable[Path]
 
 
 def find_records(patterns: Patterns) -> list[str]:
-    """The URIs that match, each once: by pattern and then by name."""
+    """Return the URIs that match, each once: by pattern and then by name."""
     uris: list[str] = []
     for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
         if not (found := [uri for uri in expand(os.fspath(pattern)) if not _is_beside_records(uri, pattern)]):
@@ -24,6 +24,8 @@ def find_records(patterns: Patterns) -> list[str]:
 
 
 def _is_beside_records(uri: str, pattern: Path) -> bool:
-    """Our schemas, and hidden files, which a shell's `*` skips too: `.DS_Store`, Hadoop's `.part-0.crc`."""
+    """Tell whether it is one of our schemas, or a hidden file, which a shell's `*` skips too: `.DS_Store`, Hadoop's
+    `.part-0.crc`.
+    """
     hidden = os.path.basename(uri).startswith(".") and not os.path.basename(pattern).startswith(".")
     return hidden or uri.endswith(SUFFIX)

@@ -8,7 +8,7 @@ from etl_lib.toolkit.files import Path
 
 
 def read_lines(uri: Path, encoding: str = "utf-8") -> list[str]:
-    """The file's lines, without their ends or a byte order mark."""
+    """Return the file's lines, without their ends or a byte order mark."""
     store, name = locate(uri)
     if store.size(name) is None:
         raise UsageError(f"There is no file at {store.uri(name)}.")

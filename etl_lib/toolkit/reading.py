@@ -13,8 +13,8 @@ _CHUNK_BYTES = 2**21
 
 
 def read_columns(uris: Sequence[str], schema: Schema | None) -> dict[str, StoredColumn]:
-    """The columns of `schema`; without one, of the files' own; and failing that, all that the records have."""
-    stored = {uri: each for uri in uris if (each := read_schema(uri))}
+    """Return the columns of `schema`; without one, of the files' own; and failing that, all that the records have."""
+    stored = {uri: own for uri in uris if (own := read_schema(uri))}
     schema = schema or _common_schema(stored)
     spools = {name: Spool(name) for name in schema or ()}
     firsts, rows = [], 0  # each file's first row
@@ -34,7 +34,9 @@ def read_columns(uris: Sequence[str], schema: Schema | None) -> dict[str, Stored
         if not spools:
             raise DataError(f"No record in {uris[0]}{' or the other files' * (len(uris) > 1)} has any feature.")
         found = {name: spools[name].finish(rows) for name in schema or sorted(spools)}
-        return {name: conform(name, schema[name] if schema else infer(each), each) for name, each in found.items()}
+        return {
+            name: conform(name, schema[name] if schema else infer(values), values) for name, values in found.items()
+        }
     except codec.BadRow as fault:
         file = bisect_right(firsts, fault.row) - 1
         raise _damage(uris[file], fault.row - firsts[file], fault) from None
@@ -43,7 +45,7 @@ def read_columns(uris: Sequence[str], schema: Schema | None) -> dict[str, Stored
 def _common_schema(stored: dict[str, StoredSchema]) -> Schema | None:
     if not stored:
         return None
-    (first, ours), *others = ((uri, each.columns) for uri, each in stored.items())
+    (first, ours), *others = ((uri, own.columns) for uri, own in stored.items())
     for uri, theirs in others:
         for name in ours | theirs:
             if ours.get(name) != theirs.get(name):
@@ -76,6 +78,9 @@ def _add(spools: dict[str, Spool], first_row: int, chunk: list[memoryview], sche
 
 
 def _damage(uri: str, row: int, problem: object) -> DataError:
-    """Reads the file again for the offset, which is cheaper than keeping every record's."""
+    """Make the error for a damaged record.
+
+    Reading the file again for its offset is cheaper than keeping every record's.
+    """
     offset = sum(framed_size(payload) for _, payload in zip(range(row), read_records(uri), strict=False))
     return damage_at(uri, row + 1, offset, problem)

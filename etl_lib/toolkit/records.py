@@ -33,7 +33,7 @@ def open_records(pattern: Patterns, schema: Mapping[str, Any] | None = None) -> 
 
 
 class Epochs:
-    """Batches of rows, by the loader's planner. With `lengths`, a batch has rows of like length."""
+    """This plans batches of rows, by the loader's planner. With `lengths`, a batch has rows of like length."""
 
     def __init__(
         self, rows: int, batch_size: int, epochs: int | None, seed: int | None, lengths: np.ndarray | None = None
@@ -50,7 +50,7 @@ class Epochs:
         return plan_epoch(self._lengths, self._buckets, shuffle=None if self._seed is None else (self._seed, epoch))
 
     def stream(self, load: Callable[[np.ndarray], Item], only: int | None = None) -> Stream[Item]:
-        """What `load` makes of each step's rows: through all the epochs, or `only` one."""
+        """Return what `load` makes of each step's rows: through all the epochs, or `only` one."""
 
         def step(number: int) -> Item:
             return load(self._plan(number // self.steps).step(number % self.steps).items)
@@ -66,7 +66,7 @@ class Epochs:
 
 
 class Records:
-    """The records of some files. `schema` has each column's dtype and shape."""
+    """This holds the records of some files. `schema` has each column's dtype and shape."""
 
     def __init__(self, columns: dict[str, StoredColumn]) -> None:
         self._columns = columns
@@ -88,7 +88,7 @@ class Records:
         seed: int = 0,
         bucket_by: str | None = None,
     ) -> Stream[Any]:
-        """NumPy batches of `(features, label)`, or of `features` without a label. `epochs=None` never ends.
+        """Return NumPy batches of `(features, label)`, or of `features` without a label. `epochs=None` never ends.
 
         A ragged column is padded to the batch's longest, and its lengths are the feature `<name>_len`.
         """
@@ -105,7 +105,10 @@ class Records:
         seed: int = 0,
         bucket_by: str | None = None,
     ) -> "tf.data.Dataset":
-        """`batches` as tensors. Its `element_spec` depends on the schema alone, and each pass is shuffled anew."""
+        """Return `batches` as tensors.
+
+        Its `element_spec` depends on the schema alone, and each pass is shuffled anew.
+        """
         schedule = self._epochs(batch_size, label, epochs, seed if shuffle else None, bucket_by)
         import tensorflow as tf
 

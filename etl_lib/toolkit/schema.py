@@ -23,7 +23,7 @@ _ALIASES = {"int": "int64", "float": "float32", "string": "bytes"}  # Python's n
 
 @dataclass(frozen=True)
 class Column:
-    """One record's value: `shape` is () for a scalar and starts with None if it is ragged.
+    """A column describes one record's value: `shape` is () for a scalar and starts with None if it is ragged.
 
     `default` stands in where a record lacks a value that is not ragged.
     """
@@ -47,7 +47,7 @@ class Column:
 
     @property
     def _size(self) -> int:
-        """How many values a record has or, if it is ragged, each step of it."""
+        """Return how many values a record has or, if it is ragged, each step of it."""
         return math.prod(size for size in self.shape if size)
 
     @property
@@ -61,7 +61,7 @@ Schema = dict[str, Column]
 
 
 def as_schema(specs: Mapping[str, Any]) -> Schema:
-    """From Columns, or the `tf.io` feature specs that a script already has."""
+    """Make a schema from Columns, or from the `tf.io` feature specs that a script already has."""
     if not isinstance(specs, Mapping) or not specs:
         raise UsageError("schema must map at least one name to a Column or a tf.io feature.")
     return {name: _as_column(name, spec) for name, spec in specs.items()}
@@ -91,7 +91,7 @@ class StoredSchema(BaseModel, frozen=True):
 
 
 def read_schema(uri: str) -> StoredSchema | None:
-    """The schema beside the record file at `uri`, if it has one."""
+    """Return the schema beside the record file at `uri`, if it has one."""
     store, name = locate(uri + SUFFIX)
     try:
         stored = StoredSchema.model_validate_json(store.read(name))

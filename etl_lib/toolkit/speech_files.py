@@ -19,7 +19,7 @@ LARGEST_TOKEN = 2**31 - 1  # batches hold int32
 
 
 class SparseLabels(NamedTuple):
-    """The arguments of `tf.SparseTensor`."""
+    """These are the arguments of `tf.SparseTensor`."""
 
     indices: np.ndarray  # int64 [labels, 2]: row and place
     values: np.ndarray  # int32 [labels]
@@ -34,7 +34,10 @@ class DeviceBatch(NamedTuple):
 
 
 class SpeechFiles:
-    """Utterances whose lengths have been read. `frame_shape` is that of their features, less the time axis."""
+    """This holds utterances whose lengths have been read.
+
+    `frame_shape` is that of their features, less the time axis.
+    """
 
     def __init__(self, utterances: Utterances, origin: Callable[[int], str], least_tokens: np.ndarray) -> None:
         self._utterances, self._origin, self._least_tokens = utterances, origin, least_tokens
@@ -60,7 +63,10 @@ class SpeechFiles:
         token_width: int | None = None,
         filler: bool = False,
     ) -> Batches:
-        """One epoch, as a dataset's `batches` gives it. The last batch is smaller, unless `filler` rows are wanted."""
+        """Return one epoch, as a dataset's `batches` gives it.
+
+        The last batch is smaller, unless `filler` rows are wanted.
+        """
         if token_width is not None:
             check_whole(1, token_width=token_width)
             if (tokens := self._utterances.tokens).max() > token_width:
@@ -73,7 +79,7 @@ class SpeechFiles:
         return Batches(loader, epoch, start_step)
 
     def tf_dataset(self, *, training: bool = False, sparse_labels: bool = False, **options: Any) -> "tf.data.Dataset":
-        """`((feat, feat_len), (token, token_len))`: for `training` shuffled and without end, and otherwise once."""
+        """Return `((feat, feat_len), (token, token_len))`: for `training` shuffled and without end, else once."""
         batches = self.batches(shuffle=options.pop("shuffle", training), **options)
         from etl_lib.loader.tf_data import speech_dataset
 
@@ -83,7 +89,10 @@ class SpeechFiles:
     def device_batches(
         self, devices: int, batch_size: int, *, shuffle: bool = False, seed: int = 0, epoch: int = 0
     ) -> Stream[tuple[DeviceBatch, ...]]:
-        """One epoch. Each step has a batch of up to `batch_size` rows for each device, with sparse labels for CTC."""
+        """Return one epoch.
+
+        Each step has a batch of up to `batch_size` rows for each device, with sparse labels for CTC.
+        """
         check_whole(1, devices=devices, batch_size=batch_size)
         check_whole(0, epoch=epoch)
         if (least := self._least_tokens).min() < 1:

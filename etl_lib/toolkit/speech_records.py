@@ -37,14 +37,14 @@ class _Files:
         self._unpacked: dict[str, str] = {}
         weakref.finalize(self, _remove, self._unpacked, os.getpid())
         self.frame_shape = _first_frame_shape(uris)
-        parts = []
+        indexes = []
         with track("Indexing", len(uris), "files") as advance:
-            for part in ordered_map(self._index, uris, _FILES_AT_ONCE):
-                parts.append(part)
+            for index in ordered_map(self._index, uris, _FILES_AT_ONCE):
+                indexes.append(index)
                 advance(1)
-        self.rows = np.concatenate(parts)
-        self._file = np.repeat(np.arange(len(uris)), list(map(len, parts)))
-        self._firsts = np.cumsum([0, *map(len, parts)])
+        self.rows = np.concatenate(indexes)
+        self._file = np.repeat(np.arange(len(uris)), list(map(len, indexes)))
+        self._firsts = np.cumsum([0, *map(len, indexes)])
         locations = [locate(self._unpacked.get(uri, uri)) for uri in uris]
         remedy = "The file has changed since it was opened."
         self.reader = RecordReader(locations, self._file, self.rows["offset"], self.rows["length"], remedy)
@@ -108,9 +108,9 @@ def _first_frame_shape(uris: Sequence[str]) -> tuple[int, ...]:
 
 
 def _decode(payload: memoryview) -> tuple[str, np.ndarray, np.ndarray]:
-    """The id, if there is one; the features; and the tokens."""
+    """Return the id, if there is one; the features; and the tokens."""
     features = example.decode(payload)
-    feat, shape, token = (_numbers(features, *each) for each in (("feat", "f"), ("shape", "i"), ("token", "i")))
+    feat, shape, token = (_numbers(features, *wanted) for wanted in (("feat", "f"), ("shape", "i"), ("token", "i")))
     if len(shape) < 2 or shape[0] < 0 or shape[1:].min() < 1 or math.prod(shape.tolist()) != len(feat):
         raise DamagedRecord(f"its shape is {shape.tolist()[:8]}, but should be [frames, ...] for {len(feat):,} floats")
     if token.min(initial=0) < -LARGEST_TOKEN or token.max(initial=0) > LARGEST_TOKEN:

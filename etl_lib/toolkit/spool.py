@@ -8,12 +8,12 @@ import pyarrow as pa
 
 from etl_lib.errors import StorageError, UsageError
 from etl_lib.records.columns import BadRow, Values
-from etl_lib.records.wire_arrays import BINARY, offsets_of, parts, strings
+from etl_lib.records.wire_arrays import BINARY, buffers_of, offsets_of, strings
 from etl_lib.toolkit.schema import Column
 
 
 class Spool:
-    """One column, as it is being read."""
+    """This holds one column while it is being read."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -33,7 +33,7 @@ class Spool:
         self._steps.add(values.step)
         self._counts.append((first_row, values.counts))
         if self._type == BINARY:
-            content, offsets = parts(values.flat)
+            content, offsets = buffers_of(values.flat)
             self._string_sizes.append(np.diff(offsets))
         else:
             content = values.flat.to_numpy()
@@ -49,8 +49,8 @@ class Spool:
         with self._file as file:  # the mapping outlives it
             content = np.memmap(file, np.uint8, "r") if file.tell() else np.empty(0, np.uint8)
         counts = np.zeros(rows, np.int64)
-        for first, each in self._counts:
-            counts[first : first + len(each)] = each
+        for first, batch_counts in self._counts:
+            counts[first : first + len(batch_counts)] = batch_counts
         if self._type == pa.null():
             flat = pa.nulls(0)
         elif self._type == BINARY:
@@ -61,7 +61,7 @@ class Spool:
 
 
 def infer(values: Values) -> Column:
-    """The plainest column that fits."""
+    """Return the plainest column that fits."""
     dtype = {pa.float32(): "float32", BINARY: "bytes"}.get(values.flat.type, "int64")
     size = int(values.counts.max(initial=0))
     if values.step or not size or (values.counts != size).any():
@@ -80,7 +80,7 @@ class StoredColumn:
         return ((self.offsets[rows + 1] - self.offsets[rows]) // self.column._size).astype(np.int32)
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """The rows' values, padded to the longest and to at least one step."""
+        """Return the rows' values, padded to the longest and to at least one step."""
         starts, size = self.offsets[rows, None], self.column._size
         counts = self.offsets[rows + 1, None] - starts
         places = np.arange(counts.max(initial=size))
@@ -91,11 +91,11 @@ class StoredColumn:
             batch[present] = self.flat[wanted]
         else:
             batch[present] = self.flat.take(wanted).to_numpy(zero_copy_only=False)
-        return batch.reshape(len(rows), *(each or len(places) // size for each in self.column.shape))
+        return batch.reshape(len(rows), *(length or len(places) // size for length in self.column.shape))
 
 
 def conform(name: str, column: Column, values: Values) -> StoredColumn:
-    """Raises BadRow, with a row among all, if the values are not what `column` says."""
+    """Fit the values to `column`. Raises BadRow, with a row among all, if they are not what it says."""
     flat, offsets = values.flat if len(values.flat) else pa.array([], column._stored_as), offsets_of(values.counts)
 
     def refuse(place: int, problem: str) -> BadRow:
@@ -139,5 +139,5 @@ def _blank(name: str, column: Column) -> np.ndarray:
     except (TypeError, ValueError, OverflowError):
         raise UsageError(f"The default of {name!r}, {column.default!r}, does not fit its dtype and shape.") from None
     if column.dtype == "bytes":  # TensorFlow's specs give such defaults as text
-        return np.array([each.encode() if isinstance(each, str) else each for each in blank], object)
+        return np.array([cell.encode() if isinstance(cell, str) else cell for cell in blank], object)
     return blank

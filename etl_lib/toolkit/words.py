@@ -35,8 +35,8 @@ Text = Path | Iterable[str]  # a file, or its lines
 
 FORMAT = 1
 _INVENTORY = "instances.json"
-_PART = re.compile(r"instances-[0-9a-f]{16}-\d+\.tfrecord(\.schema\.json)?")
-_PART_WORDS = 2**24
+_FILE = re.compile(r"instances-[0-9a-f]{16}-\d+\.tfrecord(\.schema\.json)?")
+_FILE_WORDS = 2**24
 _SCHEMA = {"sequence": Column("int32", (None,)), "label": Column("int32")}
 
 
@@ -50,7 +50,7 @@ class _Inventory(BaseModel, frozen=True):
     format: int = FORMAT
     inputs: str  # a hash of the text, the vocabulary given and the options
     records: int
-    parts: dict[str, int]  # each file's size
+    parts: dict[str, int]  # each file's size, under the name that stored inventories use
     vocabulary: tuple[str, ...]
 
 
@@ -67,7 +67,7 @@ def word_instances(
     encoding: str = "utf-8",
     force: bool = False,
 ) -> "WordInstances":
-    """One instance for each word of `text`, as records in `folder`. docs/toolkit.md describes each argument."""
+    """Write one instance for each word of `text`, as records in `folder`. docs/toolkit.md describes each argument."""
     if context not in ("masked", "before"):
         raise UsageError(f"context is {context!r}. Give 'masked' or 'before'.")
     if vocabulary_size is not None:
@@ -100,11 +100,11 @@ class WordInstances:
         return self._records
 
     def batches(self, batch_size: int = 32, *, epochs: int | None = 1, seed: int = 0) -> Stream[WordBatch]:
-        """For training: shuffled, with contexts of like length together."""
+        """Return batches for training: shuffled, with contexts of like length together."""
         return self._epochs(batch_size, epochs, seed).stream(self._take)
 
     def tf_dataset(self, batch_size: int = 32, *, epochs: int | None = 1, seed: int = 0) -> "tf.data.Dataset":
-        """`batches` as tensors."""
+        """Return `batches` as tensors."""
         schedule = self._epochs(batch_size, epochs, seed)
         import tensorflow as tf
 
@@ -112,7 +112,7 @@ class WordInstances:
         return schedule.tf_dataset(self._take, signature)
 
     def text_batches(self, text: Text, batch_size: int = 32) -> Stream[WordBatch]:
-        """For inference: the instances of other text, in order and once, with nothing stored."""
+        """Return batches for inference: the instances of other text, in order and once, with nothing stored."""
         lines, origin = _lines(text, self._encoding)
         instances = make_instances(lines, self.vocabulary, self._options, origin)
 
@@ -142,7 +142,7 @@ class WordInstances:
 
 
 def _lines(text: Text, encoding: str) -> tuple[list[str], str]:
-    """The lines, and what to call them in a message."""
+    """Return the lines, and what to call them in a message."""
     if isinstance(text, str | os.PathLike):
         return read_lines(text, encoding), absolute(text)
     lines = list(text)
@@ -177,18 +177,21 @@ def _reusable(store: Store, inputs: str) -> _Inventory | None:
 
 
 def _write(store: Store, inputs: str, instances: Instances, vocabulary: tuple[str, ...]) -> _Inventory:
-    """The inventory comes after the records, and the old records go last, so a crash leaves the old set or the new."""
-    parts = {}
-    for number, (start, end) in enumerate(cut_evenly(instances.lengths + 1, _PART_WORDS)):
+    """Write the instances.
+
+    The inventory comes after the records, and the old records go last, so a crash leaves the old set or the new.
+    """
+    sizes = {}
+    for number, (start, end) in enumerate(cut_evenly(instances.lengths + 1, _FILE_WORDS)):
         words, path = np.arange(start, end), f"instances-{inputs[:16]}-{number:05d}.tfrecord"
         table = {
             "sequence": Values(pa.array(instances.contexts(words), pa.int64()), instances.lengths[words]),
             "label": Values(pa.array(instances.ids[words], pa.int64()), np.ones(len(words), np.int64)),
         }
-        parts[path] = write_table(store.uri(path), _SCHEMA, table)
-    inventory = _Inventory(inputs=inputs, records=len(instances.ids), parts=parts, vocabulary=vocabulary)
+        sizes[path] = write_table(store.uri(path), _SCHEMA, table)
+    inventory = _Inventory(inputs=inputs, records=len(instances.ids), parts=sizes, vocabulary=vocabulary)
     store.write(_INVENTORY, inventory.model_dump_json(indent=1).encode())
     for path in store.files(recursive=False)["path"].to_pylist():
-        if _PART.fullmatch(path) and path.removesuffix(".schema.json") not in parts:
+        if _FILE.fullmatch(path) and path.removesuffix(".schema.json") not in sizes:
             store.delete(path)
     return inventory

@@ -10,7 +10,7 @@ import numpy as np
 from etl_lib.errors import DataError, UsageError
 from etl_lib.records import columns as codec
 from etl_lib.records.framing import MAX_RECORD_BYTES
-from etl_lib.records.wire_arrays import BINARY, offsets_of, parts
+from etl_lib.records.wire_arrays import BINARY, buffers_of, offsets_of
 from etl_lib.storage import Bytes, locate
 from etl_lib.toolkit.cells import convert
 from etl_lib.toolkit.files import Path
@@ -42,7 +42,7 @@ def write_records(uri: Path, columns: Mapping[str, Any], *, sequence_example: bo
 
 
 def write_table(uri: Path, schema: Schema, table: Mapping[str, codec.Values]) -> int:
-    """Returns the file's size."""
+    """Write the table as records, and return the file's size."""
     chunks: list[Bytes] = list(_encode(table))
     rows = len(next(iter(table.values())).counts)
     stored = StoredSchema(records=rows, size=sum(map(len, chunks)), columns=schema)
@@ -55,7 +55,7 @@ def write_table(uri: Path, schema: Schema, table: Mapping[str, codec.Values]) ->
 
 
 def cut_evenly(sizes: np.ndarray, limit: int) -> list[tuple[int, int]]:
-    """Runs of neighbours whose sizes add up to about `limit`."""
+    """Cut the items into runs of neighbours whose sizes add up to about `limit`."""
     starts = np.flatnonzero(np.diff(offsets_of(sizes)[:-1] // limit, prepend=-1))
     return list(pairwise([*starts.tolist(), len(sizes)]))
 
@@ -63,7 +63,7 @@ def cut_evenly(sizes: np.ndarray, limit: int) -> list[tuple[int, int]]:
 def _encode(table: Mapping[str, codec.Values]) -> Iterator[memoryview]:
     offsets = {name: offsets_of(values.counts) for name, values in table.items()}
     weights = {
-        name: np.diff(parts(flat)[1][offsets[name]]) + 2 * counts if flat.type == BINARY else 4 * counts
+        name: np.diff(buffers_of(flat)[1][offsets[name]]) + 2 * counts if flat.type == BINARY else 4 * counts
         for name, (flat, counts, _) in table.items()
     }
 
@@ -73,9 +73,9 @@ def _encode(table: Mapping[str, codec.Values]) -> Iterator[memoryview]:
             for name, (flat, counts, step) in table.items()
         }
         payloads = codec.encode(chunk)
-        if (sizes := np.diff(parts(payloads)[1])).max() > MAX_RECORD_BYTES:
+        if (sizes := np.diff(buffers_of(payloads)[1])).max() > MAX_RECORD_BYTES:
             row = start + int(sizes.argmax())
-            _, heaviest = max((each[row], name) for name, each in weights.items())
+            _, heaviest = max((weight[row], name) for name, weight in weights.items())
             raise DataError(
                 f"Column {heaviest!r}, row {row}: it makes a record of more than the limit of "
                 f"{MAX_RECORD_BYTES:,} bytes. Cut it into several rows."

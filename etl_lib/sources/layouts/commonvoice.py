@@ -13,7 +13,7 @@ from etl_lib.sources.listed import Listed, completed
 from etl_lib.sources.locating.names import stems
 from etl_lib.sources.tabular.delimited import find_header
 from etl_lib.sources.tabular.headers import match, plain
-from etl_lib.sources.tabular.lines import head, sniff
+from etl_lib.sources.tabular.lines import files_that_fit, head
 from etl_lib.sources.tabular.tables import read_table
 from etl_lib.sources.tree import Tree
 from etl_lib.wording import plural, some
@@ -32,7 +32,7 @@ def find(tree: Tree) -> list[str]:
         has_clips = tree.settings.layout != "auto" or bool(names & {"clientid", "upvotes"})
         return ({"path", "sentence"} <= names and has_clips) or names >= _SPONTANEOUS
 
-    return sniff(tree, tree.lists(r"(?i)\.tsv$"), fits)
+    return files_that_fit(tree, tree.lists(r"(?i)\.tsv$"), fits)
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
@@ -42,8 +42,8 @@ def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
 
 
 def _chosen(tree: Tree, paths: list[str]) -> list[str]:
-    """The tables to read of one locale. A small locale's train, dev and test tables hold only a header."""
-    if tree.list_file or any(each.lower().endswith(".tsv") for each in tree.settings.lists):
+    """Choose the tables to read of one locale. A small locale's train, dev and test tables hold only a header."""
+    if tree.list_file or any(pattern.lower().endswith(".tsv") for pattern in tree.settings.lists):
         return paths
     names = {path: posixpath.basename(path).lower() for path in paths}
     for choice in (*_CHOICES, set(names.values()) - _NEVER):
@@ -75,7 +75,10 @@ def _pieces(tree: Tree, path: str) -> Iterator[pa.Table]:
 
 
 def _validated(tree: Tree, path: str, pieces: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """In a release of spontaneous speech, a blank split means not validated, and `unassigned` is training data."""
+    """Leave out the rows that are not validated.
+
+    In a release of spontaneous speech, a blank split means not validated, and `unassigned` is training data.
+    """
     count, left = 0, 0
     for piece in pieces:
         if "split" in tree.account.lists[path]:

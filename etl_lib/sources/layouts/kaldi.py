@@ -35,11 +35,11 @@ _IN_AN_ARCHIVE = "a place in a Kaldi archive, which is not read. List the audio 
 
 def find(tree: Tree) -> list[str]:
     if tree.list_file:
-        is_part = tree.list_file in ("wav.scp", "text", "segments") and len(tree.matching(r"^wav\.scp$"))
-        return [tree.list_file] if is_part else []
+        is_kaldi_file = tree.list_file in ("wav.scp", "text", "segments") and len(tree.matching(r"^wav\.scp$"))
+        return [tree.list_file] if is_kaldi_file else []
     folders = {PurePosixPath(path).parent for path in tree.lists(r"(^|/)wav\.scp$")}
     complete = folders & {PurePosixPath(path).parent for path in tree.lists(r"(^|/)text$")} or folders
-    # A data folder holds copies of its own parts, such as split4/1.
+    # A data folder holds copies of its own pieces, such as split4/1.
     return sorted(str(folder / "wav.scp") for folder in complete if complete.isdisjoint(folder.parents))
 
 
@@ -54,12 +54,15 @@ def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
 
 
 class _ById:
-    """One of the files that `text` is joined with. These are held in memory, and only `text` is read in pieces."""
+    """This is one of the files that `text` is joined with.
+
+    These are held in memory, and only `text` is read in pieces.
+    """
 
     def __init__(self, pieces: Iterable[pa.Table], names: Sequence[str]) -> None:
-        parts = [completed(piece, names) for piece in chain([pa.table({})], pieces)]
-        self.table = pa.concat_tables(parts)
-        parts.clear()
+        tables = [completed(piece, names) for piece in chain([pa.table({})], pieces)]
+        self.table = pa.concat_tables(tables)
+        tables.clear()
         for name in names:  # one at a time, so that only one is held twice
             self.table = with_columns(self.table, **{name: self.table[name].combine_chunks()})
         self.places = Lookup(pieces_of(self.table["id"])).places
@@ -88,7 +91,7 @@ def _pieces(tree: Tree, folder: str, present: set[str]) -> Iterator[pa.Table]:
 
 
 def _other_files(tree: Tree, folder: str, present: set[str]) -> dict[str, tuple[str, _ById]]:
-    """Each kept column's file, and what it goes by: `spk2gender` gives the column `gender`, by "spk"."""
+    """Return each kept column's file, and what it goes by: `spk2gender` gives the column `gender`, by "spk"."""
     pattern = re.compile(rf"{re.escape(folder)}(?!utt2spk$|spk2utt$)(utt|spk)2([^/]+)")
     files = [match for path in sorted(present, reverse=True) if (match := pattern.fullmatch(path))]
     chosen = kept.choose(tree, folder, [match[2] for match in files])
@@ -103,7 +106,7 @@ def _kept(tree: Tree, path: str, key: str) -> Iterator[pa.Table]:
 
 
 def _keyed(tree: Tree, path: str) -> Iterator[pa.Table]:
-    """Origin, `id` and the rest of the line as `text`."""
+    """Read a Kaldi file as `origin`, `id` and the rest of each line as `text`."""
     pairs = ((number, line.split(None, 1)) for number, line in lines(tree, path))
     entries = (Entry(number, pair[0], "", "".join(pair[1:]).rstrip()) for number, pair in pairs if pair)
     return (completed(piece, ("origin", "id", "text", "reason", "detail")) for piece in from_list(path, entries))
@@ -117,7 +120,7 @@ def _with_files(tree: Tree, piece: pa.Table) -> pa.Table:
     is_command = pc.ends_with(piece["text"], "|")
     understood = list(map(understand, piece["text"].filter(is_command).to_pylist()))
     for bad, cause in (
-        (piece.filter(is_command).filter(pa.array([each is None for each in understood], pa.bool_())), _COMMAND),
+        (piece.filter(is_command).filter(pa.array([command is None for command in understood], pa.bool_())), _COMMAND),
         (piece.filter(pc.match_substring_regex(piece["text"], r"\.ark:\d+")), _IN_AN_ARCHIVE),
     ):
         if len(bad):
@@ -128,7 +131,7 @@ def _with_files(tree: Tree, piece: pa.Table) -> pa.Table:
         piece = with_columns(
             piece, **{name: replaced(piece[name], is_command, texts(values)) for name, values in cells}
         )
-    # Each segment gets a copy of its recording's path. One that is too long needs only to stay too long.
+    # Each segment gets a copy of its recording's path. Cut an overlong one, but leave it long enough to be rejected.
     return with_columns(piece, audio=pc.utf8_slice_codeunits(piece["audio"], 0, MAX_NAME + 1))
 
 
@@ -166,7 +169,7 @@ def _segments(table: pa.Table, recordings: _ById) -> pa.Table:
 
 
 def _joined(transcripts: Iterable[pa.Table], spans: _ById) -> Iterator[pa.Table]:
-    """Each transcript with its span, and then the spans that no transcript took."""
+    """Yield each transcript with its span, and then the spans that no transcript took."""
     spare = np.ones(len(spans.table), bool)
     for piece in transcripts:
         places = spans.places(piece["id"])

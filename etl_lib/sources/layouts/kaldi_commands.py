@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 
 class _Program(NamedTuple):
-    """What changes only a file's format. Any rate is right: the audio is resampled for the dataset anyway."""
+    """These are a program's options that change only a file's format.
+
+    Any rate is right: the audio is resampled for the dataset anyway.
+    """
 
     flags: str  # an expression for its options that take no value
     valued: str  # and for those that take one, with that value after a space or joined to it
@@ -37,7 +40,10 @@ _CHANNELS = (
 
 
 def understand(command: str) -> tuple[str, str] | None:
-    """The path, and the channel from 0 or "". None for an effect, a second command or anything else unknown."""
+    """Return the path that a command reads, and its channel's cell.
+
+    Return None for an effect, a second command or anything else unknown.
+    """
     command = command.removesuffix("|")
     if re.search(r"[|;&<>`()]", re.sub(r"""'[^']*'|"[^"`]*\"""", "", command)):
         return None
@@ -67,5 +73,5 @@ def understand(command: str) -> tuple[str, str] | None:
             return None  # before its input, these override the file's header
     if len(files) != 1:
         return None
-    found = ((re.fullmatch(pattern, f"{name} {each}"), first) for each in options for pattern, first in _CHANNELS)
+    found = ((re.fullmatch(pattern, f"{name} {value}"), first) for value in options for pattern, first in _CHANNELS)
     return files[0], next((str(int(match[1]) - first) for match, first in found if match), "")

@@ -11,7 +11,7 @@ from etl_lib.sources import kept
 from etl_lib.sources.listed import Entry, Listed, from_list, malformed
 from etl_lib.sources.tabular.headers import own_columns
 from etl_lib.sources.tabular.json_lines import JSON_NAME, NOT_AN_OBJECT, objects, scalars, text_of
-from etl_lib.sources.tabular.lines import head, sniff
+from etl_lib.sources.tabular.lines import files_that_fit, head
 from etl_lib.sources.tree import Tree
 
 SIGN = "recordings and supervisions, or cuts, as .jsonl or .jsonl.gz"
@@ -32,11 +32,11 @@ Found = tuple[Entry, Row]  # an utterance, and its fields that may be kept
 class _Recording(NamedTuple):
     files: tuple[tuple[str, tuple[int, ...]], ...]  # each path, with the channels that it holds
     duration: float
-    refusal: str
+    refusal: str | None  # why it cannot be read
 
 
 def find(tree: Tree) -> list[str]:
-    found = sniff(tree, tree.lists(JSON_NAME), lambda path: bool(_kind(tree, path)))
+    found = files_that_fit(tree, tree.lists(JSON_NAME), lambda path: bool(_kind(tree, path)))
     # A plain table may have a column recording_id too.
     is_alone = all(_kind(tree, path) == "supervisions" and not _partners(tree, path, "recordings") for path in found)
     return [] if is_alone and not any("supervisions" in path for path in found) else found
@@ -54,16 +54,16 @@ def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
         yield from (Listed(from_list(path, _once(_entries(tree, path, _cut))), path) for path in kinds["cuts"])
 
 
-def _kind(tree: Tree, path: str) -> str:
+def _kind(tree: Tree, path: str) -> str | None:
     keys = set(re.findall(r'"(\w+)"\s*:', "".join(head(tree, path))))
-    return next((kind for kind, needed in _KEYS.items() if needed <= keys and "audio_filepath" not in keys), "")
+    return next((kind for kind, needed in _KEYS.items() if needed <= keys and "audio_filepath" not in keys), None)
 
 
 def _partners(tree: Tree, path: str, kind: str) -> list[str]:
-    """The file of that kind whose name matches this one's, or else all of that kind in its folder."""
+    """Return the file of that kind whose name matches this one's, or else all of that kind in its folder."""
     folder, name = posixpath.split(path)
-    beside = [each for each in tree.matching(JSON_NAME).to_pylist() if posixpath.dirname(each) == folder]
-    fitting = sniff(tree, beside, lambda each: _kind(tree, each) == kind)
+    beside = [other for other in tree.matching(JSON_NAME).to_pylist() if posixpath.dirname(other) == folder]
+    fitting = files_that_fit(tree, beside, lambda other: _kind(tree, other) == kind)
     twin = posixpath.join(folder, re.sub("recordings|supervisions", kind, name))
     return [twin] if twin in fitting else fitting
 
@@ -73,7 +73,7 @@ def _supervisions(tree: Tree, path: str) -> Listed:
         raise DataError(f"{tree.store.uri(path)}: no recordings lie beside these supervisions. Add them there.")
     recordings: dict[str, _Recording] = {}
     tree.account.lists |= {partner: {} for partner in partners}
-    for _, row in (each for partner in partners for each in objects(tree, partner)):
+    for _, row in (numbered for partner in partners for numbered in objects(tree, partner)):
         try:
             recordings.setdefault(text_of((row or {})["id"]), _recording(row or {}))
         except _MISSHAPEN:
@@ -112,13 +112,13 @@ def _with_raw_text(tree: Tree, entry: Entry, custom: Row) -> Entry:
 
 
 def _custom(row: Row) -> Row:
-    """The custom fields of a cut or a supervision, and the latter's gender."""
+    """Return the custom fields of a cut or a supervision, and the latter's gender."""
     custom = row["custom"] if isinstance(row.get("custom"), dict) else {}
     return custom | {"gender": row["gender"]} if row.get("gender") else custom
 
 
 def _once(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Lhotse repeats a supervision in every cut that it overlaps."""
+    """Yield each supervision once, though Lhotse repeats it in every cut that it overlaps."""
     seen = set()
     for entry in entries:
         if (key := hash(entry[1:-1])) not in seen or entry.reason:
@@ -136,13 +136,13 @@ def _cut(line: int, cut: Row) -> list[Found]:
         return [(Entry(line, id=name, reason="missing_transcript", detail=detail), _custom(cut))]
     recording, inherited = _recording(cut["recording"]), {"id": name, "channel": cut.get("channel")}
     return [
-        (_entry(line, inherited | each, recording, float(cut["start"])), _custom(cut) | _custom(each))
-        for each in cut["supervisions"]
+        (_entry(line, inherited | supervision, recording, float(cut["start"])), _custom(cut) | _custom(supervision))
+        for supervision in cut["supervisions"]
     ]
 
 
 def _recording(row: Row) -> _Recording:
-    sources, refusal = row["sources"], ""
+    sources, refusal = row["sources"], None
     if any(source["type"] not in ("file", "url") for source in sources):
         refusal = "Its recording is not a file, and commands are never run. Save the audio as files."
     elif any(transform["name"] != "Resample" for transform in row.get("transforms") or ()):

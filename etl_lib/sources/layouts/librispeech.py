@@ -13,7 +13,7 @@ from etl_lib.sources.cells import first_word
 from etl_lib.sources.listed import Listed
 from etl_lib.sources.locating.lookup import Lookup
 from etl_lib.sources.paths import folders_of, without_extension
-from etl_lib.sources.splits.split_names import plain_part
+from etl_lib.sources.splits.split_names import plain_subset
 from etl_lib.sources.tabular.lines import small_text
 from etl_lib.sources.tree import Tree
 
@@ -34,7 +34,7 @@ def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
 
 
 def _pieces(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
-    """The lines of every chapter, and then the audio that no line took."""
+    """Yield the lines of every chapter, and then the audio that no line took."""
     audio = tree.places()  # sorted, so that FLAC is taken where a WAV copy lies beside it
     by_stem, is_taken = Lookup(map(without_extension, tree.paths(audio))), np.zeros(len(audio), bool)
     files, subsets = texts(found), texts(_subset(tree, path) for path in found)
@@ -61,9 +61,9 @@ def _pieces(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
 
 
 def _lines(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
-    """Chapter number, line number, id and text of every line that is not blank."""
+    """Yield the chapter number, line number, id and text of every line that is not blank."""
     batch, characters = [], 0
-    for number, text in enumerate(tree.each(lambda path: small_text(tree, path, MAX_CHAPTER_BYTES), found), 1):
+    for number, text in enumerate(tree.map(lambda path: small_text(tree, path, MAX_CHAPTER_BYTES), found), 1):
         if text is None:
             raise DataError(
                 f"{tree.store.uri(found[number - 1])}: a chapter's transcripts may take at most "
@@ -92,8 +92,8 @@ def _split(chapters: Sequence[str], first: int) -> pa.Table:
 
 
 def _subset(tree: Tree, path: str) -> str:
-    """A chapter's subset, from its path alone. The source may be any level, so that folder may lie above it."""
+    """Return a chapter's subset, from its path alone. The source may be any level, so that folder may lie above it."""
     folders = ["", "", "", *tree.store.uri(path).split("/")[:-1]][-3:]
     if _USUAL_SUBSET.fullmatch(folders[0]):
         return folders[0]
-    return next((name for name in folders if plain_part(name)), "")
+    return next((name for name in folders if plain_subset(name)), "")

@@ -10,7 +10,7 @@ from etl_lib.sources.locating.names import AUDIO_EXTENSION
 from etl_lib.sources.tabular.delimited import find_header
 from etl_lib.sources.tabular.headerless import are_alike, audio_place
 from etl_lib.sources.tabular.headers import NO_COLUMN, is_header
-from etl_lib.sources.tabular.lines import head, lines, sniff
+from etl_lib.sources.tabular.lines import files_that_fit, head, lines
 from etl_lib.sources.tabular.tables import lists_by_content
 from etl_lib.sources.tree import Tree
 
@@ -24,14 +24,17 @@ Places = tuple[int, int | None]  # of the text and of the speaker, among a line'
 
 def find(tree: Tree) -> list[str]:
     pattern = r"(?i)\.(csv|txt)$" if tree.list_file or tree.settings.lists else r"(?i)(^|/)metadata\.(csv|txt)$"
-    return sniff(tree, tree.lists(pattern), lambda path: _fits(tree, path))
+    return files_that_fit(tree, tree.lists(pattern), lambda path: _fits(tree, path))
 
 
 def guess(tree: Tree) -> list[str]:
     found = lists_by_content(tree)
 
     def is_a_file_list(path: str) -> bool:
-        """Longer lines are for the layout `table`, which shows the cells and asks for their numbers."""
+        """Tell whether the lines are short and start with audio.
+
+        Longer lines are for the layout `table`, which shows the cells and asks for their numbers.
+        """
         rows = [[cell.strip(' "') for cell in line.split("|")] for line in head(tree, path)]
         is_short = 2 * sum(any(row[3:]) for row in rows) < len(rows) or bool(tree.settings.text_column)
         return is_short and audio_place(tree, [row[:1] for row in rows]) == 0
@@ -42,8 +45,8 @@ def guess(tree: Tree) -> list[str]:
 def _fits(tree: Tree, path: str) -> bool:
     first, settings = head(tree, path), tree.settings
     if ((settings.audio_column or "").isdecimal() and settings.audio_column != "1") or any(
-        str(each).isdecimal()
-        for each in (settings.start_column, settings.id_column, settings.split_column, settings.channel_column)
+        str(column).isdecimal()
+        for column in (settings.start_column, settings.id_column, settings.split_column, settings.channel_column)
     ):
         return False  # it is for the layout `table`, which takes every column by number
     rows = sum(bool(re.match(r"[^|\t{]+\|", line)) for line in first)
@@ -99,7 +102,7 @@ def _chosen_places(tree: Tree) -> Places | None:
 
 
 def _guessed_places(uri: str, rows: list[list[str]]) -> Places | None:
-    """Where the text and the speaker are, if one of three cells is a speaker's name."""
+    """Return where the text and the speaker are, if one of three cells is a speaker's name."""
     pairs = [(cells[1][:100], cells[2][:100]) for cells in rows if _usual_places(cells) == (2, None) and cells[1]]
     if are_alike(pairs):
         return None
@@ -120,7 +123,7 @@ def _guessed_places(uri: str, rows: list[list[str]]) -> Places | None:
 
 
 def _are_names(cells: Sequence[str]) -> bool:
-    """Whether nearly all are a few words with no sentence's punctuation, and are short unless they are codes."""
+    """Tell whether nearly all are a few words with no sentence's punctuation, and are short unless they are codes."""
     names = [cell for cell in cells if len(cell.split()) <= 3 and (cell.isascii() or len(cell) <= 30)]
     return sum(not re.search(r"[!?。？！]|\w{3}\.$", cell) for cell in names) >= 0.9 * len(cells)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from etl_lib.sources.listed import Listed
 from etl_lib.sources.tabular.json_lines import JSON_NAME
-from etl_lib.sources.tabular.lines import head, sniff
+from etl_lib.sources.tabular.lines import files_that_fit, head
 from etl_lib.sources.tabular.tables import read_table
 from etl_lib.sources.tree import Tree
 
@@ -13,7 +13,7 @@ USUAL = "^$"
 
 
 def find(tree: Tree) -> list[str]:
-    return sniff(tree, tree.lists(JSON_NAME), lambda path: '"audio_filepath"' in "".join(head(tree, path)))
+    return files_that_fit(tree, tree.lists(JSON_NAME), lambda path: '"audio_filepath"' in "".join(head(tree, path)))
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:

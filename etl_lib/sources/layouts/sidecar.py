@@ -12,7 +12,7 @@ from etl_lib.arrow import Column, with_columns
 from etl_lib.sources.listed import Entry, Listed, collect
 from etl_lib.sources.locating.lookup import Lookup
 from etl_lib.sources.paths import without_extension
-from etl_lib.sources.splits.split_names import MAY_NAME_A_PART
+from etl_lib.sources.splits.split_names import MAY_NAME_A_SUBSET
 from etl_lib.sources.transcripts import read_transcript
 from etl_lib.sources.tree import Tree
 from etl_lib.wording import plural
@@ -27,12 +27,12 @@ _NO_TRANSCRIPT = (
     r"(?i)(^|/)[^/]*(readme|licen[cs]e|copying|info|speakers|chapters|books|notes?|update)[^/]*$"
     r"|\.original\.txt$|(^|/)doc/"
 )
-_OF_A_SPLIT = rf"(^|/)[^/\d]*({MAY_NAME_A_PART}|(?i:split))[^/\d]*$"
+_OF_A_SPLIT = rf"(^|/)[^/\d]*({MAY_NAME_A_SUBSET}|(?i:split))[^/\d]*$"
 
 
 class _Pairing(NamedTuple):
     endings: Sequence[str]
-    ignored: str = ""  # the folders in which a transcript's path may differ from its audio's; group 1 stays
+    ignored: str | None = None  # the folders in which a transcript's path may differ from its audio's; group 1 stays
 
 
 _BESIDE = _Pairing(_ENDINGS)
@@ -56,7 +56,7 @@ def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
 
 
 def _examples(tree: Tree, pairings: Sequence[_Pairing]) -> tuple[_Pairing, list[str]]:
-    """The first pairing that gives enough of the audio a transcript, and some of those."""
+    """Return the first pairing that gives enough of the audio a transcript, and some of those transcripts."""
     needed = tree.audio_count / 2 if tree.settings.layout == "auto" else 1
     for pairing in () if tree.list_file or tree.settings.lists else pairings:
         # Counting first spares a large corpus of another layout the pairing. Up to 8 microphones share a transcript.
@@ -74,7 +74,7 @@ def _pieces(tree: Tree, pairing: _Pairing) -> Iterator[pa.Table]:
     for audio, places in _pairs(tree, pairing):
         sidecars = tree.files["path"].take(places)
         pairs = zip(range(len(audio)), audio.to_pylist(), sidecars.to_pylist(), strict=True)
-        for piece in collect(chain.from_iterable(tree.each(lambda pair: _entries(tree, *pair), pairs))):
+        for piece in collect(chain.from_iterable(tree.map(lambda pair: _entries(tree, *pair), pairs))):
             yield with_columns(piece, origin=pc.coalesce(sidecars, audio).take(piece["line"]))
         taken.append(np.array(places.drop_null()))
         if first := sidecars.drop_null()[:1].to_pylist():
@@ -84,7 +84,10 @@ def _pieces(tree: Tree, pairing: _Pairing) -> Iterator[pa.Table]:
 
 
 def _account_for_spare_texts(tree: Tree, taken: np.ndarray) -> None:
-    """Those of the same kind as the transcripts, since a corpus may have phone labels in .lab beside words in .txt."""
+    """Report text files with no audio.
+
+    Only the transcripts' kind counts, since a corpus may have phone labels in .lab beside words in .txt.
+    """
     endings = "|".join(name[2:] for name in tree.account.lists if name.startswith("*."))
     spare = tree.files["path"].take(np.setdiff1d(tree.places(rf"\.({endings})$"), taken))
     spare = spare.filter(pc.invert(pc.match_substring_regex(spare, f"{_NO_TRANSCRIPT}|{_OF_A_SPLIT}")))
@@ -97,7 +100,7 @@ def _account_for_spare_texts(tree: Tree, taken: np.ndarray) -> None:
 
 
 def _entries(tree: Tree, number: int, audio: str, sidecar: str | None) -> list[Entry]:
-    """Their `line` is the number of the pair."""
+    """Read one audio file's entries. Their `line` is the number of the pair."""
     if sidecar is None:
         detail = "No .txt or .lab file of its name lies beside it. Add one, or remove the audio."
         return [Entry(number, audio=audio, reason="missing_transcript", detail=detail)]
@@ -109,12 +112,12 @@ def _keys(paths: Column, pairing: _Pairing) -> Column:
 
 
 def _pairs(tree: Tree, pairing: _Pairing) -> Iterator[tuple[Column, Column]]:
-    """The sorted audio files, and the place in the tree of each one's transcript file or null, in pieces."""
+    """Yield the sorted audio files, and the place in the tree of each one's transcript file or null, in pieces."""
     kinds = []
     for ending in pairing.endings:
         if len(places := tree.places(ending)):
             stems = (pc.replace_substring_regex(paths, ending, "") for paths in tree.paths(places))
-            kinds.append((pa.array(places), Lookup(_keys(each, pairing) for each in stems)))
+            kinds.append((pa.array(places), Lookup(_keys(piece, pairing) for piece in stems)))
     for audio in tree.paths(tree.places()) if kinds else ():
         whole = _keys(audio, pairing)
         keys = [without_extension(whole), whole]  # a.txt, or a.wav.txt

@@ -9,7 +9,7 @@ from etl_lib.sources.locating.names import AUDIO_EXTENSION
 from etl_lib.sources.tabular import headers
 from etl_lib.sources.tabular.delimited import find_header
 from etl_lib.sources.tabular.json_lines import JSON_NAME, parse
-from etl_lib.sources.tabular.lines import head, sniff
+from etl_lib.sources.tabular.lines import files_that_fit, head
 from etl_lib.sources.tabular.parquet import schema_of
 from etl_lib.sources.tabular.tables import is_parquet, lists_by_content, read_table
 from etl_lib.sources.tabular.time_units import in_seconds
@@ -33,11 +33,11 @@ def find(tree: Tree) -> list[str]:
     named = tree.lists(r"(?i)(^|/)metadata\.((csv|tsv|jsonl)(\.gz)?|parquet)$")
     others = set(tree.lists(f"(?i){_EXTENSION}")).difference(named)
     if tree.settings.lists:
-        return sorted({*named, *sniff(tree, others, lambda path: _has_columns(tree, path)), *guess(tree)})
+        return sorted({*named, *files_that_fit(tree, others, lambda path: _has_columns(tree, path)), *guess(tree)})
     # A folder's metadata file speaks for all that lies below it.
     folders = tuple(path.rpartition("/")[0] + "/" * ("/" in path) for path in named)
     others = {path for path in others if not path.startswith(folders)}
-    return sorted([*named, *sniff(tree, others, lambda path: _has_columns(tree, path))])
+    return sorted([*named, *files_that_fit(tree, others, lambda path: _has_columns(tree, path))])
 
 
 def guess(tree: Tree) -> list[str]:

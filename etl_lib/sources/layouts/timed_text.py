@@ -36,7 +36,7 @@ _UNKNOWN = (
 
 
 def entries_of(text: str) -> list[Entry]:
-    """One for each timed line, or one for all of the text. Times never become words."""
+    """Return an entry for each timed line, or one for all of the text. Times never become words."""
     if not _MAY_BE_TIMED.search(text):
         return [Entry(1, text=" ".join(text.split()))]
     # Audacity puts a label's frequencies on a line of their own, after a backslash.
@@ -44,7 +44,7 @@ def entries_of(text: str) -> list[Entry]:
     if any(_CUE.fullmatch(line) for _, line in lines[:50]):
         return _cues(text)
     patterns = (*_TIMED, _SPACED) if len(lines) > 1 else _TIMED
-    matches = [next(filter(None, (each.fullmatch(line) for each in patterns)), None) for _, line in lines]
+    matches = [next(filter(None, (pattern.fullmatch(line) for pattern in patterns)), None) for _, line in lines]
     if all(match and "\t" not in match[3].strip() for match in matches):  # a fourth cell may be a speaker
         found = [_entry(at, *match.groups()) for (at, _), match in zip(lines, matches, strict=True) if match]
         return [entry for entry in found if entry.text] or [Entry(1)]

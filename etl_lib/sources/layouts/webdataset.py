@@ -48,11 +48,11 @@ def find(tree: Tree) -> list[str]:
     first = list(islice(_samples(tree), HEAD_LINES))
     endings = {ending for sample in first if _IN_TAR.search(tree.prefix + sample.audio) for ending in sample.members}
     cells = headers.match(sorted(endings), tree.settings)
-    return guess(tree) if any(each.endswith("json") for each in endings) or "speaker" in cells else []
+    return guess(tree) if any(ending.endswith("json") for ending in endings) or "speaker" in cells else []
 
 
 def guess(tree: Tree) -> list[str]:
-    """All of the samples' members, or another layout would take each for a list of one row."""
+    """Return all of the samples' members, so that no other layout takes each for a list of one row."""
     if tree.list_file or tree.settings.lists or 2 * (len(tree.files) - tree.audio_count) < tree.audio_count:
         return []
     names = _head(tree).names
@@ -78,7 +78,10 @@ def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
 
 
 def _samples(tree: Tree) -> Iterator[_Sample]:
-    """One for each audio file. Names may hold dots, so a member goes with the longest one that it starts with."""
+    """Yield a sample for each audio file.
+
+    Names may hold dots, so a member goes with the longest one that it starts with.
+    """
     paths = chain.from_iterable(piece.to_pylist() for piece in tree.paths(tree.places("^")))
     for key, group in groupby(paths, lambda path: path[: f"{path}.".index(".", path.rfind("/") + 1)]):
         audio, others = list[str](), list[str]()
@@ -95,12 +98,15 @@ def _samples(tree: Tree) -> Iterator[_Sample]:
         yield from (_Sample(path, members[key] | members[path.rpartition(".")[0]]) for path in audio)
 
 
-def _column(tree: Tree, ending: str) -> str:
-    """The column that a member is: `transcript` for a.transcript.txt, `spk` for a.spk. Empty if it is not read."""
+def _column(tree: Tree, ending: str) -> str | None:
+    """Return the column that a member is: `transcript` for a.transcript.txt, `spk` for a.spk.
+
+    Return None if it is not read.
+    """
     *inner, last = ending.split(".")
     if last in _OF_TEXT:
         return "json" if last == "json" else ".".join(inner) if inner and not _IS_AUDIO.search(f".{inner[0]}") else last
-    return ending if headers.match([ending], tree.settings) else ""
+    return ending if headers.match([ending], tree.settings) else None
 
 
 def _rows(tree: Tree, number: int, sample: _Sample) -> list[tuple[int, Row | None]]:
@@ -119,13 +125,13 @@ def _rows(tree: Tree, number: int, sample: _Sample) -> list[tuple[int, Row | Non
 
 def _head(tree: Tree) -> headers.Head:
     first = islice((sample for sample in _samples(tree) if sample.members), HEAD_LINES)
-    return head_of_rows(chain.from_iterable(tree.each(lambda sample: _rows(tree, 0, sample), first)))
+    return head_of_rows(chain.from_iterable(tree.map(lambda sample: _rows(tree, 0, sample), first)))
 
 
 def _pieces(tree: Tree, example: str) -> Iterator[pa.Table]:
     samples = _samples(tree)
     while batch := list(islice(samples, _BATCH)):
-        rows = chain.from_iterable(tree.each(lambda pair: _rows(tree, *pair), enumerate(batch)))
+        rows = chain.from_iterable(tree.map(lambda pair: _rows(tree, *pair), enumerate(batch)))
         for piece in collect(map(partial(_explained, batch), read_rows(tree, example, rows))):
             yield with_columns(piece, origin=piece["audio"])
 
@@ -147,7 +153,7 @@ def _account_for_members(tree: Tree, found: Sequence[str]) -> None:
     places = tree.places("^")
     is_member = pc.is_in(tree.files["path"].take(places), pa.array(found, tree.files["path"].type))
     tree.account.transcript_files = places[is_member.to_numpy(zero_copy_only=False)]
-    endings = {ending: path for each in islice(_samples(tree), _BATCH) for ending, path in each.members.items()}
+    endings = {ending: path for sample in islice(_samples(tree), _BATCH) for ending, path in sample.members.items()}
     for ending, path in endings.items():
         if not _column(tree, ending):
             message = f"Members such as {path} were not read. If they hold the text, set source.text_column={ending}."

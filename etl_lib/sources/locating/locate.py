@@ -29,7 +29,7 @@ _UNTIDY = r"/\.\.?(/|$)|[^:]//|^(//|~/|file://|gcs://)"
 
 
 class Finder:
-    """The source's files, and those of each other folder that a path leads to, which is listed once."""
+    """A finder knows the source's files, and those of each other folder that a path leads to, which it lists once."""
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
@@ -41,7 +41,7 @@ class Finder:
         return sum(map(len, self._known))
 
     def find(self, pieces: Spool | Sequence[pa.Table], guessing: bool = False) -> list[np.ndarray]:
-        """For each piece's `uri`, the number of the file that it means, or -1. The tree's files come first."""
+        """Return, for each piece's `uri`, the number of the file that it means, or -1. The tree's files come first."""
         self._list_folders(pieces, guessing)
         known = list(self._known)
         firsts = np.cumsum([0, *map(len, known)])
@@ -60,7 +60,7 @@ class Finder:
         return numbers
 
     def describe(self, uris: Column, numbers: np.ndarray) -> pa.Table:
-        """Path, size and stamp of the files that `find` gave. An absent one has its URI, -1 and 0."""
+        """Return the path, size and stamp of the files that `find` gave. An absent one has its URI, -1 and 0."""
         size, stamp = np.full(len(uris), -1), np.zeros(len(uris), np.int64)
         for files in self._known:
             if (here := (numbers >= 0) & (numbers < len(files))).any():
@@ -70,9 +70,9 @@ class Finder:
             numbers = numbers - len(files)
         return pa.table({"path": uris, "size": size, "stamp": stamp})
 
-    def drop_lookups(self) -> None:
+    def free_lookups(self) -> None:
         for files in self._known:
-            files.drop_lookups()
+            files.free_lookups()
 
     def _list_folders(self, pieces: Iterable[pa.Table], guessing: bool) -> None:
         tree = self._tree
@@ -85,7 +85,7 @@ class Finder:
             wanted.update(pc.unique(folders_of(pc.replace_substring(outside, "\\", "/"))).to_pylist())
         folders = sorted(folder for folder in wanted - self._folders if self._may_list(folder))
         self._folders.update(folders)
-        remote = [each for each in folders if "://" in each and not re.search(IN_A_TABLE, each)]
+        remote = [folder for folder in folders if "://" in folder and not re.search(IN_A_TABLE, folder)]
         local = sorted(set(folders).difference(remote))
         widely = len(remote) > _MAX_REMOTE_FOLDERS
 
@@ -98,15 +98,18 @@ class Finder:
                 self._folders.discard(folder)
                 return []
 
-        parts, counts, fewer = [], [], _fewer(remote)
+        files, counts, fewer = [], [], _fewer(remote)
         for batches in chain(map(files_in, local), ordered_map(files_in, fewer, 32 if len(remote) > 1 else 1)):
             counts.append(sum(map(len, batches)))
-            parts += batches
-        if parts:
-            self._known.append(_Files(local + fewer, counts, compacted(parts)))
+            files += batches
+        if files:
+            self._known.append(_Files(local + fewer, counts, compacted(files)))
 
     def _may_list(self, folder: str) -> bool:
-        """A list may lead to a disk, to GCS or to the source's own kind of storage, but not to any server."""
+        """Tell whether the folder may be listed.
+
+        A list may lead to a disk, to GCS or to the source's own kind of storage, but not to any server.
+        """
         protocol, separator, rest = folder.partition("://")
         if separator and (protocol not in ("gs", self._tree.prefix.partition("://")[0]) or not rest):
             return False
@@ -115,7 +118,7 @@ class Finder:
 
 
 class _Files:
-    """The files of some folders. Each path is kept below its folder, and made absolute a piece at a time."""
+    """This holds the files of some folders. Each path is kept below its folder, and made absolute a piece at a time."""
 
     def __init__(self, folders: Sequence[str], counts: Sequence[int], files: pa.Table) -> None:
         self._folders, self._ends, self._files = texts(folders), np.cumsum(counts), files
@@ -133,14 +136,14 @@ class _Files:
         return self._exact.places(uris)
 
     def loosely(self, keys: Column, by_stem: bool) -> Column:
-        """With accents composed otherwise than on the disk or, if `by_stem`, without an extension."""
+        """Find paths whose accents are composed otherwise than on the disk or, if `by_stem`, that lack an extension."""
         places = self._decomposed.places(keys)
         if not by_stem:
             return places
         order, stems = self._stems
         return pc.coalesce(places, order.take(stems.places(keys)))
 
-    def drop_lookups(self) -> None:
+    def free_lookups(self) -> None:
         for name in ("_exact", "_decomposed", "_stems"):
             vars(self).pop(name, None)
 
@@ -165,9 +168,9 @@ class _Files:
         return order, Lookup(pc.replace_substring_regex(piece, f"{AUDIO_EXTENSION}$", "") for piece in paths)
 
 
-def choose_bases(tree: Tree, finder: Finder, parts: Sequence[Listed], samples: Sequence[Column]) -> list[str]:
-    """For each part, the nearest folder that holds most of its sample of audio, or else the one that holds most."""
-    candidates = [list(_bases(tree, part)) for part in parts]
+def choose_bases(tree: Tree, finder: Finder, lists: Sequence[Listed], samples: Sequence[Column]) -> list[str]:
+    """Choose for each list the nearest folder that holds most of its sample of audio, or else holds the most."""
+    candidates = [list(_bases(tree, listed)) for listed in lists]
     best = [(0, bases[0]) for bases in candidates]
     for step in range(max(map(len, candidates), default=0)):
         unsure = [n for n, bases in enumerate(candidates) if step < len(bases) and 2 * best[n][0] < len(samples[n])]
@@ -175,26 +178,26 @@ def choose_bases(tree: Tree, finder: Finder, parts: Sequence[Listed], samples: S
             break
         tried = [resolve(samples[n], candidates[n][step]) for n in unsure]
         found = finder.find([pa.table({"uri": pa.chunked_array(tried, TEXT)})], guessing=True)[0] >= 0
-        for n, hits in zip(unsure, np.split(found, np.cumsum([len(each) for each in tried])), strict=False):
+        for n, hits in zip(unsure, np.split(found, np.cumsum([len(uris) for uris in tried])), strict=False):
             if hits.sum() > best[n][0]:
                 best[n] = (hits.sum(), candidates[n][step])
     return [base for _, base in best]
 
 
 def resolve(paths: Column, base: str) -> Column:
-    """Each path as an absolute path or URI. An empty one stays empty."""
+    """Make each path an absolute path or URI. An empty one stays empty."""
     keep = pc.match_substring_regex(paths, f"{_ABSOLUTE}|^$")
     uris = pc.if_else(keep, paths, join(base, paths)) if pc.any(keep).as_py() else join(base, paths)
     return _tidied(uris)
 
 
 def relative(paths: Column) -> Column:
-    """The paths that need a base."""
+    """Return the paths that need a base."""
     return paths.filter(pc.invert(pc.match_substring_regex(paths, f"{_ABSOLUTE}|^$")))
 
 
 def sample(counts: Sequence[int], paths_of: Callable[[int], Column]) -> pa.Array:
-    """Paths from all over a list, given how many each of its pieces has, and a way to read a piece's."""
+    """Pick paths from all over a list, given how many each of its pieces has, and a way to read a piece's."""
     total, firsts = sum(counts), np.cumsum([0, *counts])
     spread = np.linspace(0, total - 1, min(_SAMPLE, total), dtype=int)
     pieces = np.searchsorted(firsts, spread, "right") - 1
@@ -203,7 +206,7 @@ def sample(counts: Sequence[int], paths_of: Callable[[int], Column]) -> pa.Array
 
 
 def audio_roots(tree: Tree) -> list[str]:
-    """The folders that `source.audio_root` may mean, nearest first. Without it, the source's own."""
+    """Return the folders that `source.audio_root` may mean, nearest first. Without it, the source's own."""
     if not (chosen := tree.settings.audio_root):
         return [tree.prefix[:-1]]
     if re.match(_ABSOLUTE, chosen):
@@ -211,20 +214,20 @@ def audio_roots(tree: Tree) -> list[str]:
     return [_tidy(f"{folder}/{chosen}") for folder in _upwards(tree.store.root)]
 
 
-def _bases(tree: Tree, part: Listed) -> Iterator[str]:
+def _bases(tree: Tree, listed: Listed) -> Iterator[str]:
     chosen = tree.settings.audio_root
-    if part.list_file is None:
+    if listed.list_file is None:
         folders = [tree.store.root]
     elif chosen:
         folders = audio_roots(tree)
     else:
-        folders = list(_upwards(tree.store.uri(part.list_file).rpartition("/")[0]))
-    below = ("", *part.audio_folders) if chosen else part.audio_folders
+        folders = list(_upwards(tree.store.uri(listed.list_file).rpartition("/")[0]))
+    below = ("", *listed.audio_folders) if chosen else listed.audio_folders
     yield from dict.fromkeys(f"{folder.removesuffix('/')}/{inner}" for folder in folders for inner in below)
 
 
 def _upwards(folder: str) -> Iterator[str]:
-    """The folder and its parents, up to the top of its disk or bucket, with no slash at the end."""
+    """Yield the folder and its parents, up to the top of its disk or bucket, with no slash at the end."""
     folder = folder.removesuffix("/")
     yield folder
     while folder and not (parent := folder.rpartition("/")[0]).endswith(":/"):
@@ -232,7 +235,10 @@ def _upwards(folder: str) -> Iterator[str]:
 
 
 def _fewer(folders: list[str]) -> list[str]:
-    """Remote folders, or as many levels up as makes them few. A folder an utterance must not mean a request each."""
+    """Replace remote folders by their parents until they are few.
+
+    Otherwise a corpus with a folder for each utterance would cost a request for each.
+    """
     while len(folders) > _MAX_REMOTE_FOLDERS and (depth := max(folder.count("/") for folder in folders)) > 3:
         folders = sorted({"/".join(folder.split("/")[:-1][: depth - 1]) + "/" for folder in folders})
     return folders
@@ -254,7 +260,7 @@ def _tidy(uri: str) -> str:
 
 
 def _loosened(uris: Column) -> Column:
-    """The same for a path as typed on Windows, and however its accents are composed."""
+    """Spell a path in one way, whether it was typed on Windows and however its accents are composed."""
     return _tidied(decomposed(pc.replace_substring(uris, "\\", "/")))
 
 

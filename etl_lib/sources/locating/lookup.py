@@ -10,7 +10,10 @@ from etl_lib.arrow import Column
 
 
 class Lookup:
-    """Where each key first stands. It keeps 16 bytes a key and no text: keys are equal if 96 bits of hash are."""
+    """A lookup tells where each key first stands.
+
+    It keeps 16 bytes a key and no text: keys are equal if 96 bits of hash are.
+    """
 
     def __init__(self, pieces: Iterable[Column]) -> None:
         hashes, checks = bytearray(), bytearray()
@@ -22,7 +25,7 @@ class Lookup:
         self._hashes.sort()
 
     def places(self, keys: Column, only: bool = False) -> pa.Array:
-        """The place of each key, or null. With `only`, also null for a key that stands in several places."""
+        """Return the place of each key, or null. With `only`, also null for a key that stands in several places."""
         hashes, checks = _hashed(keys)
         found = np.full(len(keys), -1)
         rows = np.argsort(hashes)  # a search in ascending order misses the CPU's cache far less

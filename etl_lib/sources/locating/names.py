@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from etl_lib.arrow import Column, as_array, map_distinct, texts
 from etl_lib.sources.locating.lookup import Lookup
 from etl_lib.sources.paths import decomposed, folders_of
-from etl_lib.sources.splits.split_names import part_in_folders, split_name
+from etl_lib.sources.splits.split_names import split_name, subset_in_folders
 from etl_lib.spill import pieces_of
 
 # Codecs that libsndfile lacks are here too: such a file is an utterance, and gets its reject.
@@ -21,26 +21,31 @@ _MOST_LEVELS = 16
 
 class Names:
     def __init__(self, paths: pa.Array) -> None:
-        """`paths` are sorted."""
+        """The `paths` must be sorted."""
         self.paths = paths
         self._lookups: dict[tuple[int, bool], Lookup] = {}
         self._subsets: dict[tuple[str, str], Names] = {}
 
     def within(self, folder: str, split: str = "") -> "Names":
-        """Those below a folder, given with its slash; with `split`, only those in a folder that is named for it."""
+        """Select the files below a folder, given with its slash; with `split`, only those in a folder that is named for
+        it.
+        """
         if not folder and not split:
             return self
         if (folder, split) not in self._subsets:
             edges = [bisect_left(self.paths, edge, key=str) for edge in (folder, folder + "\U0010ffff")]
             paths = self.paths[edges[0] : edges[1]]
             if split:
-                splits = map_distinct(folders_of(paths), lambda each: split_name(part_in_folders(each)))
+                splits = map_distinct(folders_of(paths), lambda inner: split_name(subset_in_folders(inner)))
                 paths = paths.filter(pc.equal(splits, split))
             self._subsets[folder, split] = Names(paths)
         return self._subsets[folder, split]
 
     def find(self, typed: Column) -> Column:
-        """For each, the one path that ends with it, with any extension. Null if none does, or several do."""
+        """Find, for each typed name, the one path that ends with it, with any extension.
+
+        It is null if none does, or several do.
+        """
         keys = pc.replace_substring_regex(pc.replace_substring(decomposed(typed), "\\", "/"), r"^(\./)+", "")
         levels, found = np.array(pc.count_substring(keys, "/")), np.full(len(keys), -1)
         for level in np.unique(levels[levels < _MOST_LEVELS]).tolist():
@@ -54,12 +59,12 @@ class Names:
         return self.paths.take(pa.array(found, mask=found < 0))
 
     def has(self, names: Sequence[str]) -> list[bool]:
-        """Whether some file has each name, without folders or an extension."""
+        """Tell whether some file has each name, without folders or an extension."""
         return self._lookup(0, True).places(decomposed(texts(names))).is_valid().to_pylist()
 
     @cached_property
     def _originals(self) -> pa.Array:
-        """The places of the paths, less that of a.wav where a.flac lies beside it."""
+        """Return the places of the paths, less that of a.wav where a.flac lies beside it."""
         names = stems(self.paths)
         return pa.array(np.flatnonzero(np.append(len(names) > 0, np.array(pc.not_equal(names[1:], names[:-1]), bool))))
 
@@ -75,10 +80,10 @@ def stems(paths: Column) -> Column:
 
 
 def ends(paths: Column, folders: int = 0) -> Column:
-    """Each path's file name, with at most that many folders before it."""
-    parts = pc.split_pattern(paths, "/", max_splits=folders + 1, reverse=True)
-    values = as_array(pc.list_flatten(parts))
-    lengths = np.array(pc.list_value_length(parts))
+    """Return each path's file name, with at most that many folders before it."""
+    levels = pc.split_pattern(paths, "/", max_splits=folders + 1, reverse=True)
+    values = as_array(pc.list_flatten(levels))
+    lengths = np.array(pc.list_value_length(levels))
     wanted = np.ones(len(values), bool)
     wanted[(np.cumsum(lengths) - lengths)[lengths > folders + 1]] = False
     offsets = np.append(0, np.cumsum(np.minimum(lengths, folders + 1)))

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import Column, texts
 from etl_lib.sources.listed import completed
-from etl_lib.sources.splits.split_names import OF_ALL_SPLITS, part_of_plain_list, usual_part
+from etl_lib.sources.splits.split_names import OF_ALL_SPLITS, subset_of_plain_list, usual_subset
 from etl_lib.sources.tabular import headers
 from etl_lib.sources.tabular.json_documents import MAX_ROW
 from etl_lib.sources.tabular.json_lines import is_json
@@ -23,42 +23,44 @@ from etl_lib.sources.tree import Tree
 _FIRST_CELL = r'^[\s"\[]*(?P<key>[^\t|,;"]*?\.[A-Za-z]\w{1,3}|[^\s|,;"]*)(?:[\s|,;"].*)?$'
 _LAST_CELL = r'[\s|,;"](?P<key>[^\s|,;"]+)[\s|,;"]*$'
 _KEYS = ("audio", "id", "speaker")
-_MOST_PARTS = 30
+_MOST_SUBSETS = 30
 
 Cells = dict[str, Column]  # what a file may name rows by
 
 
 def is_named_for_splits(path: str) -> bool:
-    return bool(_part_of(path) or OF_ALL_SPLITS.search(path))
+    return bool(_subset_of(path) or OF_ALL_SPLITS.search(path))
 
 
-def stated_parts(tree: Tree, path: str) -> dict[str, Cells]:
-    """For each part that the file states, the names that it gives it. None, for most files."""
+def stated_subsets(tree: Tree, path: str) -> dict[str, Cells]:
+    """Return, for each subset that the file states, the names that it gives it. Most files state none."""
     if not is_named_for_splits(path) and (path.lower().endswith(".parquet") or is_json(tree, path)):
         return {}
     table = _table(tree, path)
     if table is None or not len(table):
         return {}
-    parts = pc.unique(table["split"]).to_pylist()
+    subsets = pc.unique(table["split"]).to_pylist()
     # In a test.txt, the last word of a line is part of its transcript.
-    are_stated = len(parts) <= _MOST_PARTS and 2 * sum(bool(usual_part(part)) for part in parts) >= len(parts)
-    if not are_stated or (_part_of(path) and not OF_ALL_SPLITS.search(path)):
-        return {_part_of(path): _cells(table)} if _part_of(path) else {}
-    return {part: _cells(table.filter(pc.equal(table["split"], part))) for part in parts if part}
+    are_stated = len(subsets) <= _MOST_SUBSETS and 2 * sum(bool(usual_subset(subset)) for subset in subsets) >= len(
+        subsets
+    )
+    if not are_stated or (_subset_of(path) and not OF_ALL_SPLITS.search(path)):
+        return {_subset_of(path): _cells(table)} if _subset_of(path) else {}
+    return {subset: _cells(table.filter(pc.equal(table["split"], subset))) for subset in subsets if subset}
 
 
-def _part_of(path: str) -> str:
-    """By the file's name or, as in test/ids.txt, by its folder's."""
+def _subset_of(path: str) -> str:
+    """Return the subset that the file's name states or, as in test/ids.txt, its folder's."""
     folder, name = posixpath.split(path)
     is_bare = re.fullmatch(r"(?i)(ids?|list|files?|utts?|filelist|uttlist)(\.\w+)?", name)
-    return part_of_plain_list(posixpath.basename(folder) if is_bare else name)
+    return subset_of_plain_list(posixpath.basename(folder) if is_bare else name)
 
 
 def _table(tree: Tree, path: str) -> pa.Table | None:
-    """`split`, and either the cells that its header names or a `key` that may be any of them."""
+    """Read the file as `split`, and either the cells that its header names or a `key` that may be any of them."""
     head = head_of(tree, path)
     for name, *cells in zip(head.names, *head.rows, strict=False) if OF_ALL_SPLITS.search(path) else ():
-        if cells and all(map(usual_part, cells)):  # the split's column, whatever it is called
+        if cells and all(map(usual_subset, cells)):  # the split's column, whatever it is called
             tree = replace(tree, settings=tree.settings.model_copy(update={"split_column": name}))
     places = {} if head.notation else headers.match(head.names, tree.settings)
     if not is_named_for_splits(path) and ("split" not in places or "text" in places):
@@ -71,7 +73,7 @@ def _table(tree: Tree, path: str) -> pa.Table | None:
         return pa.concat_tables(completed(piece, sorted({*names, "split"})) for piece in pieces)
     lines = [pc.split_pattern(texts([block]), "\n").flatten() for _, block in blocks(tree, path)]
     first, last = (
-        pa.chunked_array([pc.struct_field(pc.extract_regex(each, cell), "key") for each in lines], texts([]).type)
+        pa.chunked_array([pc.struct_field(pc.extract_regex(piece, cell), "key") for piece in lines], texts([]).type)
         for cell in (_FIRST_CELL, _LAST_CELL)
     )
     table = pa.table({"key": first.fill_null(""), "split": last.fill_null("")})
@@ -79,18 +81,18 @@ def _table(tree: Tree, path: str) -> pa.Table | None:
 
 
 def _json_pairs(tree: Tree, path: str) -> list[tuple[str, str]]:
-    """Each name and its split, from ["a"], {"test": ["a"]} or {"a": "test"}."""
+    """Return each name and its split, from ["a"], {"test": ["a"]} or {"a": "test"}."""
     try:
         value = json.loads(small_text(tree, path, MAX_ROW) or "", parse_int=str)
     except (ValueError, RecursionError):
         return []
-    by_part: dict[str, list] = defaultdict(list)
-    for key, each in value.items() if isinstance(value, dict) else [("", value)]:
-        if isinstance(each, list):
-            by_part[key] += each
-        elif isinstance(each, str) and usual_part(each):
-            by_part[each].append(key)
-    pairs = [(name, part) for part, names in by_part.items() for name in names if isinstance(name, str)]
+    by_subset: dict[str, list] = defaultdict(list)
+    for key, stated in value.items() if isinstance(value, dict) else [("", value)]:
+        if isinstance(stated, list):
+            by_subset[key] += stated
+        elif isinstance(stated, str) and usual_subset(stated):
+            by_subset[stated].append(key)
+    pairs = [(name, subset) for subset, names in by_subset.items() for name in names if isinstance(name, str)]
     return [pair for pair in pairs if "".join(pair).isprintable()]
 
 

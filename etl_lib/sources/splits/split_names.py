@@ -1,4 +1,4 @@
-"""A corpus's own splits, from what it calls its parts. A name is judged alone, never by the names beside it."""
+"""A corpus's own splits, from what it calls its subsets. A name is judged alone, never by the names beside it."""
 
 import re
 import unicodedata
@@ -17,7 +17,7 @@ _SPELLINGS = {
     **dict.fromkeys(("heldout", "holdout"), "heldout"),
 }
 # A quick first test, which also lets full-width letters through.
-MAY_NAME_A_PART = f"(?i:{'|'.join(sorted(_SPELLINGS, key=len, reverse=True))}|held|hold|[Ａ-ｚ]{{3}})"
+MAY_NAME_A_SUBSET = f"(?i:{'|'.join(sorted(_SPELLINGS, key=len, reverse=True))}|held|hold|[Ａ-ｚ]{{3}})"
 OF_ALL_SPLITS = re.compile(r"(?i)(?<![a-z])(split|partition|fold|subset)s?(?![a-z])[^/]*$")  # a file's name
 _MARK = re.compile(rf"({'|'.join(_SPELLINGS)})(\d+h?)?")  # as in dev and dev93
 _HELD_OUT = "|".join(["cv", *(word for word, split in _SPELLINGS.items() if split != "train")])
@@ -35,7 +35,7 @@ _MAX_LENGTH = 64
 
 
 def split_name(name: str) -> str:
-    """The split of a part that the corpus calls `name`, as letters, digits and hyphens."""
+    """Return the split of a subset that the corpus calls `name`, as letters, digits and hyphens."""
     first, *rest = _words(name) or [""]
     if mark := _MARK.fullmatch(first):
         if _SPELLINGS[mark[1]] == "train":
@@ -45,7 +45,9 @@ def split_name(name: str) -> str:
 
 
 def _held_out_of_train(words: list[str]) -> str:
-    """Recipes name a held-out part for the list that it was cut from: train_dev, train_100h_valid, train_cv10."""
+    """Return the held-out split in a name that recipes take from the list it was cut from: train_dev, train_100h_valid,
+    train_cv10.
+    """
     for word in reversed(words):
         if (mark := _MARK.fullmatch(word)) and _SPELLINGS[mark[1]] != "train":
             return _SPELLINGS[mark[1]] + (mark[2] or "")
@@ -53,64 +55,76 @@ def _held_out_of_train(words: list[str]) -> str:
 
 
 def starts_with_train(name: str) -> bool:
-    """Whether the name, less a corpus's name before it, is like train_dev and an4_train_sp."""
+    """Tell whether the name, less a corpus's name before it, is like train_dev and an4_train_sp."""
     marks = (_SPELLINGS[mark[1]] for word in _words(name) if (mark := _MARK.fullmatch(word)))
     return next(marks, "") == "train"
 
 
 def is_a_remainder(name: str) -> bool:
-    """Whether the name says that something was held out of it, as train_nodev and train_tr90 do."""
+    """Tell whether the name says that something was held out of it, as train_nodev and train_tr90 do."""
     return bool(_WITHOUT.search(spaced := _spaced(name)) or re.search(r"\btrain .*\btr ?\d*\b", spaced))
 
 
 def is_run_together(name: str) -> bool:
-    """Whether it is like traindev, which most often joins two splits, and so names none."""
+    """Tell whether it is like traindev, which most often joins two splits, and so names none."""
     return any(re.fullmatch(rf"train({_HELD_OUT})\d*", word) for word in _words(name))
 
 
 def may_be_common_voice(name: str) -> bool:
-    """Whether the name is held out only if its `cv` means cross-validation."""
+    """Tell whether the name is held out only if its `cv` means cross-validation."""
     return _words(name)[-1:] == ["cv"]
 
 
-def usual_part(name: str) -> str:
-    """The name, if it starts with a usual word for a split."""
+def usual_subset(name: str) -> str:
+    """Return the name, if it starts with a usual word for a split."""
     return name if _MARK.fullmatch("".join(_words(name)[:1])) else ""
 
 
-def plain_part(name: str) -> str:
-    """The part, if the name says nothing else: test_clean and dev93 do not, but test_project and Val Smith do."""
+def plain_subset(name: str) -> str:
+    """Return the subset, if the name says nothing else.
+
+    test_clean and dev93 count, but not test_project or Val Smith.
+    """
     words = _telling(name)
     is_plain = words and _MARK.fullmatch(words[0]) and all(map(_qualifies, words[1:]))
-    return _part(words) if is_plain else ""
+    return _subset(words) if is_plain else ""
 
 
 @lru_cache(maxsize=2**16)  # every piece of a list may name the same folders
-def part_in_folders(path: str) -> str:
-    """The part that the nearest folder of a path names. A corpus's name may be joined to it, as in an4_test."""
+def subset_in_folders(path: str) -> str:
+    """Return the subset that the nearest folder of a path names.
+
+    A corpus's name may be joined to it, as in an4_test.
+    """
     for folder in reversed(path.split("/")[:-1]):
-        if part := plain_part(folder if " " in folder else _from_mark(folder)):
-            return part
+        if subset := plain_subset(folder if " " in folder else _from_mark(folder)):
+            return subset
     return ""
 
 
-def part_of_list(name: str) -> str:
-    """The part that a list file's name states, as in an4_val.json. In a name with no spaces, any words may follow."""
+def subset_of_list(name: str) -> str:
+    """Return the subset that a list file's name states, as in an4_val.json.
+
+    In a name with no spaces, any words may follow.
+    """
     name = re.sub(r"(\.[A-Za-z]+)+$", "", name)
-    return plain_part(name) if " " in name else _part(_telling(_from_mark(name)))
+    return plain_subset(name) if " " in name else _subset(_telling(_from_mark(name)))
 
 
-def part_of_plain_list(name: str) -> str:
-    """As `part_of_list`, if the rest of the name says only that it is a list: not test_predictions.csv."""
+def subset_of_plain_list(name: str) -> str:
+    """Do as `subset_of_list` does, if the rest of the name says only that it is a list: not test_predictions.csv."""
     words = _words(_from_mark(re.sub(r"(\.[A-Za-z]+)+$", "", name) if " " not in name.partition(".")[0] else ""))
     words = [word for word in words if word not in _OF_A_LIST]
-    if words[:1] == ["train"] and words[-1] in ("cv", "tr") and plain_part(" ".join(words[:-1])):
+    if words[:1] == ["train"] and words[-1] in ("cv", "tr") and plain_subset(" ".join(words[:-1])):
         return "-".join(words)
-    return plain_part(" ".join(words) or name.partition(".")[0])
+    return plain_subset(" ".join(words) or name.partition(".")[0])
 
 
-def short_part(path: str) -> str:
-    """The part that a path names as CHiME and REVERB do, in tr05_real or si_dt_05. Alone, tr is Turkish or a track."""
+def short_subset(path: str) -> str:
+    """Return the subset that a path names as CHiME and REVERB do, in tr05_real or si_dt_05.
+
+    Alone, tr is Turkish or a track.
+    """
     for name in reversed(path.split("/")):
         if mark := _SHORT_MARK.match("-".join(_words(name.partition(".")[0]))):
             return _SHORT_SPELLINGS[mark[1] or mark[2]] + mark.string[mark.end() :]
@@ -118,7 +132,9 @@ def short_part(path: str) -> str:
 
 
 def _from_mark(name: str) -> str:
-    """The name from its last word for a split, a bare one before a numbered: cv-valid-train, test_dev93."""
+    """Cut the name before its last word for a split, and prefer a word with no number: cv-valid-train gives train, and
+    test_dev93 stays whole.
+    """
     words = _words(name)
     marks = [(not mark[2], place) for place, word in enumerate(words) if (mark := _MARK.fullmatch(word))]
     return "-".join(words[max(marks)[1] :]) if marks else ""
@@ -128,7 +144,7 @@ def _qualifies(word: str) -> bool:
     return bool(_QUALIFIER.fullmatch(word) or _MARK.fullmatch(word))
 
 
-def _part(words: list[str]) -> str:
+def _subset(words: list[str]) -> str:
     return "-".join(word for word in words if not word.startswith("0"))  # a shard's number is no part of it
 
 
@@ -137,11 +153,11 @@ def _telling(name: str) -> list[str]:
 
 
 def _words(name: str) -> list[str]:
-    """What a name says that it lacks is no part of it: train_no_dev is train."""
+    """Split a name into words, less those for what it lacks: train_no_dev is train."""
     spaced = _spaced(name)
     if lacking := _WITHOUT.search(spaced):
         before = re.sub(r"\btr $", "train ", spaced[: lacking.start()])  # ESPnet's tr_no_dev
-        spaced = f"{before} {'' if re.search(MAY_NAME_A_PART, before) else 'train'} {spaced[lacking.end() :]}"
+        spaced = f"{before} {'' if re.search(MAY_NAME_A_SUBSET, before) else 'train'} {spaced[lacking.end() :]}"
     return spaced.split()
 
 

@@ -41,14 +41,14 @@ def find_header(first: Sequence[str], settings: SourceSettings) -> Header:
 
 
 def read_delimited(tree: Tree, path: str, quoted: bool, made_up: headers.Head | None) -> Iterator[pa.Table]:
-    """A table's pieces, by its own header or one that is `made_up` for it."""
+    """Return a table's pieces, by its own header or one that is `made_up` for it."""
     remaining = dropwhile(lambda block: not block[1].strip(), blocks(tree, path))
     number, text = next(remaining, (1, ""))
     first = text.split("\n")
     filled = list(islice((place for place, line in enumerate(first) if line.strip()), HEAD_LINES))
     if not filled:
         return iter(())
-    if made_up:
+    if made_up and made_up.delimiter:
         names, delimiter, number = made_up.names, made_up.delimiter, number - 1
     else:
         choice, delimiter, names = find_header([first[place] for place in filled], tree.settings)
@@ -80,7 +80,7 @@ def _with_decimal_points(piece: pa.Table) -> pa.Table:
 
 
 def _regular(block: Line, names: list[str], places: dict[str, int], delimiter: str, quoted: bool) -> pa.Table | None:
-    """The entries of a block whose every line is one well-formed row, as column work. None for any other block."""
+    """Parse a block with Arrow, if its every line is one well-formed row. Return None for any other block."""
     mark = f"\\x{ord(delimiter):02x}"
     cell = f'(?: *(?:[^" {mark}][^{mark}]*)?|"(?:[^"]|"")*")' if quoted else f"[^{mark}]*"
     rows = pc.split_pattern(texts([block[1]]), "\n").flatten()
@@ -126,12 +126,12 @@ def _entries(
 
 
 def _least(places: dict[str, int]) -> int:
-    """The fewest cells that make a row."""
+    """Return the fewest cells that make a row."""
     return max(places["audio"], places["text"]) + 1
 
 
 def _rows(remaining: Iterator[Line], delimiter: str, least: int) -> Iterator[tuple[int, list[str]]]:
-    """Each row's cells. A quote that does not follow the rules of CSV is an ordinary character."""
+    """Yield each row's cells. A quote that does not follow the rules of CSV is an ordinary character."""
     ahead: deque[Line] = deque()
     for first in remaining:
         if '"' not in first[1]:
@@ -147,7 +147,7 @@ def _rows(remaining: Iterator[Line], delimiter: str, least: int) -> Iterator[tup
 def _continued(
     line: str, ahead: deque[Line], remaining: Iterator[Line], delimiter: str, least: int
 ) -> list[str] | None:
-    """The cells of a row whose quoted cell runs over several lines. A stray quote never swallows another row."""
+    """Return the cells of a row whose quoted cell runs over several lines. A stray quote never swallows another row."""
     ahead.extend(islice(remaining, max(0, _MAX_CELL_LINES - len(ahead))))
     taken = [line]
     for _, following in ahead:
@@ -164,7 +164,7 @@ def _continued(
 
 
 def _are_rows(taken: list[str], cells: list[str], delimiter: str, least: int) -> bool:
-    """Whether lines that parse as one row are more likely several, between two stray quotes."""
+    """Tell whether lines that parse as one row are more likely several, between two stray quotes."""
     if delimiter == "\t" and any("\t" in cell and "\n" in cell for cell in cells):
         return True
     if naming_audio := sum(bool(_NAMES_AUDIO.search(line)) for line in taken):

@@ -50,7 +50,7 @@ _FEW_FILES = 10_000
 
 
 def names_audio(tree: Tree, cells: Sequence[str]) -> list[bool]:
-    """Whether each cell has the extension of audio, or is the name of an audio file in the source."""
+    """Tell whether each cell has the extension of audio, or is the name of an audio file in the source."""
     found = [bool(re.fullmatch(rf"[^\t|]+{AUDIO_EXTENSION}", cell)) for cell in cells]
     # Sorting a million names takes a second, which a README should not cost.
     is_worth_it = tree.audio_count < _FEW_FILES or _mostly([_AS_A_CODE.fullmatch(cell) for cell in cells])
@@ -60,14 +60,14 @@ def names_audio(tree: Tree, cells: Sequence[str]) -> list[bool]:
 
 
 def audio_place(tree: Tree, rows: Sequence[Sequence[str]]) -> int | None:
-    """The column that names audio in most rows. One of file names goes before one of ids."""
+    """Return the column that names audio in most rows. One of file names goes before one of ids."""
     columns = list(enumerate(zip(*rows, strict=False)))[:50]
-    columns.sort(key=lambda each: not re.search(f"{AUDIO_EXTENSION}$", each[1][-1]))
+    columns.sort(key=lambda column: not re.search(f"{AUDIO_EXTENSION}$", column[1][-1]))
     return next((place for place, cells in columns if _mostly(names_audio(tree, cells))), None)
 
 
 def guess(tree: Tree, first: Sequence[str]) -> Head | None:
-    """From a file's first lines, if they name audio. The first may be a header of unknown names."""
+    """Guess the columns from a file's first lines, if they name audio. The first may be a header of unknown names."""
     lines = [line.strip(" ") for line in first if not line.startswith(";;")]
     if _mostly([_AS_FLEURS.fullmatch(line) for line in lines]):
         return Head(_FLEURS, [line.split("\t") for line in lines if _AS_FLEURS.fullmatch(line)], delimiter="\t")
@@ -104,20 +104,20 @@ def _in_notation(tree: Tree, lines: Sequence[str], notation: str) -> Head | None
 
 
 def _is_a_header(tree: Tree, rows: list[list[str]], place: int) -> bool:
-    """A title, in one cell, is none."""
+    """Tell whether the first row is a header. A title, in one cell, is not."""
     are_names = sum(map(bool, rows[0])) > 1 and all(re.fullmatch(r"(\D\S*( \S+){0,2})?", cell) for cell in rows[0])
     return are_names and not re.search(r"\d", rows[0][place]) and not names_audio(tree, [row[place] for row in rows])[0]
 
 
 def _is_prose(rests: Sequence[str], delimiter: str) -> bool:
-    """Whether the delimiter is punctuation here: it follows a letter, and a space follows it."""
+    """Tell whether the delimiter is punctuation here: it follows a letter, and a space follows it."""
     return not _mostly(
         [re.search(rf"{re.escape(delimiter)}\S|^\S*[\d_]\S*{re.escape(delimiter)}", rest) for rest in rests]
     )
 
 
 def are_alike(pairs: Sequence[Sequence[str]]) -> bool:
-    """Whether most are a text and its normalised form."""
+    """Tell whether most pairs are a text and its normalised form."""
 
     def is_alike(raw: str, normalised: str) -> bool:
         words = set(re.findall(r"\w+", raw))
@@ -132,7 +132,7 @@ def _mostly(signs: Sequence[object]) -> bool:
 
 
 def _parsed(lines: pa.Array, notation: str) -> pa.Table:
-    """A line in another notation has blank cells."""
+    """Split the lines into cells by the notation. A line in another notation has blank cells."""
     groups = pc.extract_regex(lines, f"^(?:{_PATTERNS[notation]})$")
     table = pa.Table.from_arrays(groups.flatten(), [field.name for field in groups.type])
     table = completed(table, table.column_names)
@@ -158,7 +158,7 @@ def _unquoted(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def read_lines(tree: Tree, path: str, notation: str) -> Iterator[pa.Table]:
-    """Where a line is a whole file, the name that it gives is the id."""
+    """Yield the pieces of a list in the notation. Where a line is a whole file, the name that it gives is the id."""
     for number, block in blocks(tree, path):
         lines = pc.utf8_trim_whitespace(pc.split_pattern(texts([block]), "\n").flatten())
         piece = with_columns(

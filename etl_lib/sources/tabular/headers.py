@@ -38,28 +38,31 @@ _EDGE_OF_SEGMENT = re.compile(
 
 
 class Head(NamedTuple):
-    """The start of a list, whatever its format."""
+    """This is the start of a list, whatever its format."""
 
     names: list[str]
     rows: list[list[str]]  # the first few, with a cell for each name
-    delimiter: str = ""  # of a table with no header, whose names are made up
-    notation: str = ""  # of a list with no header that is not a table
+    delimiter: str | None = None  # of a table with no header, whose names are made up
+    notation: str | None = None  # of a list with no header that is not a table
 
 
 def plain(name: str) -> str:
-    """A column's name, whatever its case, spaces and punctuation."""
+    """Remove the case, spaces and punctuation from a column's name."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 def own_columns(names: Sequence[str]) -> tuple[str, ...]:
-    """The product's columns, if these names are those of a manifest or an export that it wrote. Otherwise none."""
+    """Return the product's columns, if these names are those of a manifest or an export that it wrote.
+
+    Otherwise return none.
+    """
     if {"partition", "subset", "raw_text"}.issubset(names):
         return (*PUBLIC_COLUMNS, *(("lang", "channel_selector") if "audio_filepath" in names else ()))
     return MANIFEST_COLUMNS if set(MANIFEST_COLUMNS).issubset(names) else ()
 
 
 def match(names: Sequence[str], settings: SourceSettings) -> dict[str, int]:
-    """The place among `names` of each cell that the table has."""
+    """Return the place among `names` of each cell that the table has."""
     places = {name: place for place, name in reversed(list(enumerate(map(plain, names))))}
     chosen = {cell: name for cell in USUAL if (name := getattr(settings, f"{cell}_column", None))}
     found = {cell: places[plain(name)] for cell, name in chosen.items() if plain(name) in places}
@@ -74,12 +77,15 @@ def match(names: Sequence[str], settings: SourceSettings) -> dict[str, int]:
 
 
 def is_header(names: Sequence[str], settings: SourceSettings) -> bool:
-    """With columns given by number, a row that holds those numbers is no header."""
+    """Tell whether the names are a header.
+
+    With columns given by number, a row that holds those numbers is no header.
+    """
     return match(names, settings).keys() >= set(_NEEDED) and not any(map(_FILE_NAME.search, names))
 
 
 def require(names: Sequence[str], settings: SourceSettings, where: str, once: bool = True) -> dict[str, int]:
-    """Like `match`, but a column that is needed or asked for must be there, and only once."""
+    """Do as `match` does, but refuse a table in which a column that is needed or asked for is absent or repeated."""
     found = match(names, settings)
     has = f"Its columns are: {', '.join(f'{name:.40}' for name in names[:30])}."
     for cell in USUAL:
@@ -103,19 +109,22 @@ def require(names: Sequence[str], settings: SourceSettings, where: str, once: bo
 
 
 def named(names: Sequence[str], cell: str) -> bool:
-    """Whether one of the names is usual for that cell."""
+    """Tell whether one of the names is usual for that cell."""
     return not set(USUAL[cell].replace("_", "").split()).isdisjoint(map(plain, names))
 
 
 def _require_both_edges(names: Sequence[str], found: dict[str, int], settings: SourceSettings, where: str) -> None:
-    """Times that are passed over would pair each transcript with far more audio than its own."""
+    """Refuse a table with only one edge of its segments.
+
+    Times that are passed over would pair each transcript with far more audio than its own.
+    """
     edges = [names[found[cell]] for cell in ("start", "end") if cell in found]
     edges += [name for name in names if _EDGE_OF_SEGMENT.fullmatch(plain(name))]
     if "start" in found:
         is_nemo = {"audiofilepath", "offset"} <= set(map(plain, names))  # where no duration means the file's end
-        lacking = "" if found.keys() & {"end", "duration"} or settings.end_column or is_nemo else "end"
+        lacking = None if found.keys() & {"end", "duration"} or settings.end_column or is_nemo else "end"
     else:
-        lacking = "" if settings.start_column and (settings.end_column or "end" not in found) else "start"
+        lacking = None if settings.start_column and (settings.end_column or "end" not in found) else "start"
     if edges and lacking:
         raise DataError(
             f"{where}: the column {edges[0]:.40} seems to bound a segment, but none is known to hold its {lacking} in "

@@ -21,14 +21,14 @@ Parse = Callable[[str, int], tuple[Any, int]]
 
 
 class _Text:
-    """A place in a file, of which only the value that starts there is held in memory."""
+    """This is a position in a file. Only the value that starts there is held in memory."""
 
     def __init__(self, tree: Tree, path: str, parse: Parse) -> None:
         self._chunks, self._uri, self._parse = chunks(tree, path), tree.store.uri(path), parse
         self._text, self._at, self.line = "", 0, 1
 
     def next(self) -> str:
-        """The next character that is not a space or a comma. Empty at the end."""
+        """Return the next character that is not a space or a comma, or nothing at the end."""
         while True:
             self._move(_SPACE.match(self._text, self._at).end())  # type: ignore[union-attr]
             if self._at < len(self._text) or not self._read():
@@ -56,7 +56,7 @@ class _Text:
                     raise self.fault(error.msg.removesuffix(" at").lower()) from None
 
     def name(self) -> str:
-        """Of an object's next field."""
+        """Read the name of an object's next field."""
         if not isinstance(name := self.value(), str) or not self.take(":"):
             raise self.fault("a name and a colon should stand here")
         return name
@@ -77,14 +77,14 @@ class _Text:
 
 
 def document_rows(tree: Tree, path: str, parse: Parse, is_row: Callable[[Row], bool]) -> Iterator[tuple[int, Any]]:
-    """Each row's line and value. `is_row` tells an object that is an utterance from one that holds utterances."""
+    """Yield each row's line and value. `is_row` tells an object that is an utterance from one that holds utterances."""
     text = _Text(tree, path, parse)
     while text.next():
         yield from _rows(text, is_row)
 
 
 def texts_by_name(tree: Tree, path: str, parse: Parse) -> Iterator[tuple[int, Row]]:
-    """The rows of an object such as {"a.wav": "its text"}."""
+    """Yield the rows of an object such as {"a.wav": "its text"}."""
     text = _Text(tree, path, parse)
     text.take("{")
     while not text.take("}"):
@@ -107,7 +107,7 @@ def _rows(text: _Text, is_row: Callable[[Row], bool]) -> Iterator[tuple[int, Any
             continue
         at, value = text.line, text.value()
         if isinstance(value, dict) and not is_row(fields) and not is_row({key: ""}):
-            is_nested = not is_row(value) and all(isinstance(each, dict) for each in value.values())
+            is_nested = not is_row(value) and all(isinstance(inner, dict) for inner in value.values())
             by_id = value.items() if is_nested else [(key, value)]
             yield from ((at, {"id": name} | row | {HOLDER: key * is_nested}) for name, row in by_id if is_row(row))
         elif len(fields) < 1000:

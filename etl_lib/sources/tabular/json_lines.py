@@ -11,7 +11,7 @@ from etl_lib.errors import DataError
 from etl_lib.sources import kept
 from etl_lib.sources.listed import Entry, malformed
 from etl_lib.sources.locating.names import AUDIO_EXTENSION
-from etl_lib.sources.splits.split_names import plain_part, usual_part
+from etl_lib.sources.splits.split_names import plain_subset, usual_subset
 from etl_lib.sources.tabular import headers
 from etl_lib.sources.tabular.csv_rows import HEAD_LINES
 from etl_lib.sources.tabular.headerless import audio_place
@@ -35,7 +35,7 @@ Cells = Callable[[tuple[str, ...]], dict[str, str]]  # for a row's names, the on
 
 
 def parse(line: str) -> dict[str, Any] | None:
-    """The object that a line holds, or None if it holds anything else."""
+    """Return the object that a line holds, or None if it holds anything else."""
     line = line.strip().removesuffix(",")
     try:
         value, end = _parse(line)
@@ -49,7 +49,7 @@ def is_json(tree: Tree, path: str) -> bool:
 
 
 def objects(tree: Tree, path: str, is_row: Callable[[Row], bool] = lambda _: True) -> Iterator[tuple[int, Row | None]]:
-    """The line and the object of each row, or None where it is no object. For `is_row`, see `document_rows`."""
+    """Return the line and the object of each row, or None where it is no object. For `is_row`, see `document_rows`."""
     first = [line.strip() for line in head(tree, path)]
     parsed = list(map(parse, first))
     pairs = _PAIRS.match(start := "".join(first)[:2000]) and not any(parsed[1:])
@@ -66,7 +66,7 @@ def objects(tree: Tree, path: str, is_row: Callable[[Row], bool] = lambda _: Tru
 
 
 def text_of(value: Any) -> str:
-    """A value as a cell. Raises TypeError for a list or an object."""
+    """Return a value as a cell. Raises TypeError for a list or an object."""
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, list | dict):
@@ -75,12 +75,12 @@ def text_of(value: Any) -> str:
 
 
 def scalars(row: dict[str, Any], names: dict[str, str]) -> dict[str, str]:
-    """For each key of `names`, the row's value of that name as a cell. Lists and objects are left out."""
+    """Return, for each key of `names`, the row's value of that name as a cell. Lists and objects are left out."""
     return {key: text_of(row[name]) for key, name in names.items() if not isinstance(row[name], list | dict)}
 
 
 def utterances(tree: Tree, rows: str | Iterable[tuple[int, Row | None]]) -> Iterator[tuple[int, Row | None]]:
-    """A file's rows, or these, with no object inside an object, and a row for each segment that a recording lists."""
+    """Yield a file's rows, or the given ones, flattened, and with a row for each segment that a recording lists."""
 
     @lru_cache(maxsize=256)
     def cells(names: tuple[str, ...]) -> dict[str, str]:
@@ -94,32 +94,38 @@ def utterances(tree: Tree, rows: str | Iterable[tuple[int, Row | None]]) -> Iter
         if row is None or (HOLDER not in row and _NESTED.isdisjoint(map(type, row.values()))):
             yield number, row
         else:
-            yield from ((number, _flattened(tree, each, cells)) for each in _segments(row, cells))
+            yield from ((number, _flattened(tree, segment, cells)) for segment in _segments(row, cells))
 
 
 def _segments(row: Row, cells: Cells) -> list[Row]:
-    if isinstance(holder := row.pop(HOLDER, None), str) and plain_part(holder):  # as in {"train": [...]}
+    if isinstance(holder := row.pop(HOLDER, None), str) and plain_subset(holder):  # as in {"train": [...]}
         row = {"split": holder} | row
     own = cells(tuple(row))
-    for key, parts in () if "text" in own and not isinstance(row[own["text"]], list) else row.items():
-        are_objects = isinstance(parts, list) and parts and all(isinstance(part, dict) for part in parts)
-        if are_objects and {"text", "start"} <= cells(tuple(parts[0])).keys():
+    for key, segments in () if "text" in own and not isinstance(row[own["text"]], list) else row.items():
+        are_objects = isinstance(segments, list) and segments and all(isinstance(segment, dict) for segment in segments)
+        if are_objects and {"text", "start"} <= cells(tuple(segments[0])).keys():
             of_the_whole = {key, *(own.get(cell) for cell in ("id", "start", "end", "duration"))}
             shared = {name: value for name, value in row.items() if name not in of_the_whole}
-            return [shared | _of_a_segment(part) for part in parts]
+            return [shared | _of_a_segment(segment) for segment in segments]
     return [row]
 
 
-def _of_a_segment(part: Row) -> Row:
-    """Whisper numbers each recording's segments from 0. GigaSpeech lists the subsets that each is in: ["{DEV}"]."""
-    part = {name: value for name, value in part.items() if name != "id" or not str(value).isdecimal()}
-    if isinstance(subsets := part.get("subsets"), list) and subsets:
-        part = {"split": next(filter(usual_part, map(str, subsets)), "train")} | part
-    return {"id": part.pop("sid")} | part if "sid" in part else part
+def _of_a_segment(segment: Row) -> Row:
+    """Return a segment's own id, split and other fields.
+
+    Whisper numbers each recording's segments from 0. GigaSpeech lists the subsets that each is in: ["{DEV}"].
+    """
+    segment = {name: value for name, value in segment.items() if name != "id" or not str(value).isdecimal()}
+    if isinstance(subsets := segment.get("subsets"), list) and subsets:
+        segment = {"split": next(filter(usual_subset, map(str, subsets)), "train")} | segment
+    return {"id": segment.pop("sid")} | segment if "sid" in segment else segment
 
 
 def _flattened(tree: Tree, row: Row, cells: Cells) -> Row:
-    """A field of an inner object can be named as `outer.inner`. Those beside the audio's path count as the row's."""
+    """Lift the fields of inner objects into the row.
+
+    A field of an inner object can be named as `outer.inner`. Those beside the audio's path count as the row's.
+    """
     audio, flat = cells(tuple(row)).get("audio"), dict(row)
     for name, value in row.items():
         if isinstance(value, dict):
@@ -151,7 +157,7 @@ def head_of_rows(numbered: Iterable[tuple[int, Row | None]]) -> headers.Head:
 
 
 def read_json_table(tree: Tree, path: str) -> Iterator[Entry]:
-    """The entries of a file whose keys are a table's column names."""
+    """Yield the entries of a file whose keys are a table's column names."""
     remaining = utterances(tree, path)
     first = list(islice(remaining, HEAD_LINES))
     if first:
@@ -168,7 +174,7 @@ def read_rows(tree: Tree, path: str, rows: Iterable[tuple[int, Row | None]]) -> 
         places = headers.match(names, tree.settings)
         outer = ["" if _INSIDE in name else name for name in names]
         both = places, kept.choose(tree, path, outer, set(places.values()))
-        return [{cell: names[place] for cell, place in each.items()} for each in both]
+        return [{cell: names[place] for cell, place in chosen.items()} for chosen in both]
 
     for number, row in rows:
         if row is None:

@@ -26,7 +26,7 @@ class NotText(DataError):
 
 
 def lines(tree: Tree, path: str) -> Iterator[Line]:
-    """Each line's number and text, without its ending. Blank lines are among them."""
+    """Return each line's number and text, without its ending. Blank lines are among them."""
     return split_lines(blocks(tree, path))
 
 
@@ -53,19 +53,25 @@ def blocks(tree: Tree, path: str) -> Iterator[Line]:
 
 
 def chunks(tree: Tree, path: str) -> Generator[str, None, None]:
-    """The file's text, about a megabyte at a time, with "\\n" for every line ending."""
+    """Yield the file's text, about a megabyte at a time, with "\\n" for every line ending."""
     with _open(tree, path) as contents:
         yield from _decoded(contents, tree, path)
 
 
 def small_text(tree: Tree, path: str, max_bytes: int) -> str | None:
-    """A small file's text, in one request, with "\\n" for every line ending. None if it is over `max_bytes`."""
+    """Return a small file's text, in one request, with "\\n" for every line ending.
+
+    Return None if it is over `max_bytes`.
+    """
     content = _read(tree, path, max_bytes + 1)
     return None if len(content) > max_bytes else "".join(_decoded([content], tree, path))
 
 
 def head(tree: Tree, path: str) -> list[str]:
-    """The first lines that are not blank, for telling layouts apart. The last may be cut, and nothing is refused."""
+    """Return the first lines that are not blank, for telling layouts apart.
+
+    The last may be cut, and nothing is refused.
+    """
     if path not in tree.heads:
         content = _read(tree, path, _HEAD_BYTES)
         if _is_gzip(path, content):
@@ -79,12 +85,15 @@ def head(tree: Tree, path: str) -> list[str]:
     return tree.heads[path]
 
 
-def sniff(tree: Tree, paths: Iterable[str], fits: Callable[[str], bool]) -> list[str]:
-    """The paths that fit. If none nearest the root does, the rest are not read: there may be one an utterance."""
+def files_that_fit(tree: Tree, paths: Iterable[str], fits: Callable[[str], bool]) -> list[str]:
+    """Return the paths that fit.
+
+    If none of those nearest the root does, the rest are not read: there may be one for each utterance.
+    """
     nearest = sorted(paths, key=lambda path: (path.count("/"), path))
     found: list[str] = []
     for group in (nearest[:SURE_CANDIDATES], nearest[SURE_CANDIDATES:]):
-        found += [path for path, fit in zip(group, tree.each(fits, group), strict=True) if fit]
+        found += [path for path, fit in zip(group, tree.map(fits, group), strict=True) if fit]
         if not found:
             break
     return sorted(found)
@@ -108,7 +117,10 @@ def _open(tree: Tree, path: str) -> Iterator[Iterator[bytes]]:
 
 
 def _is_gzip(path: str, start: bytes) -> bool:
-    """The name alone does not tell: storage unpacks a `.gz` file that is marked with `Content-Encoding: gzip`."""
+    """Tell whether the file is gzipped.
+
+    The name alone does not tell: storage unpacks a `.gz` file that is marked with `Content-Encoding: gzip`.
+    """
     return path.lower().endswith(".gz") and start.startswith(GZIP_MAGIC)
 
 

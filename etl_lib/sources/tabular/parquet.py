@@ -23,7 +23,7 @@ _BATCH_ROWS = 2**13
 
 
 def schema_of(tree: Tree, path: str) -> pa.Schema:
-    """From the footer alone: the file may be huge, and of no use."""
+    """Read the schema from the footer alone: the file may be huge, and of no use."""
     size = tree.store.size(path) or 0
     with tree.store.faults("read", path):
         length = int.from_bytes(tree.store.read(path, max(0, size - 8), size)[:4], "little")
@@ -33,7 +33,7 @@ def schema_of(tree: Tree, path: str) -> pa.Schema:
 
 
 def parquet_head(tree: Tree, path: str) -> headers.Head:
-    """A column that is not text or numbers has blank cells."""
+    """Read the first rows. A column that is not text or numbers has blank cells."""
     schema = schema_of(tree, path)
     scalars = [field.name for field in schema if _is_scalar(field.type) and schema.names.count(field.name) == 1]
     first = next(_tables(tree, path, scalars, HEAD_LINES), pa.table({}))
@@ -79,7 +79,10 @@ def _tables(tree: Tree, path: str, columns: list[str], rows: int) -> Iterator[pa
 
 
 def _has_audio_inside(tree: Tree, path: str, column: str, kind: pa.DataType) -> bool:
-    """Where the source has audio files too, the paths beside the bytes are taken to mean those."""
+    """Tell whether the table holds its audio.
+
+    Where the source has audio files too, the paths beside the bytes are taken to mean those.
+    """
     fields = set(kind.names) if pa.types.is_struct(kind) else set()
     if "path" in fields and (tree.settings.audio_root or tree.audio_count):
         return False
@@ -96,7 +99,7 @@ def _has_audio_inside(tree: Tree, path: str, column: str, kind: pa.DataType) -> 
 
 
 def _is_scalar(kind: pa.DataType) -> bool:
-    """Text, a number, a truth value or a time."""
+    """Tell whether the type is text, a number, a truth value or a time."""
     if pa.types.is_dictionary(kind):
         return _is_scalar(kind.value_type)
     is_text = kind in (pa.string(), pa.large_string(), pa.string_view())

@@ -13,13 +13,13 @@ from etl_lib.schema.kept import KEPT
 from etl_lib.settings import SourceSettings
 from etl_lib.sources import kept
 from etl_lib.sources.listed import completed, from_list, reject
-from etl_lib.sources.splits.split_names import MAY_NAME_A_PART, OF_ALL_SPLITS, usual_part
+from etl_lib.sources.splits.split_names import MAY_NAME_A_SUBSET, OF_ALL_SPLITS, usual_subset
 from etl_lib.sources.tabular import headerless, headers
 from etl_lib.sources.tabular.csv_rows import cells_of
 from etl_lib.sources.tabular.delimited import find_header, read_delimited
 from etl_lib.sources.tabular.headers import Head
 from etl_lib.sources.tabular.json_lines import is_json, json_head, read_json_table
-from etl_lib.sources.tabular.lines import head, sniff
+from etl_lib.sources.tabular.lines import files_that_fit, head
 from etl_lib.sources.tabular.parquet import parquet_head, read_parquet
 from etl_lib.sources.tabular.unused_columns import account_for_columns
 from etl_lib.sources.tree import Tree
@@ -27,7 +27,7 @@ from etl_lib.text import cells
 
 # Any file may be a list, but these are looked into first, and alone once a layout has been found.
 LIST_NAME = (
-    rf"(?i)(^|/)[^./]+$|{MAY_NAME_A_PART}[^/]*\.(scp|spk|ctl)$"
+    rf"(?i)(^|/)[^./]+$|{MAY_NAME_A_SUBSET}[^/]*\.(scp|spk|ctl)$"
     r"|\.(csv|[tp]sv|tab|txt|text|jsonl?|ndjson|parquet|\w*li?st|\w*ids?|stm|trn|trans\w*|data|manifest)(\.gz)?$"
 )
 _OWN_COLUMNS = {"id", "audio", "subset", "channel"}  # a manifest that this product wrote
@@ -53,7 +53,7 @@ def head_of(tree: Tree, path: str) -> Head:
 
 
 def prose_share(tree: Tree, path: str) -> float | None:
-    """If the file lists audio with text, the share of its first rows that have several words. Otherwise None."""
+    """Return the share of the file's first rows that have several words, or None unless it lists audio with text."""
     try:
         found = head_of(tree, path)
     except DataError:
@@ -62,7 +62,7 @@ def prose_share(tree: Tree, path: str) -> float | None:
     if "audio" not in places and headerless.audio_place(tree, found.rows) is None:
         return None
     said = [[row[places["text"]]] if "text" in places else row for row in found.rows]
-    if OF_ALL_SPLITS.search(path) and all(usual_part(row[-1]) for row in said):
+    if OF_ALL_SPLITS.search(path) and all(usual_subset(row[-1]) for row in said):
         return None
     share = sum(any(map(_WORDS.search, row)) for row in said) / max(len(said), 1)
     has_letters = any(re.search(r"^[^/]*[^\W\d_]", cell) for row in said for cell in row)
@@ -70,7 +70,10 @@ def prose_share(tree: Tree, path: str) -> float | None:
 
 
 def lists_by_content(tree: Tree) -> list[str]:
-    """The files that list audio with text, whatever they are called. Sentences go before a word each, as in utt2spk."""
+    """Return the files that list audio with text, whatever they are called.
+
+    Lists of sentences are preferred to those of single words, such as utt2spk.
+    """
     shares: dict[str, float] = {}
 
     def fits(path: str) -> bool:
@@ -79,7 +82,9 @@ def lists_by_content(tree: Tree) -> list[str]:
         return path in shares
 
     likely = tree.lists(LIST_NAME)
-    found = sorted(sniff(tree, likely, fits) + sniff(tree, set(tree.lists("")).difference(likely), fits))
+    found = sorted(
+        files_that_fit(tree, likely, fits) + files_that_fit(tree, set(tree.lists("")).difference(likely), fits)
+    )
     if tree.settings.lists:
         return found
     # A list of one short transcript is still a list, if it is named like the others or for a split.
@@ -88,11 +93,11 @@ def lists_by_content(tree: Tree) -> list[str]:
 
 
 def _kind(path: str) -> str:
-    return re.sub(rf"{MAY_NAME_A_PART}|\d", "", path.rpartition("/")[2])
+    return re.sub(rf"{MAY_NAME_A_SUBSET}|\d", "", path.rpartition("/")[2])
 
 
 def read_table(tree: Tree, path: str, quoted: bool = True) -> Iterator[pa.Table]:
-    """A list's pieces. Unless `quoted`, a quote is an ordinary character in plain TSV."""
+    """Yield a list's pieces. Unless `quoted`, a quote is an ordinary character in plain TSV."""
     found = head_of(tree, path)
     if found.notation:
         tree.account.lists[path] = {"line": found.notation}
@@ -107,7 +112,7 @@ def read_table(tree: Tree, path: str, quoted: bool = True) -> Iterator[pa.Table]
 
 
 def read_cells(tree: Tree, path: str, found: Head, cells: Sequence[str]) -> Iterator[pa.Table]:
-    """Only some cells of a table, which need not be a whole list of utterances."""
+    """Read only some cells of a table, which need not be a whole list of utterances."""
     places = headers.match(found.names, tree.settings)
     first = found.names[places[cells[0]]]
     chosen = {f"{cell}_column": headers.NO_COLUMN for cell in ("id", "start", "end", "speaker", "split")}
@@ -128,7 +133,7 @@ def _pieces(tree: Tree, path: str, found: Head, quoted: bool) -> Iterator[pa.Tab
 
 
 def _settled(tree: Tree, path: str, found: Head) -> SourceSettings:
-    """The settings for this list, with a name for each column that is given by number or known by its content."""
+    """Return this list's settings, with a name for each column that is given by number or known by its content."""
     settings, names = tree.settings, found.names
     chosen = {
         key: names[int(value) - 1]
@@ -147,7 +152,10 @@ def _settled(tree: Tree, path: str, found: Head) -> SourceSettings:
 
 
 def _only_text(uri: str, found: Head, audio: str | None) -> str:
-    """Beside the audio there must be only a text, or a text and then its normalised form."""
+    """Name the text column of a table with no header.
+
+    Beside the audio there must be only a text, or a text and then its normalised form.
+    """
     others = [place for place, name in enumerate(found.names) if name != audio]
     if len(others) == 1 or (
         len(others) == 2 and headerless.are_alike([[row[at] for at in others] for row in found.rows])

@@ -30,7 +30,7 @@ def _scaled(piece: pa.Table, rate: float) -> pa.Table:
 
 
 def _unless_other_units(tree: Tree, pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The pieces as they are, and then an error if the whole table's times do not look like seconds."""
+    """Yield the pieces as they are, and then raise DataError if the whole table's times do not look like seconds."""
     by_end, by_duration, has_end = _Segments(), _Segments(), False
     for piece in pieces:
         has_end |= "end" in piece.column_names
@@ -49,7 +49,7 @@ def _unless_other_units(tree: Tree, pieces: Iterable[pa.Table]) -> Iterator[pa.T
 
 
 class _Segments:
-    """What a table's segments show of their unit. One time with a fraction settles that it is seconds."""
+    """This gathers what a table's segments show of their unit. One time with a fraction settles that it is seconds."""
 
     def __init__(self) -> None:
         self.longest = (0.0, 0.0, "")  # length, start and origin

@@ -9,7 +9,7 @@ import numpy as np
 from etl_lib.arrow import texts
 from etl_lib.errors import DataError
 from etl_lib.sources.cells import seconds
-from etl_lib.sources.splits.split_names import usual_part
+from etl_lib.sources.splits.split_names import usual_subset
 from etl_lib.sources.tabular.headers import Head, own_columns
 from etl_lib.sources.tree import Tree
 
@@ -49,7 +49,7 @@ def account_for_columns(tree: Tree, path: str, head: Head, used: Mapping[str, in
         words = _words(name)
         likeness = {
             "channel": _CHANNEL.fullmatch(words) and all(re.fullmatch(r"(?i)\d|[ablr]|left|right", c) for c in cells),
-            "split": _SPLIT.fullmatch(words) or all(len(cell) < 20 and usual_part(cell) for cell in cells),
+            "split": _SPLIT.fullmatch(words) or all(len(cell) < 20 and usual_subset(cell) for cell in cells),
             "speaker": _SPEAKER.fullmatch(words) and not re.match(r"(num|n|is) ", words),
         }
         for cell in lacking.intersection(cell for cell, is_like in likeness.items() if is_like):
@@ -90,7 +90,7 @@ def _times(tree: Tree, path: str, columns: Mapping[str, Sequence[str]], said: Se
 
 
 def _would_hold(lengths: np.ndarray, said: Sequence[str]) -> bool:
-    """Whether the transcripts would be spoken at a human rate, if these were their seconds or milliseconds."""
+    """Tell whether the transcripts would be spoken at a human rate, if these were their seconds or milliseconds."""
     if not _FEWEST_ROWS <= len(said) == len(lengths):
         return False
     rates = np.array(list(map(len, said))) / lengths
@@ -102,7 +102,7 @@ def _would_hold(lengths: np.ndarray, said: Sequence[str]) -> bool:
 
 
 def _is_a_span(cell: str) -> bool:
-    """Such as 0.5-1.9, or [0, 2] in JSON."""
+    """Tell whether the cell is a span such as 0.5-1.9, or [0, 2] in JSON."""
     bare, listed = r"[\d:]+\.\d+", r"'?\d[\d:.]*'?"
     return bool(re.fullmatch(rf"[\[(]?{bare} *(-+>?|–|,) *{bare}[\])]?|[\[(]{listed}, *{listed}[\])]", cell))
 

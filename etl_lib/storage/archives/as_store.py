@@ -15,13 +15,16 @@ _SMALL_BYTES = 2**20
 
 
 def open_folder(uri: str, archives: Archives) -> Store:
-    """As `open_store`, for a folder that may be an archive or lie in one."""
+    """Do as `open_store` does, for a folder that may be an archive or lie in one."""
     store = open_store(uri)
     return ArchiveStore(store, archives) if archives.find(store.root) else store
 
 
 class ArchiveStore(Store):
-    """For reading only. A listing shows an archive below the root as one file, but its members can be read."""
+    """This store can only be read.
+
+    A listing shows an archive below the root as one file, but its members can be read.
+    """
 
     def __init__(self, plain: Store, archives: Archives) -> None:
         super().__init__(plain.root)
@@ -31,7 +34,7 @@ class ArchiveStore(Store):
         return None if self.archives.find(self.uri(path)) else self._plain.packed_size(path)
 
     def _member(self, path: str, whole: bool, listed: tuple[int, int] | None = None) -> BinaryIO | None:
-        """None if the path leads into no archive."""
+        """Find the member that the path names. Return None if it leads into no archive."""
         if not (found := self.archives.find(self.uri(path))):
             return None
         member = self.archives.member(*found)

@@ -36,7 +36,10 @@ class Contents:
 
     @classmethod
     def read(cls, file: BinaryIO, size: int, stamp: int, texts: Callable[[bytes], object] | None) -> Self | None:
-        """None if the file is damaged, or of another archive than one of this size and stamp."""
+        """Read the contents.
+
+        Return None if the file is damaged, or of another archive than one of this size and stamp.
+        """
         if (end := file.seek(0, io.SEEK_END) - _TRAILER.size) < 0:
             return None
         file.seek(end)

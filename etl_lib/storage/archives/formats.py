@@ -41,7 +41,7 @@ class Member(NamedTuple):
 
 
 class Texts:
-    """Copies of the members that are text, so that lists and transcripts can be read without the archive."""
+    """This keeps copies of the members that are text, so that lists and transcripts can be read without the archive."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
@@ -51,7 +51,7 @@ class Texts:
         return posixpath.splitext(name)[1] not in self._binary
 
     def offer(self, name: str, blocks: Iterator[bytes]) -> int:
-        """The member's `text_at`."""
+        """Offer a member's content to be copied, and return its `text_at`."""
         first, extension = next(blocks, b""), posixpath.splitext(name)[1]
         if extension != ".gz" and not first.startswith(_UTF_16) and _NOT_IN_TEXT.search(first, 0, 4096):
             self._binary.update([extension] if extension and not posixpath.basename(name).startswith(".") else [])
@@ -88,7 +88,7 @@ def zip_members(file: BinaryIO, uri: str, size: int, texts: Texts) -> dict[str, 
 
 
 def unzip(file: BinaryIO, member: Member, uri: str) -> Iterator[bytes]:
-    """A zip member's content, in blocks. Its checksum is checked as the last one is read."""
+    """Yield a zip member's content, in blocks. Its checksum is checked as the last one is read."""
     entry = zipfile.ZipInfo(uri)
     with _zip_faults(uri):
         file.seek(member.start)
@@ -117,7 +117,7 @@ def _zip_name(entry: zipfile.ZipInfo) -> str:
 
 
 def tar_members(blocks: Iterable[bytes], uri: str, texts: Texts) -> dict[str, Member]:
-    """From all of an uncompressed tar, read once."""
+    """List the members of an uncompressed tar, in one pass over all of it."""
     members, links = {}, {}
     stream: Any = _Forward(blocks)
     try:
@@ -149,7 +149,7 @@ def tar_members(blocks: Iterable[bytes], uri: str, texts: Texts) -> dict[str, Me
 
 
 class _StrictEntry(tarfile.TarInfo):
-    """tarfile takes a damaged header for the end, or passes over it, without a word."""
+    """This refuses a damaged header, which tarfile would silently skip or take for the end."""
 
     @classmethod
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
@@ -163,7 +163,7 @@ class _StrictEntry(tarfile.TarInfo):
 
 
 class _Forward:
-    """Blocks as a file that only moves on."""
+    """This reads blocks as a file that can only seek forwards."""
 
     def __init__(self, blocks: Iterable[bytes]) -> None:
         self._blocks, self._block, self._place = iter(blocks), io.BytesIO(), 0
@@ -195,7 +195,7 @@ class _Forward:
 
 
 def _inside(uri: str, name: str) -> str:
-    """A member's path below its archive; empty if it is to be skipped."""
+    """Return a member's path below its archive; empty if it is to be skipped."""
     if re.search("[\0\ud800-\udfff]", name):
         log.warning("Skipped %r in %s: its name is not UTF-8.", name, uri)
         return ""
@@ -210,5 +210,8 @@ def _beside(name: str, target: str) -> str:
 
 
 def _with_links(members: dict[str, Member], links: dict[str, str]) -> dict[str, Member]:
-    """A link to another member is that member again. Any other is no file, like one that leads nowhere in a folder."""
+    """Resolve the links among the members.
+
+    A link to another member is that member again. Any other is no file, like one that leads nowhere in a folder.
+    """
     return members | {name: members[target] for name, target in links.items() if target in members}

@@ -17,14 +17,14 @@ _ROWS_AT_ONCE = 8
 
 
 def holds_files(kind: pa.DataType) -> bool:
-    """Whether a column has bytes, alone or beside a path."""
+    """Tell whether a column has bytes, alone or beside a path."""
     if pa.types.is_struct(kind):
         return "bytes" in kind.names and holds_files(kind.field("bytes").type)
     return kind in (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 class MemberNames:
-    """Names a column's cells, row by row: by their own file names, and by the row where that is absent or taken."""
+    """This names a column's cells in turn: by their own file names, and by the row where that is absent or taken."""
 
     def __init__(self, column: str) -> None:
         self._folder, self._taken, self._row = re.sub(r"\W", "_", column) or "_", set[str](), 0
@@ -39,7 +39,7 @@ class MemberNames:
 
 
 def as_tar(file: BinaryIO, uri: str) -> Iterator[bytes]:
-    """The blocks of a tar that holds each cell with bytes."""
+    """Yield the blocks of a tar that holds each cell with bytes."""
     allowed = FREE_BYTES + MAX_EXPANSION * file.seek(0, 2)
     for name, content in _files(file, uri):
         if (allowed := allowed - len(content) - tarfile.BLOCKSIZE) < 0:

@@ -40,7 +40,7 @@ _ARCHIVE_IN_URI = re.compile(rf"{ARCHIVE_EXTENSION}(?=/|$)|\.(?i:parquet)(?=/[^/
 
 
 def contents_path(archive: str) -> str:
-    """Where a dataset keeps an archive's table of contents."""
+    """Return where a dataset keeps an archive's table of contents."""
     return f"receipts/{xxhash.xxh3_128_hexdigest(archive.encode())}.archive"
 
 
@@ -61,7 +61,10 @@ class Archive:
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """This is no reject, as it is for a loose file: the same member of the next download would keep it."""
+        """Stop the build if the archive has changed.
+
+        A reject, as for a loose file, would stick to the same member of the next download.
+        """
         try:
             yield
         except FileNotFoundError:
@@ -78,7 +81,7 @@ class Archive:
 
 
 class Archives:
-    """The archives that one step or command meets. Threads may share it.
+    """This holds the archives that one step or command meets. Threads may share it.
 
     | Given | Contents | Pieces |
     |---|---|---|
@@ -88,9 +91,10 @@ class Archives:
     """
 
     def __init__(
-        self, dataset: Store | None = None, run: str = "", before_writing: Callable[[], object] | None = None
+        self, dataset: Store | None = None, run: str | None = None, before_writing: Callable[[], object] | None = None
     ) -> None:
         self._dataset, self._run, self._before_writing = dataset, run, before_writing
+        self._work_prefix = f"work/{run or 'local'}"
         self._lock, self._unpacking = threading.RLock(), threading.Lock()
         self._folders: dict[str, dict[str, Archive]] = {}
         self._latest: tuple[Archive, Generator[bytes, None, None]] | None = None  # unpacking may go on from there
@@ -100,7 +104,7 @@ class Archives:
         weakref.finalize(self, self._temporary.close)
 
     def find(self, uri: str) -> tuple[Archive, str] | None:
-        """The archive that the URI leads to or into, and the path within it."""
+        """Return the archive that the URI leads to or into, and the path within it."""
         for match in _ARCHIVE_IN_URI.finditer(uri):
             folder, _, name = uri[: match.end()].rpartition("/")
             if not folder.endswith(":/") and (archive := self._archives_in(folder).get(name)):
@@ -108,9 +112,9 @@ class Archives:
         return None
 
     def files(self, archives: list[Archive]) -> Iterator[pa.Table]:
-        """The path, size and stamp of each one's members."""
-        self.listed.update(each.uri for each in archives)
-        threads = min(_MAX_AT_ONCE, max((each.store.parallel_requests for each in archives), default=1))
+        """Yield the path, size and stamp of each one's members."""
+        self.listed.update(archive.uri for archive in archives)
+        threads = min(_MAX_AT_ONCE, max((archive.store.parallel_requests for archive in archives), default=1))
         for contents in ordered_map(partial(self._contents, with_texts=True), archives, threads):
             yield contents.table.select(["path", "size", "stamp"])
 
@@ -118,7 +122,7 @@ class Archives:
         return (archive.contents or self._contents(archive, with_texts=False)).get(path)
 
     def is_near(self, uri: str) -> bool:
-        """Whether a file can be opened without unpacking much of what lies before it."""
+        """Tell whether a file can be opened without unpacking much of what lies before it."""
         if not (found := self.find(uri)) or not (member := self.member(*found)):
             return True
         return _is_in_place(found[0]) or member.start < PIECE_BYTES
@@ -133,7 +137,7 @@ class Archives:
             self._unpack_to(archive, end)
 
     def open(self, archive: Archive, member: Member, whole: bool) -> BinaryIO:
-        """With `whole`, all of it is fetched at once."""
+        """Open a member. With `whole`, all of it is fetched at once."""
         read: Callable[[int, int], bytes]
         start, end = member.start, member.end
         if is_copied := member.text_at >= 0 and archive.texts_at is not None:
@@ -188,7 +192,7 @@ class Archives:
 
     def _own_contents_path(self, uri: str) -> str:
         name = xxhash.xxh3_128_hexdigest(uri.encode())
-        return f"work/{self._run}-{name[:8]}-{name[8:]}.archive"
+        return f"{self._work_prefix}-{name[:8]}-{name[8:]}.archive"
 
     def _load(self, archive: Archive, file: BinaryIO, with_texts: bool) -> Contents | None:
         if not with_texts:
@@ -246,10 +250,10 @@ class Archives:
 
     def _piece_path(self, archive: Archive, number: int) -> str:
         name = xxhash.xxh3_128_hexdigest(f"{archive.uri} {archive.size} {archive.stamp}".encode())
-        return f"work/{self._run}-{name[:8]}-{name[8:]}-{number}.tar"
+        return f"{self._work_prefix}-{name[:8]}-{name[8:]}-{number}.tar"
 
     def _as_pieces(self, archive: Archive, blocks: Iterator[bytes]) -> Iterator[bytes]:
-        """The same bytes, each piece after it has been written."""
+        """Yield the same bytes in pieces, each after it has been written."""
         number, piece = 0, bytearray()
         while (block := next(blocks, b"")) or piece:
             piece += block

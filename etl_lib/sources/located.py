@@ -15,7 +15,7 @@ from etl_lib.sources import kept
 from etl_lib.sources.listed import CELLS, MAX_NAME, MAX_TRANSCRIPT, Listed, completed, reject
 from etl_lib.sources.locating import moved
 from etl_lib.sources.locating.locate import Finder, choose_bases, relative, resolve, sample
-from etl_lib.sources.splits.split_names import part_in_folders, part_of_list
+from etl_lib.sources.splits.split_names import subset_in_folders, subset_of_list
 from etl_lib.sources.tree import Tree
 from etl_lib.spill import Spool
 
@@ -24,8 +24,8 @@ _VARIABLE = r"^(\$?\{\w+\}|\$\w+|%\w+%|<\w+>)[/\\]"  # as in SpeechBrain's {data
 
 
 @dataclass
-class Spooled:
-    """One list."""
+class SpooledList:
+    """This is one list whose pieces wait in the spool."""
 
     listed: Listed
     places: list[int]  # of its pieces, in the spool
@@ -41,78 +41,86 @@ class Spooled:
 
     @property
     def name(self) -> str:
-        """What names its split, if anything does: its own name, or else a folder above it."""
+        """Return what names its split, if anything does: its own name, or else a folder above it."""
         own = self.listed.name or basename(self.path)
-        return own if part_of_list(own) else dirname(self.path)
+        return own if subset_of_list(own) else dirname(self.path)
 
     @cached_property
-    def part(self) -> str:
-        """The split that this name gives. Its rows may show that it means another."""
-        return part_of_list(self.listed.name or basename(self.path)) or part_in_folders(self.path)
+    def subset(self) -> str:
+        """Return the split that this name gives. Its rows may show that it means another."""
+        return subset_of_list(self.listed.name or basename(self.path)) or subset_in_folders(self.path)
 
 
-class Gathered:
-    """A list's base is chosen from paths all over it, and the folders outside the tree are listed all at once."""
+class LocatedLists:
+    """This spools all lists, and finds each row's audio.
+
+    A list's base is chosen from paths all over it, and the folders outside the tree are listed all at once.
+    """
 
     def __init__(self, tree: Tree, lists: Iterable[Listed], entries: Spool, uris: Spool) -> None:
         self.tree, self.finder, self._entries, self._uris = tree, Finder(tree), entries, uris
-        self.lists = list(tree.each(self._spooled, lists))
+        self.lists = list(tree.map(self._spooled, lists))
         if len(entries):
-            kept.account_for(tree, (key for each in self.lists for key in each.names))
-        self.columns = spellings(name for each in self.lists for name in each.names.values())
+            kept.account_for(tree, (key for spooled in self.lists for key in spooled.names))
+        self.columns = spellings(name for spooled in self.lists for name in spooled.names.values())
         bases = choose_bases(
-            tree, self.finder, [each.listed for each in self.lists], [each.sample for each in self.lists]
+            tree, self.finder, [spooled.listed for spooled in self.lists], [spooled.sample for spooled in self.lists]
         )
         self._uri_places = {}
-        for each, base in zip(self.lists, bases, strict=True):
-            each.base = base
-            for place in each.places:
+        for spooled, base in zip(self.lists, bases, strict=True):
+            spooled.base = base
+            for place in spooled.places:
                 paths = entries[place]["audio"]
                 self._uri_places[place] = uris.append(
-                    pa.table({"uri": resolve(paths, base) if each.path else join(base, paths)})
+                    pa.table({"uri": resolve(paths, base) if spooled.path else join(base, paths)})
                 )
         found = self.finder.find(uris)
-        for each in self.lists:
-            each.files = [found[self._uri_places[place]] for place in each.places]
+        for spooled in self.lists:
+            spooled.files = [found[self._uri_places[place]] for place in spooled.places]
         search = moved.Search(tree, self.finder, found)
-        for each in self.lists:
-            each.remedy = search.look_again(each.listed, each.part, each.files, partial(self._typed, each))
-        self.finder.drop_lookups()
+        for spooled in self.lists:
+            spooled.remedy = search.look_again(
+                spooled.listed, spooled.subset, spooled.files, partial(self._typed, spooled)
+            )
+        self.finder.free_lookups()
 
-    def __iter__(self) -> Iterator[tuple[Spooled, pa.Table]]:
-        return ((each, piece) for each in self.lists for piece in self.pieces(each))
+    def __iter__(self) -> Iterator[tuple[SpooledList, pa.Table]]:
+        return ((spooled, piece) for spooled in self.lists for piece in self.pieces(spooled))
 
     def __len__(self) -> int:
-        return sum(len(files) for each in self.lists for files in each.files)
+        return sum(len(files) for spooled in self.lists for files in spooled.files)
 
-    def pieces(self, each: Spooled) -> Iterator[pa.Table]:
-        """With every cell and kept column. `typed` is the path as the list has it, and `file` its number, or -1."""
-        for place, files in zip(each.places, each.files, strict=True):
+    def pieces(self, spooled: SpooledList) -> Iterator[pa.Table]:
+        """Yield the list's pieces, with every cell and kept column.
+
+        `typed` is the path as the list has it, and `file` its number, or -1.
+        """
+        for place, files in zip(spooled.places, spooled.files, strict=True):
             piece = self._entries[place]
-            piece = piece.rename_columns({key: stored_name(each.names[key]) for key in kept.kept_in(piece)})
+            piece = piece.rename_columns({key: stored_name(spooled.names[key]) for key in kept.kept_in(piece)})
             found = self.finder.describe(self._uris[self._uri_places[place]]["uri"], files)
             piece = with_columns(completed(piece, (*_CELLS, *self.columns)), typed=piece["audio"], file=pa.array(files))
             yield with_columns(piece, audio=found["path"], size=found["size"], stamp=found["stamp"])
 
-    def first_cells(self, each: Spooled, name: str, count: int) -> list[str]:
+    def first_cells(self, spooled: SpooledList, name: str, count: int) -> list[str]:
         cells: list[str] = []
-        for place in each.places:
+        for place in spooled.places:
             cells += completed(self._entries[place][: count - len(cells)], [name])[name].to_pylist()
             if len(cells) == count:
                 break
         return cells
 
     def uses(self) -> np.ndarray:
-        """How many rows have each of the finder's files."""
+        """Count the rows that have each of the finder's files."""
         counts = np.zeros(self.finder.count, np.int32)
-        for files in (files for each in self.lists for files in each.files):
+        for files in (files for spooled in self.lists for files in spooled.files):
             np.add.at(counts, files[files >= 0], np.int32(1))
         return counts
 
-    def _typed(self, each: Spooled, number: int) -> Column:
-        return self._entries[each.places[number]]["audio"]
+    def _typed(self, spooled: SpooledList, number: int) -> Column:
+        return self._entries[spooled.places[number]]["audio"]
 
-    def _spooled(self, listed: Listed) -> Spooled:
+    def _spooled(self, listed: Listed) -> SpooledList:
         places, counts, keys, spool = [], [], set[str](), self._entries
         for piece in filter(len, listed.pieces):
             keys.update(others := kept.kept_in(piece))
@@ -124,7 +132,7 @@ class Gathered:
             places.append(spool.append(piece.select([*used, *filled_in(piece)])))
             counts.append(len(relative(piece["audio"])) if listed.list_file else 0)
         paths = sample(counts, lambda number: relative(spool[places[number]]["audio"]))
-        return Spooled(listed, places, paths, kept.final_names(keys))
+        return SpooledList(listed, places, paths, kept.final_names(keys))
 
 
 def _within_limits(table: pa.Table) -> pa.Table:
@@ -148,7 +156,10 @@ def _within_limits(table: pa.Table) -> pa.Table:
 
 
 def _longer(cells: Column, characters: int) -> Column:
-    """Counting characters is slow, and needless where no cell has that many bytes."""
+    """Mark the cells of more than that many characters.
+
+    Counting characters is slow, and needless where no cell has that many bytes.
+    """
     return pc.greater((pc.utf8_length if _longest(cells) > characters else pc.binary_length)(cells), characters)
 
 
