@@ -1,6 +1,6 @@
-"""Column work on index tables, with no Python object for a row."""
+"""Helpers that work on Arrow tables and columns without making a Python object for each row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -11,9 +11,11 @@ import xxhash
 
 TEXT = pa.large_string()  # ten million transcripts pass the 2 GB that a plain string column holds
 
+Column = Any  # a pyarrow Array or ChunkedArray
+
 
 def flags(mask: Any) -> np.ndarray:
-    """An Arrow mask as NumPy booleans; null is false."""
+    """Return an Arrow mask as NumPy booleans; null is false."""
     return np.asarray(pc.fill_null(mask, False), bool)
 
 
@@ -27,12 +29,12 @@ def among(column: pa.ChunkedArray, values: Any) -> np.ndarray:
 
 
 def same(left: pa.Table, right: pa.Table, *names: str) -> np.ndarray:
-    """Row by row, whether two tables agree in all of the named columns."""
+    """Tell, row by row, whether two tables agree in all of the named columns."""
     return np.logical_and.reduce([equals(left[name], right[name]) for name in names])
 
 
 def blank(schema: pa.Schema, rows: int) -> pa.Table:
-    """Rows of empty text and zeros."""
+    """Make rows of empty text and zeros."""
 
     def nothing(kind: pa.DataType) -> Any:
         if kind == pa.bool_():
@@ -42,13 +44,18 @@ def blank(schema: pa.Schema, rows: int) -> pa.Table:
     return pa.table([pa.repeat(pa.scalar(nothing(field.type), field.type), rows) for field in schema], schema=schema)
 
 
-def with_columns(table: pa.Table, columns: pa.Table) -> pa.Table:
-    """`table` with those columns replaced or added."""
-    return pa.table({name: each[name] for each in (table, columns) for name in each.column_names})
+def with_columns(table: pa.Table, columns: pa.Table | None = None, /, **named: Column | str) -> pa.Table:
+    """Add or replace the columns of another table, and those given by name. A string stands for every row."""
+    merged = dict(zip(table.column_names, table.columns, strict=True))
+    if columns is not None:
+        merged.update(zip(columns.column_names, columns.columns, strict=True))
+    for name, cells in named.items():
+        merged[name] = pa.repeat(pa.scalar(cells, TEXT), len(table)) if isinstance(cells, str) else cells
+    return pa.table(merged)
 
 
 def with_rows(table: pa.Table, positions: np.ndarray, values: pa.Table) -> pa.Table:
-    """`table` with the columns of `values` replaced in the rows at `positions`."""
+    """Replace the columns of `values` in the rows at `positions`."""
     if not len(positions):
         return table
     picks = np.arange(len(table))
@@ -57,35 +64,68 @@ def with_rows(table: pa.Table, positions: np.ndarray, values: pa.Table) -> pa.Ta
 
 
 def cleared(table: pa.Table, mask: np.ndarray, schema: pa.Schema) -> pa.Table:
-    """`table` with the columns of `schema` blank in the masked rows."""
+    """Blank the columns of `schema` in the masked rows."""
     return with_rows(table, mask.nonzero()[0], blank(schema, int(mask.sum())))
 
 
 def counts(column: pa.ChunkedArray) -> dict[Any, int]:
-    """How often each value occurs, in the order of the values."""
-    return dict(sorted((each["values"], each["counts"]) for each in pc.value_counts(column).to_pylist()))
+    """Return how often each value occurs, in the order of the values."""
+    return dict(sorted((entry["values"], entry["counts"]) for entry in pc.value_counts(column).to_pylist()))
 
 
 def codes(column: pa.ChunkedArray) -> tuple[np.ndarray, list[Any]]:
-    """Each row's position among the column's distinct values, and those values."""
+    """Return each row's position among the column's distinct values, and those values."""
     distinct = pc.unique(column)
     return np.asarray(pc.index_in(column, distinct), np.int64), distinct.to_pylist()
 
 
 def groups(labels: np.ndarray) -> Iterator[slice]:
-    """Each run of equal labels."""
+    """Return each run of equal labels."""
     edges = [0, *(np.flatnonzero(labels[1:] != labels[:-1]) + 1).tolist(), len(labels)]
     return (slice(start, end) for start, end in pairwise(edges) if end > start)
 
 
 def values_of(column: pa.ChunkedArray) -> Iterator[Any]:
-    """A column's values, made a few thousand at a time."""
+    """Yield a column's values, made a few thousand at a time."""
     for start in range(0, len(column), 4096):
         yield from column.slice(start, 4096).to_pylist()
 
 
+def texts(values: Iterable[str]) -> pa.Array:
+    return pa.array(values, TEXT)
+
+
+def join(*columns: Column | str) -> Column:
+    """Concatenate the cells of each row, as text. A string stands for every row."""
+    cells = [pa.scalar(column, TEXT) if isinstance(column, str) else pc.cast(column, TEXT) for column in (*columns, "")]
+    return pc.binary_join_element_wise(*cells)
+
+
+def either(first: Column, second: Column | str) -> Column:
+    """Return `first`, with `second` in its empty cells."""
+    empty = pc.equal(first, "")
+    return pc.if_else(empty, second, first) if pc.any(empty).as_py() else first
+
+
+def replaced(column: Column, chosen: Column, values: Column) -> Column:
+    """Put `values`, in order, in the chosen cells of the column."""
+    if len(values) == len(column):
+        return values
+    return pc.replace_with_mask(*map(as_array, (column, chosen, values)))
+
+
+def as_array(column: Column) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def map_distinct(column: Column, work: Callable[[str], str]) -> Column:
+    """Apply `work` to each cell, at the cost of one call for each distinct value."""
+    positions, distinct = codes(column)
+    return texts(list(map(work, distinct))).take(positions)
+
+
 def digest(rows: pa.Table, *context: object) -> str:
-    """A hash of the rows' values, however they are chunked or sliced, and of the context's text."""
+    """Return a hash of the rows' values, however they are chunked or sliced, and of the context's text."""
     state = xxhash.xxh3_128(repr((len(rows), context)).encode())
     for column in rows.columns:
         ends = xxhash.xxh3_128()

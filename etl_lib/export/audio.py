@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.arrow import TEXT, with_columns
+from etl_lib.arrow import texts, with_columns
 from etl_lib.audio.faults import AudioFault
 from etl_lib.audio.streams import open_stream
 from etl_lib.columns import flac_files
@@ -35,7 +35,7 @@ class Header(NamedTuple):
 
 
 def read_headers(uris: Collection[str]) -> dict[str, Header]:
-    """What each file says of itself, which a dataset does not keep."""
+    """Return what each file says of itself, which a dataset does not keep."""
 
     def read(uri: str) -> Header:
         store, name = locate(uri)
@@ -51,35 +51,41 @@ def read_headers(uris: Collection[str]) -> dict[str, Header]:
 
 
 def public_table(rows: Rows) -> pa.Table:
-    """If the dataset holds the audio, `audio` says where it lies there, for `stored_audio`."""
+    """Return the table that users see.
+
+    If the dataset holds the audio, `audio` says where it lies there, for `stored_audio`.
+    """
     if not rows.version.settings.shards.audio:
         return rows.table()
     locations = flac_files.located(rows.read(flac_files.COLUMNS), rows.version)
-    return with_columns(rows.table(), pa.table({"audio": locations.to_struct_array()}))
+    return with_columns(rows.table(), audio=locations.to_struct_array())
 
 
 def stored_audio(split: SplitExport) -> Iterator[tuple[pa.Table, list[memoryview]]]:
-    """Some rows at a time, and their FLACs. Each row is now the whole of a mono file, whose name `audio` gives."""
+    """Yield some rows at a time, and their FLACs.
+
+    Each row is now the whole of a mono file, whose name `audio` gives.
+    """
     rate, done = split.version.settings.features.sample_rate, 0
     for locations in flac_files.portions(pa.Table.from_struct_array(split.rows["audio"])):
         rows, count = split.rows.slice(done, len(locations)), len(locations)
         cells = {name: pa.repeat(pa.scalar(value, rows[name].type), count) for name, value in _WHOLE_FILE.items()}
         cells["audio"] = pa.array([f"{split.name}_{done + number + 1}.flac" for number in range(count)])
         cells["seconds"] = np.asarray(locations["flac_samples"]) / rate
-        yield with_columns(rows, pa.table(cells)), flac_files.read_flacs(split.source, locations)
+        yield with_columns(rows, **cells), flac_files.read_flacs(split.source, locations)
         done += count
         split.advance(count)
 
 
 def with_audio_files(split: SplitExport) -> SplitExport:
-    """If the dataset holds the audio: write a file for each utterance, and point the rows to those."""
+    """Write a file for each utterance, if the dataset holds the audio, and point the rows to those."""
     if not split.version.settings.shards.audio:
         return with_unpacked_audio(split)
     target, pointed = split.target, []
     for rows, flacs in stored_audio(split):
         paths = [f"{FOLDER}/{name}" for name in rows["audio"].to_pylist()]
         list(ordered_map(lambda file: target.write(*file), zip(paths, flacs, strict=True), target.parallel_requests))
-        pointed.append(with_columns(rows, pa.table({"audio": pa.array(map(target.uri, paths), TEXT)})))
+        pointed.append(with_columns(rows, audio=texts(map(target.uri, paths))))
     return replace(split, rows=pa.concat_tables(pointed), advance=lambda _: None)  # they have been counted
 
 
@@ -104,5 +110,5 @@ def with_unpacked_audio(split: SplitExport) -> SplitExport:
 
     split.archives.unpack(copies)
     list(ordered_map(copy, copies, split.target.parallel_requests))
-    pointed = pa.array((split.target.uri(copies[uri]) if uri in copies else uri for uri in uris), TEXT)
-    return replace(split, rows=with_columns(split.rows, pa.table({"audio": pointed})))
+    pointed = texts(split.target.uri(copies[uri]) if uri in copies else uri for uri in uris)
+    return replace(split, rows=with_columns(split.rows, audio=pointed))

@@ -8,7 +8,7 @@ from etl_lib.schema.findings import Notice
 from etl_lib.wording import shorten
 
 # Raise it when a release lists some source otherwise, or decodes audio that the last one could not.
-READING = 3
+READING = 4
 _MOST_NOTICES = 20
 
 
@@ -23,7 +23,10 @@ class Account:
     _passed_over: dict[str, str] = field(default_factory=dict)
 
     def pass_over(self, topic: str, message: str, usual: bool = False) -> None:
-        """What is `usual` for the layout, or was asked for, is only noted."""
+        """Record that something was passed over.
+
+        What is `usual` for the layout, or was asked for, raises no warning.
+        """
         said, message = self.usual if usual else self._passed_over, shorten(message, 700)
         said[topic] = min(message, said.get(topic, message))  # the same whichever thread comes first
 

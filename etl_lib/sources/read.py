@@ -1,6 +1,7 @@
 """Reading a source, whatever its layout."""
 
 import importlib
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Protocol, cast
@@ -8,37 +9,50 @@ from typing import Protocol, cast
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import counts
 from etl_lib.errors import DataError
 from etl_lib.settings.source import LAYOUTS, SourceSettings
 from etl_lib.sources.corpus import Corpus
 from etl_lib.sources.listed import Listed
 from etl_lib.sources.rows import make_rows
+from etl_lib.sources.tabular.lines import SAVE_AS_UTF8
 from etl_lib.sources.tree import Tree, list_source
+
+_TEXT_FILE = r"(?i)\.(csv|tsv|txt|jsonl?)$"
 
 
 class Layout(Protocol):
-    """A module of `etl_lib.sources.layouts`."""
+    """Each module of `etl_lib.sources.layouts` follows this protocol."""
 
     SIGN: str  # what it looks for, for the error when that is not there
     USUAL: str  # matches the lists and the audio that it leaves out by design
 
     def find(self, tree: Tree) -> list[str]:
-        """The files that show the source to have this layout, sorted."""
+        """Return the files that show the source to have this layout, sorted."""
 
     def guess(self, tree: Tree) -> list[str]:
-        """Optional: as `find`, by signs that are less sure. It is asked only if no layout finds anything."""
+        """Do as `find` does, by signs that are less sure.
+
+        It is optional, and is asked only if no layout finds anything.
+        """
 
     def read(self, tree: Tree, found: Sequence[str]) -> Iterable[Listed]:
-        """The utterances that those files list, one list after the other."""
+        """Return the utterances that those files list, one list after the other."""
 
 
 def read_corpus(source: str, settings: SourceSettings, ignore: str | None = None) -> Corpus | None:
-    """The utterances of a folder or a list, or None if nothing is there. The files below `ignore` are left out."""
+    """Return the utterances of a folder or a list, or None if nothing is there.
+
+    The files below `ignore` are left out.
+    """
     return read_tree(list_source(source, settings, ignore))
 
 
 def read_tree(tree: Tree) -> Corpus | None:
-    """All of the source is read before this returns. The rows do not need the tree."""
+    """Read a source that has been listed.
+
+    All of the source is read before this returns. The rows do not need the tree.
+    """
     if not tree.has_data():
         return None
     name, found = _choose_layout(tree)
@@ -72,14 +86,22 @@ def _choose_layout(tree: Tree) -> tuple[str, list[str]]:
     chosen = f" with source.lists={','.join(tree.settings.lists)}" if tree.settings.lists else ""
     raise DataError(
         f"{source} fits no layout{chosen}{_contents(tree)}. Give the corpus's own folder or manifest as the source, "
-        f"or change source.layout. Looked for:{signs}"
+        f"or change source.layout.{_encoding_hint(tree)} Looked for:{signs}"
     )
+
+
+def _encoding_hint(tree: Tree) -> str:
+    """Name a file that no layout could have recognised, since its first lines did not decode."""
+    for path in tree.lists(_TEXT_FILE):
+        if re.search("[\0\ufffd]", "".join(tree.heads.get(path, ()))):
+            return f" {path} is not {tree.settings.encoding.upper()} text. {SAVE_AS_UTF8}"
+    return ""
 
 
 def _contents(tree: Tree) -> str:
     if tree.list_file:
         return ""
-    endings = pc.value_counts(pc.replace_substring_regex(tree.files["path"], r"(?s)^.*?(\.[^./]{1,8})?$", r"\1"))
-    counts = Counter({each["values"] or "other": each["counts"] for each in endings.to_pylist()})
-    kinds = ", ".join(f"{count:,} {ending}" for ending, count in sorted(counts.items(), key=lambda c: (-c[1], c))[:6])
+    endings = counts(pc.replace_substring_regex(tree.files["path"], r"(?s)^.*?(\.[^./]{1,8})?$", r"\1"))
+    commonest = Counter(endings).most_common(6)
+    kinds = ", ".join(f"{count:,} {ending or 'other'}" for ending, count in commonest)
     return f". Its files are {kinds}, such as {pc.min(tree.files['path'])}"

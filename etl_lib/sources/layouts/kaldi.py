@@ -9,16 +9,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import Column, either, map_distinct, replaced, texts, with_columns
 from etl_lib.errors import DataError
 from etl_lib.settings.source import CHANNEL_NAMES
 from etl_lib.sources import kept
-from etl_lib.sources.columns import Column, either, first_word, map_distinct, pieces_of, put, replaced, texts
+from etl_lib.sources.cells import first_word
 from etl_lib.sources.layouts.kaldi_commands import understand
 from etl_lib.sources.listed import MAX_NAME, Entry, Listed, completed, from_list, reject
 from etl_lib.sources.locating.lookup import Lookup
 from etl_lib.sources.locating.names import ends, stems
 from etl_lib.sources.tabular.lines import lines
 from etl_lib.sources.tree import Tree
+from etl_lib.spill import pieces_of
 
 SIGN = "wav.scp beside text"
 USUAL = r"(^|/)(split\d+\w*/.*|(utt|spk|reco)2[^/]*|stm|glm|ctm|frame_shift|feats_type|audio_format|\w+_shape)$"
@@ -33,11 +35,11 @@ _IN_AN_ARCHIVE = "a place in a Kaldi archive, which is not read. List the audio 
 
 def find(tree: Tree) -> list[str]:
     if tree.list_file:
-        is_part = tree.list_file in ("wav.scp", "text", "segments") and len(tree.matching(r"^wav\.scp$"))
-        return [tree.list_file] if is_part else []
+        is_kaldi_file = tree.list_file in ("wav.scp", "text", "segments") and len(tree.matching(r"^wav\.scp$"))
+        return [tree.list_file] if is_kaldi_file else []
     folders = {PurePosixPath(path).parent for path in tree.lists(r"(^|/)wav\.scp$")}
     complete = folders & {PurePosixPath(path).parent for path in tree.lists(r"(^|/)text$")} or folders
-    # A data folder holds copies of its own parts, such as split4/1.
+    # A data folder holds copies of its own pieces, such as split4/1.
     return sorted(str(folder / "wav.scp") for folder in complete if complete.isdisjoint(folder.parents))
 
 
@@ -52,14 +54,17 @@ def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
 
 
 class _ById:
-    """One of the files that `text` is joined with. These are held in memory, and only `text` is read in pieces."""
+    """This is one of the files that `text` is joined with.
+
+    These are held in memory, and only `text` is read in pieces.
+    """
 
     def __init__(self, pieces: Iterable[pa.Table], names: Sequence[str]) -> None:
-        parts = [completed(piece, names) for piece in chain([pa.table({})], pieces)]
-        self.table = pa.concat_tables(parts)
-        parts.clear()
+        tables = [completed(piece, names) for piece in chain([pa.table({})], pieces)]
+        self.table = pa.concat_tables(tables)
+        tables.clear()
         for name in names:  # one at a time, so that only one is held twice
-            self.table = put(self.table, **{name: self.table[name].combine_chunks()})
+            self.table = with_columns(self.table, **{name: self.table[name].combine_chunks()})
         self.places = Lookup(pieces_of(self.table["id"])).places
 
     def cells(self, name: str, ids: Column) -> Column:
@@ -81,20 +86,27 @@ def _pieces(tree: Tree, folder: str, present: set[str]) -> Iterator[pa.Table]:
     for piece in _joined(_keyed(tree, f"{folder}text"), spans):
         speaker = pc.fill_null(speakers.cells("text", piece["id"]), "")
         ids = {"utt": piece["id"], "spk": either(speaker, piece["id"])}
-        piece = put(piece, **{key: file.cells("text", ids[by]) for key, (by, file) in others.items()})
-        yield put(piece, speaker=speaker) if are_known else piece
+        piece = with_columns(piece, **{key: file.cells("text", ids[by]) for key, (by, file) in others.items()})
+        yield with_columns(piece, speaker=speaker) if are_known else piece
 
 
 def _other_files(tree: Tree, folder: str, present: set[str]) -> dict[str, tuple[str, _ById]]:
-    """Each kept column's file, and what it goes by: `spk2gender` gives the column `gender`, by "spk"."""
+    """Return each kept column's file, and what it goes by: `spk2gender` gives the column `gender`, by "spk"."""
     pattern = re.compile(rf"{re.escape(folder)}(?!utt2spk$|spk2utt$)(utt|spk)2([^/]+)")
     files = [match for path in sorted(present, reverse=True) if (match := pattern.fullmatch(path))]
     chosen = kept.choose(tree, folder, [match[2] for match in files])
-    return {key: (files[at][1], _ById(_keyed(tree, files[at][0]), ("id", "text"))) for key, at in chosen.items()}
+    return {key: (files[at][1], _ById(_kept(tree, files[at][0], key), ("id", "text"))) for key, at in chosen.items()}
+
+
+def _kept(tree: Tree, path: str, key: str) -> Iterator[pa.Table]:
+    """Refuse a value that is too long as its file is read, before the join copies it to each of a speaker's rows."""
+    for piece in _keyed(tree, path):
+        kept.check_values(tree, pa.table({"origin": piece["origin"], key: piece["text"]}))
+        yield piece
 
 
 def _keyed(tree: Tree, path: str) -> Iterator[pa.Table]:
-    """Origin, `id` and the rest of the line as `text`."""
+    """Read a Kaldi file as `origin`, `id` and the rest of each line as `text`."""
     pairs = ((number, line.split(None, 1)) for number, line in lines(tree, path))
     entries = (Entry(number, pair[0], "", "".join(pair[1:]).rstrip()) for number, pair in pairs if pair)
     return (completed(piece, ("origin", "id", "text", "reason", "detail")) for piece in from_list(path, entries))
@@ -108,17 +120,19 @@ def _with_files(tree: Tree, piece: pa.Table) -> pa.Table:
     is_command = pc.ends_with(piece["text"], "|")
     understood = list(map(understand, piece["text"].filter(is_command).to_pylist()))
     for bad, cause in (
-        (piece.filter(is_command).filter(pa.array([each is None for each in understood], pa.bool_())), _COMMAND),
+        (piece.filter(is_command).filter(pa.array([command is None for command in understood], pa.bool_())), _COMMAND),
         (piece.filter(pc.match_substring_regex(piece["text"], r"\.ark:\d+")), _IN_AN_ARCHIVE),
     ):
         if len(bad):
             raise DataError(f"{tree.prefix}{bad['origin'][0]} ({bad['id'][0].as_py():.80}): the entry is {cause}.")
-    piece = put(piece, audio=piece["text"], channel="")
+    piece = with_columns(piece, audio=piece["text"], channel="")
     if understood:
         cells = zip(("audio", "channel"), zip(*filter(None, understood), strict=True), strict=True)
-        piece = put(piece, **{name: replaced(piece[name], is_command, texts(values)) for name, values in cells})
-    # Each segment gets a copy of its recording's path. One that is too long needs only to stay too long.
-    return put(piece, audio=pc.utf8_slice_codeunits(piece["audio"], 0, MAX_NAME + 1))
+        piece = with_columns(
+            piece, **{name: replaced(piece[name], is_command, texts(values)) for name, values in cells}
+        )
+    # Each segment gets a copy of its recording's path. Cut an overlong one, but leave it long enough to be rejected.
+    return with_columns(piece, audio=pc.utf8_slice_codeunits(piece["audio"], 0, MAX_NAME + 1))
 
 
 def _with_sides(tree: Tree, recordings: _ById, path: str) -> None:
@@ -138,7 +152,7 @@ def _with_sides(tree: Tree, recordings: _ById, path: str) -> None:
     is_shared = Lookup(pieces_of(table["audio"])).places(table["audio"], only=True).is_null()
     applies = pc.and_(pc.or_(is_shared, pc.equal(ends(stems(table["audio"])), call)), pc.equal(table["channel"], ""))
     if pc.any(applies).as_py():
-        recordings.table = put(table, channel=pc.if_else(applies, side, table["channel"]))
+        recordings.table = with_columns(table, channel=pc.if_else(applies, side, table["channel"]))
 
 
 def _segments(table: pa.Table, recordings: _ById) -> pa.Table:
@@ -148,20 +162,20 @@ def _segments(table: pa.Table, recordings: _ById) -> pa.Table:
         cells[name], rest = first_word(rest)
     recording = recordings.table.select(["audio", "channel"]).take(recordings.places(cells.pop("recording")))
     audio, cells["channel"] = recording["audio"], either(cells["channel"], pc.fill_null(recording["channel"], ""))
-    table = put(table, audio=audio, **cells)
+    table = with_columns(table, audio=audio, **cells)
     misshapen = pc.or_(pc.equal(table["end"], ""), pc.not_equal(rest, ""))
     table = reject(table, misshapen, "bad_segment", "Its line in segments is not 'id recording start end'. Correct it.")
     return reject(table, pc.is_null(audio), "missing_audio", "Its recording is not in wav.scp. Add it there.")
 
 
 def _joined(transcripts: Iterable[pa.Table], spans: _ById) -> Iterator[pa.Table]:
-    """Each transcript with its span, and then the spans that no transcript took."""
+    """Yield each transcript with its span, and then the spans that no transcript took."""
     spare = np.ones(len(spans.table), bool)
     for piece in transcripts:
         places = spans.places(piece["id"])
         spare[np.array(places.drop_null())] = False
         taken = spans.table.drop_columns(["id", "origin"]).take(places)
-        piece = put(piece, **{name: pc.fill_null(taken[name], "") for name in taken.column_names})
+        piece = with_columns(piece, **{name: pc.fill_null(taken[name], "") for name in taken.column_names})
         yield reject(piece, pc.is_null(places), "missing_audio", "Its id is not in wav.scp or segments. Add it there.")
     for left in map(spans.table.take, pieces_of(np.flatnonzero(spare))):
-        yield put(left, reason="missing_transcript", detail="Its id is not in text. Add it there.")
+        yield with_columns(left, reason="missing_transcript", detail="Its id is not in text. Add it there.")

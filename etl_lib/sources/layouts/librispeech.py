@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etl_lib.arrow import join, texts, with_columns
 from etl_lib.errors import DataError
-from etl_lib.sources.columns import first_word, folders_of, join, put, texts, without_extension
+from etl_lib.sources.cells import first_word
 from etl_lib.sources.listed import Listed
 from etl_lib.sources.locating.lookup import Lookup
-from etl_lib.sources.splits.split_names import plain_part
+from etl_lib.sources.paths import folders_of, without_extension
+from etl_lib.sources.splits.split_names import plain_subset
 from etl_lib.sources.tabular.lines import small_text
 from etl_lib.sources.tree import Tree
 
@@ -32,7 +34,7 @@ def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
 
 
 def _pieces(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
-    """The lines of every chapter, and then the audio that no line took."""
+    """Yield the lines of every chapter, and then the audio that no line took."""
     audio = tree.places()  # sorted, so that FLAC is taken where a WAV copy lies beside it
     by_stem, is_taken = Lookup(map(without_extension, tree.paths(audio))), np.zeros(len(audio), bool)
     files, subsets = texts(found), texts(_subset(tree, path) for path in found)
@@ -42,7 +44,7 @@ def _pieces(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
         stems = join(folders.take(chapter), lines["id"])
         places = by_stem.places(stems)
         is_taken[np.array(places.drop_null())] = True
-        yield put(
+        yield with_columns(
             lines.select(["id", "text"]),
             audio=pc.coalesce(tree.files["path"].take(pa.array(audio).take(places)), join(stems, ".flac")),
             speaker=speakers.take(chapter),
@@ -51,7 +53,7 @@ def _pieces(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
         )
     for paths in () if tree.list_file else tree.paths(audio[~is_taken]):
         spare = paths.filter(~is_taken[np.array(by_stem.places(without_extension(paths)))])  # a copy is not spare
-        yield put(
+        yield with_columns(
             pa.table({"audio": spare, "origin": spare}),
             reason="missing_transcript",
             detail="No .trans.txt file beside it has a line for it. Add the line, or remove the file.",
@@ -59,9 +61,9 @@ def _pieces(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
 
 
 def _lines(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
-    """Chapter number, line number, id and text of every line that is not blank."""
+    """Yield the chapter number, line number, id and text of every line that is not blank."""
     batch, characters = [], 0
-    for number, text in enumerate(tree.each(lambda path: small_text(tree, path, MAX_CHAPTER_BYTES), found), 1):
+    for number, text in enumerate(tree.map(lambda path: small_text(tree, path, MAX_CHAPTER_BYTES), found), 1):
         if text is None:
             raise DataError(
                 f"{tree.store.uri(found[number - 1])}: a chapter's transcripts may take at most "
@@ -90,8 +92,8 @@ def _split(chapters: Sequence[str], first: int) -> pa.Table:
 
 
 def _subset(tree: Tree, path: str) -> str:
-    """A chapter's subset, from its path alone. The source may be any level, so that folder may lie above it."""
+    """Return a chapter's subset, from its path alone. The source may be any level, so that folder may lie above it."""
     folders = ["", "", "", *tree.store.uri(path).split("/")[:-1]][-3:]
     if _USUAL_SUBSET.fullmatch(folders[0]):
         return folders[0]
-    return next((name for name in folders if plain_part(name)), "")
+    return next((name for name in folders if plain_subset(name)), "")

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT
+from etl_lib.arrow import TEXT, Column, with_columns
 from etl_lib.errors import DataError
-from etl_lib.sources.columns import Column, numbers, put
+from etl_lib.sources.cells import numbers
 from etl_lib.sources.listed import completed
 from etl_lib.sources.tree import Tree
 
@@ -26,11 +26,11 @@ def _scaled(piece: pa.Table, rate: float) -> pa.Table:
     times = {name: numbers(column, np.nan) for name, column in cells.items()}
     # A cell that is no time, or the -1 that means the file's end, stays as typed.
     scaled = {name: pc.if_else(time > 0, pa.array(time / rate).cast(TEXT), cells[name]) for name, time in times.items()}
-    return put(piece, **scaled)
+    return with_columns(piece, **scaled)
 
 
 def _unless_other_units(tree: Tree, pieces: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The pieces as they are, and then an error if the whole table's times do not look like seconds."""
+    """Yield the pieces as they are, and then raise DataError if the whole table's times do not look like seconds."""
     by_end, by_duration, has_end = _Segments(), _Segments(), False
     for piece in pieces:
         has_end |= "end" in piece.column_names
@@ -49,7 +49,7 @@ def _unless_other_units(tree: Tree, pieces: Iterable[pa.Table]) -> Iterator[pa.T
 
 
 class _Segments:
-    """What a table's segments show of their unit. One time with a fraction settles that it is seconds."""
+    """This gathers what a table's segments show of their unit. One time with a fraction settles that it is seconds."""
 
     def __init__(self) -> None:
         self.longest = (0.0, 0.0, "")  # length, start and origin
