@@ -27,6 +27,7 @@ Kind = Literal["write", "train", "expire", "forget", "turn"]
 TERM_SECONDS: dict[Kind, float] = {"write": 900, "train": 900, "expire": 120, "forget": 30, "turn": 60}
 _AWAITED: dict[Kind, tuple[Kind, ...]] = {"expire": (), "forget": ("expire",)}  # the other kinds wait for both
 _POLL_SECONDS = 1
+_RENEWALS_A_TERM = 5
 _local_runs = set[str]()
 
 
@@ -52,20 +53,44 @@ def local_run_id() -> str:
 
 
 class Lease:
-    def __init__(self, store: Store, kind: Kind, owner: str = "", version: int | None = None) -> None:
+    """A file that says which work is under way, and until when. Give `name` if other processes must find that file."""
+
+    def __init__(
+        self, store: Store, kind: Kind, owner: str | None = None, version: int | None = None, name: str | None = None
+    ) -> None:
         self.store, self.kind, self.version = store, kind, version
-        # A file for each holder: GCS allows one write a second to a name, and an owner's tasks run side by side.
-        self.path = f"leases/{kind}-{owner}-{unique_name()}.json"
+        # Each holder has its own file: GCS allows one write a second to a name, and an owner's tasks run side by side.
+        name = name or f"{owner or ''}-{unique_name()}"
+        self.path = f"leases/{kind}-{name}.json"
         self.process: Process | None = None
-        self._until = 0.0
-        self._lapses = 0
+        self._until: float | None = None  # None until it is written
+        self._has_lapsed = False
 
     def renew(self, seconds: float | None = None) -> None:
         until = time.time() + (seconds or TERM_SECONDS[self.kind])
         terms = Terms(kind=self.kind, until=until, version=self.version, process=self.process)
         self.store.write(self.path, terms.model_dump_json().encode())
-        self._lapses += 0 < self._until <= time.time()
+        if self._until is not None and self._until <= time.time():
+            self._has_lapsed = True
         self._until = until
+
+    @contextmanager
+    def renewing(self, seconds: float | None = None) -> Iterator[None]:
+        """Renew the lease in the background until the block ends, each time for `seconds` or its kind's term."""
+        done = threading.Event()
+
+        def keep_renewing() -> None:
+            while not done.wait((seconds or TERM_SECONDS[self.kind]) / _RENEWALS_A_TERM):
+                with suppress(StorageError):
+                    self.renew(seconds)
+
+        renewer = threading.Thread(target=keep_renewing, daemon=True)
+        renewer.start()
+        try:
+            yield
+        finally:
+            done.set()
+            renewer.join()
 
     def acquire(self, seconds: float | None = None) -> None:
         """Write the lease, for `seconds` or its kind's term, and wait until nothing is deleting files."""
@@ -80,7 +105,9 @@ class Lease:
     @property
     def unbroken(self) -> bool:
         """Whether the lease has never lapsed, and has enough time left for one more write to land."""
-        return not self._lapses and self._until - time.time() > TERM_SECONDS[self.kind] / 4
+        if self._until is None or self._has_lapsed:
+            return False
+        return self._until - time.time() > TERM_SECONDS[self.kind] / 4
 
     @property
     def held_store(self) -> Store:
@@ -95,7 +122,7 @@ class Lease:
         """Run `check` so that what it saw still holds on return: again, if the lease lapsed before it ended."""
         while True:
             if not self.unbroken:
-                self._until, self._lapses = 0, 0
+                self._until, self._has_lapsed = None, False
                 self.acquire()
             check()
             if self.unbroken:
@@ -108,7 +135,7 @@ class Lease:
 
 @contextmanager
 def hold(
-    store: Store, kind: Kind, owner: str = "", version: int | None = None, linger: bool = False
+    store: Store, kind: Kind, owner: str | None = None, version: int | None = None, linger: bool = False
 ) -> Iterator[Lease]:
     """Hold a lease, renewed in the background. With `linger` it outlives a success, to cover the next task's wait."""
     if kind == "write":
@@ -116,25 +143,15 @@ def hold(
     lease = Lease(store, kind, owner, version)
     if not linger or owner in _local_runs:
         lease.process = this_process()
-    done = threading.Event()
-
-    def keep_renewing() -> None:
-        while not done.wait(TERM_SECONDS[kind] / 5):
-            with suppress(StorageError):
-                lease.renew()
-
-    renewer = threading.Thread(target=keep_renewing, daemon=True)
-    renewer.start()
-    keep = False
     try:
-        lease.acquire()
-        yield lease
-        keep = linger
-    finally:
-        done.set()
-        renewer.join()
-        if not keep:
-            lease.release()
+        with lease.renewing():
+            lease.acquire()
+            yield lease
+    except BaseException:
+        lease.release()
+        raise
+    if not linger:
+        lease.release()
 
 
 def release_all(store: Store, kind: Kind, owner: str) -> None:
@@ -158,13 +175,13 @@ def is_live(store: Store, path: str) -> bool:
 
 def remove_lapsed(store: Store) -> None:
     """Tidy up after killed holders. A day's grace, so as not to delete one that a stalled holder is just renewing."""
-    for path, terms in _leases(store, ""):
+    for path, terms in _leases(store, *TERM_SECONDS):
         if terms.until < time.time() - 86400:
             store.delete(path)
 
 
-def _leases(store: Store, *prefixes: str) -> Iterator[tuple[str, Terms]]:
+def _leases(store: Store, *kinds: Kind) -> Iterator[tuple[str, Terms]]:
     for path in store.paths("leases"):
-        if path.removeprefix("leases/").startswith(prefixes):
+        if path.removeprefix("leases/").startswith(kinds):
             with suppress(FileNotFoundError, ValidationError):
                 yield path, Terms.model_validate_json(store.read(path))

@@ -4,7 +4,6 @@ A claim is a numbered, create-only file under the model's name. Its job is alive
 lease also pins the version. When a job has died, the next number is there for the taking.
 """
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +12,6 @@ from pydantic import BaseModel, Field
 
 from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.leases import Lease, live_leases
-from etl_lib.errors import StorageError
 from etl_lib.storage import Store
 from etl_lib.training.model.models import FORMAT, read_record
 
@@ -50,10 +48,8 @@ def take(store: Store, claim: Claim) -> bool:
 
 
 def lease_of(store: Store, claim: Claim) -> Lease:
-    """Under one name, so that whichever process watches the job can renew or end it."""
-    lease = Lease(store, "train", version=claim.version)
-    lease.path = f"leases/train-{claim.job}.json"
-    return lease
+    """Return the job's lease. It is named for the job, so that whichever process watches can renew or end it."""
+    return Lease(store, "train", version=claim.version, name=claim.job)
 
 
 def is_leased(store: Store, claim: Claim) -> bool:
@@ -62,18 +58,10 @@ def is_leased(store: Store, claim: Claim) -> bool:
 
 @contextmanager
 def heartbeat(store: Store, claim: Claim) -> Iterator[None]:
-    lease, done = lease_of(store, claim), threading.Event()
-
-    def keep_renewing() -> None:
-        while not done.wait(HEARTBEAT_SECONDS / 5):
-            with suppress(StorageError):
-                lease.renew(HEARTBEAT_SECONDS)
-
-    renewer = threading.Thread(target=keep_renewing, daemon=True)
-    renewer.start()
+    """Keep a local job's lease for as long as the block runs."""
+    lease = lease_of(store, claim)
     try:
-        yield
+        with lease.renewing(HEARTBEAT_SECONDS):
+            yield
     finally:
-        done.set()
-        renewer.join()
         lease.release()
