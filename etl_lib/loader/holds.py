@@ -18,6 +18,7 @@ from multiprocessing.util import Finalize
 from etl_lib.catalog import history
 from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.leases import TERM_SECONDS, Lease, release_all
+from etl_lib.catalog.processes import this_process
 from etl_lib.catalog.version import Version
 from etl_lib.errors import DataError, SpeechEtlError, UsageError
 from etl_lib.storage import Store
@@ -103,6 +104,7 @@ class _ReaderLease:
 
     def __init__(self, origin: Origin, holder: Hold) -> None:
         self._lease, self._due = Lease(origin.store, "train", origin.owner, origin.version.number), -math.inf
+        self._lease.process = this_process()
         self._is_written = self._has_ended = False
         self.end = _at_end(holder, self._end)
 

@@ -1,6 +1,8 @@
 """A loader keeps its version from `expire` while it reads, and no longer."""
 
 import errno
+import subprocess
+import sys
 import threading
 import time
 from datetime import timedelta
@@ -72,6 +74,18 @@ def test_the_hold_ends_with_the_last_step_or_when_the_reader_is_dropped(uri):
         assert held(uri) == [1]
         del batches
         assert held(uri) == []
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only /proc shows that a process has ended")
+def test_a_killed_readers_hold_ends_with_its_process(uri):
+    script = "import etl_lib, sys; next(kept := etl_lib.open_dataset(sys.argv[1]).batches('train', batch_sizes=1)); "
+    command = [sys.executable, "-c", f"{script}print(flush=True); input()", uri]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        reader.stdout.readline()
+        assert held(uri) == [1]
+        reader.kill()
+        reader.wait()
+    assert held(uri) == []
 
 
 def test_only_reading_renews_it(uri, monkeypatch):
