@@ -4,6 +4,7 @@ import ctypes
 import math
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,7 +24,7 @@ from etl_lib.loader.reader import RecordReader
 from etl_lib.loader.state import check_state, digest, make_state, parse_state
 from etl_lib.loader.stream import Stream
 from etl_lib.loader.window import WindowPlan, plan_windows
-from etl_lib.loader.workers import is_called_by, worker_share
+from etl_lib.loader.workers import worker_share
 
 Pad = Literal["bucket", "longest"]
 Labels = tuple[list[str], list]  # each utterance's id; and all their tokens in order, in any number of arrays
@@ -130,12 +131,30 @@ class Loader:
 
 
 @dataclass
-class _Place:
-    """How far some batches have been read. Iterators refer to this and not to the batches, so that no cycle of
-    references keeps an abandoned one alive, with its threads and its lease."""
+class _Position:
+    """Records how far some batches have been read, and the signs that a DataLoader has read on since.
+
+    Iterators refer to this and not to the batches, so that no cycle of references keeps an abandoned one alive, with
+    its threads and its lease.
+    """
 
     step: int | None = None  # the one after the last that `for` or `next` gave
-    in_data_loader: bool = False  # whether a DataLoader has begun on them since
+    read_by_index: bool = False  # whether a pass by index has begun since, as in a DataLoader without workers
+    children: set[int | None] | None = None  # the child processes from before a DataLoader could have started workers
+
+    def move_to(self, step: int) -> None:
+        self.step, self.read_by_index, self.children = step, False, None
+
+    def note_children(self) -> None:
+        if self.children is None:
+            self.children = _children()
+
+    @property
+    def is_overtaken(self) -> bool:
+        if self.read_by_index:
+            # torchdata's StatefulDataLoader asks its dataset for a state too, and counts the steps itself.
+            return "torchdata.stateful_dataloader" not in sys.modules
+        return self.children is not None and not _children() <= self.children
 
 
 class Batches(Stream[Batch]):
@@ -162,16 +181,17 @@ class Batches(Stream[Batch]):
             raise UsageError(f"start_step is {step}, but it counts within an epoch, of {loader.steps} steps.")
         super().__init__(loader.epoch(epoch, step), range(step, loader.steps), loader.utterances.threads)
         self._epoch = self._sampled_epoch = epoch
-        self._place, self._earlier_children = _Place(), _children()
+        self._position = _Position(children=_children())
 
     def __len__(self) -> int:
-        if is_called_by("torch.utils.data"):  # a DataLoader's default sampler asks at the start of each pass
-            self._place.in_data_loader = True
+        self._position.note_children()  # a DataLoader's default sampler asks just before the workers start
         return super().__len__()
 
     def __getitem__(self, place: int | tuple[int, int]) -> Batch:
         """The batch at a place among the steps that are left, or at an (epoch, step) as `sampler` gives them."""
         epoch, step = place if isinstance(place, tuple) else (self._epoch, self._steps[place])
+        if self._position.step is None or place == 0 or isinstance(place, tuple):
+            self._position.read_by_index = True
         other = self._epoch, self._load
         if epoch != self._epoch:
             other = self._other if self._other and self._other[0] == epoch else (epoch, self._loader.epoch(epoch))
@@ -183,7 +203,7 @@ class Batches(Stream[Batch]):
         return batch
 
     def __getstate__(self) -> dict:
-        return super().__getstate__() | {"_place": replace(self._place)}  # a copy goes on by itself
+        return super().__getstate__() | {"_position": replace(self._position)}  # a copy goes on by itself
 
     def sampler(self) -> "EpochSampler":
         """For a PyTorch DataLoader that lasts for many epochs."""
@@ -212,14 +232,12 @@ class Batches(Stream[Batch]):
         self._start_at(saved.epoch, saved.step)
 
     def _next_step(self) -> int:
-        step = self._place.step
-        is_read_elsewhere = self._place.in_data_loader or (step is None and _children() - self._earlier_children)
-        if is_read_elsewhere and not is_called_by("torchdata"):  # whose StatefulDataLoader counts the steps itself
+        if self._position.is_overtaken:
             raise UsageError(
                 "A DataLoader or its workers read these batches ahead of the program, so they cannot tell how far it "
                 "has come. Give state_dict(taken=N), where N is how many batches of this pass it has used."
             )
-        return self._steps.start if step is None else step
+        return self._steps.start if self._position.step is None else self._position.step
 
     def _steps_of(self, epoch: int) -> range:
         return self._steps if epoch == self._epoch else range(self._loader.steps)
@@ -228,11 +246,11 @@ class Batches(Stream[Batch]):
         return worker_share(self._loader.world_size, self._made_in, self._share_steps)
 
     def _through(self, share: slice) -> Iterator[Batch]:
-        self._place.step = self._steps.start
-        return _followed(super()._through(share), self._steps, share.step or 1, self._place, Hold(self._origin))
+        self._position.move_to(self._steps.start)
+        return _followed(super()._through(share), self._steps, share.step or 1, self._position, Hold(self._origin))
 
 
-def _followed(batches: Iterator[Batch], steps: range, stride: int, place: _Place, hold: Hold) -> Iterator[Batch]:
+def _followed(batches: Iterator[Batch], steps: range, stride: int, position: _Position, hold: Hold) -> Iterator[Batch]:
     """The batches, read under the hold. Workers that share the steps each move on by a whole turn of `stride` steps."""
     while True:
         try:
@@ -243,7 +261,7 @@ def _followed(batches: Iterator[Batch], steps: range, stride: int, place: _Place
             hold.release()  # the traceback would keep it from being dropped
             raise
         steps = steps[stride:]
-        place.step, place.in_data_loader = steps.start, False
+        position.move_to(steps.start)
         yield batch
 
 
@@ -266,7 +284,8 @@ class EpochSampler:
         return len(self._batches._steps_of(self._batches._sampled_epoch))
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
-        epoch, self._batches._place.in_data_loader = self._batches._sampled_epoch, True
+        self._batches._position.note_children()
+        epoch = self._batches._sampled_epoch
         return iter([(epoch, step) for step in self._batches._steps_of(epoch)])
 
 

@@ -1,15 +1,15 @@
-"""Which steps a worker of PyTorch's DataLoader takes. PyTorch is never imported: a worker has it loaded already.
+"""Chooses the steps that a worker of PyTorch's DataLoader takes. It never imports PyTorch, which a worker has loaded.
 
 A DataLoader runs an IterableDataset whole in each of its workers, so each must take a share or every batch would come
-several times. Many programs see to that themselves, and to share again would lose data. Any sign of it settles the
-doubt in favour of leaving the steps alone.
+several times. A program may divide the work itself, and to divide it again would lose data. So unless `share_steps`
+says which it is, the steps are shared only if the program shows no sign of doing that.
 """
 
 import logging
+import multiprocessing
 import os
 import sys
-from collections.abc import Iterator
-from traceback import walk_stack
+from functools import partial
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -17,48 +17,57 @@ log = logging.getLogger(__name__)
 
 
 def worker_share(world_size: int, made_in: int, share: bool | None) -> slice:
-    """Workers take the steps in turn, as the DataLoader asks them, so the order is that of a single process.
+    """Return this process's steps. Workers take them in turn, so the order is that of a single process.
 
-    `made_in` is the process that chose the rank and `world_size`. A `share` of None decides by the signs.
+    `made_in` is the process that chose the rank and `world_size`.
     """
     data = sys.modules.get("torch.utils.data")
     worker = data and data.get_worker_info()
     if not data or not worker or worker.num_workers == 1 or not isinstance(worker.dataset, data.IterableDataset):
         return slice(None)
     if share is None:
-        sign = _sign_of_sharing(world_size if made_in == os.getpid() else 1, worker)
+        sign = _sign_of_sharing(world_size if made_in == os.getpid() else 1, worker, data.IterableDataset)
         if sign and worker.id == 0:
             log.warning(
                 "Each DataLoader worker gets all the steps of its batches, since %s. Pass share_steps=True to have "
                 "them shared out, or share_steps=False if the program does that.",
                 sign,
             )
-        share = not sign
+        share = sign is None
     return slice(worker.id, None, worker.num_workers) if share else slice(None)
 
 
-def is_called_by(package: str) -> bool:
-    """Whether any of the functions that are running in this thread belongs to the package."""
-    return package in sys.modules and any(
-        frame.f_globals.get("__name__", "").startswith(f"{package}.") for frame, _ in walk_stack(sys._getframe(1))
-    )
-
-
-def _sign_of_sharing(world_size: int, worker: Any) -> str:
-    if any("get_worker_info" in code.co_names for code in _code_in_reach(type(worker.dataset))):
+def _sign_of_sharing(world_size: int, worker: Any, dataset_type: type) -> str | None:
+    """Look in the two places where PyTorch's manual has a program divide the work: the dataset and `worker_init_fn`."""
+    # `get_worker_info` does not give `worker_init_fn`, but it is among the arguments that this process began with.
+    arguments = getattr(multiprocessing.current_process(), "_args", ())
+    if _leads_to_worker_info([worker.dataset, *filter(callable, arguments)], dataset_type):
         return "the program calls get_worker_info"
     if world_size % worker.num_workers == 0 and str(world_size) != os.environ.get("WORLD_SIZE"):
         return f"a world_size of {world_size} may count the workers"
-    return ""
+    return None
 
 
-def _code_in_reach(dataset: type) -> Iterator[CodeType]:
-    """The functions that are running in this worker, and those that they name or hold, such as `worker_init_fn`."""
-    for frame, _ in walk_stack(sys._getframe()):
-        module = frame.f_globals.get("__name__", "")
-        if module.startswith("multiprocessing."):  # beyond lies the process that this one was forked from
-            return
-        if not module.startswith("etl_lib."):
-            named = [getattr(dataset, name, frame.f_globals.get(name)) for name in frame.f_code.co_names]
-            yield frame.f_code
-            yield from (each.__code__ for each in (*named, *frame.f_locals.values()) if isinstance(each, FunctionType))
+def _leads_to_worker_info(pending: list[Any], dataset_type: type) -> bool:
+    """Tell whether these datasets and functions, or any that they wrap or name, use `get_worker_info`."""
+    seen = set[int]()
+    while pending:
+        if id(value := pending.pop()) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, FunctionType):
+            if "get_worker_info" in (names := _names_in(value.__code__)):
+                return True
+            pending += map(value.__globals__.get, names)
+        elif isinstance(value, dataset_type):
+            pending += [member for owner in (value, *type(value).__mro__) for member in vars(owner).values()]
+        elif isinstance(value, partial):
+            pending.append(value.func)
+        elif isinstance(value, list | tuple) and value and isinstance(value[0], dataset_type):  # as in a ChainDataset
+            pending += value
+    return False
+
+
+def _names_in(code: CodeType) -> set[str]:
+    nested = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return set(code.co_names).union(*map(_names_in, nested))

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 import torch
-from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+from torch.utils.data import ChainDataset, DataLoader, IterableDataset, get_worker_info
 
 import etl_lib
 
@@ -67,6 +67,10 @@ class ByInitFunction(Plain):
 
 def tell_worker(number):
     get_worker_info().dataset.first = number
+
+
+def chained(dataset, **options):
+    return ChainDataset([BySlice(dataset, **options)])
 
 
 class Curious(Plain):

@@ -49,7 +49,7 @@ def test_an_iterable_dataset_gives_the_batches_of_a_single_process(made, habit, 
     assert [ids_of(workers), ids_of(workers)] == expected
 
 
-@pytest.mark.parametrize("habit", ["ByRank", "BySlice", "ByHelper", "ByInitFunction"])
+@pytest.mark.parametrize("habit", ["ByRank", "BySlice", "ByHelper", "ByInitFunction", "chained"])
 def test_a_program_that_shares_the_work_itself_loses_nothing(made, habit):
     source = getattr(habits, habit)(open_dataset(made.uri), batch_frames=500)
     workers = loader(source, worker_init_fn=habits.tell_worker if habit == "ByInitFunction" else None)
@@ -80,6 +80,16 @@ def test_the_state_of_a_dataloader_needs_the_count_of_batches_taken(made, way):
         batches.state_dict()
     _, rest = opened(batches.state_dict(taken=3))
     assert ids_of([*first, *rest]) == ids_of(dataset.batches("train", epoch=epoch, **OPTIONS))
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_dataloader_that_follows_next_needs_the_count_too(made, workers):
+    batches = open_dataset(made.uri).batches("train", **OPTIONS)
+    next(batches)
+    next(reading := iter(torch.utils.data.DataLoader(batches, batch_size=None, num_workers=workers)))
+    with pytest.raises(UsageError, match="taken=N"):
+        batches.state_dict()
+    del reading
 
 
 def test_workers_hold_the_version_and_let_go_even_if_they_persist_to_the_programs_end(tmp_path):
