@@ -83,7 +83,7 @@ def read_pieces(store: Store, file: DataFile, starts: Sequence[int], remedy: str
             problem = "is damaged: its checksum is wrong"
         else:
             return
-    raise DataError(f"{store.uri(file.path)} {problem}. {remedy}".rstrip())
+    raise DataError(f"{store.uri(file.path)} {problem}. {remedy}".rstrip(), summary=f"{file.path} {problem}.")
 
 
 def check_file(store: Store, file: DataFile, remedy: str = REPAIR) -> None:

@@ -50,7 +50,7 @@ def stop(review: Review, failures: Sequence[Finding]) -> Stopped:
     lines += [f"Warning: {each.message}" for each in review.draft.findings if each.new]  # one may be the cause
     lines.append("`speech-etl show --stopped` lists the utterances, with --findings or --rejects.")
     lines.append(f"Nothing was published. The run's report is {review.store.uri(report)}")
-    return Stopped("\n".join(lines), report, tuple(finding.check for finding in failures))
+    return Stopped("\n".join(lines), report, [(finding.check, finding.message) for finding in failures])
 
 
 def find_report(store: Store, version: int | None, stopped: bool) -> str:

@@ -66,13 +66,15 @@ def _choose_layout(tree: Tree) -> tuple[str, list[str]]:
         seen = " and ".join(f"{name} ({found[0]})" for name, found in fits.items())
         raise DataError(
             f"{source} fits more than one layout: {seen}. Choose one with source.layout, "
-            "or give one corpus's folder or manifest as the source."
+            "or give one corpus's folder or manifest as the source.",
+            summary=f"{source} fits more than one layout. Choose one with source.layout.",
         )
     signs = "".join(f"\n  {name}: {_layout(name).SIGN}" for name in names)
     chosen = f" with source.lists={','.join(tree.settings.lists)}" if tree.settings.lists else ""
     raise DataError(
         f"{source} fits no layout{chosen}{_contents(tree)}. Give the corpus's own folder or manifest as the source, "
-        f"or change source.layout. Looked for:{signs}"
+        f"or change source.layout. Looked for:{signs}",
+        summary=f"{source} fits no layout.",
     )
 
 

@@ -135,7 +135,9 @@ class Store(ABC):
         except Exception as error:
             if isinstance(error, (SpeechEtlError, MemoryError, *expected)):
                 raise
-            raise StorageError(f"Could not {verb} {self.uri(path)}: {self._cause(error)}.") from error
+            kind = getattr(error, "strerror", None) or type(error).__name__  # its message may name an utterance's file
+            summary = f"Could not {verb} files in {self.root}: {kind}."
+            raise StorageError(f"Could not {verb} {self.uri(path)}: {self._cause(error)}.", summary=summary) from error
 
     def _cause(self, error: Exception) -> str:
         return getattr(error, "strerror", None) or " ".join(str(error).split()).rstrip(".") or type(error).__name__

@@ -12,15 +12,17 @@ from urllib.parse import urljoin
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.configuration import conf
 
-from etl_lib.errors import UsageError
+from etl_lib.errors import UsageError, quoting_no_data
 from etl_lib.settings.dag import Event
 from speech_etl_airflow.corpus import CorpusFile
 from speech_etl_airflow.delivery import Message, deliver
 from speech_etl_airflow.links import dataset_url
-from speech_etl_airflow.outcomes import KEY, failing_at_once, skip
+from speech_etl_airflow.outcomes import KEY, Note, failing_at_once, read_note, skip
 
 if TYPE_CHECKING:
     from etl_lib.storage import Store
+
+_UNMAPPED = -1  # Airflow's map index for a task that is not mapped
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class NotifyOperator(BaseOperator):
                 except UsageError as error:  # the other recipients must still hear of it
                     problems.append(f"{recipient.connection} was not told: {error}.")
         if problems:
-            with failing_at_once():
+            with failing_at_once(), quoting_no_data():
                 raise UsageError(f"{' '.join(dict.fromkeys(problems))} Check the connection, and clear this task.")
 
     def _of_tasks(self, context: Context) -> Iterator[Alert]:
@@ -67,24 +69,17 @@ class NotifyOperator(BaseOperator):
         states = task.get_task_states(self.dag_id, task_ids=self.watched, run_ids=[context["run_id"]])
         failed = set[str]()
         for key, state in states.get(context["run_id"], {}).items():
-            name, _, index = (key, "", "-1") if key in self.watched else key.rpartition("_")
-            if state not in ("success", "failed") or (
-                state == "success" and name not in ("publish", "recheck", "train")
-            ):
-                continue
-            said = task.xcom_pull(task_ids=name, key=KEY, map_indexes=int(index)) or {}
+            # Airflow gives a mapped task's state under NAME_INDEX.
+            name, _, index = (key, None, _UNMAPPED) if key in self.watched else key.rpartition("_")
             if state == "success" and name == "train":
-                compared = task.xcom_pull(task_ids="compare", key=KEY) or {}
-                yield Alert("model", "a model is trained", f"{said.get('text', '')} {compared.get('text', '')}".strip())
-            elif state == "success" and said.get("warnings"):
-                yield Alert("warning", f"version {said['version']} has a new warning", said["text"], said["report"])
+                notes = (_note_of(task, name), _note_of(task, "compare"))
+                yield Alert("model", "a model is trained", " ".join(note.text for note in notes if note))
+            elif state == "success" and name in ("publish", "recheck"):
+                if (note := _note_of(task, name, int(index))) and note.warnings:
+                    yield Alert("warning", f"version {note.version} has a new warning", note.text, note.report)
             elif state == "failed" and (name == "recheck" or name not in failed):  # one for all of a step's tasks
                 failed.add(name)
-                text = said["text"] if said.get("failed") else "Its log has the cause."
-                if said.get("failed") and said["report"]:
-                    yield Alert("stopped", "a check stopped the run", f"{text} Nothing was published.", said["report"])
-                else:
-                    yield Alert("failed", f"the task {name} failed", text)
+                yield _of_failure(name, _note_of(task, name, int(index)))
 
     def _of_silence(self, context: Context) -> Iterator[Alert]:
         """Said again each time that the silence has lasted as long once more."""
@@ -105,6 +100,18 @@ class NotifyOperator(BaseOperator):
             since = f"since {last:%Y-%m-%d %H:%M} UTC" if last else "yet"
             text = f"No new data has come from {self.corpus.source} {since}; dag.silent_days is {days:g}."
             yield Alert("silent", "the source is silent", text)
+
+
+def _note_of(task: Any, name: str, index: int = _UNMAPPED) -> Note | None:
+    return read_note(task.xcom_pull(task_ids=name, key=KEY, map_indexes=index))
+
+
+def _of_failure(name: str, note: Note | None) -> Alert:
+    if not (note and note.failed):
+        return Alert("failed", f"the task {name} failed", "Its log has the cause.")
+    if note.report:
+        return Alert("stopped", "a check stopped the run", f"{note.text} Nothing was published.", note.report)
+    return Alert("failed", f"the task {name} failed", note.text)
 
 
 def _nothing(context: Context) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from airflow.sdk import BaseOperator, Context
 
-from etl_lib.errors import UsageError
+from etl_lib.errors import UsageError, quoting_no_data
 from speech_etl_airflow.corpus import CorpusFile
 from speech_etl_airflow.events import announce_once
 from speech_etl_airflow.outcomes import failing_at_once, say
@@ -24,7 +24,7 @@ class CompareOperator(BaseOperator):
         from etl_lib.training.evaluation.comparison import compare
         from etl_lib.training.model.models import find_model
 
-        with failing_at_once():
+        with failing_at_once(), quoting_no_data(UsageError):
             store, name = open_store(self.corpus.dataset), self.trained["model"].rpartition("/")[2]
             if not (model := find_model(store, name)):
                 raise UsageError(f"The model {name} has been deleted. Trigger a run that trains again.")

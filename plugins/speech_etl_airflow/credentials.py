@@ -9,7 +9,7 @@ from airflow.sdk import Connection, Context
 from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 
-from etl_lib.errors import UsageError
+from etl_lib.errors import UsageError, quoting_no_data
 from speech_etl_airflow.outcomes import failing_at_once
 
 # Ignoring one of these would run as some other account than the connection means.
@@ -82,7 +82,7 @@ def _google_key(connection: str, extra: dict[str, Any]) -> str | None:
 
 def use_connection(connection: str | None, context: Context) -> None:
     """Before a task. Its process is its own, and a local training job inherits the environment."""
-    with failing_at_once():
+    with failing_at_once(), quoting_no_data():
         for protocol, credentials in storage_credentials(connection).items():
             from etl_lib.storage.key import KEY_VARIABLE, S3_VARIABLE
 

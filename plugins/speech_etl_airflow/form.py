@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import Context, Param
 
 from etl_lib.building.runtime.dates import parse_day
-from etl_lib.errors import UsageError
+from etl_lib.errors import UsageError, quoting_no_data
 from etl_lib.settings import TrainSettings
 from etl_lib.settings.dag import PARTITION_NAME
 from etl_lib.settings.train import FORM_KEYS
@@ -35,7 +35,7 @@ def form(corpus: CorpusFile) -> dict[str, Param]:
         about = "The drop to build. By default the run's logical date or, without one, today in UTC."
         which = {"date": Param(None, about, title="Date", type=["null", "string"], format="date")}
     else:
-        about = "The part of the dataset to make equal to the source. Other partitions stay as they are."
+        about = "The partition to make equal to the source. The others stay as they are."
         name = corpus.dag.partition or "main"
         which = {"partition": Param(name, about, title="Partition", type="string", pattern=PARTITION_NAME)}
     switches = {
@@ -84,6 +84,7 @@ def run_day(context: Context) -> date:
     return (run.logical_date or run.run_after).astimezone(UTC).date()
 
 
+@quoting_no_data()
 def run_request(corpus: CorpusFile, context: Context) -> Request:
     """What this run was asked to build."""
     # Airflow lets any other key through, and a misspelt one would be ignored without a word.
@@ -97,6 +98,7 @@ def run_request(corpus: CorpusFile, context: Context) -> Request:
     return request_for(corpus, run_day(context), params.get("partition"), **options)
 
 
+@quoting_no_data()
 def request_for(corpus: CorpusFile, day: date, partition: str | None = None, **options: bool) -> Request:
     from etl_lib.building.runtime.request import make_request
 

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseOperator, BaseSensorOperator, Context
 from airflow.sdk.exceptions import AirflowSensorTimeout, AirflowSkipException
 
-from etl_lib.errors import DataError, UsageError
+from etl_lib.errors import DataError, Stopped, UsageError, quoting_no_data
 from etl_lib.wording import megabytes, plural
 from speech_etl_airflow.corpus import CorpusFile
 from speech_etl_airflow.events import announce
 from speech_etl_airflow.form import request_for, run_day, run_request
-from speech_etl_airflow.links import REPORT_PATH, ReportLink
+from speech_etl_airflow.links import ReportLink
 from speech_etl_airflow.outcomes import failing_at_once, say, skip
 from speech_etl_airflow.workers import share_of_cores
 
@@ -62,7 +62,7 @@ class SourceReadySensor(BaseSensorOperator):
     def poke(self, context: Context) -> bool:
         from etl_lib.building.runtime.request import is_ready
 
-        with failing_at_once():
+        with failing_at_once(), quoting_no_data():
             source, marker = run_request(self.corpus, context).source, self.corpus.settings.source.ready
             ready = is_ready(source, marker)
         log.info("%s %s %s.", source, "has its" if ready else "is still without", marker)
@@ -74,7 +74,7 @@ class SourceReadySensor(BaseSensorOperator):
             super().execute(context)
         except AirflowSensorTimeout:
             settings = self.corpus.settings.source
-            with failing_at_once():
+            with failing_at_once(), quoting_no_data():
                 raise DataError(
                     f"{run_request(self.corpus, context).source} has no {settings.ready} after "
                     f"{settings.ready_timeout_hours:g} hours (source.ready_timeout_hours). "
@@ -97,9 +97,8 @@ class _Reporting(BaseOperator):
         with failing_at_once():
             try:
                 yield
-            except DataError as error:
-                if stopped := REPORT_PATH.fullmatch(str(error).rpartition(f"{self.corpus.dataset}/")[2]):
-                    self.report = stopped[0]
+            except Stopped as stopped:
+                self.report = stopped.report
                 raise
 
     def conclude(self, context: Context, partition: str, outcome: Outcome, no_data: bool = False) -> None:

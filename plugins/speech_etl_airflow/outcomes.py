@@ -1,49 +1,81 @@
-"""How a task ended, in words: for its log, and under one XCom key for the Dataset tab and the alerts."""
+"""Records how a task ended, under one XCom key, for the Dataset tab and the alerts."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from airflow.sdk import get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+from pydantic import BaseModel, ValidationError
 
-from etl_lib.errors import DataError, SpeechEtlError, StorageError, UsageError
+from etl_lib.errors import DataError, SpeechEtlError, Stopped, StorageError, UsageError
 from etl_lib.wording import shorten
 
 KEY = "said"
 
+_LONGEST_CAUSE = 400  # characters
+# The messages of these checks hold only counts, places and settings. Any other may name a speaker or an utterance.
+_SENT_WHOLE = ("max_rejected", "max_removed", "empty_train")
+_CAUSES = {
+    "max_mismatched": "Too many new transcripts do not fit their audio (checks.max_mismatched).",
+    "unanswered_rule": "exclude.where cannot be answered for some utterances.",
+    "readmitted": "A new value of exclude.* would let in utterances that the old one excludes.",
+}
 
-def say(text: str, **facts: object) -> None:
-    """`facts` may hold the task's `report`, the `version` that it published, and whether it `failed`."""
+
+class Note(BaseModel, frozen=True):
+    """What one task has to tell. It quotes no transcript, speaker or id."""
+
+    text: str
+    quiet: bool = False  # whether the Dataset tab leaves it out
+    failed: bool = False
+    no_data: bool = False  # whether the run's date has no data
+    version: int | None = None  # the one that the task published
+    warnings: int = 0  # how many new ones that version has
+    report: str | None = None  # the path of the version's report, or of the stopped run's
+
+
+def say(text: str, **fields: Any) -> None:
+    """Leave the running task's note."""
     with suppress(RuntimeError):  # outside a task, as in the triggerer
-        get_current_context()["ti"].xcom_push(KEY, {"text": text, **facts})
+        get_current_context()["ti"].xcom_push(KEY, Note(text=text, **fields).model_dump(exclude_defaults=True))
 
 
-def skip(text: str, **facts: object) -> AirflowSkipException:
-    say(text, **facts)
+def read_note(value: object) -> Note | None:
+    """Return the note that an XCom holds, if it holds one."""
+    try:
+        return Note.model_validate(value)
+    except ValidationError:
+        return None
+
+
+def skip(text: str, quiet: bool = False) -> AirflowSkipException:
+    say(text, quiet=quiet)
     return AirflowSkipException(text)
 
 
-def cause(error: Exception) -> str:
-    """The start of its message, without what that quotes or lists of the data. The task's log has the rest."""
-    first = str(error).partition("\n")[0]
-    first = re.sub(r"(?<!\w)(?:'.*'|\".*\"|“.*”)(?!\w)", "…", first)
-    first = re.split(r"(?<=\.) (?=[A-Z`])|(?<=columns)(?::| are )", first)[0]
-    return shorten(first.rstrip("."), 300) + "."
+def cause(error: SpeechEtlError) -> str:
+    """Say what went wrong, without quoting the data. The task's log has the whole message."""
+    if not isinstance(error, Stopped):
+        return shorten(error.summary, _LONGEST_CAUSE)
+    causes = (
+        message if check in _SENT_WHOLE else _CAUSES.get(check, f"The check {check} failed.")
+        for check, message in error.failures
+    )
+    return shorten(" ".join(causes), _LONGEST_CAUSE)
 
 
 @contextmanager
 def failing_at_once() -> Iterator[None]:
-    """Bad data and wrong settings get no retry: it would end the same way."""
+    """Note why the task failed. Bad data and wrong settings get no retry, since it would end the same way."""
     try:
         yield
     except SpeechEtlError as error:
-        report = re.search(r"report is .*/(reports/stopped/[^/]+\.html)$", str(error))
-        say(cause(error), failed=True, report=report and report[1])
+        say(cause(error), failed=True, report=error.report if isinstance(error, Stopped) else None)
         if isinstance(error, DataError | UsageError):
             raise AirflowFailException(str(error)) from None
         if isinstance(error, StorageError):
-            # Without its chain of causes, which Airflow would print after the message.
+            # Drop its chain of causes, which Airflow would print after the message.
             remedy = "If the retries fail too, check the storage and this worker's access to it, then clear the task."
             raise StorageError(f"{error} {remedy}") from None
         raise

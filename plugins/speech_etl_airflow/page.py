@@ -108,7 +108,7 @@ def _assets(dag_ids: Collection[str]) -> dict[str, Asset]:
                         re.findall(rf"{re.escape(file)}\W.*", errors) if (file := outlet.extra.get("file")) else []
                     )
                     if problems or not is_stale:
-                        assets[dag_id] = outlet.extra | {"problem": " ".join(dict.fromkeys(problems))}
+                        assets[dag_id] = outlet.extra | {"problem": " ".join(dict.fromkeys(problems)) or None}
     return assets
 
 
@@ -127,7 +127,7 @@ def _card(dag_id: str, asset: Asset, count: int, runs: int, before: int | None =
         return card | {"error": str(error), "dataset": None}
 
 
-def _page(cards: list[dict[str, Any]], otherwise: str = "", status: int = 200) -> HTMLResponse:
+def _page(cards: list[dict[str, Any]], otherwise: str | None = None, status: int = 200) -> HTMLResponse:
     content = _templates.get_template("datasets.html").render(cards=cards, otherwise=otherwise)
     return _html(content, _PAGE_POLICY, status)
 

@@ -10,7 +10,7 @@ from airflow.utils.session import create_session
 from sqlalchemy import select
 
 from speech_etl_airflow.links import REPORT_PATH
-from speech_etl_airflow.outcomes import KEY
+from speech_etl_airflow.outcomes import KEY, read_note
 
 
 @dataclass(frozen=True)
@@ -32,23 +32,17 @@ def recent_runs(dag_id: str, count: int) -> list[RecentRun]:
         found = []
         for run_id, kind, queued, due, state in runs.all():
             own = select(XComModel.task_id, XComModel.value).filter_by(dag_id=dag_id, run_id=run_id, key=KEY)
-            notes = [(task, _as_note(value)) for task, value in session.execute(own.order_by(XComModel.timestamp))]
+            stored = session.execute(own.order_by(XComModel.timestamp))
+            notes = [(task, note) for task, value in stored if (note := read_note(value))]
             failed = select(TaskInstance.task_id).filter_by(dag_id=dag_id, run_id=run_id, state="failed").distinct()
-            told = {task for task, note in notes if note.get("failed")}
-            words = [_words(task, note) for task, note in notes if not note.get("quiet")]
+            told = {task for task, note in notes if note.failed}
+            words = [f"In {task}: {note.text}" if note.failed else note.text for task, note in notes if not note.quiet]
             words += [f"{task} failed; its log has the cause." for task in session.scalars(failed) if task not in told]
-            reports = (str(note.get("report")) for _, note in notes)
-            is_amiss = state == "failed" or (kind == "manual" and any(note.get("no_data") for _, note in notes))
-            report = next(filter(REPORT_PATH.fullmatch, reports), None)
+            is_amiss = state == "failed" or (kind == "manual" and any(note.no_data for _, note in notes))
+            report = next(
+                (note.report for _, note in notes if note.report and REPORT_PATH.fullmatch(note.report)), None
+            )
             found.append(
                 RecentRun(run_id, kind, queued or due, state, " ".join(dict.fromkeys(words)), is_amiss, report)
             )
     return found
-
-
-def _as_note(value: object) -> dict[str, object]:
-    return value if isinstance(value, dict) else {}
-
-
-def _words(task: str, note: dict[str, object]) -> str:
-    return f"In {task}: {note.get('text')}" if note.get("failed") else str(note.get("text", ""))

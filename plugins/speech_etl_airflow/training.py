@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from etl_lib.errors import UsageError
+from etl_lib.errors import UsageError, quoting_no_data
 from etl_lib.settings import Override, TrainSettings, read_overrides, resolve
 from etl_lib.settings.train import FORM_KEYS
 from speech_etl_airflow.outcomes import failing_at_once, say
@@ -42,7 +42,7 @@ class TrainOperator(BaseOperator):
         from etl_lib.training.jobs.run import TrainResult
 
         began = time.time()
-        with failing_at_once():
+        with failing_at_once(), quoting_no_data(UsageError):
             settings = train_settings(self.settings, self.job["overrides"])
             self._training = open_training(self.dataset, settings)
             started = self._training.start(self.job["version"], self.job["again"])
@@ -60,7 +60,7 @@ class TrainOperator(BaseOperator):
         # A cleared task can start again, and join its old job, before the triggerer has cancelled that job.
         if joined and status.phase in ("cancelled", "absent"):
             return self.execute(context)
-        with failing_at_once():
+        with failing_at_once(), quoting_no_data(UsageError):
             training = open_training(self.dataset, TrainSettings(**settings))
             if status.phase != "running":
                 return self._report(training.finish(Claim(**claim), status))

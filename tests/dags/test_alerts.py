@@ -14,7 +14,6 @@ import etl_lib
 from etl_lib.catalog import history
 from etl_lib.catalog.leases import hold
 from etl_lib.storage import open_store
-from speech_etl_airflow.outcomes import cause
 from tests.browser import browser, tab  # noqa: F401
 from tests.corpus import Corpus, wav
 from tests.dags.corpora import drop
@@ -145,15 +144,3 @@ def test_a_typo_in_a_corpus_file_leaves_its_dataset_on_the_page(airflow, folder)
     card = airflow.get("/speech-etl/").text.partition('id="mistyped"')[2].partition("</section>")[0]
     assert "there is no setting features.dimm" in card
     assert "build main" in card
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ("a.csv line 2: 'it's a zebra' is no time. Correct it.", "a.csv line 2: … is no time."),
-        ("a.csv has no text column. Its columns are a.wav, a zebra.", "a.csv has no text column."),
-        ("1 of 2 (50%; limit 0.1) don't fit.\n  u1: “a zebra”", "1 of 2 (50%; limit 0.1) don't fit."),
-    ],
-)
-def test_a_cause_quotes_no_data(message, expected):
-    assert cause(etl_lib.DataError(message)) == expected

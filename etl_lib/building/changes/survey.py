@@ -111,7 +111,10 @@ def _survey(store: Store, request: Request, traces: history.Traces, archives: Ar
     listing = Listing(request.partition, request.source, request.dated, trees.pop(), draft, forgotten)
     if not listing.listed and request.partition not in base.partitions:
         if not request.dated:
-            raise UsageError(f"{request.source} does not exist or holds no utterances. Check the path.")
+            raise UsageError(
+                f"{request.source} does not exist or holds no utterances. Check the path.",
+                summary=f"{request.source} does not exist or holds no utterances.",
+            )
         return found if damaged else replace(found, idle="no_data")
     if standing and standing == listing.contents and _notices_last(base.partitions[request.partition], listing):
         receipt = listing.files and receipt_path(listing.files, standing)

@@ -82,7 +82,10 @@ def _disowning(scratch: Scratch, task: int, draft: Version) -> Iterator[None]:
         receipts = [receipt_path(shard_inputs(unit, draft)) for unit in read_units(scratch, "shard", task)]
         for path in (*receipts, *(extraction_receipts(scratch) if isinstance(error, _BadExtraction) else ())):
             scratch.store.delete(path)
-        raise DataError(f"Validation failed: {error} Nothing was published; the next run redoes it.") from None
+        raise DataError(
+            f"Validation failed: {error} Nothing was published; the next run redoes it.",
+            summary="A new shard failed validation. The next run writes it again.",
+        ) from None
 
 
 def _check(scratch: Scratch, file: DataFile, unit: pa.Table, draft: Version) -> None:

@@ -88,12 +88,14 @@ def require(names: Sequence[str], settings: SourceSettings, where: str, once: bo
             nearest = "".join(difflib.get_close_matches(chosen, names, n=1, cutoff=0))
             raise DataError(
                 f"{where}: source.{cell}_column is {chosen}, but there is no such column. {has} "
-                f"Did you mean {nearest:.40}?"
+                f"Did you mean {nearest:.40}?",
+                summary=f"source.{cell}_column is {chosen}, but a table of the source has no such column.",
             )
     if lacking := [cell for cell in _NEEDED if cell not in found]:
         raise DataError(
             f"{where}: no column is known to hold the {' or the '.join(lacking)}. {has} "
-            f"Set {' and '.join(f'source.{cell}_column' for cell in lacking)}, or add a header such as 'audio,text'."
+            f"Set {' and '.join(f'source.{cell}_column' for cell in lacking)}, or add a header such as 'audio,text'.",
+            summary=f"In a table of the source, no column is known to hold the {' or the '.join(lacking)}.",
         )
     for place in found.values():
         if once and list(map(plain, names)).count(plain(names[place])) > 1:

@@ -36,8 +36,7 @@ def compare(store: Store, model: Model) -> Verdict:
         try:
             fields = _compare(store, model, earlier) if earlier else {"verdict": "first model"}
         except (DataError, UsageError) as error:
-            # Only its start: the rest may quote an utterance.
-            fields = {"verdict": "not compared", "notes": [str(error).partition(". ")[0].partition(": ")[0] + "."]}
+            fields = {"verdict": "not compared", "notes": [error.summary]}
         found = Verdict(model=model.name, version=model.version, **fields)
         store.write(verdicts.path_of(model.name), verdicts.encode(found))
     return found
@@ -47,7 +46,7 @@ def _compare(store: Store, model: Model, earlier: list[Model]) -> dict[str, Any]
     version = open_version(store, model.version)
     held_out = sorted(name for name, each in version.splits.items() if each.records and name != "train")
     if not (split := next((name for kind in ("test", "dev", "") for name in held_out if name.startswith(kind)), None)):
-        raise UsageError("The dataset has no split but train")
+        return {"verdict": "not compared", "notes": ["The dataset has no split but train."]}
     exam, rate = Exam(store, version, split), leading_rate(version)
     new, rivals, notes = answers_of(exam, model.name, backend.is_installed()), [], []
     for each in _contenders(store, earlier, split, rate):

@@ -87,7 +87,8 @@ def answers_of(exam: Exam, name: str, transcribe: bool = True) -> Answers:
         for key in _replaced_since(exam, model.version) if model else ():
             answers.texts.pop(key, None)
     elif model:
-        raise UsageError(f"The model {model.name} has no {stored}. Have its trainer write one, of id and hypothesis.")
+        summary = f"The model {model.name} has no {stored}."
+        raise UsageError(f"{summary} Have its trainer write one, of id and hypothesis.", summary=summary)
     else:
         raise UsageError(f"{name} is neither a model nor a CSV file. `speech-etl models` lists the dataset's models.")
     answers.name, answers.is_model = name, True

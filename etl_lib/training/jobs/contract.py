@@ -31,6 +31,8 @@ _FOR_LAUNCHERS = {
 class JobError(SpeechEtlError):
     """The job failed, was stopped or could not be reached. Trying again joins it, or resumes from its checkpoint."""
 
+    summary = "The training job was stopped, or its service could not be reached. The log says which."
+
 
 @dataclass(frozen=True)
 class Job:
@@ -61,13 +63,14 @@ class Job:
 
 def write_error(output: Store, error: SpeechEtlError) -> None:
     with suppress(StorageError):  # the log has it too
-        output.write(ERROR, json.dumps({"kind": type(error).__name__, "message": str(error)}).encode())
+        fields = {"kind": type(error).__name__, "message": str(error), "summary": error.summary}
+        output.write(ERROR, json.dumps(fields).encode())
 
 
 def read_error(output: Store) -> SpeechEtlError | None:
     """The built-in job's own account of why it stopped, which tells bad data from a passing fault."""
     try:
         stored = json.loads(output.read(ERROR))
-        return _ERRORS[stored["kind"]](stored["message"])
+        return _ERRORS[stored["kind"]](stored["message"], summary=stored.get("summary"))
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None

@@ -81,7 +81,8 @@ class Training:
         with hold(self.store, "train", version=number):
             version = open_version(self.store, number)  # after the lease: it may have expired meanwhile
             if "train" not in version.splits or not version.splits["train"].records:
-                raise DataError(f"Version {number} of {self.store.root} has no train split. Add training data.")
+                summary = f"Version {number} of {self.store.root} has no train split."
+                raise DataError(f"{summary} Add training data.", summary=summary)
             key, stored = training_key(version, self.settings), models.list_models(self.store)
             same = [model for model in stored if model.name.startswith(f"{key}-")]
             if not again and (needless := self._needless(version, stored, same)):
@@ -216,7 +217,8 @@ class Training:
         if status.phase != "succeeded":
             lines = f" Its last lines were:\n{status.log.rstrip()}" if status.log.strip() else ""
             account = read_error(open_store(models.output_uri(self.store, claim.model)))
-            raise account or JobError(f"The training job failed: {status.detail.rstrip('.')}.{lines}")
+            summary = f"The training job failed: {status.detail.rstrip('.')}."
+            raise account or JobError(summary + lines, summary=summary)
         model = self._model_of(claim)
         with suppress(FileExistsError):
             models.add_model(self.store, model)
