@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, BaseOperator, CronDataIntervalTimetable, XComArg, get_parsing_context
+from airflow.sdk import DAG, BaseOperator, CronDataIntervalTimetable, TaskGroup, XComArg, get_parsing_context
 from airflow.sdk.definitions.mappedoperator import MappedOperator
 
 from etl_lib.errors import UsageError
@@ -33,21 +33,24 @@ Keeps a speech dataset equal to its source, and trains on it when it has changed
 
 The **Dataset** tab says how each recent run ended and why, and shows the versions, reports and models.
 
-| Task | Does |
-|---|---|
-| `wait_for_source` | With `source.ready`, waits for that marker |
-| `manifest` | Lists the source, writes the CSV manifest, and finds what changed |
-| `extract` | Decodes new audio into `.npy` packs; skipped when there is none |
-| `parts`, `judge` | Share out the parts of the index that changed, and reject their bad utterances |
-| `learn`, `listen` | Train the listener if that would help, and check each new transcript against its audio |
-| `plan` | Applies the checks across the whole dataset, and lays out the shards |
-| `shard`, `validate` | Write the changed TFRecord shards, then read them back and check them |
-| `publish` | Commits the version and makes its asset event; skipped when nothing changed |
-| `look_back`, `recheck` | In a scheduled run of a dated source, build the earlier dates whose data came late |
-| `choose_version`, `train` | Train on new data, once no other run has yet to publish |
-| `compare` | Scores the new model and the best earlier one on the same test split, and makes the model's asset event |
-| `expire` | With `dag.keep_versions`, frees what older versions hold |
-| `notify`, `notify_model` | With `dag.notify`, tell people of the data, and then of the training |
+A run takes five steps. Open one in the graph to see its tasks.
+
+| Step | Task | Does |
+|---|---|---|
+| **1. Manifest** | `wait_for_source` | With `source.ready`, waits for that marker |
+| | `manifest` | Lists the source, writes the CSV manifest, and finds what changed |
+| **2. Features** | `extract` | Decodes new audio into `.npy` packs; skipped when there is none |
+| | `parts`, `judge` | Share out the parts of the index that changed, and reject their bad utterances |
+| | `learn`, `listen` | Train the listener if that would help, and check each new transcript against its audio |
+| **3. Shards** | `plan` | Applies the checks across the whole dataset, and lays out the shards |
+| | `shard` | Writes the changed TFRecord shards |
+| **4. Validation** | `validate` | Reads them back and checks them |
+| | `publish` | Commits the version and makes its asset event; skipped when nothing changed |
+| | `look_back`, `recheck` | In a scheduled run of a dated source, build the earlier dates whose data came late |
+| **5. Training** | `choose_version`, `train` | Train on new data, once no other run has yet to publish |
+| | `compare` | Scores the new model and the best earlier one on the same test split, and makes the model's asset event |
+| **Finish** | `expire` | With `dag.keep_versions`, frees what older versions hold |
+| | `notify`, `notify_model` | With `dag.notify`, tell people of the data, and then of the training |
 
 ### When a task fails
 
@@ -138,54 +141,74 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
                 map_index_template="{{ task.share.label }}",
             ).expand(share=planner.output)
 
-        # Mapping over nothing skips a step, so what follows a mapped step asks only that nothing failed.
+        # Mapping over nothing skips a task, so what follows a mapped task asks only that nothing failed.
         after_mapped = {"corpus": corpus, "trigger_rule": "none_failed"}
         publishes = {"inlets": [asset], "outlets": [asset]}
 
-        manifest = operators.ManifestOperator(task_id="manifest", corpus=corpus)
-        extract = mapped("extract", manifest)
-        parts = operators.PartsOperator(task_id="parts", reference=XComArg(manifest, "run"), **after_mapped)
-        judge = mapped("judge", parts)
-        learn = operators.LearnOperator(task_id="learn", reference=XComArg(manifest, "run"), **after_mapped)
-        listen = mapped("listen", learn)
-        plan = operators.PlanOperator(task_id="plan", reference=XComArg(manifest, "run"), **after_mapped)
-        shard = mapped("shard", plan)
-        validate = mapped("validate", plan)
-        publish = operators.PublishOperator(
-            task_id="publish", reference=XComArg(plan, "run"), **after_mapped, **publishes
-        )
-        choose = ChooseVersionOperator(task_id="choose_version", corpus=corpus, inlets=[asset], trigger_rule="all_done")
-        train = TrainOperator(
-            task_id="train", dataset=corpus.dataset, job=choose.output, settings=list(corpus.overrides)
-        )
-        compare = CompareOperator(task_id="compare", corpus=corpus, trained=train.output)
-        # A run's state is that of its last tasks, and the training branch goes on after a failure.
-        done = EmptyOperator(task_id="done", trigger_rule="none_failed")
+        with _group("manifest", "1. Manifest"):
+            manifest = operators.ManifestOperator(task_id="manifest", corpus=corpus)
+            if source.ready:
+                operators.SourceReadySensor(task_id="wait_for_source", corpus=corpus) >> manifest
+
+        with _group("features", "2. Features"):
+            extract = mapped("extract", manifest)
+            parts = operators.PartsOperator(task_id="parts", reference=XComArg(manifest, "run"), **after_mapped)
+            judge = mapped("judge", parts)
+            learn = operators.LearnOperator(task_id="learn", reference=XComArg(manifest, "run"), **after_mapped)
+            listen = mapped("listen", learn)
+
+        with _group("shards", "3. Shards"):
+            plan = operators.PlanOperator(task_id="plan", reference=XComArg(manifest, "run"), **after_mapped)
+            shard = mapped("shard", plan)
+
+        with _group("validation", "4. Validation"):
+            validate = mapped("validate", plan)
+            publish = operators.PublishOperator(
+                task_id="publish", reference=XComArg(plan, "run"), **after_mapped, **publishes
+            )
+            publishers: list[BaseOperator | MappedOperator] = [publish]
+            if corpus.dated and settings.schedule and source.lookback_days:
+                look_back = operators.LookBackOperator(task_id="look_back", corpus=corpus, trigger_rule="all_done")
+                recheck = operators.RecheckOperator.partial(
+                    task_id="recheck", corpus=corpus, map_index_template="{{ task.day }}", **publishes
+                ).expand(day=look_back.output)
+                publish >> look_back >> recheck
+                publishers.append(recheck)
+        building = list(dag.tasks)
+
+        with _group("training", "5. Training"):
+            choose = ChooseVersionOperator(
+                task_id="choose_version", corpus=corpus, inlets=[asset], trigger_rule="all_done"
+            )
+            train = TrainOperator(
+                task_id="train", dataset=corpus.dataset, job=choose.output, settings=list(corpus.overrides)
+            )
+            compare = CompareOperator(task_id="compare", corpus=corpus, trained=train.output)
 
         manifest >> extract >> parts >> judge >> learn >> listen >> plan
-        plan >> shard >> validate >> publish >> [choose, done]
-        [train, compare] >> done
+        plan >> shard >> validate >> publish
+        publishers >> choose
 
-        if source.ready:
-            operators.SourceReadySensor(task_id="wait_for_source", corpus=corpus) >> manifest
-        if corpus.dated and settings.schedule and source.lookback_days:
-            look_back = operators.LookBackOperator(task_id="look_back", corpus=corpus, trigger_rule="all_done")
-            recheck = operators.RecheckOperator.partial(
-                task_id="recheck", corpus=corpus, map_index_template="{{ task.day }}", **publishes
-            ).expand(day=look_back.output)
-            publish >> look_back >> recheck >> [choose, done]
-
-        after: list[BaseOperator] = [choose, train, compare]
-        building = [task for task in dag.tasks if task not in (*after, done)]
-        last = [task for task in building if task.task_id in ("publish", "recheck")]
-        if settings.keep_versions:
-            # Not after a failure: the next run reuses that one's finished work, which expiry would delete.
-            options: dict[str, Any] = {"corpus": corpus, "keep": settings.keep_versions, "trigger_rule": "none_failed"}
-            after.append(expire := operators.ExpireOperator(task_id="expire", **options))
-            [*last, train, compare] >> expire >> done
-        if settings.notify:  # twice, so that news of the data does not wait for a training job
-            for name, watched in (("notify", building), ("notify_model", after)):
-                names = [task.task_id for task in watched]
-                options = {"corpus": corpus, "watched": names, "checks_silence": watched is building}
-                watched >> NotifyOperator(task_id=name, inlets=[asset], **options) >> done
+        with _group("finish", "Finish"):
+            # A run's state is that of its last tasks, and the training branch goes on after a failure.
+            done = EmptyOperator(task_id="done", trigger_rule="none_failed")
+            [*publishers, train, compare] >> done
+            later: list[BaseOperator] = [choose, train, compare]
+            if settings.keep_versions:
+                # Do not expire after a failure: the next run reuses that one's finished work.
+                expire = operators.ExpireOperator(
+                    task_id="expire", corpus=corpus, keep=settings.keep_versions, trigger_rule="none_failed"
+                )
+                [*publishers, train, compare] >> expire >> done
+                later.append(expire)
+            if settings.notify:  # twice, so that news of the data does not wait for a training job
+                for name, watched in (("notify", building), ("notify_model", later)):
+                    names = [task.task_id for task in watched]
+                    options: dict[str, Any] = {"watched": names, "checks_silence": watched is building}
+                    watched >> NotifyOperator(task_id=name, corpus=corpus, inlets=[asset], **options) >> done
     return dag
+
+
+def _group(name: str, label: str) -> TaskGroup:
+    """Make a group whose tasks keep their own ids. Its id has a suffix, since no group may share one with a task."""
+    return TaskGroup(f"{name}_step", group_display_name=label, prefix_group_id=False)

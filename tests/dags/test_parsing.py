@@ -31,6 +31,10 @@ bag = DagBag(sys.argv[1])
 dags = {
     name: {
         "tasks": dag.task_ids,
+        "groups": [
+            (group.label, [task.task_id for task in group.topological_sort()])
+            for group in DagSerialization.from_dict(DagSerialization.to_dict(dag)).task_group.topological_sort()
+        ],
         "params": {name: dag.params.get_param(name).dump() for name in dag.params},
         "doc": dag.doc_md,
         "asset": dag.get_task("publish").outlets[0].uri,
@@ -46,7 +50,7 @@ SOUND = {
     "plain.yaml": "dag: {source: raw, dataset: 'data set/'}",
     "Daily drops.YML": (
         "\ufeffdag:\r\n  source: gs://raw/{date:%Y-%m-%d}\r\n  dataset: gcs://sets/daily/\r\n"
-        "  schedule: '@quarterly'\r\nsource: {ready: _SUCCESS}"
+        "  schedule: '@quarterly'\r\n  keep_versions: 3\r\n  notify: hook\r\nsource: {ready: _SUCCESS}"
     ),
     "._plain.yaml": "\0",
 }
@@ -88,9 +92,22 @@ def test_each_sound_file_gives_its_dag(parsed):
     steps = {"manifest", "extract", "parts", "judge", "learn", "listen", "plan", "shard", "validate", "publish"}
     steps |= {"choose_version", "train", "compare", "done"}
     assert set(dags["speech_etl_plain"]["tasks"]) == steps
-    assert set(dags["speech_etl_Daily_drops"]["tasks"]) == {*steps, "wait_for_source", "look_back", "recheck"}
+    optional = {"wait_for_source", "look_back", "recheck", "expire", "notify", "notify_model"}
+    assert set(dags["speech_etl_Daily_drops"]["tasks"]) == steps | optional
     assert dags["speech_etl_plain"]["asset"] == f"file://{parsed['folder']}/data%20set"
     assert dags["speech_etl_Daily_drops"]["asset"] == "gs://sets/daily"
+
+
+def test_the_tasks_are_grouped_into_five_steps(parsed):
+    """The order is the one that Airflow's UI works out, which would fail if the groups made a cycle."""
+    assert [(label, set(tasks)) for label, tasks in parsed["dags"]["speech_etl_Daily_drops"]["groups"]] == [
+        ("1. Manifest", {"wait_for_source", "manifest"}),
+        ("2. Features", {"extract", "parts", "judge", "learn", "listen"}),
+        ("3. Shards", {"plan", "shard"}),
+        ("4. Validation", {"validate", "publish", "look_back", "recheck"}),
+        ("5. Training", {"choose_version", "train", "compare"}),
+        ("Finish", {"expire", "notify", "notify_model", "done"}),
+    ]
 
 
 @pytest.mark.parametrize("name", BROKEN)
