@@ -38,11 +38,11 @@ def observe(folder):
     exact["table"] = {name: [str(column.dtype), column.tolist()] for name, column in batch.items()}
 
     backend.load_keras()
-    from etl_lib.training.model.network import Network
+    from etl_lib.training.model.network import make_network
 
     (model,) = models.list_models(open_store(folder / "dataset"))
     card = models.read_card(output := open_store(model.uri))
-    network = Network(card.design)
+    network = make_network(card.design)
     network.assign(models.read_weights(output, card))
     feat = np.sin(np.arange(12 * 39, dtype=np.float32)).reshape(1, 12, 13, 3)
     exact["metrics"] = model.metrics

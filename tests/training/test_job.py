@@ -290,12 +290,10 @@ def test_a_released_model_stands_after_an_upgrade_and_goes_on_in_its_own_archite
     (old,) = models.list_models(store := open_store(tmp_path / "dataset"))
     stored = cli("train", store.root, "--version", "2", "--set", "train.epochs=20")
     assert stored.stdout.startswith(f"Stored model of version 2: {old.uri}")
-    assert "--again` would give the newer one" in stored.stderr
     (result,) = evaluate(store, [old.name], 2, "test", None)["results"]
     assert (result["cer"], result["greedy_cer"]) == (old.metrics["test"]["cer"],) * 2
 
     card = job(store.root, tmp_path / "next", start_from="latest", learning_rate=1e-9)
-    assert card.run.revision == 1
     assert card.design.architecture == models.read_card(open_store(old.uri)).design.architecture
     np.testing.assert_allclose(
         weights_of(tmp_path / "next")["stem.kernel"], weights_of(old.uri)["stem.kernel"], atol=1e-6

@@ -16,7 +16,7 @@ from etl_lib.training.evaluation.rates import count_errors
 from etl_lib.training.model.augment import augment
 from etl_lib.training.model.ctc import ctc_loss
 from etl_lib.training.model.models import BLANK, Design, read_card, read_metrics
-from etl_lib.training.model.network import Network
+from etl_lib.training.model.network import make_network
 from etl_lib.training.model.presets import PRESETS, Architecture
 from etl_lib.training.model.recognizer import best_path
 
@@ -75,7 +75,7 @@ def test_filler_and_rows_that_cannot_be_aligned_add_nothing():
 def test_padding_and_neighbours_never_change_an_output(preset, stride):
     dilated = Architecture(channels=16, kernel=5, dilations=(1, 4), dropout=0)
     architecture = PRESETS[preset].architecture.at(10 * stride) if preset in PRESETS else dilated
-    network = Network(DESIGN.model_copy(update={"architecture": architecture, "stride": stride}))
+    network = make_network(DESIGN.model_copy(update={"architecture": architecture, "stride": stride}))
     random = np.random.default_rng(1)
     network.assign({name: each + random.normal(0, 0.02, each.shape) for name, each in network.arrays().items()})
     batch = make_batch([61, 20, 1, 0], [1, 1, 1, 0])

@@ -20,7 +20,6 @@ from etl_lib.training.jobs.contract import ERROR, Job, JobError, read_error
 from etl_lib.training.jobs.launchers import LocalLauncher, RemoteLauncher, Status, remote_launcher
 from etl_lib.training.jobs.novelty import leading_rate, new_hours, recipe_key, training_key
 from etl_lib.training.model import models
-from etl_lib.training.model.presets import REVISION
 from etl_lib.training.model.transfer import LATEST
 
 log = logging.getLogger(__name__)
@@ -136,21 +135,15 @@ class Training:
     def _needless(self, version: Version, stored: list[models.Model], same: list[models.Model]) -> TrainResult | None:
         if same:
             reason = "These shards have already been trained on with these settings."
-            return self._outcome(same[-1], reason + self._newer_than(same[-1]))
+            return self._outcome(same[-1], reason)
         recipe, least = recipe_key(self.settings), self.settings.min_new_hours
         earlier = [model for model in stored if model.recipe == recipe and model.version < version.number]
         if least and earlier:
             model = max(reversed(earlier), key=lambda model: model.version)
             if (hours := new_hours(self.store, model.version, version)) is not None and hours < least:
                 change = f"Only {hours:.3g} hours are new or changed since version {model.version}"
-                return self._outcome(model, f"{change}, and train.min_new_hours is {least:g}.{self._newer_than(model)}")
+                return self._outcome(model, f"{change}, and train.min_new_hours is {least:g}.")
         return None
-
-    def _newer_than(self, model: models.Model) -> str:
-        if not model.run or model.run.revision >= REVISION:
-            return ""
-        fresh = " without train.start_from" * bool(self.settings.start_from)
-        return f" That was with an older built-in model; `speech-etl train --again`{fresh} would give the newer one."
 
     def _claim(self, name: str, version: Version) -> TrainResult | Claim:
         place = self.remote.place if self.remote else "local"

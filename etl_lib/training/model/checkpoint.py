@@ -19,7 +19,6 @@ _GROUPS = ("weights", "training", "best")
 class Progress(BaseModel):
     format: int = FORMAT
     architecture: Architecture
-    revision: int
     step: int = 0
     row_multiple: int | None = None  # the number of devices that the job began on, which decides what a step holds
     best_step: int = 0
@@ -50,7 +49,7 @@ def load_checkpoint(output: Store) -> Checkpoint | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError):
-        log.warning("%s is damaged or is an older release's, so training starts anew.", output.uri(CHECKPOINT))
+        log.warning("%s cannot be read, so training starts anew.", output.uri(CHECKPOINT))
         return None
     for key, array in arrays.items():
         group, _, name = key.partition("/")

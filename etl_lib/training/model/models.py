@@ -68,7 +68,6 @@ class Effort(BaseModel, frozen=True):
     devices: tuple[str, ...]
     precision: str
     started_from: str | None
-    revision: int = 1  # of the built-in recipe
 
 
 class Card(BaseModel, frozen=True):

@@ -1,4 +1,4 @@
-"""The convolutional network: today's, of separable blocks, and the dilated one that older models have.
+"""Defines the built-in network, of separable convolutional blocks, and the loss that it is trained on.
 
 Padding never changes an utterance's output: it is zeroed before every convolution and mean, and each frame is
 normalised by itself, never by its batch. For the same reason several devices compute what one would.
@@ -26,7 +26,7 @@ def _mask(values: Tensor, lengths: Tensor) -> Tensor:
     return (ops.arange(ops.shape(values)[1])[None, :] < lengths[:, None])[:, :, None]
 
 
-def _zeroed(values: Tensor, real: Tensor) -> Tensor:
+def zeroed(values: Tensor, real: Tensor) -> Tensor:
     return values * ops.cast(real, values.dtype)
 
 
@@ -83,30 +83,11 @@ class _SeparableBlock(keras.Layer):
         self.norm, self.conv = _Norm(channels, "norm"), _Taps(architecture.kernel, channels, "conv")
         self.up, self.down = _Linear(channels, inner, name="up"), _Linear(inner, channels, name="down")
         self.dropout = layers.Dropout(architecture.dropout)
-        self.parts = self.norm, self.conv, self.up, self.down
+        self.sublayers = self.norm, self.conv, self.up, self.down
 
     def call(self, hidden: Tensor, real: Tensor, training: bool = False) -> Tensor:
-        mixed = self.conv(_zeroed(self.norm(hidden), real))
+        mixed = self.conv(zeroed(self.norm(hidden), real))
         return hidden + self.dropout(self.down(ops.relu(self.up(mixed))), training=training)
-
-
-class _DilatedBlock(keras.Layer):
-    def __init__(self, architecture: Architecture, dilation: int, name: str) -> None:
-        super().__init__(name=name)
-        self.norm = layers.LayerNormalization(name="norm")
-        self.conv = layers.Conv1D(
-            architecture.channels, architecture.kernel, padding="same", dilation_rate=dilation, name="conv"
-        )
-        self.dropout = layers.Dropout(architecture.dropout)
-        self.context = layers.Dense(architecture.channels, use_bias=False, name="context")
-        self.parts = self.norm, self.conv, self.context
-
-    def call(self, hidden: Tensor, real: Tensor, training: bool = False) -> Tensor:
-        normal = _zeroed(self.norm(hidden), real)
-        # Each frame also sees the utterance's mean, which tells of its speaker and channel. In float32, as a long sum.
-        frames = ops.maximum(ops.sum(ops.cast(real, "float32"), axis=1, keepdims=True), 1.0)
-        mean = ops.sum(ops.cast(normal, "float32"), axis=1, keepdims=True) / frames
-        return hidden + self.dropout(ops.relu(self.conv(normal) + self.context(mean)), training=training)
 
 
 class Network(keras.Model):
@@ -119,28 +100,27 @@ class Network(keras.Model):
         self.width, self.tokens = math.prod(shape), len(design.tokenizer.vocabulary)
         self.mean = self.add_weight(shape, "zeros", trainable=False, name="mean")
         self.scale = self.add_weight(shape, "ones", trainable=False, name="scale")
-        self.is_separable, channels = bool(architecture.expansion), architecture.channels
-        if self.is_separable:
-            self.stem = _Linear(2 * self.hop * self.width, channels, name="stem")
-            self.blocks = [_SeparableBlock(architecture, f"block{n}") for n in range(len(architecture.dilations))]
-            self.norm = _Norm(channels, "norm")
-            self.logits = _Linear(channels, architecture.fold, self.tokens, dtype="float32", name="logits")
-        else:
-            self.stem = layers.Conv1D(channels, 2 * self.stride + 1, self.stride, name="stem")
-            self.blocks = [_DilatedBlock(architecture, d, f"block{n}") for n, d in enumerate(architecture.dilations)]
-            self.norm = layers.LayerNormalization(name="norm")
-            self.logits = layers.Dense(self.tokens, dtype="float32", name="logits")
+        self._make_layers(architecture)
         self((keras.KerasTensor((1, 8, *shape)), keras.KerasTensor((1,), "int32")))
+
+    def _make_layers(self, architecture: Architecture) -> None:
+        channels = architecture.channels
+        self.stem: keras.Layer = _Linear(2 * self.hop * self.width, channels, name="stem")
+        self.blocks: list[keras.Layer] = [
+            _SeparableBlock(architecture, f"block{number}") for number in range(len(architecture.dilations))
+        ]
+        self.norm: keras.Layer = _Norm(channels, "norm")
+        self.logits: keras.Layer = _Linear(channels, architecture.fold, self.tokens, dtype="float32", name="logits")
+
+    def _stem_input(self, flat: Tensor) -> Tensor:
+        return ops.concatenate(_window(flat, self.hop // 2, 2 * self.hop, self.hop), axis=-1)
 
     def call(self, inputs: tuple[Tensor, Tensor], training: bool = False) -> Tensor:
         """In training there are twice the rows: the middle block's own logits follow."""
         feat, frames = inputs
         flat = ops.reshape((feat - self.mean) * self.scale, (ops.shape(feat)[0], -1, self.width))
-        flat = _zeroed(flat, _mask(flat, frames))
-        if self.is_separable:
-            hidden = self.stem(ops.concatenate(_window(flat, self.hop // 2, 2 * self.hop, self.hop), axis=-1))
-        else:  # padded by hand: with a stride, Keras's "same" shifts the windows as the padded length changes
-            hidden = self.stem(ops.pad(flat, ((0, 0), (self.stride, self.stride), (0, 0))))
+        flat = zeroed(flat, _mask(flat, frames))
+        hidden = self.stem(self._stem_input(flat))
         real, stages = _mask(hidden, output_lengths(frames, self.hop)), [hidden]
         for block in self.blocks:
             stages.append(block(stages[-1], real, training=training))
@@ -151,10 +131,10 @@ class Network(keras.Model):
     def named_weights(self) -> dict[str, keras.Variable]:
         """Under the names that models store, which no release of Keras can change."""
         named = {"mean": self.mean, "scale": self.scale}
-        parts: dict[str, keras.Layer] = {"stem": self.stem, "norm": self.norm, "logits": self.logits}
+        own: dict[str, keras.Layer] = {"stem": self.stem, "norm": self.norm, "logits": self.logits}
         for block in self.blocks:
-            parts |= {f"{block.name}.{part.name}": part for part in block.parts}
-        return named | {f"{name}.{each.name}": each for name, part in parts.items() for each in part.weights}
+            own |= {f"{block.name}.{layer.name}": layer for layer in block.sublayers}
+        return named | {f"{name}.{weight.name}": weight for name, layer in own.items() for weight in layer.weights}
 
     def arrays(self) -> Arrays:
         return {name: np.array(each.numpy()) for name, each in self.named_weights().items()}
@@ -166,6 +146,13 @@ class Network(keras.Model):
                     f"The model's weights do not fit its model.json: {name} is missing or has another shape."
                 )
             variable.assign(arrays[name])
+
+
+def make_network(design: Design) -> Network:
+    """Make the network of a new model or of a stored one, with fresh weights."""
+    from etl_lib.training.model.dilated import DilatedNetwork, is_dilated  # which imports this module
+
+    return DilatedNetwork(design) if is_dilated(design.architecture) else Network(design)
 
 
 class Objective(keras.Model):

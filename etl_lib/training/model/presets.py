@@ -6,8 +6,6 @@ from pydantic import BaseModel, Field
 
 from etl_lib.settings import TrainSettings
 
-REVISION = 2  # of the built-in recipe. Raise it when `train --again` would give a better model
-
 _HOP_MS = 40  # between the frames inside the network
 _MOST_STEPS, _MOST_BATCH_FRAMES = 20_000, 20_000
 _FRAMES_A_SHAPE = 3_000_000  # XLA compiles once for each shape of batch, which only so many frames repay
@@ -18,13 +16,13 @@ class Architecture(BaseModel, frozen=True):
     kernel: int = Field(ge=1, le=63)
     dilations: tuple[int, ...] = Field(max_length=128)  # one for each block
     dropout: float = Field(ge=0, lt=1)
-    expansion: int = Field(0, ge=0, le=16)  # a separable block's inner width, in `channels`. 0 is the dilated network
+    expansion: int = Field(0, ge=0, le=16)  # a separable block's inner width, in `channels`
     fold: int = Field(1, ge=1, le=16)  # how many outputs each frame inside the network gives
 
     def at(self, output_ms: float) -> "Architecture":
         """For outputs that lie so far apart."""
         fold = min(max(round(_HOP_MS / output_ms), 1), 16)
-        return self.model_copy(update={"fold": fold}) if self.expansion else self
+        return self.model_copy(update={"fold": fold})
 
 
 @dataclass(frozen=True)

@@ -70,8 +70,8 @@ def open_recognizer(folder: Store) -> Recognizer:
     card = read_card(folder)
     weights, language = read_weights(folder, card), read_language(folder, card)
     load_keras()
-    from etl_lib.training.model.network import Network
+    from etl_lib.training.model.network import make_network
 
-    network = Network(card.design)
+    network = make_network(card.design)
     network.assign(weights)
     return Recognizer(card.design, network, language)

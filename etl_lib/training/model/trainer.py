@@ -28,8 +28,8 @@ from etl_lib.training.model.events import write_scalars
 from etl_lib.training.model.inputs import Inputs, is_streamed, open_for_epochs
 from etl_lib.training.model.language import learn_language, training_texts
 from etl_lib.training.model.models import LANGUAGE, METRICS, Arrays, Design, Effort, Search, pack, read_card, save_model
-from etl_lib.training.model.network import Network, Objective
-from etl_lib.training.model.presets import PRESETS, REVISION, Preset, checkpoint_steps
+from etl_lib.training.model.network import Objective, make_network
+from etl_lib.training.model.presets import PRESETS, Preset, checkpoint_steps
 from etl_lib.training.model.recognizer import Heard, Key, Recognizer
 from etl_lib.training.model.transfer import carry_over, find_start
 
@@ -110,7 +110,7 @@ class Trainer:
         self.steps = self.epochs * self.inputs.steps_an_epoch
         self.scored = [name for name, split in version.splits.items() if name != "train" and split.records]
         self.dev = tuple(name for name in self.scored if name.startswith("dev"))
-        self.network = Network(self.design)
+        self.network = make_network(self.design)
         self.optimizer = make_optimizer(preset, self.steps)
         self.objective = Objective(self.network, self.optimizer, backend.wants_xla(self.steps / shapes))
         self.state = self._resume(saved) if saved else self._start(progress)
@@ -160,7 +160,6 @@ class Trainer:
             devices=tuple(self.devices),
             precision=keras.config.dtype_policy().name,
             started_from=progress.started_from,
-            revision=progress.revision,
         )
         origin = {"dataset": self.store.root, "version": self.version.number, "settings": self.settings.recipe}
         self.output.write(LANGUAGE, pack(language))
@@ -177,9 +176,9 @@ class Trainer:
     def _first_progress(self) -> Progress:
         """A model that is started from keeps its own architecture."""
         if not (uri := find_start(self.store, self.settings, self.design)):
-            return Progress(architecture=self.design.architecture, revision=REVISION)
+            return Progress(architecture=self.design.architecture)
         card = read_card(open_store(uri))
-        return Progress(architecture=card.design.architecture, revision=card.run.revision, started_from=uri)
+        return Progress(architecture=card.design.architecture, started_from=uri)
 
     def _start(self, progress: Progress) -> Checkpoint:
         state = Checkpoint(progress)
