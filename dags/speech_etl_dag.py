@@ -1,4 +1,7 @@
-"""The speech-etl DAG for Airflow. A DAG file calls `corpus_dags`, and gets one DAG for each corpus YAML file."""
+"""Defines the speech-etl DAG for Airflow.
+
+A DAG file calls `corpus_dags`, and gets one DAG for each corpus YAML file.
+"""
 
 import logging
 from datetime import UTC, datetime, time, timedelta
@@ -48,7 +51,7 @@ A run takes five steps. Open one in the graph to see its tasks.
 | | `publish` | Commits the version and makes its asset event; skipped when nothing changed |
 | | `look_back`, `recheck` | In a scheduled run of a dated source, build the earlier dates whose data came late |
 | **5. Training** | `choose_version`, `train` | Train on new data, once no other run has yet to publish |
-| | `compare` | Scores the new model and the best earlier one on the same test split, and makes the model's asset event |
+| | `compare` | Scores the new model and the best earlier one on the same split, and makes the model's asset event |
 | **Finish** | `expire` | With `dag.keep_versions`, frees what older versions hold |
 | | `notify`, `notify_model` | With `dag.notify`, tell people of the data, and then of the training |
 
@@ -80,7 +83,7 @@ A date with no data succeeds and publishes nothing. The **Dataset** tab says so,
 
 
 def corpus_dags(folder: str | Path) -> dict[str, DAG]:
-    """A DAG for each sound `.yaml` file in `folder`, by DAG id. `check_corpora` reports the others."""
+    """Return a DAG for each sound `.yaml` file in `folder`, by DAG id. `check_corpora` reports the others."""
     # Every task parses the file again, and needs only its own DAG.
     dags, problems = _read_corpora(folder, only=get_parsing_context().dag_id)
     if problems and not dags:

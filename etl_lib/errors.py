@@ -14,7 +14,7 @@ class SpeechEtlError(Exception):
     exit_status = 1
     summary = "The work failed. The log has the cause."
 
-    def __init__(self, message: str, *, summary: str | None = None) -> None:
+    def __init__(self, message: str | Exception, *, summary: str | None = None) -> None:
         super().__init__(message)
         if summary is not None:
             self.summary = summary

@@ -38,7 +38,10 @@ optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
 
 
 def batches(split, **options):
-    """Whisper's own features, and the transcripts as written. It hears 30 seconds, so longer clips are left out."""
+    """Return whisper's own features, and the transcripts as written.
+
+    It hears 30 seconds, so longer clips are left out.
+    """
     columns = ["raw_text", "partition"]
     for batch in dataset.batches(split, audio=True, columns=columns, max_seconds=30, batch_sizes=8, **options):
         real = batch.audio_len > 0  # the last batch may have filler rows

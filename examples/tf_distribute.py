@@ -38,7 +38,7 @@ def replica_step(x, y):
 
 @tf.function(input_signature=[train.element_spec])
 def train_step(batch):
-    return [strategy.reduce("SUM", part, None) for part in strategy.run(replica_step, batch)]
+    return [strategy.reduce("SUM", values, None) for values in strategy.run(replica_step, batch)]
 
 
 for epoch in range(3):

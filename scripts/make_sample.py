@@ -56,7 +56,10 @@ def save(name: str, samples: np.ndarray) -> None:
 
 
 def record(folder: str, voices: dict[str, list[str]], dice: random.Random, wrong: tuple[int, ...] = ()) -> None:
-    """The rows at the positions in `wrong` get the text of another kind of command."""
+    """Write a folder's recordings and its table.
+
+    The rows at the positions in `wrong` get the text of another kind of command.
+    """
     rows = []
     for split, voice in ((split, voice) for split, some in voices.items() for voice in some):
         speaker = "synthetic-" + voice.replace("+", "-")
@@ -67,7 +70,7 @@ def record(folder: str, voices: dict[str, list[str]], dice: random.Random, wrong
             rows.append([f"{speaker}-{at:02d}", f"{speaker}.opus", edges[at], edges[at + 1], speaker, split, text])
     for at in wrong:
         first_word = rows[at][-1].split()[0]
-        rows[at][-1] = phrase(dice.choice([each for each in PATTERNS if first_word not in each[0]]), dice)
+        rows[at][-1] = phrase(dice.choice([pattern for pattern in PATTERNS if first_word not in pattern[0]]), dice)
     with (SAMPLE / folder / "metadata.csv").open("w", newline="") as file:
         header = ["id", "audio", "start", "end", "speaker", "split", "text"]
         csv.writer(file, lineterminator="\n").writerows([header, *rows])

@@ -39,7 +39,7 @@ def serve(folder: Path, port: int) -> None:
             raise SpeechEtlError(f"Airflow could not set up its database. See {folder / 'db.log'}")
     passwords.touch(mode=0o600)
     with ExitStack() as stack:
-        services = {each[0]: stack.enter_context(running(folder, environment, each)) for each in SERVICES}
+        services = {service[0]: stack.enter_context(running(folder, environment, service)) for service in SERVICES}
         while not is_listening(port):
             watch(folder, services)
         password = json.loads(passwords.read_text())["admin"]
@@ -61,7 +61,7 @@ def running(folder: Path, environment: dict[str, str], arguments: list[str]) -> 
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
-    """With all below it: a scheduler that is told to stop leaves its running tasks behind."""
+    """Stop the process and all below it: a scheduler that is told to stop leaves its running tasks behind."""
     if process.poll() is None:
         service = psutil.Process(process.pid)
         family = [service, *service.children(recursive=True)]
@@ -92,8 +92,8 @@ def main() -> None:
     arguments = parser.parse_args()
     if not 0 < arguments.port < 2**16:
         parser.error("the port must be from 1 to 65535")
-    for each in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(each, signal.default_int_handler)
+    for signal_number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(signal_number, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
             serve(arguments.folder.absolute(), arguments.port)

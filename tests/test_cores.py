@@ -48,8 +48,8 @@ def test_tasks_on_one_worker_share_its_cores(tmp_path, monkeypatch):
 def test_a_killed_job_leaves_no_cache(tmp_path):
     code = """
 import contextlib, os, signal
-from etl_lib.loader.cache import PassingCache
-cache = PassingCache(["gs://a/b"], contextlib.ExitStack())
+from etl_lib.loader.cache import TemporaryCache
+cache = TemporaryCache(["gs://a/b"], contextlib.ExitStack())
 cache.write("gs://a/b", 2, b"record")
 print(open(cache.path("gs://a/b"), "rb").read()[2:].decode(), flush=True)
 os.kill(os.getpid(), signal.SIGKILL)

@@ -47,13 +47,16 @@ class Terms(BaseModel, frozen=True):
 
 
 def local_run_id() -> str:
-    """A new id for a run whose steps all take place in this process, so that its lingering leases end with it."""
+    """Return a new id for a run whose steps all run in this process, so that its lingering leases end with it."""
     _local_runs.add(run_id := unique_name())
     return run_id
 
 
 class Lease:
-    """A file that says which work is under way, and until when. Give `name` if other processes must find that file."""
+    """A lease is a file that says which work is under way, and until when.
+
+    Give `name` if other processes must find that file.
+    """
 
     def __init__(
         self, store: Store, kind: Kind, owner: str | None = None, version: int | None = None, name: str | None = None
@@ -104,14 +107,14 @@ class Lease:
 
     @property
     def unbroken(self) -> bool:
-        """Whether the lease has never lapsed, and has enough time left for one more write to land."""
+        """Tell whether the lease has never lapsed, and has enough time left for one more write to land."""
         if self._until is None or self._has_lapsed:
             return False
         return self._until - time.time() > TERM_SECONDS[self.kind] / 4
 
     @property
     def held_store(self) -> Store:
-        """The store, for one write or deletion that is safe only while the lease keeps builds away."""
+        """Return the store, for one write or deletion that is safe only while the lease keeps builds away."""
         if not self.unbroken:
             raise StorageError(
                 f"{self.kind.capitalize()} lost its lease and stopped, since a build may have started. Run it again."
@@ -119,7 +122,7 @@ class Lease:
         return self.store
 
     def guard(self, check: Callable[[], None]) -> None:
-        """Run `check` so that what it saw still holds on return: again, if the lease lapsed before it ended."""
+        """Run `check` so that what it saw still holds on return. It runs again if the lease lapsed before it ended."""
         while True:
             if not self.unbroken:
                 self._until, self._has_lapsed = None, False
@@ -163,7 +166,7 @@ def release_all(store: Store, kind: Kind, owner: str) -> None:
 
 
 def live_leases(store: Store, *kinds: Kind) -> dict[str, Terms]:
-    """The leases of these kinds that have not ended, by path."""
+    """Return the leases of these kinds that have not ended, by path."""
     return {path: terms for path, terms in _leases(store, *kinds) if terms.is_live}
 
 
@@ -174,7 +177,7 @@ def is_live(store: Store, path: str) -> bool:
 
 
 def remove_lapsed(store: Store) -> None:
-    """Tidy up after killed holders. A day's grace, so as not to delete one that a stalled holder is just renewing."""
+    """Delete killed holders' leases. Wait a day, so as not to delete one that a stalled holder is just renewing."""
     for path, terms in _leases(store, *TERM_SECONDS):
         if terms.until < time.time() - 86400:
             store.delete(path)

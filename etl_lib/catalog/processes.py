@@ -1,4 +1,4 @@
-"""Telling for certain that the process which wrote a lease has ended. Only Linux's /proc allows that."""
+"""Tells for certain that the process which wrote a lease has ended. Only Linux's /proc allows that."""
 
 import hashlib
 import os
@@ -15,7 +15,7 @@ class Process(BaseModel, frozen=True):
 
     @property
     def has_ended(self) -> bool:
-        """Whether it is known to be gone. Of a process on another host nothing is known."""
+        """Tell whether it is known to be gone. Of a process on another host nothing is known."""
         own = this_process()
         try:
             return own is not None and own.host == self.host and _start_of(self.pid) != self.started
@@ -24,7 +24,7 @@ class Process(BaseModel, frozen=True):
 
 
 def this_process() -> Process | None:
-    """The calling process, or None on a system that has no /proc."""
+    """Return the calling process, or None on a system that has no /proc."""
     try:
         boot, container = Path("/proc/sys/kernel/random/boot_id").read_text(), os.readlink("/proc/self/ns/pid")
         started = _start_of(pid := int(os.readlink("/proc/self")))
@@ -35,7 +35,10 @@ def this_process() -> Process | None:
 
 
 def _start_of(pid: int) -> int | None:
-    """When the process began, or None if there is none. One that only waits for its parent to collect it has ended."""
+    """Return when the process began, or None if there is none.
+
+    One that only waits for its parent to collect it has ended.
+    """
     try:
         status = Path(f"/proc/{pid}/stat").read_bytes()
     except (FileNotFoundError, ProcessLookupError):

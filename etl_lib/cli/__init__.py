@@ -1,4 +1,4 @@
-"""The `speech-etl` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+"""Defines the `speech-etl` command. Each command imports what it needs when it runs, so that `--help` is quick."""
 
 import atexit
 import gc

@@ -1,4 +1,4 @@
-"""`speech-etl build`."""
+"""Defines `speech-etl build`."""
 
 import time
 from collections.abc import Mapping
@@ -78,7 +78,7 @@ def _say_reading(source: Mapping[str, Any]) -> None:
     rule = "the corpus's own" if source["split_by"] == "corpus" else "by {split_by}: {split_why}".format(**source)
     say(f"Splits      {rule}")
     say()
-    rows = [(name, f"{each['utterances']:,}", f"{each['speakers']:,}") for name, each in source["splits"].items()]
+    rows = [(name, f"{split['utterances']:,}", f"{split['speakers']:,}") for name, split in source["splits"].items()]
     say_table(("split", "utterances", "speakers"), rows)
     say()
     for row in source["transcripts"]:
@@ -86,8 +86,8 @@ def _say_reading(source: Mapping[str, Any]) -> None:
         say(f"    as typed    {shorten(' '.join(row['raw_text'].split()), 100)}")
         say(f"    normalised  {shorten(row['text'], 100)}")
     say()
-    for reason, each in source["rejects"].items():
-        say(f"Reject      {each['utterances']:,} {reason}, such as {each['example']}")
+    for reason, rejects in source["rejects"].items():
+        say(f"Reject      {rejects['utterances']:,} {reason}, such as {rejects['example']}")
     for message in source["passed_over"]:
         say(f"Passed over {message}")
     for message in source["notes"]:

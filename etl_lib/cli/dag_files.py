@@ -1,4 +1,4 @@
-"""The Python files that give Airflow a DAG for each corpus YAML file beside them."""
+"""Writes the Python files that give Airflow a DAG for each corpus YAML file beside them."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,10 @@ DAG_FILES = {
 
 
 def write_dag_file(folder: "Store") -> list[str]:
-    """The names of the files written. One that is there stays, since the user may have changed it."""
+    """Write the DAG files, and return the names of those written.
+
+    One that is there stays, since the user may have changed it.
+    """
     absent = [name for name in DAG_FILES if folder.size(name) is None]
     for name in absent:
         folder.write(name, (TEMPLATES / DAG_FILES[name][0]).read_bytes())

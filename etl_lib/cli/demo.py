@@ -1,4 +1,4 @@
-"""What `speech-etl demo` does: an Airflow home of its own, the sample corpus, a trained model, and a faulty drop."""
+"""Runs `speech-etl demo`: in an Airflow home of its own it builds the sample, trains, and takes a faulty delivery."""
 
 import logging
 import os
@@ -78,11 +78,11 @@ def run_demo(folder: Path) -> None:
     say(f"To see a refresh, change a transcript in {folder / 'sample/corpus/metadata.csv'} and run this again.")
 
 
-def _deliver(drop: Path, corpus: Path) -> bool:
-    """Move the drop's recordings and rows into the corpus, if that has yet to happen."""
-    if not (table := drop / "metadata.csv").exists():
+def _deliver(delivery: Path, corpus: Path) -> bool:
+    """Move the delivery's recordings and rows into the corpus, if that has yet to happen."""
+    if not (table := delivery / "metadata.csv").exists():
         return False
-    for recording in drop.glob("*.opus"):
+    for recording in delivery.glob("*.opus"):
         recording.rename(corpus / recording.name)
     rows = (corpus / table.name).read_bytes().splitlines() + table.read_bytes().splitlines()[1:]
     (corpus / table.name).write_bytes(b"\n".join([*rows, b""]))

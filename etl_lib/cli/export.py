@@ -1,4 +1,4 @@
-"""`speech-etl export`."""
+"""Defines `speech-etl export`."""
 
 from typing import Annotated, Literal
 
@@ -29,7 +29,7 @@ def export(
         str | None, typer.Option(metavar="FILTER", help="Only the rows that meet an SQL condition.")
     ] = None,
 ) -> None:
-    """Write a dataset, or a part of it, out in a layout that existing training code reads."""
+    """Write a dataset, or some of it, out in a layout that existing training code reads."""
     from etl_lib.export import run
     from etl_lib.storage import absolute
 

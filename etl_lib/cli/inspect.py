@@ -1,4 +1,4 @@
-"""`show`, `report`, `verify` and `count`."""
+"""Defines `show`, `report`, `verify` and `count`."""
 
 import sys
 from pathlib import Path
@@ -171,7 +171,7 @@ def count(
         if uris := expand(name):
             counts += [(uri, sum(1 for _ in read_records(uri))) for uri in uris]
         elif history.latest_number(store := open_store(name)):
-            counts += [(split, each.records) for split, each in history.read_version(store).splits.items()]
+            counts += [(split, stored.records) for split, stored in history.read_version(store).splits.items()]
         else:
             raise UsageError(f"{name} is not a file or a dataset, and no file matches it.")
     for name, records in counts:

@@ -1,4 +1,4 @@
-"""`models` and `evaluate`."""
+"""Defines `models` and `evaluate`."""
 
 import logging
 from collections.abc import Mapping
@@ -26,27 +26,33 @@ def models(dataset: DatasetArgument, as_json: JsonOption = False) -> None:
     stored, verdicts = list_models(store)[::-1], read_verdicts(store)
     if as_json:
         hidden = {"format", "recipe"}
-        compared = {name: each.model_dump(mode="json", exclude=hidden) for name, each in verdicts.items()}
+        compared = {name: verdict.model_dump(mode="json", exclude=hidden) for name, verdict in verdicts.items()}
         say_json(
             [
-                each.model_dump(mode="json", exclude=hidden) | {"uri": each.uri, "comparison": compared.get(each.name)}
-                for each in stored
+                model.model_dump(mode="json", exclude=hidden)
+                | {"uri": model.uri, "comparison": compared.get(model.name)}
+                for model in stored
             ]
         )
         return
     if not stored:
         say("The dataset has no models. `speech-etl train` makes one.")
         return
-    splits = sorted({split for each in stored for split in each.metrics})
+    splits = sorted({split for model in stored for split in model.metrics})
     say_table(
         ("model", "version", "created (UTC)", "trainer", *(f"{split} WER" for split in splits), "verdict"),
         [
             (
-                *(each.name, str(each.version), f"{each.created:%Y-%m-%d %H:%M}", "built-in" if each.run else "own"),
-                *(_percent(each.metrics.get(split, {}), "wer") for split in splits),
-                verdicts[each.name].verdict if each.name in verdicts else "",
+                *(
+                    model.name,
+                    str(model.version),
+                    f"{model.created:%Y-%m-%d %H:%M}",
+                    "built-in" if model.run else "own",
+                ),
+                *(_percent(model.metrics.get(split, {}), "wer") for split in splits),
+                verdicts[model.name].verdict if model.name in verdicts else "",
             )
-            for each in stored
+            for model in stored
         ],
         text_columns=(0, 2, 3, 4 + len(splits)),
     )
@@ -102,11 +108,11 @@ def _say_rates(found: Mapping[str, Any]) -> None:
         [
             (
                 str(number),
-                shorten(each["name"], 40),
-                *(_percent(each, r) for r in ("wer", "cer", "greedy_wer")),
-                change(each),
+                shorten(result["name"], 40),
+                *(_percent(result, r) for r in ("wer", "cer", "greedy_wer")),
+                change(result),
             )
-            for number, each in enumerate(found["results"], 1)
+            for number, result in enumerate(found["results"], 1)
         ],
         text_columns=(1, 5),
     )
@@ -117,7 +123,7 @@ def _say_rates(found: Mapping[str, Any]) -> None:
 def _say_slices(found: Mapping[str, Any]) -> None:
     if not found["by"]:
         return
-    slices, rates = [each["by"] for each in found["results"]], ("wer", "cer")
+    slices, rates = [result["by"] for result in found["results"]], ("wer", "cer")
     values = sorted(slices[0], key=lambda value: -slices[0][value]["utterances"])
     say()
     say_table(
@@ -125,7 +131,7 @@ def _say_slices(found: Mapping[str, Any]) -> None:
         [
             (
                 *(shorten(value, 40) or "(none)", f"{slices[0][value]['utterances']:,}"),
-                *(_percent(each[value], rate) for rate in rates for each in slices),
+                *(_percent(own_rates[value], rate) for rate in rates for own_rates in slices),
             )
             for value in values[:_VALUES]
         ],
@@ -138,14 +144,18 @@ def _say_examples(number: int, result: Mapping[str, Any]) -> None:
     if result["errors"]:
         say(f"\nThe commonest errors of {number}:")
         rows = [
-            (f"{each['count']:,}", each["reference"] or "(nothing)", each["hypothesis"] or "(nothing)")
-            for each in result["errors"][:_EXAMPLES]
+            (f"{error['count']:,}", error["reference"] or "(nothing)", error["hypothesis"] or "(nothing)")
+            for error in result["errors"][:_EXAMPLES]
         ]
         say_table(("times", "said", "heard"), rows, text_columns=(1, 2))
     if "worse" in result:
         better = plural(result["got_better"], "utterance")
         say(f"\nFrom 1 to {number}, {better} got better and {result['got_worse']:,} worse.")
-        for each in result["worse"][:_EXAMPLES]:
-            say(f"  {each['id']}")
-            for who, text in (("said", each["reference"]), (1, each["first"]), (number, each["hypothesis"])):
+        for utterance in result["worse"][:_EXAMPLES]:
+            say(f"  {utterance['id']}")
+            for who, text in (
+                ("said", utterance["reference"]),
+                (1, utterance["first"]),
+                (number, utterance["hypothesis"]),
+            ):
                 say(f"    {who:<6}{text}")

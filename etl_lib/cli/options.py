@@ -1,4 +1,4 @@
-"""Arguments that several commands share."""
+"""Defines arguments that several commands share."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`exclude`, `forget` and `drop`."""
+"""Defines `exclude`, `forget` and `drop`."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ Yes = Annotated[bool, typer.Option("--yes", help="Go on without asking.")]
 def _names(ids: list[str] | None, speakers: list[str] | None, table: Path | None, check: str | None) -> list[Name]:
     from etl_lib.maintenance.names import Name, read_names
 
-    names = [*(Name("ids", each) for each in ids or ()), *(Name("speakers", each) for each in speakers or ())]
+    names = [*(Name("ids", value) for value in ids or ()), *(Name("speakers", value) for value in speakers or ())]
     if bad := [name.value for name in names if not name.value or any("\ud800" <= c <= "\udfff" for c in name.value)]:
         raise UsageError(f"{bad[0]!r} cannot be an id or a speaker: it is empty, or is not UTF-8 text.")
     return names + (read_names(table, check) if table else [])
@@ -170,7 +170,7 @@ def _describe(plan: dict[str, Any]) -> str:
 
 
 def _list_erased(rows: list[dict[str, Any]]) -> Iterator[str]:
-    """Each speaker of each partition, with some of their utterances."""
+    """Yield each speaker of each partition, with some of their utterances."""
     groups = defaultdict(list)
     for row in rows:
         groups[row["speaker"], row["partition"]].append(row)

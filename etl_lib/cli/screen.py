@@ -1,4 +1,4 @@
-"""Results for people and for programs, on stdout."""
+"""Prints results for people and for programs, on stdout."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from etl_lib.wording import duration, plural
 
 
 def printable(text: str) -> str:
-    """Users' text cannot steer the terminal: control characters are spelled out."""
+    """Spell out control characters, so that users' text cannot steer the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
@@ -22,7 +22,7 @@ def say_json(value: Any) -> None:
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: Sequence[int] = (0,)) -> None:
-    """Aligned columns: text to the left, numbers to the right."""
+    """Print aligned columns: text to the left, numbers to the right."""
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -31,7 +31,7 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns
 
 
 def say_summary(summary: Mapping[str, Any]) -> None:
-    """A version, from what `catalog.summary.summarize` gives."""
+    """Print a version, from what `report.summary.summarize` gives."""
     features = summary["settings"]["features"]
     say(f"{summary['dataset']}, version {summary['version']}")
     say()

@@ -1,4 +1,4 @@
-"""`demo` and `init`."""
+"""Defines `demo` and `init`."""
 
 import json
 import re

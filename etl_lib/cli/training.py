@@ -1,4 +1,4 @@
-"""`train` and `transcribe`."""
+"""Defines `train` and `transcribe`."""
 
 import logging
 from typing import Annotated
@@ -26,10 +26,10 @@ def train(
     from etl_lib.training.jobs.summary import describe
 
     overrides = read_overrides(config, assignments or ())
-    for each in overrides:
-        if each.origin == "--set" and not each.key.startswith("train."):
-            raise UsageError(f"--set {each.key}: `train` takes only train.* settings. Change it with `build`.")
-    settings = resolve([each for each in overrides if each.key.startswith("train.")]).train
+    for override in overrides:
+        if override.origin == "--set" and not override.key.startswith("train."):
+            raise UsageError(f"--set {override.key}: `train` takes only train.* settings. Change it with `build`.")
+    settings = resolve([override for override in overrides if override.key.startswith("train.")]).train
     outcome = run.train(dataset, version, settings, again)
     if not outcome.trained:
         log.info("Nothing was trained. %s Add --again to train anyway.", outcome.reason)

@@ -1,4 +1,4 @@
-"""`log`, `diff`, `rollback` and `expire`."""
+"""Defines `log`, `diff`, `rollback` and `expire`."""
 
 from datetime import timedelta
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""One rank's records of a windowed epoch: fetched in spans, a request each, and held until their steps come."""
+"""Fetches one rank's records of a windowed epoch in spans, a request each, and holds them until their steps come."""
 
 import os
 import threading
@@ -21,7 +21,10 @@ Held = dict[int, bytes]  # by row
 
 
 class _Spans:
-    """The rank's rows from step `first` on are numbered as they are used, and its spans as they are first needed."""
+    """Groups a rank's records from step `first` on into spans, which are runs of bytes that one request fetches.
+
+    Rows are numbered in the order of their use, and spans in the order in which they are first needed.
+    """
 
     def __init__(self, plan: WindowPlan, rank: int, reader: RecordReader, first: int) -> None:
         start, end = plan.start[first:] + rank, np.minimum(plan.end[first:], len(plan.items))
@@ -40,8 +43,8 @@ class _Spans:
         order = np.argsort(first_row)
         self._edges = np.stack([edges, np.append(edges, len(rows))[1:]], axis=1)[order]
 
-        # A window's first steps need nearly all of its spans. So keep as many bytes in hand as the hungriest step
-        # needs: the next window then comes in at the pace at which this one is used.
+        # A window's first steps need nearly all of its spans. Find the most bytes that any step needs to have
+        # been fetched and not yet used, and always keep that many. The next window then arrives while this one is used.
         fetched = np.append(0, np.cumsum(np.add.reduceat(size[rows], edges)[order]))
         used = np.append(0, np.cumsum(size))[self._bounds[:-1]]
         needed = fetched[np.searchsorted(first_row[order], self._bounds[1:])]
@@ -54,12 +57,12 @@ class _Spans:
         return range(*self._bounds[step - self.first : step - self.first + 2])
 
     def due(self, step: int) -> int:
-        """How many spans are to have come by this step."""
+        """Return how many spans are to have come by this step."""
         return int(self._due[step - self.first])
 
     def fetching(self) -> Iterator[Held]:
         fetch = partial(_fetch, self._reader, self._items)
-        return map_ahead(fetch, (self._rows[slice(*each)] for each in self._edges), _REQUESTS, _REQUESTS, wait=False)
+        return map_ahead(fetch, (self._rows[slice(*edges)] for edges in self._edges), _REQUESTS, _REQUESTS, wait=False)
 
 
 def _fetch(reader: RecordReader, items: np.ndarray, rows: np.ndarray) -> Held:
@@ -95,30 +98,33 @@ class _Pass:
 
 
 class ReadAhead:
-    """It follows whoever asks for the steps roughly in order, from any thread, and starts again after a jump."""
+    """Fetches records before their steps come.
+
+    It follows whoever asks for the steps roughly in order, from any thread, and starts again after a jump.
+    """
 
     def __init__(self, plan: WindowPlan, rank: int, reader: RecordReader, first: int) -> None:
         self._plan, self._rank, self._reader, self._first = plan, rank, reader, first
         self._pass: _Pass | None = None
-        self._strays: list[int] = []  # the last steps asked for, while no pass expected them and they came in order
+        self._unexpected: list[int] = []  # the last steps asked for, while no pass expected them and they came in order
         self._locks: dict[int, threading.Lock] = {}  # by process, since a fork may copy one while it is held
 
     def __reduce__(self) -> tuple:
         return ReadAhead, (self._plan, self._rank, self._reader, self._first)
 
     def take(self, step: int) -> list[bytes]:
-        """The step's records, unchecked; or none, if it is cheaper to read them one by one."""
+        """Return the step's records, unchecked; or none, if it is cheaper to read them one by one."""
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             current = self._pass if self._pass and self._pass.process == os.getpid() else None
             if not current and 0 <= step - self._first < _REACH:
                 current = self._begin(self._first, step)
             elif not (current and current.expects(step)):
-                follows = self._strays and 0 < step - self._strays[-1] <= _REACH
-                self._strays = [*self._strays, step] if follows else [step]
-                if len(self._strays) < _STEPS_TO_FOLLOW:
+                follows = self._unexpected and 0 < step - self._unexpected[-1] <= _REACH
+                self._unexpected = [*self._unexpected, step] if follows else [step]
+                if len(self._unexpected) < _STEPS_TO_FOLLOW:
                     return []
                 current = self._begin(step, step)
-            self._pass, self._strays = None, []  # put back only after a success, so that a retry starts anew
+            self._pass, self._unexpected = None, []  # put back only after a success, so that a retry starts anew
             records = current.take(step)
             self._pass = current if current.held or current.fetched < len(current.spans) else None
             return records

@@ -1,4 +1,4 @@
-"""Checks of the numbers that a caller passes."""
+"""Checks the numbers that a caller passes."""
 
 from numbers import Integral
 from typing import Any

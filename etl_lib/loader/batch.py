@@ -1,4 +1,4 @@
-"""A batch: a named tuple of five arrays, and after them the audio and the columns, if those were asked for.
+"""Defines a batch: a named tuple of five arrays, and after them the audio and the columns, if those were asked for.
 
 All of it is in the tuple's fields, because PyTorch, JAX and `copy` each build a named tuple anew from those alone.
 """
@@ -10,7 +10,7 @@ import numpy as np
 
 
 class Batch(NamedTuple):
-    """Padded with zeros. A filler row has `feat_len` 0, `token_len` 0 and an empty `id`.
+    """The arrays are padded with zeros. A filler row has `feat_len` 0, `token_len` 0 and an empty `id`.
 
     In the subclasses, fields take the place of the properties.
     """
@@ -23,17 +23,17 @@ class Batch(NamedTuple):
 
     @property
     def audio(self) -> np.ndarray | None:
-        """With `audio=True`: float32 `[rows, samples]`, from -1 to 1."""
+        """With `audio=True`, this is float32 `[rows, samples]`, from -1 to 1."""
         return None
 
     @property
     def audio_len(self) -> np.ndarray | None:
-        """With `audio=True`: int32 `[rows]`."""
+        """With `audio=True`, this is int32 `[rows]`."""
         return None
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
-        """Each column that was asked for, `[rows]`. A filler row has "" or 0."""
+        """This holds each column that was asked for, as `[rows]`. A filler row has "" or 0."""
         return {}
 
 
@@ -48,7 +48,7 @@ AudioColumnsBatch = _with_fields("AudioColumnsBatch", "audio", "audio_len", "col
 
 
 class Array(np.ndarray):
-    """An array that PyTorch's DataLoader does not turn into a tensor. It converts only NumPy's own types.
+    """PyTorch's DataLoader does not turn this array into a tensor, since it converts only NumPy's own types.
 
     Audio goes on to feature extractors that take NumPy, and `audio_len > 0` selects from arrays of text. As a tensor,
     such a mask of one row would be read as an index, and would select the wrong thing.
@@ -60,7 +60,7 @@ class Array(np.ndarray):
 
 
 def extended(batch: Batch, audio: tuple[np.ndarray, ...], columns: dict[str, np.ndarray] | None) -> Batch:
-    """The batch with more fields. `audio` is the samples and their lengths, or is empty."""
+    """Return the batch with more fields. `audio` is the samples and their lengths, or is empty."""
     fields = [*batch, *(array.view(Array) for array in audio)]
     if columns is None:
         return AudioBatch(*fields) if audio else batch

@@ -1,4 +1,4 @@
-"""Padded NumPy batches of utterances, wherever they are stored."""
+"""Makes padded NumPy batches of utterances, wherever they are stored."""
 
 import ctypes
 import math
@@ -40,7 +40,7 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True)
 class Utterances:
-    """The sizes of some utterances, and how to read them by their places in these arrays."""
+    """Holds the sizes of some utterances, and how to read them by their places in these arrays."""
 
     frames: np.ndarray
     tokens: np.ndarray
@@ -56,7 +56,7 @@ class Utterances:
 
 
 class Loader:
-    """One rank's view of some utterances, for any epoch. A `seed` of None keeps a fixed order."""
+    """Plans and reads one rank's batches of some utterances, for any epoch. A `seed` of None keeps a fixed order."""
 
     def __init__(
         self,
@@ -104,7 +104,7 @@ class Loader:
         return plan if isinstance(items, slice) else replace(plan, items=items[plan.items])
 
     def order(self, epoch: int) -> str:
-        """A digest of the utterances that each rank gets at each step."""
+        """Return a digest of the utterances that each rank gets at each step."""
         if not (known := self._order) or known[0] != epoch:
             plan, chosen = self.plan(epoch), self.utterances
             steps = [self.world_size], self._buckets, plan.items, plan.start, plan.end
@@ -112,7 +112,7 @@ class Loader:
         return known[1]
 
     def epoch(self, epoch: int, start_step: int = 0) -> Callable[[int], Batch]:
-        """What gives a step's batch."""
+        """Return the function that gives a step's batch."""
         plan, stored = self.plan(epoch), self.utterances.stored
         ahead = ReadAhead(plan, self._rank, stored, start_step) if stored and isinstance(plan, WindowPlan) else None
         return partial(self._load, plan, ahead)
@@ -158,7 +158,10 @@ class _Position:
 
 
 class Batches(Stream[Batch]):
-    """One rank's batches of one epoch. `shapes` holds every (rows, frames, tokens) that any epoch's batches take."""
+    """Gives one rank's batches of one epoch.
+
+    `shapes` holds every (rows, frames, tokens) that any epoch's batches take.
+    """
 
     def __init__(
         self,
@@ -188,7 +191,7 @@ class Batches(Stream[Batch]):
         return super().__len__()
 
     def __getitem__(self, place: int | tuple[int, int]) -> Batch:
-        """The batch at a place among the steps that are left, or at an (epoch, step) as `sampler` gives them."""
+        """Return the batch at a place among the steps that are left, or at an (epoch, step) as `sampler` gives them."""
         epoch, step = place if isinstance(place, tuple) else (self._epoch, self._steps[place])
         if self._position.step is None or place == 0 or isinstance(place, tuple):
             self._position.read_by_index = True
@@ -206,11 +209,11 @@ class Batches(Stream[Batch]):
         return super().__getstate__() | {"_position": replace(self._position)}  # a copy goes on by itself
 
     def sampler(self) -> "EpochSampler":
-        """For a PyTorch DataLoader that lasts for many epochs."""
+        """Return a sampler for a PyTorch DataLoader that lasts for many epochs."""
         return EpochSampler(self)
 
     def state_dict(self, taken: int | None = None) -> dict[str, Any]:
-        """The version, the epoch and the step after the last batch that `for` or `next` gave, as data for JSON.
+        """Return the version, the epoch and the step after the last batch that `for` or `next` gave, as data for JSON.
 
         Whatever reads ahead of the program, as a DataLoader does, cannot know that step. `taken` then says how many
         batches of the present pass the program has used.
@@ -251,7 +254,10 @@ class Batches(Stream[Batch]):
 
 
 def _followed(batches: Iterator[Batch], steps: range, stride: int, position: _Position, hold: Hold) -> Iterator[Batch]:
-    """The batches, read under the hold. Workers that share the steps each move on by a whole turn of `stride` steps."""
+    """Yield the batches, read under the hold.
+
+    Workers that share the steps each move on by a whole turn of `stride` steps.
+    """
     while True:
         try:
             with hold.reading():
@@ -276,7 +282,10 @@ class EpochSampler:
         self._batches = batches
 
     def set_epoch(self, epoch: int) -> None:
-        """The batches' own epoch starts at their `start_step` or their loaded state, and any other at 0."""
+        """Choose the next pass's epoch.
+
+        The batches' own epoch starts at their `start_step` or their loaded state, and any other at 0.
+        """
         check_whole(0, epoch=epoch)
         self._batches._sampled_epoch = epoch
 
@@ -306,8 +315,8 @@ def _collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: i
     real = len(items)
     batch.feat_len[:real], batch.token_len[:real] = utterances.frames[items], utterances.tokens[items]
     for array, lengths in padded:
-        # The rows are of like lengths, so one stroke for all costs less than one for each. It also covers the ends of
-        # the longer rows, and so must come before they are read.
+        # Zero all rows past the shortest one's end, which is quicker than padding each. That also clears the ends of
+        # the longer rows, so it must come before they are read.
         array[:, lengths.min(initial=array.shape[1]) :] = 0
     if real:
         batch.id[:real], tokens = utterances.read(items, *(array for array, _ in padded), **reading)

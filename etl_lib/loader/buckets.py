@@ -1,4 +1,4 @@
-"""From lengths to the few shapes that batches take, and the steps of each. Every epoch has the same buckets."""
+"""Chooses from lengths the few shapes that batches take, and the steps of each. Every epoch has the same buckets."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Bucket(NamedTuple):
 
 @dataclass(frozen=True)
 class Bucketing:
-    """How batches are to be shaped. docs/loader.md describes each field."""
+    """Says how batches are to be shaped. docs/loader.md describes each field."""
 
     batch_frames: int = 20000
     max_shapes: int = 32
@@ -53,7 +53,7 @@ class Bucketing:
                 )
 
     def rows(self, width: int) -> int:
-        """The batch size at a width: never 0, so that nothing is too long."""
+        """Return the batch size at a width: never 0, so that nothing is too long."""
         if self.batch_sizes is None:
             rows = self.batch_frames // width
         else:
@@ -70,7 +70,10 @@ def round_up(value: Count, multiple: int) -> Count:
 
 
 def choose_buckets(lengths: np.ndarray, bucketing: Bucketing) -> tuple[Bucket, ...]:
-    """The buckets, widest first. Each fills its last step from narrower ones, so only the last has filler rows."""
+    """Choose the buckets, widest first.
+
+    Each fills its last step from narrower ones, so only the last has filler rows.
+    """
     if not len(lengths):
         return ()
     needs = np.sort(round_up(np.maximum(lengths, 1).astype(np.int64), bucketing.frame_multiple))
@@ -101,7 +104,7 @@ def _shape_count(needs: np.ndarray, bucketing: Bucketing) -> int:
 
 
 def _best_widths(needs: np.ndarray, count: int) -> np.ndarray:
-    """At most `count` widths that pad the sorted `needs` least, by dynamic programming over likely candidates."""
+    """Choose by dynamic programming at most `count` widths that pad the sorted `needs` least."""
     by_share = np.linspace(0, len(needs) - 1, _CANDIDATES).round().astype(np.int64)
     by_ratio = np.searchsorted(needs, np.geomspace(needs[0], needs[-1], _CANDIDATES)[:-1])  # reaches thin tails
     widths = np.unique(needs[np.append(by_share, by_ratio).clip(max=len(needs) - 1)])

@@ -1,4 +1,4 @@
-"""A local copy of the records read so far.
+"""Provides a local copy of the records read so far.
 
 Each shard has a sparse file, with records at their own offsets. A record's checksums tell whether it is there, so the
 cache needs no index and no lock: processes may share it, and a hole, a torn write or damage is only a miss.
@@ -29,14 +29,17 @@ os.register_at_fork(before=_writing.acquire, after_in_parent=_writing.release, a
 
 
 class RecordCache:
-    """At its limit it drops the files of shards that are not `in_use`, and then takes no more.
+    """Keeps records in a folder.
+
+    At its limit it deletes the files of shards that are not `in_use`, and then takes no more.
 
     Every epoch reads every record, so to swap one record in use for another would gain nothing.
     """
 
     def __init__(self, folder: str, most_bytes: float = math.inf, in_use: Iterable[str] = ()) -> None:
         self.folder, self._most_bytes = folder, most_bytes
-        self._writable, self._room, self._measurer = True, 0.0, (0, 0)
+        self._writable, self._room = True, 0.0
+        self._measurer: tuple[int, int] | None = None  # the process and the object that measured `_room`
         self._in_use = set(map(self.path, in_use)) if most_bytes < math.inf else set()
 
     def path(self, uri: str) -> str:
@@ -44,7 +47,7 @@ class RecordCache:
         return os.path.join(self.folder, f"{xxhash.xxh3_128_hexdigest(uri.encode())}.records")
 
     def read(self, uri: str, offsets: Sequence[int], lengths: Sequence[int]) -> list[bytes]:
-        """Some records of a shard, unchecked. One that was never written is empty."""
+        """Read some records of a shard, unchecked. One that was never written is empty."""
         try:
             with open(self.path(uri), "rb", buffering=0) as file:
                 found = [os.pread(file.fileno(), size, at) for at, size in zip(offsets, lengths, strict=True)]
@@ -80,9 +83,9 @@ class RecordCache:
             self._measurer = os.getpid(), id(self)
             files = {}
             for path in Path(self.folder).glob(32 * "[0-9a-f]" + ".records"):
-                with suppress(FileNotFoundError):  # another process dropped it
+                with suppress(FileNotFoundError):  # another process deleted it
                     files[str(path)] = path.stat()
-            free = self._most_bytes - sum(512 * each.st_blocks for each in files.values())
+            free = self._most_bytes - sum(512 * status.st_blocks for status in files.values())
             wanted = max(size, self._most_bytes / _MEASURES)
             for name in sorted(files.keys() - self._in_use, key=lambda name: files[name].st_mtime):
                 if free < wanted:
@@ -93,8 +96,8 @@ class RecordCache:
         return self._room >= 0
 
 
-class PassingCache(RecordCache):
-    """For one process. Its files have no names, so they go with the process, however that ends."""
+class TemporaryCache(RecordCache):
+    """Keeps records for one process. Its files have no names, so they go with the process, however that ends."""
 
     def __init__(self, uris: Iterable[str], files: ExitStack) -> None:
         super().__init__(tempfile.gettempdir())

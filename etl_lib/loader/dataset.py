@@ -1,4 +1,4 @@
-"""A version of a dataset, opened for reading. Neither TensorFlow nor Numba is imported."""
+"""Provides a version of a dataset, opened for reading. Neither TensorFlow nor Numba is imported."""
 
 import math
 import os
@@ -55,7 +55,7 @@ def open_dataset(
 
 
 class Dataset:
-    """One version of a dataset. It stays the same while later ones are published."""
+    """Reads one version of a dataset. It stays the same while later ones are published."""
 
     def __init__(self, origin: Origin, cache: RecordCache | None = None, resumable: bool = True) -> None:
         store, version = origin.store, origin.version
@@ -76,14 +76,14 @@ class Dataset:
         return Dataset, (self._origin, self._cache, self._resumable)  # without what it has read
 
     def table(self, split: str | None = None) -> pa.Table:
-        """A row for each accepted utterance, sorted by partition and id. docs/loader.md describes the columns."""
+        """Return a row for each accepted utterance, sorted by partition and id. docs/loader.md has the columns."""
         if split is not None:
             self._check_split(split)
         with self._origin.explaining_losses():
             return Rows(self._store, self._version, split).table()
 
     def decode(self, tokens: Iterable[int]) -> str:
-        """The text of a row of tokens. Padding is skipped."""
+        """Return the text of a row of tokens. Padding is skipped."""
         ids = [int(token) for token in tokens]
         if unknown := [token for token in ids if not 0 <= token < len(self.vocabulary)]:
             raise UsageError(f"There is no token {unknown[0]}: the ids are 0 to {len(self.vocabulary) - 1}.")
@@ -116,7 +116,7 @@ class Dataset:
         audio: bool = False,
         share_steps: bool | None = None,
     ) -> Batches:
-        """This rank's NumPy batches of one epoch, from `start_step` on. docs/loader.md describes each argument."""
+        """Return this rank's NumPy batches of one epoch, from `start_step` on. docs/loader.md has the arguments."""
         check_whole(0, seed=seed, start_step=start_step)
         if start_step and not self._resumable:
             self._refuse_start_step(start_step)
@@ -135,11 +135,11 @@ class Dataset:
     def tf_dataset(
         self, split: str, *, sparse_labels: bool = False, state: Mapping[str, Any] | None = None, **options: Any
     ) -> "tf.data.Dataset":
-        """`batches`, with the same options, as `((feat, feat_len), (token, token_len))`.
+        """Return `batches`, with the same options, as `((feat, feat_len), (token, token_len))`.
 
-        Each further pass over it, as `model.fit` and `repeat` make, is the next epoch. With `columns` or
-        `audio` it gives dictionaries by the batch's names. With `state`, from `batches.state_dict`, the first pass
-        goes on from there.
+        Each further pass over it, as `model.fit` and `repeat` make, is the next epoch. With `columns` or `audio` it
+        gives dictionaries by the batch's names. With `state`, from `batches.state_dict`, the first pass goes on from
+        there.
         """
         batches = self.batches(split, **options)
         if state is not None:

@@ -1,6 +1,7 @@
-"""Keeping `expire` and `forget` away from a version while it is read, with the lease that a training job takes.
+"""Keeps `expire` and `forget` away from a version while it is read, with the lease that a training job takes.
 
-Reading renews the lease, and nothing else does. So that of an iterator which is kept but never used again lapses.
+Only reading renews the lease, not `Lease.renewing`'s timer. So an iterator that is kept but never used again holds
+nothing for long.
 """
 
 import logging
@@ -26,13 +27,14 @@ from etl_lib.storage import Store
 log = logging.getLogger(__name__)
 
 _RENEWALS_A_TERM = 15
-_PATIENCE_SECONDS = 3  # that a reader waits for its lease. Storage that refuses writes may take a minute to say so
+# A reader waits this long for its lease to be written. Storage that refuses writes may take a minute to say so.
+_PATIENCE_SECONDS = 3
 
 _unwritable: set[str] = set()  # the datasets whose last lease did not come in time, and for which nobody waits again
 
 
 class Origin:
-    """The version that some batches come from. Without `holds`, the caller has a lease of its own."""
+    """Names the version that some batches come from. Without `holds`, the caller has a lease of its own."""
 
     def __init__(self, store: Store, version: Version, holds: bool = True) -> None:
         self.store, self.version, self.holds, self.owner = store, version, holds, unique_name()
@@ -40,7 +42,10 @@ class Origin:
 
     @contextmanager
     def explaining_losses(self) -> Iterator[None]:
-        """A file that `expire` or `forget` took is not damage, and no repair would bring it back."""
+        """Say so if a read fails because the version has gone.
+
+        A file that `expire` or `forget` took is not damage, and no repair would bring it back.
+        """
         try:
             yield
         except DataError:
@@ -53,7 +58,10 @@ class Origin:
 
 
 def _release_for_workers(store: Store, owner: str) -> None:
-    """A DataLoader's persistent workers are killed when the program ends, and so cannot end their own leases."""
+    """End the workers' leases.
+
+    A DataLoader's persistent workers are killed when the program ends, and so cannot end their own leases.
+    """
     if multiprocessing.active_children():
         release_all(store, "train", owner)
 
@@ -66,7 +74,7 @@ def _at_end(owner: object, action: Callable[[], None]) -> Callable[[], object]:
 
 
 class Hold:
-    """One reader's hold, from its first read until it is released or dropped, or its process ends.
+    """Holds a version for one reader, from its first read until it is released or dropped, or its process ends.
 
     A copy in another process takes a lease of its own, and leaves that of the original alone.
     """
@@ -80,7 +88,10 @@ class Hold:
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """The lease is written while the first read is under way, so that a bucket's delays do not add up."""
+        """Hold the version for a read.
+
+        The lease is written while the first read is under way, so that a bucket's delays do not add up.
+        """
         if not (origin := self._origin) or not origin.holds:
             yield
             return
@@ -100,7 +111,7 @@ class Hold:
 
 
 class _ReaderLease:
-    """A lease that is written in the background, and whose failure stops no reading."""
+    """Writes a reader's lease in the background. A failure to write it stops no reading."""
 
     def __init__(self, origin: Origin, holder: Hold) -> None:
         self._lease, self._due = Lease(origin.store, "train", origin.owner, origin.version.number), -math.inf
@@ -109,7 +120,7 @@ class _ReaderLease:
         self.end = _at_end(holder, self._end)
 
     def renew_if_due(self) -> threading.Thread | None:
-        """The thread that writes it, if one was started."""
+        """Start to renew the lease if that is due, and return the thread that writes it."""
         if time.monotonic() < self._due:
             return None
         self._due = time.monotonic() + TERM_SECONDS["train"] / _RENEWALS_A_TERM

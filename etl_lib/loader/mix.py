@@ -1,4 +1,4 @@
-"""Weights: how often each utterance comes in each epoch."""
+"""Works out from weights how often each utterance comes in each epoch."""
 
 import re
 from collections.abc import Mapping
@@ -16,7 +16,10 @@ _FINEST = 10**6  # weights are exact fractions, so that 0.1 is once in ten epoch
 
 
 def partition_weights(version: Version, weights: Mapping[str, float]) -> dict[str, Fraction]:
-    """The weight of each partition that a pattern matches. Of several, the one that spells most of the name counts."""
+    """Return the weight of each partition that a pattern matches.
+
+    Of several, the one that spells most of the name counts.
+    """
     if not isinstance(weights, Mapping) or not all(isinstance(pattern, str) for pattern in weights):
         raise UsageError(f"weights is {weights!r}. Give a number for each partition pattern, as in {{'app-*': 3}}.")
     found: dict[str, Fraction] = {}
@@ -30,7 +33,10 @@ def partition_weights(version: Version, weights: Mapping[str, float]) -> dict[st
 
 
 def _vagueness(pattern: str) -> tuple[int, int, str]:
-    """Ends with the pattern itself, so that ranks whose dictionaries are in different orders still agree."""
+    """Return a pattern's sort key.
+
+    It ends with the pattern itself, so that ranks whose dictionaries are in different orders still agree.
+    """
     plain, wildcards = re.subn(r"[*?]|\[.+?\]", "", pattern)
     return -len(plain), wildcards, pattern
 
@@ -43,7 +49,9 @@ class Mix:
     """
 
     def __init__(self, lengths: np.ndarray, group: np.ndarray, weights: list[Fraction]) -> None:
-        self._always = np.repeat(np.arange(len(lengths)), np.array([int(each) for each in weights], np.int64)[group])
+        self._always = np.repeat(
+            np.arange(len(lengths)), np.array([int(weight) for weight in weights], np.int64)[group]
+        )
         self._turns: list[tuple[np.ndarray, Fraction]] = []  # items, longest first, and the share that an epoch takes
         for share in sorted({weight % 1 for weight in weights if weight % 1}):
             items = np.flatnonzero(np.array([weight % 1 == share for weight in weights])[group])
@@ -54,12 +62,13 @@ class Mix:
         chosen = [self._always]
         for items, share in self._turns:
             takes, every = share.as_integer_ratio()
-            # Spread evenly: at turn 0 the nth item chosen is number n / share, rounded down, and never earlier.
+            # Take `takes` of every `every` items, evenly spaced, and shift by one for each turn. At turn 0 the nth item
+            # taken is number n / share, rounded down. No turn takes an earlier one, which `fullest` relies on.
             chosen.append(items[((np.arange(len(items)) + turn % every + 1) * takes - 1) % every < takes])
         return np.concatenate(chosen)
 
     def fullest(self) -> np.ndarray:
-        """The items of the epoch that starts each round at its longest.
+        """Return the items of the epoch that starts each round at its longest.
 
         No epoch has more, and none has an nth longest item that is longer than this one's.
         """

@@ -1,4 +1,7 @@
-"""Which items each rank takes at each step of an epoch. Every rank works out the same plan, from lengths alone."""
+"""Decides which items each rank takes at each step of an epoch.
+
+Every rank works out the same plan, from lengths alone.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +31,7 @@ class EpochPlan:
         return len(self.bucket)
 
     def step(self, number: int, rank: int = 0) -> Step:
-        # Dealt like cards, so that the ranks share any filler evenly.
+        # Give the ranks the step's items in turn, so that they share any filler evenly.
         return Step(
             int(self.bucket[number]), self.items[self.start[number] + rank : self.end[number] : self.world_size]
         )
@@ -37,7 +40,10 @@ class EpochPlan:
 def plan_epoch(
     lengths: np.ndarray, buckets: Sequence[Bucket], world_size: int = 1, shuffle: tuple[int, int] | None = None
 ) -> EpochPlan:
-    """The plan for `shuffle`, a seed and an epoch. Without it, buckets come widest first and items in their order."""
+    """Plan an epoch.
+
+    `shuffle` is a seed and an epoch's number. Without it, buckets come widest first and items in their order.
+    """
     narrowest = narrowest_bucket(lengths, buckets).astype(np.uint64)
     bucket, start, end = steps_in_order(buckets, world_size)
     if shuffle is None:
@@ -58,7 +64,7 @@ def narrowest_bucket(lengths: np.ndarray, buckets: Sequence[Bucket]) -> np.ndarr
 
 
 def steps_in_order(buckets: Sequence[Bucket], world_size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each step's bucket, widest first, and where its rows start and end among those of all ranks."""
+    """Return each step's bucket, widest first, and where its rows start and end among those of all ranks."""
     rows, _, steps = np.array(buckets, np.int64).reshape(-1, 3).T
     bucket = np.repeat(np.arange(len(buckets)), steps)
     size = rows[bucket] * world_size

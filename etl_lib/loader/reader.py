@@ -1,4 +1,4 @@
-"""Checked records, read by their known locations in TFRecord files."""
+"""Reads and checks records by their known locations in TFRecord files."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -33,18 +33,18 @@ class RecordReader:
 
     @property
     def threads(self) -> int:
-        """How many batches to read at once. Where reads do not wait, a second thread only fights for the GIL."""
+        """Return how many batches to read at once. Where reads do not wait, a second thread only fights for the GIL."""
         return _REMOTE_THREADS if self._parallel_requests > 1 else 1
 
     def local_files(self, items: np.ndarray) -> list[str]:
-        """The file on this machine in which each item's record may be found, or ""."""
+        """Return the file on this machine in which each item's record may be found, or ""."""
         return self._local_files[self.file[items]].tolist()
 
     def only(self, items: np.ndarray) -> "RecordReader":
         return replace(self, file=self.file[items], offset=self.offset[items], length=self.length[items])
 
     def read_span(self, items: np.ndarray) -> list[bytes]:
-        """With at most one request, the unchecked records of items that lie in this order in one file."""
+        """Fetch with at most one request the unchecked records of items that lie in this order in one file."""
         if not self.cache:
             return self._request_span(items)
         uri = self._uri(self.file[items[0]])
@@ -56,12 +56,12 @@ class RecordReader:
         return records
 
     def read_each(self, items: np.ndarray) -> list[bytes]:
-        """With a request each, the unchecked records of items whose files are in one store."""
+        """Fetch with a request each the unchecked records of items whose files are in one store."""
         ranges = [(self.files[file][1], offset, offset + length) for file, offset, length in self._locations(items)]
         return self._cached(items, self.files[0][0].read_unchecked(ranges))
 
     def read(self, items: np.ndarray, decode: Decode[Record]) -> list[Record]:
-        """The items' records, from storage. Raises DataError for one that is missing, or damaged for `decode`."""
+        """Read the items' records, from storage. Raises DataError for one that is missing, or damaged for `decode`."""
         locations = self._locations(items)
         threads = min(self._parallel_requests, len(locations))
         return list(

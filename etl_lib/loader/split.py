@@ -1,4 +1,4 @@
-"""One split of a version, as the loader needs it: columns of the index, and no Python object for an utterance."""
+"""Keeps one split of a version as columns of the index, with no Python object for an utterance."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -56,7 +56,10 @@ def _reader(rows: Rows, locations: pa.Table | None = None, cache: RecordCache | 
 
 
 class SplitIndex:
-    """It keeps the columns and the last filter's answer, since each epoch asks for the same again."""
+    """Selects and reads a split's utterances.
+
+    It keeps the columns and the last filter's answer, since each epoch asks for the same again.
+    """
 
     def __init__(self, rows: Rows, cache: RecordCache | None = None) -> None:
         has_audio = rows.version.settings.shards.audio
@@ -77,7 +80,7 @@ class SplitIndex:
     def select(
         self, selection: Selection, columns: Names = None, audio: bool = False, windows: bool = False
     ) -> Utterances:
-        """The chosen utterances, by partition and id: an order that does not depend on how they were sharded."""
+        """Return the chosen utterances, by partition and id: an order that does not depend on how they were sharded."""
         if audio and self._samples is None:
             raise UsageError(
                 f"audio=True needs records that hold their samples, and version {self._rows.version.number} of "
@@ -140,7 +143,7 @@ class SplitIndex:
         return filtered[1]
 
     def _weights(self, weights: Mapping[str, float] | None) -> list[Fraction]:
-        """Of each partition in this index."""
+        """Return the weight of each partition in this index."""
         given = {} if weights is None else partition_weights(self._rows.version, weights)
         return [given.get(name, Fraction(1)) for name in self._partitions.dictionary.to_pylist()]
 
@@ -191,10 +194,12 @@ class SplitIndex:
     def _listed(self, items: np.ndarray) -> Listed:
         edges = zip(self._id_edges[items].tolist(), self._id_edges[1:][items].tolist(), strict=True)
         columns = self._frames, self._tokens, self.reader.offset, self.reader.length
-        return Listed([self._ids[start:end] for start, end in edges], *[each[items].tolist() for each in columns])
+        return Listed([self._ids[start:end] for start, end in edges], *[column[items].tolist() for column in columns])
 
     def _room_for_flacs(self, items: np.ndarray, keep: bool) -> list[np.ndarray]:
-        """Unwanted ones are read only for their records' checksums, each over the one before."""
+        """Make a buffer for each item's FLAC. Without `keep` they overlap, since only the record's checksum needs the
+        bytes.
+        """
         if self._flac_bytes is None:
             return []
         sizes = self._flac_bytes[items]

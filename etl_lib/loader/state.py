@@ -1,4 +1,4 @@
-"""A place in an epoch, as plain data for a checkpoint, and the checks that it still means the same."""
+"""Saves a place in an epoch as plain data for a checkpoint, and checks that it still means the same."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from etl_lib.loader.holds import Origin
 
 
 class State(BaseModel, frozen=True):
-    """It is the same on every rank, and holds no path, so a dataset may be moved between saving and loading."""
+    """A state is the same on every rank, and holds no path, so a dataset may be moved between saving and loading."""
 
     version: int | None  # None for files that are no dataset
     commit: str | None  # tells that version from another dataset's of the same number
@@ -20,11 +20,11 @@ class State(BaseModel, frozen=True):
     order: str  # a digest of which utterances come at each step of the epoch
 
 
-def digest(*parts: Any) -> str:
-    """Of bytes and of arrays of whole numbers."""
+def digest(*values: Any) -> str:
+    """Hash bytes and arrays of whole numbers."""
     hasher = xxhash.xxh3_128()
-    for part in parts:
-        hasher.update(part if isinstance(part, bytes) else np.ascontiguousarray(part, "<i8").tobytes())
+    for value in values:
+        hasher.update(value if isinstance(value, bytes) else np.ascontiguousarray(value, "<i8").tobytes())
     return hasher.hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""An epoch's batches as a sequence that reads ahead."""
+"""Presents an epoch's batches as a sequence that reads ahead."""
 
 from collections.abc import Callable, Iterator
 from typing import Generic, TypeVar
@@ -11,7 +11,10 @@ BATCHES_AHEAD = 2  # beyond those being read
 
 
 class Stream(Generic[Item]):
-    """The batches of the steps that are left. Each `for` goes through them all, and `next` takes one off the front."""
+    """Gives the batches of the steps that are left.
+
+    Each `for` goes through them all, and `next` takes one off the front.
+    """
 
     def __init__(self, load: Callable[[int], Item], steps: range, threads: int = 1) -> None:
         self._load, self._steps, self._threads = load, steps, threads
@@ -40,7 +43,7 @@ class Stream(Generic[Item]):
         return vars(self) | {"_front": None}  # what is being read ahead stays behind
 
     def _share(self) -> slice:
-        """Which of the steps this process goes through."""
+        """Return which of the steps this process goes through."""
         return slice(None)
 
     def _through(self, share: slice) -> Iterator[Item]:

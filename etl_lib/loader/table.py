@@ -1,4 +1,7 @@
-"""The public table: a row for each accepted utterance. `table()`, `columns=`, filters and exports all read it here."""
+"""Provides the public table: a row for each accepted utterance.
+
+`table()`, `columns=`, filters and exports all read it here.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -20,7 +23,7 @@ Names = str | Iterable[str] | None
 
 
 def as_names(names: Names, argument: str) -> tuple[str, ...]:
-    """One name or several, each once."""
+    """Return one name or several, each once."""
     listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     if not all(isinstance(name, str) for name in listed):
         raise UsageError(f"{argument} is {names!r}. Give a name, or a list of names.")
@@ -28,7 +31,10 @@ def as_names(names: Names, argument: str) -> tuple[str, ...]:
 
 
 def known_columns(version: Version, columns: Names) -> dict[str, str]:
-    """The table's spelling of each name. Case is ignored, as in filters: partitions may spell a column differently."""
+    """Return the table's spelling of each name.
+
+    Case is ignored, as in filters: partitions may spell a column differently.
+    """
     names, known = as_names(columns, "columns"), {name.casefold(): name for name in table_schema(version.columns).names}
     if unknown := [name for name in names if name.casefold() not in known]:
         raise UsageError(f"There is no column {unknown[0]!r}. The columns are {', '.join(known.values())}.")
@@ -41,7 +47,7 @@ def check_split(store: Store, version: Version, split: str) -> None:
 
 
 def matching_partitions(version: Version, patterns: Names) -> tuple[str, ...]:
-    """The partitions that any of the patterns match. A pattern that matches none is a mistake."""
+    """Return the partitions that any of the patterns match. A pattern that matches none is a mistake."""
     found: set[str] = set()
     for pattern in as_names(patterns, "partitions"):
         if not (matches := [name for name in version.partitions if fnmatchcase(name, pattern)]):
@@ -55,7 +61,10 @@ def matching_partitions(version: Version, patterns: Names) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Rows:
-    """The accepted utterances of a split and of some partitions, sorted by partition and id. None stands for all."""
+    """Reads the accepted utterances of a split and of some partitions, sorted by partition and id.
+
+    None stands for all.
+    """
 
     store: Store
     version: Version
@@ -63,13 +72,13 @@ class Rows:
     partitions: tuple[str, ...] | None = None  # exact names
 
     def read(self, columns: Sequence[str]) -> pa.Table:
-        """Any columns of the index. Every call gives the same rows."""
+        """Read any columns of the index. Every call gives the same rows."""
         wanted = list(dict.fromkeys([*columns, "reason"]))
         rows = read_index(self.store, self.version, wanted, partitions=self.partitions, split=self.split)
         return accepted(rows).select(columns)
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """The same rows, with columns of the public table; by default, all."""
+        """Return the same rows, with columns of the public table; by default, all."""
         names = table_schema(self.version.columns).names if columns is None else list(columns)
         rows = self.read(
             [name if name in PUBLIC_COLUMNS else stored_name(name) for name in names if name != "findings"]
@@ -83,7 +92,7 @@ class Rows:
         return rows.rename_columns(names) if names else rows  # renaming no columns would lose the number of rows
 
     def passing(self, where: str) -> np.ndarray:
-        """Whether each row passes a filter."""
+        """Tell whether each row passes a filter."""
         from etl_lib.filters import parse_filter  # DuckDB is slow to import
 
         parsed = parse_filter(where, table_schema(self.version.columns))

@@ -1,4 +1,4 @@
-"""Batches as a `tf.data.Dataset`."""
+"""Presents batches as a `tf.data.Dataset`."""
 
 import atexit
 import threading
@@ -19,7 +19,7 @@ _QUIET_SECONDS, _MOST_SECONDS = 0.25, 30
 
 
 class _Calls:
-    """TensorFlow's calls into Python from its own threads.
+    """Counts TensorFlow's calls into Python from its own threads.
 
     One that asks for the GIL after the interpreter has begun to shut down never returns, and an iterator that is still
     alive then waits for it for ever. So the exit waits until reading ahead has filled its buffers and stopped.
@@ -57,7 +57,8 @@ def passes_dataset(
     arrays: Callable[[Any], Any] = lambda batch: batch,
     arranged: Callable[[Any], Any] = lambda tensors: tensors,
 ) -> tf.data.Dataset:
-    """Pass number `n` over the dataset gives the `arrays` of each batch in `open_pass(n)`, nested as `signature` is.
+    """Make a dataset whose pass number `n` gives the `arrays` of each batch in `open_pass(n)`, nested as `signature`
+    is.
 
     `steps` is the length of every pass, if they are all alike. `arranged` makes an element of a batch's tensors.
     """
@@ -65,7 +66,7 @@ def passes_dataset(
 
     @_calls.counted()
     def begin() -> np.ndarray:
-        """A row for each step of the next pass: the pass's number, and the step's place in it."""
+        """Return a row for each step of the next pass: the pass's number, and the step's place in it."""
         # TensorFlow does not say when a pass is abandoned, and each may hold a window of records. So drop them all:
         # one that is still in use is opened again at its next step.
         opened.cache_clear()
@@ -99,7 +100,8 @@ def passes_dataset(
 
 
 def speech_dataset(first: Batches, sparse_labels: bool = False) -> tf.data.Dataset:
-    """`((feat, feat_len), (token, token_len))`, or with columns or audio a dictionary by the batch's names.
+    """Make a dataset of `((feat, feat_len), (token, token_len))`, or with columns or audio a dictionary by the batch's
+    names.
 
     The first pass gives `first`, and each later one the next epoch.
     """

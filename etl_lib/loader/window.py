@@ -1,4 +1,4 @@
-"""An epoch in which each rank reads long runs of neighbouring records, and mixes a window of them at a time.
+"""Plans an epoch in which each rank reads long runs of neighbouring records, and mixes a window of them at a time.
 
 The buckets are those of any other order, so the steps, shapes and padding are too. Only who goes where differs.
 """
@@ -27,7 +27,10 @@ def plan_windows(
     world_size: int,
     shuffle: tuple[int, int],
 ) -> WindowPlan:
-    """`places` has each item's file, offset and size in bytes. A record that an epoch repeats is several items."""
+    """Plan a windowed epoch.
+
+    `places` has each item's file, offset and size in bytes. A record that an epoch repeats is several items.
+    """
     random = np.random.PCG64(shuffle).random_raw  # as in `plan_epoch`, only raw numbers and stable sorts are used
     file, offset, size = places
     run = _runs(file, offset)
@@ -38,7 +41,8 @@ def plan_windows(
     position[line] = np.cumsum(size[line], dtype=np.int64) - size[line]
     stretch = int(size.sum()) // world_size + 1
     reader, time = np.divmod(position, stretch)
-    window = time // -(-stretch // -(-stretch // WINDOW_BYTES))  # of equal sizes, so that the last is not a sliver
+    windows = -(-stretch // WINDOW_BYTES)
+    window = time // -(-stretch // windows)  # they are of equal sizes, so that the last is not too small to mix
 
     # Fill each bucket's steps in the order that records arrive. A step belongs to the window that completes it.
     bucket, start, end = steps_in_order(buckets, world_size)
@@ -68,10 +72,12 @@ def _runs(file: np.ndarray, offset: np.ndarray) -> np.ndarray:
 
 
 def _deal(group: np.ndarray, reader: np.ndarray, world_size: int, random: np.ndarray) -> np.ndarray:
-    """For each row, the row whose item it takes. Row `i` is of rank `i % world_size`, and items stay in their group.
+    """Return, for each row, the row whose item it takes.
 
-    An item goes to a random row of the rank that reads its run. Where that rank has too few rows, its last items go
-    to the ranks that have rows left, which must fetch them apart.
+    Row `i` is of rank `i % world_size`, and items stay in their group.
+
+    An item goes to a random row of the rank that reads its run. Where that rank has too few rows, its last items go to
+    the ranks that have rows left, which must fetch them apart.
     """
     has, wants = group * world_size + np.arange(len(group)) % world_size, group * world_size + reader
     rows, items = np.lexsort((random, has)), np.argsort(wants, kind="stable")
@@ -85,13 +91,13 @@ def _deal(group: np.ndarray, reader: np.ndarray, world_size: int, random: np.nda
 
 
 def _changes(*columns: np.ndarray) -> np.ndarray:
-    """True at the first row, and at each that differs from the row before."""
+    """Mark the first row, and each that differs from the row before."""
     changed = np.ones(len(columns[0]), bool)
     changed[1:] = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
     return changed
 
 
 def _count_within(changes: np.ndarray) -> np.ndarray:
-    """0, 1, 2 and so on, starting again at each change."""
+    """Count 0, 1, 2 and so on, starting again at each change."""
     places = np.arange(len(changes))
     return places - np.maximum.accumulate(places * changes)

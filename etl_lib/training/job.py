@@ -1,4 +1,4 @@
-"""`python -m etl_lib.training.job`: the built-in trainer, as every launcher starts it."""
+"""Runs the built-in trainer. Every launcher starts it as `python -m etl_lib.training.job`."""
 
 import ctypes
 import logging
@@ -14,7 +14,10 @@ from etl_lib.training.model import backend
 
 
 def _keep_freed_memory() -> None:
-    """glibc gives each step's large buffers back to the system, and getting them again takes a quarter of the CPU."""
+    """Have glibc keep freed memory.
+
+    It otherwise gives each step's large buffers back to the system, and getting them again takes a quarter of the CPU.
+    """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         trim_threshold, top_pad, most_maps = -1, -2, -4
         for option, size in ((trim_threshold, 2**30), (top_pad, 2**26), (most_maps, 0)):

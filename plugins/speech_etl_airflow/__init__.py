@@ -1,1 +1,1 @@
-"""Everything of speech-etl that imports Airflow, the DAG itself aside. Private: DAG files use `speech_etl_dag`."""
+"""Holds all of speech-etl that imports Airflow, the DAG itself aside. It is private: DAG files use `speech_etl_dag`."""

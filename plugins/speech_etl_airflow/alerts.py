@@ -1,4 +1,4 @@
-"""`dag.notify`: what a run has to tell people."""
+"""Works out what a run has to tell the people of `dag.notify`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _UNMAPPED = -1  # Airflow's map index for a task that is not mapped
 
 @dataclass(frozen=True)
 class Alert:
-    """It holds no transcript. A warning's own message may quote words, so only its name and count are sent."""
+    """An alert holds no transcript. A warning's own message may quote words, so only its name and count are sent."""
 
     event: Event
     title: str
@@ -82,7 +82,7 @@ class NotifyOperator(BaseOperator):
                 yield _of_failure(name, _note_of(task, name, int(index)))
 
     def _of_silence(self, context: Context) -> Iterator[Alert]:
-        """Said again each time that the silence has lasted as long once more."""
+        """Tell of a silent source, and again each time that the silence has lasted as long once more."""
         if not (days := self.corpus.dag.silent_days) or context["dag_run"].run_type != "scheduled":
             return
         from etl_lib.storage import open_store
@@ -119,7 +119,7 @@ def _nothing(context: Context) -> None:
 
 
 def _last_arrival(store: Store, corpus: CorpusFile) -> datetime | None:
-    """When a build of this corpus last added or changed an utterance. Other corpora may share the dataset."""
+    """Return when a build of this corpus last added or changed an utterance. Other corpora may share the dataset."""
     from etl_lib.catalog import history
 
     name = corpus.dag.partition

@@ -1,4 +1,7 @@
-"""Whether a run trains, and on which version. Of runs that overlap, such as a backfill's, only the last one does."""
+"""Decides whether a run trains, and on which version.
+
+Of runs that overlap, such as a backfill's, only the last one does.
+"""
 
 from typing import Any, cast
 
@@ -48,7 +51,7 @@ class ChooseVersionOperator(BaseOperator):
         return {"version": version, **job}
 
     def _run_ahead(self, task: Any) -> str | None:
-        """A run that may still publish. The tasks of a cancelled backfill's runs stay unfinished for ever."""
+        """Return a run that may still publish. The tasks of a cancelled backfill's runs stay unfinished for ever."""
         runs = task.get_task_states(self.dag_id, task_ids=sorted(self.upstream_task_ids))
         unfinished = (run for run, states in runs.items() if not _FINISHED.issuperset(states.values()))
         return next(

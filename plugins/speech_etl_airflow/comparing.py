@@ -1,4 +1,4 @@
-"""The task that tells whether a new model is better than the best earlier one, and makes its asset event."""
+"""Defines the task that tells whether a new model is better than the best earlier one, and makes its asset event."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A corpus YAML file, as the DAG needs it. Reading one touches no storage."""
+"""Provides a corpus YAML file, as the DAG needs it. Reading one touches no storage."""
 
 import os
 import re
@@ -54,7 +54,10 @@ class CorpusFile:
 
     @property
     def asset(self) -> Asset:
-        """Its `extra` tells the datasets page where to read, since the API server has no corpus files."""
+        """Return the dataset's asset.
+
+        Its `extra` tells the datasets page where to read, since the API server has no corpus files.
+        """
         uri = self.dataset if "://" in self.dataset else Path(self.dataset).as_uri()
         return Asset(uri, extra={"dataset": self.dataset, "connection": self.dag.connection, "file": str(self.path)})
 
@@ -69,7 +72,7 @@ class CorpusFile:
         return os.path.abspath(self.path.parent / os.path.expanduser(uri))
 
     def _check(self) -> None:
-        """What would otherwise fail every run, or fail in Airflow without naming its key."""
+        """Refuse what would otherwise fail every run, or fail in Airflow without naming its key."""
         if (schedule := self.dag.schedule) and not croniter.is_valid(_PRESETS.get(schedule, schedule)):
             raise self._wrong("schedule", 'Give a cron expression such as "0 3 * * *" or "@daily", or leave it out.')
         if is_dated(self.dataset):

@@ -1,4 +1,4 @@
-"""Storage credentials from the Google Cloud or AWS connection that `dag.connection` names."""
+"""Provides storage credentials from the Google Cloud or AWS connection that `dag.connection` names."""
 
 import json
 import os
@@ -17,7 +17,10 @@ _UNSUPPORTED = ("key_secret_name", "credential_config_file", "impersonation_chai
 
 
 def storage_credentials(connection: str | None) -> dict[str, str]:
-    """By the protocol that they are for. With none, storage uses its cloud's default credentials."""
+    """Return a connection's credentials, by the protocol that they are for.
+
+    With none, storage uses its cloud's default credentials.
+    """
     if connection is None:
         return {}
     try:
@@ -60,7 +63,7 @@ def _s3_options(connection: str, found: Connection) -> str:
 
 
 def _google_key(connection: str, extra: dict[str, Any]) -> str | None:
-    """A service account's, as JSON."""
+    """Return the service account's key, as JSON."""
     fields = {name.removeprefix("extra__google_cloud_platform__"): value for name, value in extra.items() if value}
     if unsupported := [name for name in _UNSUPPORTED if name in fields]:
         raise UsageError(
@@ -81,7 +84,10 @@ def _google_key(connection: str, extra: dict[str, Any]) -> str | None:
 
 
 def use_connection(connection: str | None, context: Context) -> None:
-    """Before a task. Its process is its own, and a local training job inherits the environment."""
+    """Put the credentials in the environment before a task.
+
+    Its process is its own, and a local training job inherits the environment.
+    """
     with failing_at_once(), quoting_no_data():
         for protocol, credentials in storage_credentials(connection).items():
             from etl_lib.storage.key import KEY_VARIABLE, S3_VARIABLE

@@ -1,4 +1,4 @@
-"""Sending one alert through one Airflow connection: mail, Slack or a webhook.
+"""Sends one alert through one Airflow connection: mail, Slack or a webhook.
 
 The providers' hooks do the logging in. Left to their defaults, they would post to a connection of type `https` over
 plain HTTP, and try both kinds of TLS at once on a mail server. So this module decides how each server is reached.
@@ -43,7 +43,7 @@ class Message:
 
 
 def deliver(message: Message, recipient: Recipient) -> None:
-    """Raises UsageError with the cause, which quotes no secret of the connection."""
+    """Send the message, or raise UsageError with the cause, which quotes no secret of the connection."""
     try:
         connection = Connection.get(recipient.connection)
     except AirflowNotFoundException:
@@ -84,7 +84,7 @@ def _send(message: Message, connection: Connection, to: Sequence[str]) -> None:
 
 
 def mail_security(connection: Connection) -> tuple[bool, bool]:
-    """Whether to use implicit TLS, and whether STARTTLS. If the connection disables neither, its port decides."""
+    """Tell whether to use implicit TLS, and whether STARTTLS. If the connection disables neither, its port decides."""
     # In a connection that was given as a URI, `false` is text, which the hook would take for true.
     extras = (str(connection.extra_dejson.get(name)).lower() for name in ("disable_ssl", "disable_tls"))
     implicit, starttls = (value not in ("true", "1", "yes") for value in extras)
@@ -118,7 +118,7 @@ def _mail(message: Message, connection: Connection, addresses: Sequence[str]) ->
 
 
 def webhook_url(connection: Connection) -> str:
-    """The connection's address, with HTTPS unless plain HTTP was spelt out or can give nothing away."""
+    """Return the connection's address, with HTTPS unless plain HTTP was spelt out or can give nothing away."""
     host, schema = (connection.host or "").strip(), connection.schema or ""
     address = urlsplit(host if re.match(r"\w+://", host) else f"//{host}")
     stated = address.scheme
@@ -165,7 +165,7 @@ def _post_to_slack_webhook(message: Message, connection: Connection) -> None:
 
 
 def _slack_text(message: Message) -> str:
-    """To Slack, < > and & make links and mentions."""
+    """Escape the text: to Slack, < > and & make links and mentions."""
     return f"{html.escape(f'{message.subject}. {message.text}', quote=False)} <{message.link}|Open>"
 
 
@@ -179,7 +179,7 @@ def _with_connection(hook: Any, connection: Connection, **fields: object) -> Any
 
 
 def _cause(error: BaseException) -> str:
-    """The first error of the chain, such as a refused certificate. Those that wrap it quote the address."""
+    """Return the first error of the chain, such as a refused certificate. Those that wrap it quote the address."""
     while not isinstance(error, UsageError) and (inner := error.__cause__ or error.__context__):
         error = inner
     if isinstance(error, UnicodeError):  # its message would quote the character
@@ -188,7 +188,7 @@ def _cause(error: BaseException) -> str:
 
 
 def _private_values(connection: Connection) -> list[str]:
-    """The password, the extras, and all of the address but its server: a webhook's path is often its key."""
+    """Return the password, the extras, and all of the address but its server: a webhook's path is often its key."""
     values = [str(value) for name, value in connection.extra_dejson.items() if name not in _PUBLIC_EXTRAS]
     values += re.split(r"^(?:\w+://)?(?:([^/]*)@)?[^/?]*/?", connection.host or "")
     values += [connection.password or "", "" if str(connection.schema).lower() in _SCHEMES else connection.schema or ""]
@@ -196,9 +196,9 @@ def _private_values(connection: Connection) -> list[str]:
 
 
 def _secrets(connection: Connection) -> list[str]:
-    """What no message may quote, longest first. An error may quote only a part of a value, or encode it."""
-    parts = (part for value in _private_values(connection) for part in (value, *re.findall(r"[\w~+-]+", value)))
-    found = {part for part in parts if len(part) >= _SHORTEST_SECRET}
+    """Return what no message may quote, longest first. An error may quote only a piece of a value, or encode it."""
+    pieces = (piece for value in _private_values(connection) for piece in (value, *re.findall(r"[\w~+-]+", value)))
+    found = {piece for piece in pieces if len(piece) >= _SHORTEST_SECRET}
     if password := connection.password:
         logins = (password, f"{connection.login}:{password}", f"\0{connection.login}\0{password}")
         found |= {password, *(b64encode(login.encode()).decode() for login in logins)}

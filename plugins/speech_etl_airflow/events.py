@@ -1,4 +1,4 @@
-"""The asset events of a newly published version and of a new model."""
+"""Makes the asset events of a newly published version and of a new model."""
 
 from __future__ import annotations
 
@@ -30,11 +30,11 @@ def announce_once(context: Context, asset: Asset, extra: dict[str, Any], name: s
 
 
 def _figures(store: Store, version: Version) -> dict[str, Any]:
-    """Those of `speech-etl show --json` that stay small, however large the dataset."""
+    """Return those of `speech-etl show --json` that stay small, however large the dataset."""
     from etl_lib.report.summary import summarize
 
     summary = summarize(store, version)
     names = ("dataset", "version", "created", "listed", "accepted", "rejected", "changes", "report")
-    splits = {name: {key: each[key] for key in ("records", "hours")} for name, each in summary["splits"].items()}
-    hours = sum(each["hours"] for each in splits.values())
+    splits = {name: {key: split[key] for key in ("records", "hours")} for name, split in summary["splits"].items()}
+    hours = sum(split["hours"] for split in splits.values())
     return {name: summary[name] for name in names} | {"hours": hours, "splits": splits}

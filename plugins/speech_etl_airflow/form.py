@@ -1,4 +1,4 @@
-"""The trigger form, and the request that a run's params and dates make."""
+"""Defines the trigger form, and the request that a run's params and dates make."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ _OVERRIDES = [key.removeprefix("train.") for key in FORM_KEYS]
 
 
 def form(corpus: CorpusFile) -> dict[str, Param]:
-    """Airflow checks each value against its schema when a run is triggered, and refuses the run if one is wrong."""
+    """Make the params.
+
+    Airflow checks each value against its schema when a run is triggered, and refuses the run if one is wrong.
+    """
     if corpus.dated:
         about = "The drop to build. By default the run's logical date or, without one, today in UTC."
         which = {"date": Param(None, about, title="Date", type=["null", "string"], format="date")}
@@ -60,7 +63,7 @@ def _title(name: str) -> str:
 
 
 def _override(name: str, schema: dict[str, Any]) -> Param:
-    """The setting's own type and limits, and null for "as the corpus file says"."""
+    """Return the setting's own type and limits, and null for "as the corpus file says"."""
     limits = {key: value for key, value in schema.get("anyOf", [schema])[0].items() if key != "default"}
     limits |= {"type": ["null", limits["type"]], "title": _title(name), "section": "Training overrides"}
     if "enum" in limits:
@@ -75,7 +78,7 @@ def training_overrides(context: Context) -> list[str]:
 
 
 def run_day(context: Context) -> date:
-    """A run triggered by hand may have no logical date."""
+    """Return the day that the run builds. A run triggered by hand may have no logical date."""
     run = context["dag_run"]
     if chosen := context["params"].get("date"):
         if run.run_type == "backfill":
@@ -86,7 +89,7 @@ def run_day(context: Context) -> date:
 
 @quoting_no_data()
 def run_request(corpus: CorpusFile, context: Context) -> Request:
-    """What this run was asked to build."""
+    """Return what this run was asked to build."""
     # Airflow lets any other key through, and a misspelt one would be ignored without a word.
     params, known = context["params"], form(corpus)
     if unknown := sorted(set(context["dag_run"].conf or ()) - set(known)):

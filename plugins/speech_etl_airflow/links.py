@@ -1,4 +1,4 @@
-"""Addresses of the datasets page and of reports, and the button that leads there from a task."""
+"""Makes addresses of the datasets page and of reports, and the button that leads there from a task."""
 
 import re
 from typing import Any
@@ -12,7 +12,7 @@ REPORT_PATH = re.compile(r"reports/(?:stopped/)?[0-9][0-9A-Za-z.-]{0,200}\.html"
 
 
 def airflow_path(path: str) -> str:
-    """Airflow may be served below a path of its own."""
+    """Prefix the path, since Airflow may be served below a path of its own."""
     return urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/") + path
 
 
@@ -21,7 +21,10 @@ def dataset_url(dag_id: str, report: str | None = None) -> str:
 
 
 class ReportLink(BaseOperatorLink):
-    """Asked when the task ends. A task that has no report of its own leads to the page that lists them all."""
+    """Gives a task's Report button its address, when the task ends.
+
+    A task that has no report of its own leads to the page that lists them all.
+    """
 
     name = "Report"
 

@@ -1,4 +1,7 @@
-"""One operator for each step. They pass references; the work is in `etl_lib.building`, imported when a task runs."""
+"""Defines an operator for each task of a build.
+
+They pass references; the work is in `etl_lib.building`, imported when a task runs.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +30,7 @@ log = logging.getLogger(__name__)
 
 
 def shares(run: Run) -> list[dict[str, Any]]:
-    """What the next step is mapped over."""
+    """Return what the next step is mapped over."""
     return [
         {
             "number": number,
@@ -38,7 +41,7 @@ def shares(run: Run) -> list[dict[str, Any]]:
     ]
 
 
-def _hand_on(context: Context, run: Run) -> list[dict[str, Any]]:
+def _pass_to_next(context: Context, run: Run) -> list[dict[str, Any]]:
     """Airflow maps only over a return value, so the run's reference goes under the XCom key `run`."""
     context["ti"].xcom_push("run", run.model_dump(mode="json"))
     return shares(run)
@@ -51,11 +54,11 @@ def _as_run(reference: dict[str, Any]) -> Run:
 
 
 class SourceReadySensor(BaseSensorOperator):
-    """Waits for the marker that `source.ready` names. Between looks it holds no worker."""
+    """Waits for the marker that `source.ready` names. Between polls it holds no worker."""
 
     def __init__(self, *, corpus: CorpusFile, **options: Any) -> None:
         timeout = corpus.settings.source.ready_timeout_hours * 3600
-        # An executor can take five seconds to report that a look has ended, and Airflow fails one that starts sooner.
+        # An executor can take five seconds to report that a poll has ended, and Airflow fails one that starts sooner.
         super().__init__(mode="reschedule", timeout=timeout, poke_interval=min(60, max(15, timeout / 20)), **options)
         self.corpus = corpus
 
@@ -82,8 +85,8 @@ class SourceReadySensor(BaseSensorOperator):
                 ) from None
 
 
-class _Reporting(BaseOperator):
-    """A task that may write a report: a version's, or that of a run that a check stopped."""
+class _ReportingOperator(BaseOperator):
+    """Serves the tasks that may write a report: a version's, or that of a run that a check stopped."""
 
     operator_extra_links = (ReportLink(),)
     report: str | None = None
@@ -102,7 +105,10 @@ class _Reporting(BaseOperator):
                 raise
 
     def conclude(self, context: Context, partition: str, outcome: Outcome, no_data: bool = False) -> None:
-        """Airflow makes an asset event whenever a task with an outlet succeeds, so one with no news is skipped."""
+        """Note the outcome.
+
+        Airflow makes an asset event whenever a task with an outlet succeeds, so one with no news is skipped.
+        """
         from etl_lib.catalog.history import read_base
         from etl_lib.storage import open_store
 
@@ -117,9 +123,9 @@ class _Reporting(BaseOperator):
         log.info("Published version %d of %s.", version.number, store.root)
         counts = ", ".join(f"{tally.utterances:,} {kind}" for kind, tally in version.changes if tally.utterances)
         warnings = [
-            each.check + (f" ({plural(each.utterances, 'utterance')})" if each.utterances else "")
-            for each in version.findings
-            if each.new
+            finding.check + (f" ({plural(finding.utterances, 'utterance')})" if finding.utterances else "")
+            for finding in version.findings
+            if finding.new
         ]
         text = f"Published version {version.number}: {counts or 'the same utterances'}."
         text += f" New warnings: {', '.join(warnings)}." if warnings else ""
@@ -127,7 +133,7 @@ class _Reporting(BaseOperator):
         announce(context, self.corpus.asset, store, version, partition)
 
 
-class ManifestOperator(_Reporting):
+class ManifestOperator(_ReportingOperator):
     def execute(self, context: Context) -> list[dict[str, Any]]:
         from etl_lib.building.steps.manifest import manifest
         from etl_lib.catalog.files import unique_name
@@ -136,11 +142,11 @@ class ManifestOperator(_Reporting):
             run = manifest(request := run_request(self.corpus, context), unique_name())
         if run.idle == "no_data":
             say(f"There is no data for {run.partition}: nothing lies at {request.source}.", no_data=True)
-        return _hand_on(context, run)
+        return _pass_to_next(context, run)
 
 
 class UnitsOperator(BaseOperator):
-    """One mapped task of extract, judge, listen, shard or validate, whichever its task id names."""
+    """Runs one mapped task of extract, judge, listen, shard or validate, whichever its task id names."""
 
     template_fields = ("reference",)
 
@@ -155,8 +161,8 @@ class UnitsOperator(BaseOperator):
             run_task(self.task_id, _as_run(self.reference), self.share["number"], workers)
 
 
-class _Following(_Reporting):
-    """A task that goes on with the run of an earlier one."""
+class _ContinuingOperator(_ReportingOperator):
+    """Serves the tasks that go on with the run of an earlier one."""
 
     template_fields = ("reference",)
 
@@ -165,31 +171,31 @@ class _Following(_Reporting):
         self.reference = reference
 
 
-class PartsOperator(_Following):
+class PartsOperator(_ContinuingOperator):
     def execute(self, context: Context) -> list[dict[str, Any]]:
         from etl_lib.building.steps.judge import share_parts
 
         with self.working():
-            return _hand_on(context, share_parts(_as_run(self.reference)))
+            return _pass_to_next(context, share_parts(_as_run(self.reference)))
 
 
-class LearnOperator(_Following):
+class LearnOperator(_ContinuingOperator):
     def execute(self, context: Context) -> list[dict[str, Any]]:
         from etl_lib.building.steps.learn import learn
 
         with self.working():
-            return _hand_on(context, learn(_as_run(self.reference)))
+            return _pass_to_next(context, learn(_as_run(self.reference)))
 
 
-class PlanOperator(_Following):
+class PlanOperator(_ContinuingOperator):
     def execute(self, context: Context) -> list[dict[str, Any]]:
         from etl_lib.building.steps.plan import plan
 
         with self.working():
-            return _hand_on(context, plan(_as_run(self.reference)))
+            return _pass_to_next(context, plan(_as_run(self.reference)))
 
 
-class PublishOperator(_Following):
+class PublishOperator(_ContinuingOperator):
     def execute(self, context: Context) -> None:
         from etl_lib.building.build import finish
 
@@ -237,7 +243,7 @@ class LookBackOperator(BaseOperator):
             return True  # its own task will say what is wrong, and hold back no other date
 
 
-class RecheckOperator(_Reporting):
+class RecheckOperator(_ReportingOperator):
     """Builds one earlier date whose data came late, in one task."""
 
     def __init__(self, *, day: str, **options: Any) -> None:

@@ -1,4 +1,4 @@
-"""What the datasets page shows of one dataset."""
+"""Gathers what the datasets page shows of one dataset."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,7 @@ class Overview:
 
     @property
     def chart(self) -> list[tuple[float, float, Head]]:
-        """For each version, oldest first, its time and its hours as percentages of the chart's width and height."""
+        """Return each version's time and hours, oldest first, as percentages of the chart's width and height."""
         first, last = min(row.created for row in self.versions), max(row.created for row in self.versions)
         span, height = (last - first).total_seconds() or 1, self.most_seconds or 1
         return [
@@ -38,7 +38,7 @@ class Overview:
 
 
 def overview(store: Store, count: int, before: int | None = None) -> Overview:
-    """The last `count` versions before `before`, and the models trained on them."""
+    """Return the last `count` versions before `before`, and the models trained on them."""
     numbers = [number for number in history.version_numbers(store) if before is None or number < before]
     shown, expired = numbers[: -count - 1 : -1], history.expired_numbers(store)
     versions = [

@@ -1,4 +1,4 @@
-"""The datasets page. A request names a DAG, never a URI: the dataset is the one that the DAG publishes."""
+"""Defines the datasets page. A request names a DAG, never a URI: the dataset is the one that the DAG publishes."""
 
 import re
 from collections.abc import Collection
@@ -49,7 +49,10 @@ _may_read_dag = [Depends(requires_access_dag("GET"))]
 
 @app.exception_handler(HTTPException)
 async def log_in_first(request: Request, error: HTTPException) -> Response:
-    """A link from a mail is often opened with no login, or with one that has lapsed. Programs still get the status."""
+    """Lead a browser to the login.
+
+    A link from a mail is often opened with no login, or with one that has lapsed. Programs still get the status.
+    """
     has_no_login = error.status_code == 401 or "token" in str(error.detail).lower()
     if has_no_login and "text/html" in request.headers.get("Accept", ""):
         path = request.url.path.partition(f"{PREFIX}/")[2]
@@ -91,7 +94,9 @@ def report(dag_id: str, name: str) -> HTMLResponse:
 
 
 def _assets(dag_ids: Collection[str]) -> dict[str, Asset]:
-    """For each of these DAGs that is ours, the `extra` of the asset that it publishes. Any DAG may carry the tag.
+    """Return, for each of these DAGs that is ours, the `extra` of the asset that it publishes.
+
+    Any DAG may carry the tag.
 
     One whose corpus file has a fault keeps its last asset, with the fault under `problem`.
     """

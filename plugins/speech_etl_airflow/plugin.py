@@ -1,4 +1,7 @@
-"""The Airflow plugin. Every Airflow process loads this, so the page is imported only when it is first asked for."""
+"""Defines the Airflow plugin.
+
+Every Airflow process loads this, so the page is imported only when it is first asked for.
+"""
 
 from typing import Any
 

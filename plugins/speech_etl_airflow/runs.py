@@ -1,4 +1,7 @@
-"""A DAG's recent runs, each with its outcome in words. This reads Airflow's database, so only the page uses it."""
+"""Lists a DAG's recent runs, each with its outcome in words.
+
+This reads Airflow's database, so only the page uses it.
+"""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -25,7 +28,7 @@ class RecentRun:
 
 
 def recent_runs(dag_id: str, count: int) -> list[RecentRun]:
-    """Newest first."""
+    """Return the DAG's last `count` runs, newest first."""
     with create_session() as session:
         columns = DagRun.run_id, DagRun.run_type, DagRun.queued_at, DagRun.run_after, DagRun.state
         runs = session.execute(select(*columns).where(DagRun.dag_id == dag_id).order_by(DagRun.id.desc()).limit(count))

@@ -1,4 +1,4 @@
-"""The task that trains. The work is in `etl_lib.training`, imported when the task runs."""
+"""Defines the task that trains. The work is in `etl_lib.training`, imported when the task runs."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
 
 def train_settings(settings: Sequence[Override], form: Sequence[str]) -> TrainSettings:
-    """A corpus file's `train.*`, under the `KEY=VALUE` texts of a trigger form."""
+    """Return a corpus file's `train.*`, under the `KEY=VALUE` texts of a trigger form."""
     for assignment in form:
         if (key := assignment.partition("=")[0].strip()) not in FORM_KEYS:
             raise UsageError(f"The trigger form cannot set {key!r}. It can set {', '.join(FORM_KEYS)}.")
-    chosen = [each.model_copy(update={"origin": "The trigger form"}) for each in read_overrides(None, form)]
-    return resolve([each for each in (*settings, *chosen) if each.key.startswith("train.")]).train
+    chosen = [override.model_copy(update={"origin": "The trigger form"}) for override in read_overrides(None, form)]
+    return resolve([override for override in (*settings, *chosen) if override.key.startswith("train.")]).train
 
 
 class TrainOperator(BaseOperator):

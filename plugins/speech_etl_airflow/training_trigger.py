@@ -1,4 +1,4 @@
-"""Waiting for a remote training job in the triggerer, which holds no worker."""
+"""Waits for a remote training job in the triggerer, which holds no worker."""
 
 from __future__ import annotations
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 
 def open_training(dataset: str, settings: TrainSettings) -> Training:
-    """With the credentials of the Airflow connection that `train.connection` names, through its provider's hook."""
+    """Prepare to train with the credentials of the Airflow connection that `train.connection` names, through its
+    provider's hook.
+    """
     from etl_lib.training.jobs.run import Training
 
     try:
@@ -58,7 +60,7 @@ class TrainingTrigger(BaseTrigger):
         training, claim = await asyncio.to_thread(self._open)
         from etl_lib.training.jobs.run import POLL_SECONDS
 
-        while (status := await asyncio.to_thread(training.look, claim)).phase == "running" and time.time() < self.until:
+        while (status := await asyncio.to_thread(training.poll, claim)).phase == "running" and time.time() < self.until:
             await asyncio.sleep(POLL_SECONDS)
         yield TriggerEvent(status.model_dump())
 
@@ -71,7 +73,7 @@ class TrainingTrigger(BaseTrigger):
         await asyncio.to_thread(training.cancel, claim)
 
     def _has_moved(self) -> bool:
-        """Whether the task still waits for the job. If Airflow cannot tell, this raises, and the job goes on."""
+        """Tell whether the task still waits for the job. If Airflow cannot tell, this raises, and the job goes on."""
         from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
         if not (task := self.task_instance):

@@ -1,4 +1,4 @@
-"""How many threads a task takes, when other tasks share its machine."""
+"""Decides how many threads a task takes, when other tasks share its machine."""
 
 import fcntl
 import os
@@ -10,24 +10,24 @@ from pathlib import Path
 
 from etl_lib.threads import usable_cores
 
-_GATHERING = 1.0  # seconds: a step's tasks start together, and each must see the others before it counts them
+_STARTING_SECONDS = 1.0  # a step's tasks start together, and each must see the others before it counts them
 
 
 @contextmanager
 def share_of_cores(chosen: int | None, alone: bool = False) -> Iterator[int]:
-    """`dag.workers`, or else the cores divided among the speech-etl tasks at work here, as this one starts.
+    """Give `dag.workers`, or else the cores divided among the speech-etl tasks at work here, as this one starts.
 
     Each holds a lock on a numbered file, which ends with its process. One that is `alone` in its step does not wait.
     """
     (folder := Path(tempfile.gettempdir(), f"speech-etl-tasks-{os.getuid()}")).mkdir(0o700, exist_ok=True)
     cores = usable_cores()
     with ExitStack() as held:
-        is_seated = any(_lock(held, folder / str(seat)) for seat in range(cores))
-        if chosen or not is_seated or cores == 1:
+        has_slot = any(_lock(held, folder / str(slot)) for slot in range(cores))
+        if chosen or not has_slot or cores == 1:
             yield chosen or 1
             return
-        time.sleep(0 if alone else _GATHERING)
-        yield max(1, cores // sum(_is_locked(folder / str(seat)) for seat in range(cores)))
+        time.sleep(0 if alone else _STARTING_SECONDS)
+        yield max(1, cores // sum(_is_locked(folder / str(slot)) for slot in range(cores)))
 
 
 def _lock(held: ExitStack, path: Path) -> bool:

@@ -33,7 +33,7 @@ def test_it_adds_up_and_is_undone_with_no_source(cli, corpus, dataset, audio):
     assert "version 2: 1 utterance taken out, 11 accepted" in cli("exclude", dataset, "--id", "u001").out
     assert "4 utterances taken out" in cli("exclude", dataset, "--speaker", "s0").out
     assert excluded(dataset) == ["u000", "u001", "u003", "u006", "u009"]
-    assert records(dataset) == [each for each in whole if each[1] not in excluded(dataset)]
+    assert records(dataset) == [record for record in whole if record[1] not in excluded(dataset)]
     assert "Nothing changed" in cli("exclude", dataset, "--id", "u001").out
     assert cli("exclude", dataset, "--list").out == 'id,speaker,partition\n"u001",,\n,"s0",\n'
     assert cli("show", dataset, "--json").json["settings"]["exclude"] == {"ids": [], "speakers": [], "where": None}

@@ -98,7 +98,7 @@ def corpus_files():
     }
 
 
-def drop(folder, day):
+def delivery(folder, day):
     corpus = Corpus(folder / str(day))
     corpus.add(f"{day}-a", f"{day}-b", split="train")
     return corpus

@@ -121,7 +121,7 @@ class Airflow:
     def events(self, dag, of_models=False):
         """The asset events that a DAG's tasks have made for versions, or for models, oldest first."""
         events = self.api("GET", f"assets/events?source_dag_id={dag}&order_by=timestamp")["asset_events"]
-        return [each for each in events if each["uri"].endswith("/models") == of_models]
+        return [event for event in events if event["uri"].endswith("/models") == of_models]
 
     def report_link(self, dag, run, task):
         path = f"dags/{dag}/dagRuns/{quote(run)}/taskInstances/{task}/links"

@@ -16,7 +16,7 @@ from etl_lib.catalog.leases import hold
 from etl_lib.storage import open_store
 from tests.browser import browser, tab  # noqa: F401
 from tests.corpus import Corpus, wav
-from tests.dags.corpora import drop
+from tests.dags.corpora import delivery
 from tests.servers import OFFLINE_S3, free_port, wait_for
 
 pytestmark = pytest.mark.xdist_group("airflow")
@@ -67,9 +67,9 @@ def test_a_warning_a_model_a_stop_and_a_date_with_no_data(airflow, folder, inbox
     keys = {"login": OFFLINE_S3["AWS_ACCESS_KEY_ID"], "password": OFFLINE_S3["AWS_SECRET_ACCESS_KEY"]}
     extra = json.dumps({"endpoint_url": minio})
     airflow.api("POST", "connections", {"connection_id": "s3", "conn_type": "aws", "extra": extra, **keys})
-    drop(folder / "alerts", "2024-02-28")
+    delivery(folder / "alerts", "2024-02-28")
     etl_lib.build(folder / "alerts/{date}", store.root, date="2024-02-28")
-    corpus = drop(folder / "alerts", "2024-03-01")
+    corpus = delivery(folder / "alerts", "2024-03-01")
     corpus.add("low", audio=wav(1, 2, rate=8000), text="zebra [laughter-zebra]", split="train")
     bad = Corpus(folder / "alerts/2024-03-02")
     bad.add("empty", text="{zebra}?", audio=b"junk", split="train")
@@ -117,7 +117,7 @@ def test_a_warning_a_model_a_stop_and_a_date_with_no_data(airflow, folder, inbox
 
 
 def test_a_silent_source_is_told_and_expiry_gives_way(airflow, folder, inbox):
-    drop(folder / "silent", "2024-03-01")
+    delivery(folder / "silent", "2024-03-01")
     etl_lib.build(folder / "silent/{date}", folder / "silent-dataset", date="2024-03-01")
     with hold(open_store(folder / "silent-dataset"), "write"):
         airflow.unpause("silent")

@@ -76,7 +76,7 @@ BROKEN = {
 def parsed(tmp_path_factory):
     home = tmp_path_factory.mktemp("parsing")
     folder = shutil.copytree(ROOT / "dags", home / "dags")
-    for name, content in (SOUND | {f"{name}.yaml": each[0] for name, each in BROKEN.items()}).items():
+    for name, content in (SOUND | {f"{name}.yaml": case[0] for name, case in BROKEN.items()}).items():
         (folder / name).write_bytes(content.encode())
     subprocess.run([sys.executable, "-m", "etl_lib", "init", folder, "--name", "template"], check=True)
     environment = {key: value for key, value in os.environ.items() if not key.startswith("AIRFLOW")}

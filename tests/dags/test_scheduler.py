@@ -9,7 +9,7 @@ from etl_lib.catalog import history
 from etl_lib.storage import open_store
 from etl_lib.training.model.models import list_models
 from tests.corpus import records
-from tests.dags.corpora import LAST_END, drop, partitions
+from tests.dags.corpora import LAST_END, delivery, partitions
 from tests.histories.commands import succeed
 from tests.servers import wait_for
 
@@ -33,9 +33,9 @@ def test_from_real_speech_to_a_trained_model(data, airflow):
     assert model.metrics["test"]["wer"] <= 0.1
 
     xcoms = airflow.api("GET", f"dags/digits/dagRuns/{run}/taskInstances/~/xcomEntries")["xcom_entries"]
-    assert {"manifest", "plan", "publish", "train"} <= {each["task_id"] for each in xcoms}
-    for each in xcoms:
-        path = "taskInstances/{task_id}/xcomEntries/{key}?map_index={map_index}".format(**each)
+    assert {"manifest", "plan", "publish", "train"} <= {xcom["task_id"] for xcom in xcoms}
+    for xcom in xcoms:
+        path = "taskInstances/{task_id}/xcomEntries/{key}?map_index={map_index}".format(**xcom)
         assert len(str(airflow.api("GET", f"dags/digits/dagRuns/{run}/{path}")["value"])) < 600
 
     states = airflow.finish("digits", airflow.trigger("digits"))
@@ -50,7 +50,7 @@ def test_from_real_speech_to_a_trained_model(data, airflow):
 def test_a_backfill_ends_in_one_training_run_on_the_final_version(airflow, folder):
     days = ["2024-03-01", "2024-03-02", "2024-03-04"]
     for day in days:
-        drop(folder / "backfill", day)
+        delivery(folder / "backfill", day)
     dates = ["--from-date", days[0], "--to-date", f"{days[-1]}T23:59:59"]
     airflow.cli("backfill", "create", "--dag-id", "backfill", *dates, "--max-active-runs", "3")
     airflow.unpause("backfill")
@@ -64,13 +64,13 @@ def test_a_backfill_ends_in_one_training_run_on_the_final_version(airflow, folde
     assert trained.count("success") == 1
     assert [model.version for model in list_models(open_store(folder / "backfill-dataset"))] == [3]
     events = [event["extra"] for event in airflow.events("backfill")]
-    assert sorted((each["version"], each["accepted"]) for each in events) == [(1, 2), (2, 4), (3, 6)]
-    assert sorted(each["partition"] for each in events) == days
+    assert sorted((event["version"], event["accepted"]) for event in events) == [(1, 2), (2, 4), (3, 6)]
+    assert sorted(event["partition"] for event in events) == days
 
 
 def test_a_backfill_whose_last_run_fails_still_trains_once_as_it_was_asked(airflow, folder):
-    drop(folder / "failing", "2024-03-01")
-    drop(folder / "failing", "2024-03-02").add("junk", audio=b"junk", split="train")
+    delivery(folder / "failing", "2024-03-01")
+    delivery(folder / "failing", "2024-03-02").add("junk", audio=b"junk", split="train")
     # A cancelled backfill leaves tasks that never finish, and must not be waited for.
     airflow.api("PUT", f"backfills/{airflow.backfill('failing', '2024-04-01', '2024-04-02', at_once=1)}/cancel")
     airflow.unpause("failing")
@@ -96,8 +96,8 @@ def test_a_backfill_with_one_date_for_all_its_runs_is_refused(airflow):
 
 def test_a_scheduled_run_owns_the_day_just_ended_and_looks_back(airflow, folder):
     too_old, built, bad, late, dropped, own = (str(LAST_END.date() - timedelta(back)) for back in range(6, 0, -1))
-    drops = {day: drop(folder / "late", day) for day in (too_old, built, bad, late, dropped, own)}
-    drops[bad].add("junk", audio=b"junk", split="train")
+    deliveries = {day: delivery(folder / "late", day) for day in (too_old, built, bad, late, dropped, own)}
+    deliveries[bad].add("junk", audio=b"junk", split="train")
     pattern = f"{folder}/late/{{date:%Y-%m-%d}}"
 
     for day in (built, dropped):
@@ -115,7 +115,7 @@ def test_a_scheduled_run_owns_the_day_just_ended_and_looks_back(airflow, folder)
 
 
 def test_a_run_waits_for_its_marker_without_a_worker_and_then_fails(airflow, folder):
-    coming, _never = drop(folder / "marked", "2024-03-01"), drop(folder / "marked", "2024-03-02")
+    coming, _never = delivery(folder / "marked", "2024-03-01"), delivery(folder / "marked", "2024-03-02")
     patient, hopeless = airflow.trigger("marked", date="2024-03-01"), airflow.trigger("marked", "2024-03-02T05:00:00Z")
     wait_for(
         lambda: airflow.states("marked", patient)["wait_for_source"] == "up_for_reschedule", "the sensor", 180, 0.3

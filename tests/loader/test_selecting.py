@@ -81,7 +81,7 @@ def test_any_weights_are_exact_over_their_period_and_fit_the_buckets(items, weig
             assert len(taken) <= loader.shapes[bucket].rows
             assert lengths[taken].max(initial=0) <= loader.shapes[bucket].frames
             seen.update(taken.tolist())
-    assert seen == {item: weights[each] * period for item, each in enumerate(group)}
+    assert seen == {item: weights[partition] * period for item, partition in enumerate(group)}
 
 
 def test_columns_go_with_their_rows(made):

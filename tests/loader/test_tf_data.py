@@ -61,7 +61,7 @@ def test_tensorflows_own_checkpoint_of_an_iterator_is_refused(made, tmp_path):
 def test_passes_may_overlap(made, shuffle):
     dataset, options = open_dataset(made.uri), {"shuffle": shuffle, "batch_frames": 300}
     elements = dataset.tf_dataset("train", **options)
-    begun = [(next(each), each) for each in map(iter, [elements] * 3)]
+    begun = [(next(iterator), iterator) for iterator in map(iter, [elements] * 3)]
     for epoch, (first, rest) in enumerate(begun):
         check_equal([first, *rest], dataset.batches("train", epoch=epoch, **options))
 
@@ -69,7 +69,7 @@ def test_passes_may_overlap(made, shuffle):
 def test_abandoned_passes_do_not_keep_their_windows(made):
     def windows():
         gc.collect()
-        return sum(type(each) is ahead._Pass for each in gc.get_objects())
+        return sum(type(held) is ahead._Pass for held in gc.get_objects())
 
     elements, before = open_dataset(made.uri).tf_dataset("train", shuffle="window", batch_frames=100), windows()
     for _ in range(5):

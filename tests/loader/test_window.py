@@ -61,8 +61,8 @@ def test_it_has_the_utterances_steps_and_shapes_of_the_usual_order(large, reads,
         return [(batch.feat.shape, batch.token.shape) for batch in batches]
 
     ours, usual = ranks(), ranks(shuffle=True)
-    assert Counter(name for each in ours for name in flat(each)) == Counter(
-        name for each in usual for name in flat(each)
+    assert Counter(name for batches in ours for name in flat(batches)) == Counter(
+        name for batches in usual for name in flat(batches)
     )
     assert Counter(shapes(ours[0])) == Counter(shapes(usual[0]))
     for batches in ours:
@@ -107,7 +107,9 @@ def test_it_holds_about_a_window(large, reads):
 
 
 def test_batches_mix_runs_and_differ_by_seed_and_epoch(large, reads):
-    orders = [ids_of(large.dataset.batches("train", **OPTIONS, **each)) for each in ({}, {}, {"seed": 1}, {"epoch": 1})]
+    orders = [
+        ids_of(large.dataset.batches("train", **OPTIONS, **options)) for options in ({}, {}, {"seed": 1}, {"epoch": 1})
+    ]
     assert orders[0] == orders[1]
     for other in orders[2:]:
         assert not set(map(frozenset, orders[0])) & set(map(frozenset, other))

@@ -114,8 +114,8 @@ class Cluster:
     def run(self, job):
         (container,) = job.spec.template.spec.containers
         variables = {}
-        for each in container.env:
-            variables[each.name] = expanded(each.value or "", variables)
+        for variable in container.env:
+            variables[variable.name] = expanded(variable.value or "", variables)
         result = run_container([expanded(word, variables) for word in container.command], variables)
         end = {"exitCode": result.returncode, "reason": "Error" if result.returncode else "Completed"}
         if result.returncode and container.termination_message_policy == "FallbackToLogsOnError":
@@ -153,7 +153,7 @@ class Vertex(ThreadingHTTPServer):
 
     def run(self, job):
         container = job.job_spec.worker_pool_specs[0].container_spec
-        result = run_container(list(container.command), {each.name: each.value for each in container.env})
+        result = run_container(list(container.command), {variable.name: variable.value for variable in container.env})
         self.logs[job.name.rpartition("/")[2]] = result.stdout.splitlines()
         if result.returncode:
             job.error = {"code": 3, "message": f"The replica exited with a non-zero status of {result.returncode}."}

@@ -68,7 +68,7 @@ def test_rates_are_jiwers_in_all_and_by_a_column(dataset, sheet):
         for figures, names in ((result, TEST), (result["by"]["south"], south)):
             sides = [TEST[name] for name in names], [texts[name] for name in names]
             assert (figures["wer"], figures["cer"]) == pytest.approx((jiwer.wer(*sides), jiwer.cer(*sides)))
-        assert {value: each["utterances"] for value, each in result["by"].items()} == {"north": 38, "south": 12}
+        assert {value: rates["utterances"] for value, rates in result["by"].items()} == {"north": 38, "south": 12}
     first, second = found["results"]
     low, high = second["difference"]["interval"]
     assert 0 < low < second["difference"]["wer"] == pytest.approx(second["wer"] - first["wer"])
@@ -82,9 +82,9 @@ def test_people_see_the_commonest_errors_and_what_got_worse(dataset, sheet):
     names = sheet(TEST, "a.csv"), sheet(worse, "b.csv")
     second = scored(dataset, *names)["results"][1]
     assert {"reference": "red", "hypothesis": "rod", "count": 1} in second["errors"]
-    assert [(each["id"], each["more_errors"]) for each in second["worse"]] == [("u010", 2), ("u011", 1)]
+    assert [(row["id"], row["more_errors"]) for row in second["worse"]] == [("u010", 2), ("u011", 1)]
     shown = cli("evaluate", dataset, *names, "--by", "speaker").stdout
-    assert all(each in shown for each in ("no clear change", "rod", "0 utterances got better and 2 worse", "s9"))
+    assert all(text in shown for text in ("no clear change", "rod", "0 utterances got better and 2 worse", "s9"))
 
 
 @pytest.mark.parametrize(
@@ -102,7 +102,7 @@ def test_the_text_rules_apply_to_a_file_however_it_was_saved(corpus, tmp_path, h
     typed = {
         name: text.replace("grey", "gray").title().replace(" ", ", ", 1) + " [noise]." for name, text in TEST.items()
     }
-    lines = [header, *(row.format(*each) for each in typed.items()), ""]
+    lines = [header, *(row.format(*pair) for pair in typed.items()), ""]
     (tmp_path / "heard.csv").write_text("\r\n".join(lines), encoding)
     found = scored(dataset, str(tmp_path / "heard.csv"))
     assert (found["results"][0]["cer"], found["warnings"]) == (0, [])
@@ -133,9 +133,9 @@ def test_a_third_file_changes_no_verdict_and_files_with_nothing_in_common_are_re
     names = sheet(TEST, "a.csv"), sheet(garbled(0.5, 0), "b.csv"), sheet({"u059": "red"}, "c.csv")
     found = scored(dataset, *names)
     assert found["results"][1]["difference"] == scored(dataset, *names[:2])["results"][1]["difference"]
-    assert [each["id"] for each in found["results"][2]["worse"]] == ["u059"]
+    assert [row["id"] for row in found["results"][2]["worse"]] == ["u059"]
     shown = cli("evaluate", dataset, *names).stdout
-    assert all(each in shown for each in ("49 more left out", "on 50 utterances", "on 1 utterance"))
+    assert all(text in shown for text in ("49 more left out", "on 50 utterances", "on 1 utterance"))
     with pytest.raises(UsageError, match="no utterance of test in common"):
         scored(dataset, names[2], sheet({"u010": "red"}))
 
@@ -222,22 +222,28 @@ def trained_to_say(dataset, own_trainer, sheet):
 
 def test_a_new_model_is_set_against_the_best_earlier_one(dataset, trained_to_say):
     north_fails = {name: text if int(name[1:]) % 4 == 0 else "" for name, text in TEST.items()}
-    found = [trained_to_say(each) for each in (garbled(0.5, 0), TEST, north_fails, None, TEST | {"u010": "x"})]
-    assert [each.verdict for each in found] == ["first model", "better", "worse", "not compared", "no clear change"]
-    assert [each.against for each in found] == [None, found[0].model, found[1].model, None, found[1].model]
+    found = [trained_to_say(answers) for answers in (garbled(0.5, 0), TEST, north_fails, None, TEST | {"u010": "x"})]
+    assert [verdict.verdict for verdict in found] == [
+        "first model",
+        "better",
+        "worse",
+        "not compared",
+        "no clear change",
+    ]
+    assert [verdict.against for verdict in found] == [None, found[0].model, found[1].model, None, found[1].model]
     assert dict(found[2].slices[0]) == {"column": "accent", "value": "north", "utterances": 38, "earlier": 0, "new": 1}
     assert "has no hypotheses/test.csv" in str(found[3])
 
     listed = json.loads(cli("models", dataset, "--json").stdout)
-    assert [(each["name"], each["comparison"]["verdict"]) for each in listed] == [
-        (each.model, each.verdict) for each in reversed(found)
+    assert [(model["name"], model["comparison"]["verdict"]) for model in listed] == [
+        (verdict.model, verdict.verdict) for verdict in reversed(found)
     ]
     assert "no clear change" in cli("models", dataset).stdout
     by_name, by_uri = scored(dataset, found[1].model, listed[-1]["uri"])["results"]
     assert (by_name["wer"], by_name["trained_on"], by_uri["wer"]) == (0, 0, found[1].earlier)
 
     assert cli("forget", dataset, "--speaker", "s1", "--yes").returncode == 0
-    assert not any(each.slices for each in read_verdicts(open_store(dataset)).values())
+    assert not any(verdict.slices for verdict in read_verdicts(open_store(dataset)).values())
 
 
 def test_a_test_split_that_has_grown_is_compared_where_both_models_answer(corpus, dataset, trained_to_say):

@@ -28,7 +28,7 @@ from etl_lib.training.jobs import contract
 from etl_lib.training.model import inputs, models, trainer
 from etl_lib.training.model.checkpoint import CHECKPOINT, load_checkpoint
 from etl_lib.training.model.presets import PRESETS, Architecture
-from etl_lib.training.model.recognizer import Heard
+from etl_lib.training.model.recognizer import Transcription
 from etl_lib.training.model.transcriber import Transcriber
 from etl_lib.training.model.transfer import carry_over, find_start
 from tests.corpus import Corpus
@@ -102,8 +102,10 @@ def test_train_reports_each_split_and_stores_its_hypotheses_and_logs(trained):
     assert {name: outcome["metrics"]["test"][name] for name in figures} == pytest.approx(figures)
     assert set(outcome["metrics"]["test"]) == {*figures, "greedy_wer", "greedy_cer"}
 
-    events = [each for path in sorted(model.glob("logs/*")) for each in tf.compat.v1.train.summary_iterator(str(path))]
-    scalars = {each.step: {v.tag: v.simple_value for v in each.summary.value} for each in events if each.step}
+    events = [
+        event for path in sorted(model.glob("logs/*")) for event in tf.compat.v1.train.summary_iterator(str(path))
+    ]
+    scalars = {event.step: {v.tag: v.simple_value for v in event.summary.value} for event in events if event.step}
     assert (events[0].file_version, list(scalars)) == ("brain.Event:2", [100, 120])
     assert set(scalars[120]) == {"train/loss", "train/learning_rate", "train/input_wait", "dev/wer", "dev/cer"}
     assert scalars[120]["train/loss"] < scalars[100]["train/loss"]
@@ -217,7 +219,7 @@ def test_resuming_on_another_number_of_devices_keeps_each_steps_utterances(job, 
 
     def steps(*devices):
         started = trainer.Trainer(store, version, open_dataset(dataset), output, settings, devices)
-        started.state.training = {name: each.numpy() for name, each in started._training_state().items()}
+        started.state.training = {name: variable.numpy() for name, variable in started._training_state().items()}
         trainer.save_checkpoint(output, started.state)
         weights = started.state.weights
         return list(started.inputs.steps(0, started.steps, weights["mean"], weights["scale"], len(devices)))
@@ -233,24 +235,24 @@ def test_the_best_checkpoint_is_chosen_on_the_dev_splits_alone(job, corpus, tmp_
     corpus.build(dataset := tmp_path / "dataset")
     weights, scored, save = {}, set(), trainer.save_checkpoint
 
-    hear = trainer.Trainer._hear
+    hear = trainer.Trainer._transcribe
 
     def best_at_the_second_checkpoint(*arguments):
         keys, references, _ = hear(*arguments)
         if len(weights) < 3:
             scored.update(name for _, name in keys)
-        return keys, references, [Heard(*[text * (len(weights) == 1)] * 2) for text in references]
+        return keys, references, [Transcription(*[text * (len(weights) == 1)] * 2) for text in references]
 
     def remember(output, checkpoint):
         weights[checkpoint.progress.step] = checkpoint.weights["logits.kernel"]
         save(output, checkpoint)
 
-    monkeypatch.setattr(trainer.Trainer, "_hear", best_at_the_second_checkpoint)
+    monkeypatch.setattr(trainer.Trainer, "_transcribe", best_at_the_second_checkpoint)
     monkeypatch.setattr(trainer, "save_checkpoint", remember)
     card = job(dataset, tmp_path / "model", checkpoint_steps=2)
     kept = weights_of(tmp_path / "model")["logits.kernel"]
     assert (card.run.kept_step, sorted(card.run.chosen_on)) == (4, ["dev", "dev-other"])
-    assert [(kept == each).all() for each in weights.values()] == [False, True, False]
+    assert [(kept == array).all() for array in weights.values()] == [False, True, False]
     assert scored == {"u000", "u006", "other"}
 
 
@@ -360,7 +362,7 @@ def test_mixed_precision_learns_and_stores_float32(job, corpus, tmp_path, precis
     card = job(tmp_path / "dataset", tmp_path / "model", precision=precision, epochs=4)
     weights = weights_of(tmp_path / "model")
     assert (card.run.precision, card.design.stride) == (precision, 3)
-    assert {each.dtype for each in weights.values()} == {np.dtype("float32")}
+    assert {array.dtype for array in weights.values()} == {np.dtype("float32")}
     assert weights["logits.bias"].any()  # it starts at zero
 
 

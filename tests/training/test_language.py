@@ -21,7 +21,7 @@ TOKENIZER, SIZE = load_tokenizer(STATE), len(STATE.vocabulary)
 
 def spoken(text, sureness):
     """Logits that spell the text, with a blank after each character."""
-    path = [token for each in TOKENIZER.encode(text) for token in (each, BLANK)]
+    path = [token for letter in TOKENIZER.encode(text) for token in (letter, BLANK)]
     return sureness * np.eye(SIZE)[path]
 
 

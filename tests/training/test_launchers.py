@@ -90,7 +90,7 @@ def test_cancelling_ends_the_job_and_its_pin(service, remote, own_trainer):
     training.cancel(claim)
     assert (service.live(), pins(remote)) == ([], set())
     with pytest.raises(JobError, match="cancelled"):
-        training.finish(claim, training.look(claim))
+        training.finish(claim, training.poll(claim))
     assert training.start(None).number == 2
 
 
@@ -150,13 +150,13 @@ def over_quota(cluster, job):
 def test_a_pod_that_cannot_start_shows_why_and_fails_only_if_that_lasts(cluster, dataset, hinder):
     patient = Training(dataset, TrainSettings(**KUBERNETES))
     claim = patient.start(None)
-    assert patient.look(claim).detail == "queued"
+    assert patient.poll(claim).detail == "queued"
     cause = hinder(cluster, *cluster.live())
-    assert (patient.look(claim).phase, cause in patient.look(claim).detail) == ("running", True)
+    assert (patient.poll(claim).phase, cause in patient.poll(claim).detail) == ("running", True)
 
     hasty = Training(dataset, TrainSettings(**KUBERNETES, kubernetes={"patience_minutes": 0.001}))
     with pytest.raises(JobError, match=re.escape(cause)):
-        hasty.finish(claim, wait_for(lambda: (seen := hasty.look(claim)).phase == "failed" and seen, "the failure"))
+        hasty.finish(claim, wait_for(lambda: (seen := hasty.poll(claim)).phase == "failed" and seen, "the failure"))
     assert not cluster.live()
 
 
@@ -167,7 +167,7 @@ def test_patience_is_not_for_a_normal_start_nor_for_a_hopeless_one(cluster, data
     training = Training(dataset, TrainSettings(**KUBERNETES, kubernetes={"patience_minutes": minutes}))
     claim = training.start(None)
     cluster.add_pod(*cluster.live(), {"waiting": {"reason": reason}})
-    assert training.look(claim).stuck == stuck
+    assert training.poll(claim).stuck == stuck
 
 
 def test_a_refusal_that_has_passed_is_forgotten(cluster, dataset):
@@ -175,7 +175,7 @@ def test_a_refusal_that_has_passed_is_forgotten(cluster, dataset):
     claim = training.start(None)
     over_quota(cluster, *cluster.live())
     cluster.add_pod(*cluster.live(), {"running": {}})
-    assert training.look(claim).detail == "running"
+    assert training.poll(claim).detail == "running"
 
 
 def test_the_pod_gets_shared_memory_and_its_secrets_by_name(cluster, dataset):
@@ -184,7 +184,7 @@ def test_the_pod_gets_shared_memory_and_its_secrets_by_name(cluster, dataset):
     (volume,), (mount,) = pod.volumes, pod.containers[0].volume_mounts
     assert (volume.empty_dir.medium, volume.empty_dir.size_limit) == ("Memory", "2Gi")
     assert (mount.name, mount.mount_path) == (volume.name, "/dev/shm")
-    assert [each.secret_ref.name for each in pod.containers[0].env_from] == ["hub", "s3"]
+    assert [source.secret_ref.name for source in pod.containers[0].env_from] == ["hub", "s3"]
 
 
 def test_a_remote_trainer_gets_its_variables(service, remote, own_trainer):
@@ -245,7 +245,7 @@ def test_the_vertex_request(vertex, remote):
     assert (machine.accelerator_count, pool.replica_count) == (2, 1)
     assert (job.job_spec.service_account, job.job_spec.scheduling.timeout.total_seconds()) == ("a@b", 7200)
     assert (container.image_uri, container.command) == ("example/trainer:1", ["python", "-m", "etl_lib.training.job"])
-    assert {each.name: each.value for each in container.env} == {
+    assert {variable.name: variable.value for variable in container.env} == {
         "SPEECH_ETL_DATASET": remote,
         "SPEECH_ETL_VERSION": "1",
         "SPEECH_ETL_OUTPUT": f"{remote}/models/{claim.model}",
@@ -262,13 +262,13 @@ def test_a_vertex_job_whose_answer_was_lost_is_joined(vertex, remote):
 
 
 def test_watching_outlasts_a_short_outage_only(vertex, remote, monkeypatch):
-    monkeypatch.setattr(run, "_MOST_FAILED_LOOKS", 2)
+    monkeypatch.setattr(run, "_MOST_FAILED_POLLS", 2)
     training = Training(remote, TrainSettings(**VERTEX))
     claim = training.start(None)
     vertex.faults = [("GET", 503, False)] * 3
-    assert [training.look(claim).phase for _ in range(2)] == ["running"] * 2
+    assert [training.poll(claim).phase for _ in range(2)] == ["running"] * 2
     with pytest.raises(JobError, match="Fault 503"):
-        training.look(claim)
+        training.poll(claim)
 
 
 def test_vertex_refusals_are_not_passing_faults(vertex, remote, dataset):

@@ -53,8 +53,8 @@ def test_the_loss_and_its_gradient_are_tensorflows(frames, tokens):
 
     batch = make_batch(frames, tokens)
     logits = 3 * batch.feat[:, :, :4, 0] + 0.5
-    inputs = [tf.constant(each) for each in (batch.feat_len, batch.token, batch.token_len)]
-    ours = loss_and_gradient(lambda each: ctc_loss(each, *inputs), logits)
+    inputs = [tf.constant(array) for array in (batch.feat_len, batch.token, batch.token_len)]
+    ours = loss_and_gradient(lambda values: ctc_loss(values, *inputs), logits)
     labels = tf.sparse.from_dense(batch.token)
     theirs = loss_and_gradient(lambda x: tf.nn.ctc_loss(labels, x, None, frames, False, blank_index=BLANK), logits)
     np.testing.assert_allclose(ours[0], theirs[0], rtol=1e-5)
@@ -64,8 +64,8 @@ def test_the_loss_and_its_gradient_are_tensorflows(frames, tokens):
 def test_filler_and_rows_that_cannot_be_aligned_add_nothing():
     import tensorflow as tf
 
-    inputs = [tf.constant(each) for each in ([0, 2, 3], [[0, 0], [1, 1], [1, 1]], [0, 2, 2])]
-    losses, gradient = loss_and_gradient(lambda each: ctc_loss(each, *inputs), np.zeros((3, 5, 4), np.float32))
+    inputs = [tf.constant(array) for array in ([0, 2, 3], [[0, 0], [1, 1], [1, 1]], [0, 2, 2])]
+    losses, gradient = loss_and_gradient(lambda values: ctc_loss(values, *inputs), np.zeros((3, 5, 4), np.float32))
     np.testing.assert_allclose(losses, [0, 0, 3 * np.log(4)], rtol=1e-6)  # only "a", blank, "a" fits the last
     assert not gradient[:2].any()
     assert not gradient[2, 3:].any()
@@ -77,7 +77,7 @@ def test_padding_and_neighbours_never_change_an_output(preset, stride):
     architecture = PRESETS[preset].architecture.at(10 * stride) if preset in PRESETS else dilated
     network = make_network(DESIGN.model_copy(update={"architecture": architecture, "stride": stride}))
     random = np.random.default_rng(1)
-    network.assign({name: each + random.normal(0, 0.02, each.shape) for name, each in network.arrays().items()})
+    network.assign({name: array + random.normal(0, 0.02, array.shape) for name, array in network.arrays().items()})
     batch = make_batch([61, 20, 1, 0], [1, 1, 1, 0])
     batch.feat[np.arange(61) >= batch.feat_len[:, None]] = 50
     together = np.array(network((batch.feat, batch.feat_len)))
@@ -110,8 +110,8 @@ def test_augmentation_masks_and_warps_but_leaves_room_for_the_tokens():
     results = [
         augment(batch, how, 2, mean, np.ones_like(mean), np.random.default_rng(seed)) for seed in (*range(20), 0)
     ]
-    lengths = np.array([each.feat_len for each in results])
-    masked = np.array([each.feat[1, : each.feat_len.clip(max=lengths[:, 1].min())[1]] == 9 for each in results])
+    lengths = np.array([result.feat_len for result in results])
+    masked = np.array([result.feat[1, : result.feat_len.clip(max=lengths[:, 1].min())[1]] == 9 for result in results])
     assert (batch.feat == before).all()
     assert (results[0].feat == results[-1].feat).all()
     assert lengths[:, 1].min() < 150 < lengths[:, 1].max()

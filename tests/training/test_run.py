@@ -107,7 +107,7 @@ def test_small_changes_are_skipped_until_they_add_up(corpus, dataset, own_traine
         corpus.add(name, seconds=1, split="train")
         corpus.build(dataset)
         outcomes.append(train(dataset, None, settings))
-    assert [each.trained for each in outcomes] == [False, False, True, False]
+    assert [outcome.trained for outcome in outcomes] == [False, False, True, False]
     assert (outcomes[1].model, outcomes[1].version) == (first.model, 1)
     assert "train.min_new_hours" in outcomes[1].reason
     assert train(dataset, None, settings, again=True).trained
@@ -124,8 +124,8 @@ def test_rival_runs_start_one_job_and_share_its_model(corpus, place, own_trainer
     with ThreadPoolExecutor(4) as pool:
         outcomes = list(pool.map(lambda _: train(place, None, own_trainer("time.sleep(1)")), range(4)))
     assert own_trainer.runs() == 1
-    assert sorted(each.trained for each in outcomes) == [False, False, False, True]
-    assert len({each.model for each in outcomes}) == 1
+    assert sorted(outcome.trained for outcome in outcomes) == [False, False, False, True]
+    assert len({outcome.model for outcome in outcomes}) == 1
 
 
 def test_a_job_longer_than_its_lease_stays_claimed_and_pinned(dataset, own_trainer, tmp_path, monkeypatch):

@@ -39,7 +39,7 @@ def main(dataset, folder):
         with backend.spread_over(devices[:count]):
             network = Network(DESIGN)
             network.assign(start)
-            steps = backend.feed(lambda: (each for each in [weighted(batch)]), DESIGN.features.frame_shape)
+            steps = backend.feed(lambda: (step for step in [weighted(batch)]), DESIGN.features.frame_shape)
             objective = Objective(network, keras.optimizers.SGD(1.0))
             history = objective.fit(steps, shuffle=False, verbose=0).history
             value = network.logits.kernel.value

@@ -1,1 +1,1 @@
-"""Error rates, and which of two models is the better."""
+"""Measures error rates, and tells which of two models is the better."""

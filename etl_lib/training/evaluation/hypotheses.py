@@ -1,4 +1,4 @@
-"""What a model, or a CSV of any model's output, says of each utterance of one split."""
+"""Gathers what a model, or a CSV of any model's output, says of each utterance of one split."""
 
 import posixpath
 from collections import defaultdict
@@ -21,12 +21,16 @@ from etl_lib.sources.tabular.sheets import MAX_BYTES, read_sheet
 from etl_lib.storage import Store, absolute, locate, open_store
 from etl_lib.text.normalize import normalizer
 from etl_lib.training.model import models
-from etl_lib.training.model.recognizer import Heard, Key, Recognizer, open_recognizer
+from etl_lib.training.model.recognizer import Key, Recognizer, Transcription, open_recognizer
 from etl_lib.wording import plural, shorten
 
 
-class Exam:
-    """One split of one version: the utterances that every model is scored on."""
+class NoHypotheses(UsageError):
+    """A model has stored no hypotheses, and cannot be run here."""
+
+
+class References:
+    """Holds the utterances of one split of one version, and the transcripts that every model is scored against."""
 
     def __init__(self, store: Store, version: Version, split: str) -> None:
         check_split(store, version, split)
@@ -35,32 +39,32 @@ class Exam:
         if not len(table):
             raise UsageError(f"The split {split} of version {version.number} is empty. Name another with --split.")
         self.keys: list[Key] = list(zip(table["partition"].to_pylist(), table["id"].to_pylist(), strict=True))
-        self.references: list[str] = table["text"].to_pylist()
+        self.texts: list[str] = table["text"].to_pylist()
         self.speakers: list[str] = table["speaker"].to_pylist()
         self.samples = table["samples_hash"]
         self._languages = dict(zip(self.keys, table["language"].to_pylist(), strict=True))
         self._normalizer = cache(lambda language: normalizer(version.settings.text, language or None))
 
     def normalize(self, key: Key, text: str) -> str:
-        """As the utterance's own transcript was: by the rules of its language."""
+        """Normalise a hypothesis by the rules of its utterance's language, as the transcript was."""
         return " ".join(self._normalizer(self._languages[key])(text).split())
 
-    def answered(self, *answers: "Answers") -> np.ndarray:
-        """Whether all of these have a hypothesis for each utterance."""
-        return np.array([all(key in answer.texts for answer in answers) for key in self.keys])
+    def covered(self, *hypotheses: "Hypotheses") -> np.ndarray:
+        """Tell whether all of these have a hypothesis for each utterance."""
+        return np.array([all(key in own.texts for own in hypotheses) for key in self.keys])
 
-    def unlearnt(self, *answers: "Answers") -> np.ndarray:
-        """Whether none of these is known to have been trained on each utterance."""
-        learnt = [row for answer in answers for row in answer.learnt]
+    def unseen(self, *hypotheses: "Hypotheses") -> np.ndarray:
+        """Tell whether none of these is known to have been trained on each utterance."""
+        learnt = [row for own in hypotheses for row in own.learnt]
         return ~np.isin(np.arange(len(self.keys)), learnt)
 
     def sides(self, texts: dict[Key, str], rows: np.ndarray) -> tuple[list[str], list[str]]:
-        """The references of these rows, and their hypotheses. A missing one is empty."""
-        return [self.references[row] for row in rows], [texts.get(self.keys[row], "") for row in rows]
+        """Return the references of these rows, and their hypotheses. A missing one is empty."""
+        return [self.texts[row] for row in rows], [texts.get(self.keys[row], "") for row in rows]
 
 
 @dataclass
-class Answers:
+class Hypotheses:
     name: str
     texts: dict[Key, str]  # under the dataset's text rules. An utterance may be missing
     greedy: dict[Key, str] | None = None
@@ -70,133 +74,143 @@ class Answers:
     is_model: bool = False
 
 
-def answers_of(exam: Exam, name: str, transcribe: bool = True) -> Answers:
-    """`name` is that of one of the dataset's models, a model's URI, or a CSV's. Without `transcribe`, and for the
-    user's own trainer, a model's answers are those that its job stored."""
-    known = {key: model for model in models.list_models(exam.store) for key in (model.name, model.uri)}
+def hypotheses_of(references: References, name: str, transcribe: bool = True) -> Hypotheses:
+    """Return a model's hypotheses.
+
+    `name` is that of one of the dataset's models, a model's URI, or a CSV's. Without `transcribe`, and for the user's
+    own trainer, a model's hypotheses are those that its job stored.
+    """
+    known = {key: model for model in models.list_models(references.store) for key in (model.name, model.uri)}
     uri = absolute(name.removesuffix(f"/{models.CARD}")).rstrip("/")
     model = known.get(name) or known.get(uri)
     store, file = locate(uri)
     if not model and store.size(file) is not None:
-        return _from_sheet(exam, name, store, file)
-    folder, stored = open_store(model.uri if model else uri), f"hypotheses/{exam.split}.csv"
+        return _from_sheet(references, name, store, file)
+    folder, stored = open_store(model.uri if model else uri), f"hypotheses/{references.split}.csv"
     if transcribe and (model.run if model else folder.size(models.CARD) is not None):
-        answers = _transcribed(exam, name, open_recognizer(folder))
+        hypotheses = _transcribed(references, name, open_recognizer(folder))
     elif folder.size(stored) is not None:
-        answers = _from_sheet(exam, folder.uri(stored), folder, stored)
-        for key in _replaced_since(exam, model.version) if model else ():
-            answers.texts.pop(key, None)
+        hypotheses = _from_sheet(references, folder.uri(stored), folder, stored)
+        for key in _replaced_since(references, model.version) if model else ():
+            hypotheses.texts.pop(key, None)
     elif model:
-        summary = f"The model {model.name} has no {stored}."
-        raise UsageError(f"{summary} Have its trainer write one, of id and hypothesis.", summary=summary)
+        raise NoHypotheses(f"The model {model.name} has no {stored}. Have its trainer write one, of id and hypothesis.")
     else:
         raise UsageError(f"{name} is neither a model nor a CSV file. `speech-etl models` lists the dataset's models.")
-    answers.name, answers.is_model = name, True
+    hypotheses.name, hypotheses.is_model = name, True
     try:
-        answers.learnt.update(_learnt(exam, folder.root, known))
-        answers.trained_on = len(answers.learnt)
+        hypotheses.learnt.update(_learnt(references, folder.root, known))
+        hypotheses.trained_on = len(hypotheses.learnt)
     except SpeechEtlError:  # a version has expired, or a dataset is out of reach
-        answers.trained_on = len(answers.learnt) or None
-    return answers
+        hypotheses.trained_on = len(hypotheses.learnt) or None
+    return hypotheses
 
 
-def _replaced_since(exam: Exam, number: int) -> list[Key]:
-    """The utterances whose ids stood for other audio in that version. What a model heard then is no answer now."""
-    with suppress(DataError, UsageError):  # it has expired, which `cautions` says
-        then = Rows(exam.store, open_version(exam.store, number), exam.split).read(["id", "samples_hash"])
+def _replaced_since(references: References, number: int) -> list[Key]:
+    """Return the utterances whose ids stood for other audio in that version.
+
+    What a model heard then is no answer now.
+    """
+    with suppress(DataError, UsageError):  # it has expired, which `training_warnings` says
+        version = open_version(references.store, number)
+        then = Rows(references.store, version, references.split).read(["id", "samples_hash"])
         heard = set(zip(then["id"].to_pylist(), then["samples_hash"].to_pylist(), strict=True))
-        ids, now = {name for name, _ in heard}, zip(exam.keys, exam.samples.to_pylist(), strict=True)
+        ids, now = {name for name, _ in heard}, zip(references.keys, references.samples.to_pylist(), strict=True)
         return [key for key, samples in now if key[1] in ids and (key[1], samples) not in heard]
     return []
 
 
-def _from_sheet(exam: Exam, name: str, store: Store, path: str) -> Answers:
+def _from_sheet(references: References, name: str, store: Store, path: str) -> Hypotheses:
     with store.open(path) as file, store.faults("read", path):
         content = file.read(MAX_BYTES + 1)
     wanted = "columns named id and hypothesis. Give it the first line: id,hypothesis"
     columns = ("id", "partition", "hypothesis")
     lines, cells = read_sheet(name, content, columns, {"id", "hypothesis"}.issubset, wanted, prose="hypothesis")
-    keys, answers, first_lines = defaultdict(list), Answers(name, {}), dict[Key, int]()
-    for key in exam.keys:
+    keys, hypotheses, first_lines = defaultdict(list), Hypotheses(name, {}), dict[Key, int]()
+    for key in references.keys:
         keys[key[1]].append(key)
     for line, own, partition, text in zip(lines, *cells.values(), strict=True):
         # A spreadsheet rewrites a partition that looks like a date, so only one that the dataset has is believed.
-        found = [key for key in keys.get(own, ()) if partition == key[0] or partition not in exam.version.partitions]
+        found = [
+            key for key in keys.get(own, ()) if partition == key[0] or partition not in references.version.partitions
+        ]
         if len(found) > 1:
             raise UsageError(
                 f"{name} line {line}: the id {shorten(own)!r} is in the partitions {found[0][0]} and {found[1][0]}. "
                 "Add a column named partition that says which."
             )
         if not found:
-            answers.unknown.append(own)
+            hypotheses.unknown.append(own)
             continue
-        key, text = found[0], exam.normalize(found[0], text)
+        key, text = found[0], references.normalize(found[0], text)
         first_lines.setdefault(key, line)
-        if answers.texts.setdefault(key, text) != text:
+        if hypotheses.texts.setdefault(key, text) != text:
             raise UsageError(
                 f"{name} lines {first_lines[key]} and {line} give {shorten(own)!r} different hypotheses. Remove one."
             )
-    if not answers.texts:
+    if not hypotheses.texts:
         raise UsageError(
-            f"{name} has no id of the split {exam.split} of version {exam.version.number}. Those look like "
-            f"{shorten(exam.keys[0][1])!r}. Check --split, and that a spreadsheet has not rewritten the ids."
+            f"{name} has no id of the split {references.split} of version {references.version.number}. Those look like "
+            f"{shorten(references.keys[0][1])!r}. Check --split, and that a spreadsheet has not rewritten the ids."
         )
-    return answers
+    return hypotheses
 
 
-def _transcribed(exam: Exam, name: str, recognizer: Recognizer) -> Answers:
-    settings, design = exam.version.settings.explicit(), recognizer.design
+def _transcribed(references: References, name: str, recognizer: Recognizer) -> Hypotheses:
+    settings, design = references.version.settings.explicit(), recognizer.design
     if design.features == settings.features:
-        heard = recognizer.split(Dataset(Origin(exam.store, exam.version)), exam.split)
+        heard = recognizer.split(Dataset(Origin(references.store, references.version)), references.split)
     else:
-        heard = _from_source(exam, recognizer)
+        heard = _from_source(references, recognizer)
     if not heard:
         raise UsageError(f"{name} was trained on other features.*, and the source's audio is out of reach. Restore it.")
     if design.text != settings.text:  # otherwise it is under these rules already, and some must not apply twice
-        heard = {key: Heard(*(exam.normalize(key, text) for text in each)) for key, each in heard.items()}
-    return Answers(name, *({key: each[side] for key, each in heard.items()} for side in (0, 1)))  # type: ignore[arg-type]
+        heard = {key: Transcription(*(references.normalize(key, text) for text in both)) for key, both in heard.items()}
+    texts, greedy = {key: both.text for key, both in heard.items()}, {key: both.greedy for key, both in heard.items()}
+    return Hypotheses(name, texts, greedy)
 
 
-def _from_source(exam: Exam, recognizer: Recognizer) -> dict[Key, Heard]:
-    """For a model that the version's records do not suit."""
+def _from_source(references: References, recognizer: Recognizer) -> dict[Key, Transcription]:
+    """Transcribe the source's audio, for a model that the version's records do not suit."""
     from etl_lib.audio.decode import Clip
     from etl_lib.audio.framing import long_enough
     from etl_lib.columns.clips import read_clips
     from etl_lib.storage.archives import Archives
 
-    features, rows = recognizer.design.features, exam.rows.read(["audio", "size", "stamp", "start", "end", "channel"])
-    settings, heard = exam.version.settings.model_copy(update={"features": features}), dict[Key, Heard]()
-    for row, clip in read_clips(rows, settings, Archives(exam.store)):
-        heard.pop(exam.keys[row], None)
+    features = recognizer.design.features
+    rows = references.rows.read(["audio", "size", "stamp", "start", "end", "channel"])
+    settings, heard = references.version.settings.model_copy(update={"features": features}), dict[Key, Transcription]()
+    for row, clip in read_clips(rows, settings, Archives(references.store)):
+        heard.pop(references.keys[row], None)
         if isinstance(clip := long_enough(clip, features.analysis), Clip):
-            heard[exam.keys[row]] = recognizer.utterance(recognizer.features(clip.samples))
+            heard[references.keys[row]] = recognizer.utterance(recognizer.features(clip.samples))
     return heard
 
 
-def _learnt(exam: Exam, uri: str, known: dict[str, models.Model]) -> Iterator[int]:
-    """The places of the utterances whose samples were in the training data of the model, or of one that it began as."""
+def _learnt(references: References, uri: str, known: dict[str, models.Model]) -> Iterator[int]:
+    """Yield the places of the utterances whose samples trained the model, or one that it was started from."""
     seen = set[str]()
     while uri not in seen:
         seen.add(uri)
         if model := known.get(uri):
-            store, number, run = exam.store, model.version, model.run
+            store, number, run = references.store, model.version, model.run
         else:
             card = models.read_card(open_store(uri))
             store, number, run = open_store(card.dataset), card.version, card.run
         for rows in scan_index(store, open_version(store, number), ["samples_hash", "reason"], split="train"):
-            yield from among(exam.samples, accepted(rows)["samples_hash"]).nonzero()[0].tolist()
+            yield from among(references.samples, accepted(rows)["samples_hash"]).nonzero()[0].tolist()
         uri = (run and run.started_from) or uri
 
 
-def cautions(exam: Exam, answers: Answers, scored: np.ndarray) -> list[str]:
-    """What its training means for its rates on the `scored` rows. These name no utterance, so they may be sent."""
-    found, name = [], posixpath.basename(answers.name.rstrip("/"))
-    if answers.trained_on:
-        learnt = f"{name} was trained on {answers.trained_on:,} of the {plural(len(exam.keys), 'utterance')}"
-        if answers.learnt.isdisjoint(scored.tolist()):
+def training_warnings(references: References, hypotheses: Hypotheses, scored: np.ndarray) -> list[str]:
+    """Say what its training means for its rates on the `scored` rows. These name no utterance, so they may be sent."""
+    found, name = [], posixpath.basename(hypotheses.name.rstrip("/"))
+    if hypotheses.trained_on:
+        learnt = f"{name} was trained on {hypotheses.trained_on:,} of the {plural(len(references.keys), 'utterance')}"
+        if hypotheses.learnt.isdisjoint(scored.tolist()):
             found.append(f"{learnt}, so those are left out.")
         else:
             found.append(f"{learnt} that it is scored on, so its rates are too low.")
-    elif answers.is_model and answers.trained_on is None:
+    elif hypotheses.is_model and hypotheses.trained_on is None:
         found.append(f"{name} may have been trained on these utterances: a version that it learnt from cannot be read.")
     return found

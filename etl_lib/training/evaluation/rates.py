@@ -1,4 +1,4 @@
-"""From texts to error rates, and how sure the difference between two rates is."""
+"""Counts error rates, and tells how sure the difference between two rates is."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,13 +18,15 @@ _FEWEST_SPEAKERS, _RESAMPLES, _TAILS = 8, 4000, (0.025, 0.975)
 
 @dataclass(frozen=True)
 class Errors:
-    """For each rate, each utterance's edits and the length of its reference: in words, or in characters with spaces."""
+    """Holds for each rate, each utterance's edits and the length of its reference: in words, or in characters with
+    spaces.
+    """
 
     edits: dict[Rate, np.ndarray]
     lengths: dict[Rate, np.ndarray]
 
     def rate(self, rate: Rate, rows: np.ndarray | slice = slice(None)) -> float:
-        """All the edits over all the words or characters, not a mean of utterances."""
+        """Return all the edits over all the words or characters, not a mean of utterances."""
         return float(self.edits[rate][rows].sum() / max(self.lengths[rate][rows].sum(), 1))
 
     def rates(self, rows: np.ndarray | slice = slice(None)) -> dict[str, float]:
@@ -45,19 +47,19 @@ def _words(references: Sequence[str], hypotheses: Sequence[str]) -> Iterator[tup
 
 
 def _numbered(said: Sequence[str], heard: Sequence[str]) -> tuple[list[int], list[int]]:
-    """RapidFuzz compares words by their hashes, and numbers exactly."""
+    """Number the words: RapidFuzz compares words by their hashes, and numbers exactly."""
     numbers = defaultdict[str, int](count().__next__)
     return [numbers[word] for word in said], [numbers[word] for word in heard]
 
 
 def confusions(references: Sequence[str], hypotheses: Sequence[str], rate: Rate) -> Counter[tuple[str, str]]:
-    """How often each word, or each character, was heard as each other. An empty side was left out, or added."""
+    """Count how often each word, or each character, was heard as each other. An empty side was left out, or added."""
     found = Counter[tuple[str, str]]()
     for words in _words(references, hypotheses):
         said, heard = words if rate == "wer" else map(list, map("".join, words))
-        for each in Levenshtein.opcodes(*_numbered(said, heard)):
-            if each.tag != "equal":
-                sides = said[each.src_start : each.src_end], heard[each.dest_start : each.dest_end]
+        for edit in Levenshtein.opcodes(*_numbered(said, heard)):
+            if edit.tag != "equal":
+                sides = said[edit.src_start : edit.src_end], heard[edit.dest_start : edit.dest_end]
                 found.update(zip_longest(*sides, fillvalue=""))
     return found
 
@@ -70,8 +72,11 @@ def rows_by_value(values: Sequence[object]) -> dict[str, np.ndarray]:
 
 
 def resampled_groups(speakers: Sequence[str]) -> tuple[str, np.ndarray]:
-    """What the bootstrap draws, and each utterance's group. One speaker's errors go together, so speakers if there are
-    enough. An utterance with no speaker is a group by itself."""
+    """Return what the bootstrap draws, and each utterance's group.
+
+    One speaker's errors go together, so it draws speakers if there are enough. An utterance with no speaker is a group
+    by itself.
+    """
     if len(set(speakers) - {""}) < _FEWEST_SPEAKERS:
         return "utterances", np.arange(len(speakers))
     numbers = defaultdict[str | int, int](count().__next__)
@@ -79,7 +84,7 @@ def resampled_groups(speakers: Sequence[str]) -> tuple[str, np.ndarray]:
 
 
 def difference(first: Errors, other: Errors, rate: Rate, groups: np.ndarray) -> tuple[float, tuple[float, float]]:
-    """The other's rate less the first's, and its 95% interval by a paired bootstrap. The seed is fixed."""
+    """Return the other's rate less the first's, and its 95% interval by a paired bootstrap. The seed is fixed."""
     changes = np.bincount(groups, other.edits[rate] - first.edits[rate])
     lengths, size = np.bincount(groups, first.lengths[rate]), len(changes)
     value, random = float(changes.sum() / max(lengths.sum(), 1)), np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""The stored verdict on a new model: whether it beats the best earlier one. `comparison` reaches it."""
+"""Stores the verdict on a new model: whether it beats the best earlier one. `comparison` reaches it."""
 
 from functools import partial
 from pathlib import PurePosixPath
@@ -22,7 +22,7 @@ class Slice(BaseModel, frozen=True):
 
 
 class Verdict(BaseModel, frozen=True):
-    """Only its slices can name anyone."""
+    """Compares a model with the best earlier one. Only its slices can name anyone."""
 
     format: int = FORMAT
     model: str
@@ -62,8 +62,8 @@ def encode(verdict: Verdict) -> bytes:
 
 
 def read_verdicts(store: Store, only: set[str] | None = None) -> dict[str, Verdict]:
-    """By the model's name."""
+    """Return the stored verdicts, by the model's name."""
     names = [PurePosixPath(path).stem for path in store.paths(_FOLDER) if path.endswith(".json")]
     paths = [path_of(name) for name in names if only is None or name in only]
     found = ordered_map(partial(read_record, store, kind=Verdict), paths, store.parallel_requests)
-    return {each.model: each for each in found}
+    return {verdict.model: verdict for verdict in found}

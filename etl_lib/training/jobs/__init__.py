@@ -1,1 +1,1 @@
-"""Deciding to train, and starting and watching the job."""
+"""Decides whether to train, and starts and watches the job."""

@@ -1,4 +1,4 @@
-"""Claims: of all the runs that want one model, one at a time starts a job for it.
+"""Lets only one at a time, of all the runs that want one model, start a job for it.
 
 A claim is a numbered, create-only file under the model's name. Its job is alive while that job's lease is, and the
 lease also pins the version. When a job has died, the next number is there for the taking.
@@ -38,7 +38,7 @@ def last_claim(store: Store, model: str) -> Claim | None:
 
 
 def take(store: Store, claim: Claim) -> bool:
-    """False if a rival took that number first."""
+    """Store the claim. Return False if a rival took that number first."""
     lease_of(store, claim).renew(HEARTBEAT_SECONDS)  # first, so that no claim is ever seen without its lease
     with suppress(FileExistsError):  # a write whose answer was lost meets itself, so the stored claim decides
         store.create(claim.path, claim.model_dump_json().encode())

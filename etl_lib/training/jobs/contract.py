@@ -1,4 +1,6 @@
-"""What passes between a launcher and a trainer: a command and variables one way, and a stored error the other."""
+"""Describes what passes between a launcher and a trainer: a command and variables one way, and a stored error the
+other.
+"""
 
 import json
 import re
@@ -44,7 +46,7 @@ class Job:
 
     @property
     def gpus(self) -> int | None:
-        """None takes whatever this machine has. A remote job must ask for a number."""
+        """Return how many GPUs to use. None takes whatever this machine has. A remote job must ask for a number."""
         return 1 if self.settings.gpus is None and self.settings.launcher != "local" else self.settings.gpus
 
     def command(self, python: str = "python") -> list[str]:
@@ -68,7 +70,7 @@ def write_error(output: Store, error: SpeechEtlError) -> None:
 
 
 def read_error(output: Store) -> SpeechEtlError | None:
-    """The built-in job's own account of why it stopped, which tells bad data from a passing fault."""
+    """Return the built-in job's own account of why it stopped, which tells bad data from a passing fault."""
     try:
         stored = json.loads(output.read(ERROR))
         return _ERRORS[stored["kind"]](stored["message"], summary=stored.get("summary"))

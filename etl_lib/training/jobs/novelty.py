@@ -1,4 +1,4 @@
-"""Whether a version holds anything that has not been trained on."""
+"""Decides whether a version holds anything that has not been trained on."""
 
 import json
 from typing import Any, Literal
@@ -17,12 +17,14 @@ def recipe_key(settings: TrainSettings) -> str:
 
 
 def training_key(version: Version, settings: TrainSettings) -> str:
-    """Names the shards, by their content, and the training settings. A rollback or a copied dataset keeps it."""
-    shards = {name: sorted((each.size, each.crc32c) for each in split.shards) for name, split in version.splits.items()}
+    """Hash the shards, by their content, and the training settings. A rollback or a copied dataset keeps it."""
+    shards = {
+        name: sorted((shard.size, shard.crc32c) for shard in split.shards) for name, split in version.splits.items()
+    }
     grounds = [shards, version.settings.checks.stride, settings.recipe]
     # The user's own trainer may take the transcripts as written, or filter by a column. Neither is in a shard.
     if settings.command and (version.settings.shards.audio or version.columns):
-        grounds.append([part.labels for _, each in sorted(version.partitions.items()) for part in each.parts])
+        grounds.append([part.labels for _, partition in sorted(version.partitions.items()) for part in partition.parts])
     return _hash(grounds)
 
 
@@ -31,12 +33,12 @@ def _hash(value: Any) -> str:
 
 
 def new_hours(store: Store, since: int, version: Version) -> float | None:
-    """The hours added or changed after version `since`. None if other settings have made every record new."""
+    """Return the hours added or changed after version `since`. None if other settings have made every record new."""
     before, now = read_version(store, since).settings.explicit(), version.settings.explicit()
     if (before.features, before.text, before.checks.stride) != (now.features, now.text, now.checks.stride):
         return None
     changes = [read_version(store, number).changes for number in range(since + 1, version.number + 1)]
-    return sum(each.added.seconds + each.changed.seconds for each in changes) / 3600
+    return sum(change.added.seconds + change.changed.seconds for change in changes) / 3600
 
 
 def leading_rate(version: Version) -> Literal["wer", "cer"]:

@@ -1,4 +1,7 @@
-"""Training one version: decide whether to, claim it, launch the job, and record its model. Never imports Keras."""
+"""Trains one version: decides whether to, claims it, launches the job, and records its model.
+
+It never imports Keras.
+"""
 
 import logging
 import time
@@ -26,7 +29,7 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 10.0
 REPIN_SECONDS = 6 * 3600
-_MOST_FAILED_LOOKS = 30  # in a row
+_MOST_FAILED_POLLS = 30  # in a row
 _CLAIM_POLL_SECONDS = 1.0
 _SUBMIT_SECONDS = 60  # for which a claimed job may be unknown to its launcher
 
@@ -38,7 +41,7 @@ class TrainResult(BaseModel, frozen=True):
     trained: bool
     reason: str | None = None  # why not
     leading: Literal["wer", "cer"] = "wer"
-    run: models.Effort | None = None
+    run: models.RunSummary | None = None
 
 
 def train(dataset: str, version: int | None, settings: TrainSettings, again: bool = False) -> TrainResult:
@@ -48,9 +51,9 @@ def train(dataset: str, version: int | None, settings: TrainSettings, again: boo
     if isinstance(started, TrainResult):
         return started
     try:
-        while (status := training.look(started)).phase == "running":
+        while (status := training.poll(started)).phase == "running":
             time.sleep(POLL_SECONDS)
-            with suppress(StorageError):  # the last pin is long
+            with suppress(StorageError):  # the lease that was last written still has hours to run
                 training.pin(started)
     except KeyboardInterrupt:
         training.cancel(started)
@@ -59,7 +62,7 @@ def train(dataset: str, version: int | None, settings: TrainSettings, again: boo
 
 
 class Training:
-    """The stages of `train`, for a caller that waits for a remote job in its own way.
+    """Offers the stages of `train`, for a caller that waits for a remote job in its own way.
 
     `credentials` are those of the remote launcher's client library; without them it finds its own.
     """
@@ -70,12 +73,12 @@ class Training:
         self.store, self.settings = open_store(dataset), settings
         self.local = LocalLauncher()
         self.remote = None if settings.launcher == "local" else remote_launcher(settings, credentials)
-        self._said = ""
+        self._said: str | None = None
         self._stopped = False
-        self._failed_looks = 0
+        self._failed_polls = 0
 
     def start(self, number: int | None, again: bool = False) -> TrainResult | Claim:
-        """The outcome or, while a remote job runs, its claim."""
+        """Return the outcome or, while a remote job runs, its claim."""
         number = read_version(self.store, number).number
         with hold(self.store, "train", version=number):
             version = open_version(self.store, number)  # after the lease: it may have expired meanwhile
@@ -89,14 +92,14 @@ class Training:
             attempt = max((int(model.name.partition("-")[2]) for model in same), default=0) + 1
             return self._claim(f"{key}-{attempt}", version)
 
-    def look(self, claim: Claim) -> Status:
-        """A remote job's status. This touches no storage."""
+    def poll(self, claim: Claim) -> Status:
+        """Return a remote job's status. This touches no storage."""
         try:
             status = self._launcher.status(claim.job)
-            self._failed_looks = 0
-        except JobError as error:  # the job goes on, whatever ails its service's API
-            self._failed_looks += 1
-            if self._failed_looks > _MOST_FAILED_LOOKS:
+            self._failed_polls = 0
+        except JobError as error:  # the job goes on, even while its service's API fails
+            self._failed_polls += 1
+            if self._failed_polls > _MOST_FAILED_POLLS:
                 raise
             return Status(phase="running", detail=str(error))
         if status.phase == "running":
@@ -123,7 +126,7 @@ class Training:
         log.info("Cancelled job %s on %s.", claim.job, claim.place)
 
     def stop(self) -> None:
-        """From a signal handler: make a running `start` end its job and raise."""
+        """Make a running `start` end its job and raise. A signal handler may call this."""
         self._stopped = True
         self.local.stop()
 
@@ -150,7 +153,8 @@ class Training:
         while not self._stopped:
             last = claims.last_claim(self.store, name)
             state = self._state_of(last, place) if last else "dead"
-            # Only now: a job's model is recorded before its lease ends, so a finished job is never taken for dead.
+            # Look for the model after the job's state. It is recorded before the job's lease ends, so in this order a
+            # job that has just finished is never taken for dead.
             if model := models.find_model(self.store, name):
                 return self._outcome(model, "Another run has just trained on these shards with these settings.")
             if last and state == "joinable":
@@ -180,7 +184,7 @@ class Training:
         return "busy" if claims.is_leased(self.store, claim) else "dead"
 
     def _rejected(self, claim: Claim) -> bool:
-        """Whether a job that ended well left output that cannot be recorded, so that joining it would never help."""
+        """Tell whether a job that ended well left output that cannot be recorded, so that joining it is no use."""
         try:
             self._model_of(claim)
         except StorageError:

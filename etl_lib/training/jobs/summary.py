@@ -1,4 +1,4 @@
-"""An outcome, as lines for people."""
+"""Words the result of training for people."""
 
 from etl_lib.training.jobs.run import TrainResult
 

@@ -1,4 +1,4 @@
-"""Other speakers, channels and paces, made up from features. In NumPy, so that they depend on the seed alone."""
+"""Makes up other speakers, channels and paces from features. It uses NumPy, so that they depend on the seed alone."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from etl_lib.training.model.presets import Augmentation
 def augment(
     batch: Batch, how: Augmentation, stride: int, mean: np.ndarray, scale: np.ndarray, random: np.random.Generator
 ) -> Batch:
-    """A batch of the same shape, in which no row is too short for its tokens. Masked values become `mean`.
+    """Return a batch of the same shape, in which no row is too short for its tokens. Masked values become `mean`.
 
     `scale` is one over each input's standard deviation.
     """
@@ -23,7 +23,7 @@ def augment(
     )
     gain, offset = how.jitter * random.standard_normal((2, rows, 1, dim), np.float32)
     values *= np.exp(gain)[:, :, None]
-    # To the static part alone: an offset has no slope.
+    # Add the offset only to the static features: a constant changes no delta.
     values[:, :, 0] += offset + how.jitter * random.standard_normal((rows, width, dim), np.float32)
     feat = np.ascontiguousarray(values.swapaxes(2, 3) / scale[:, :1] + mean)
     time_masks = np.floor(frames * how.time_masks / 100 + random.random(rows))
@@ -35,7 +35,7 @@ def augment(
 
 
 def _leaks(rows: int, dim: int, spread: float, random: np.random.Generator) -> np.ndarray:
-    """For each row, a matrix that lets each coefficient leak into its neighbours, as another vocal tract would."""
+    """Make a matrix for each row that leaks each coefficient into its neighbours, as another vocal tract would."""
     apart = abs(np.arange(dim)[:, None] - np.arange(dim))
     near = spread * np.exp(-apart / 3) * (apart > 0)
     return (np.eye(dim) + near * random.standard_normal((rows, dim, dim))).astype(np.float32)
@@ -53,7 +53,9 @@ def _stretch(batch: Batch, most: float, stride: int, random: np.random.Generator
 def _spans(
     counts: np.ndarray, longest: np.ndarray, lengths: np.ndarray, width: int, random: np.random.Generator
 ) -> np.ndarray:
-    """`[rows, width]`: true within each row's `counts` spans, of up to `longest`, that lie within its length."""
+    """Return a mask `[rows, width]` that is true within each row's `counts` spans, of up to `longest`, that lie within
+    its length.
+    """
     shape = (len(counts), int(counts.max()))
     sizes = random.integers(longest[:, None] + 1, size=shape) * (np.arange(shape[1]) < counts[:, None])
     starts = random.integers(lengths[:, None] - sizes + 1)

@@ -1,4 +1,4 @@
-"""All that differs between Keras's TensorFlow and JAX backends: finding devices, sharing work, and feeding `fit`."""
+"""Hides how Keras's TensorFlow and JAX backends differ in finding devices, sharing work, and feeding `fit`."""
 
 import logging
 import os
@@ -41,7 +41,7 @@ def _is_jax() -> bool:
 
 
 def list_devices(kind: str) -> list[str]:
-    """The names of the devices of a kind, "gpu" or "cpu"."""
+    """Return the names of the devices of a kind, "gpu" or "cpu"."""
     import keras
 
     try:
@@ -52,7 +52,7 @@ def list_devices(kind: str) -> list[str]:
 
 
 def choose_devices(gpus: int | None) -> list[str]:
-    """The GPUs asked for or, with None, all there are. Without any, the CPU."""
+    """Choose the GPUs asked for or, with None, all there are. Without any, the CPU."""
     found = list_devices("gpu")
     if gpus and len(found) < gpus:
         raise UsageError(
@@ -95,7 +95,10 @@ def spread_over(devices: Sequence[str]) -> Iterator[None]:
 
 
 def wants_xla(steps_a_shape: float) -> bool | str:
-    """Keras's `jit_compile`. By itself Keras never compiles TensorFlow on a CPU, where it can halve a step's time."""
+    """Choose Keras's `jit_compile`.
+
+    By itself Keras never compiles TensorFlow on a CPU, where it can halve a step's time.
+    """
     if _is_jax():
         return "auto"
     import tensorflow as tf
@@ -104,7 +107,7 @@ def wants_xla(steps_a_shape: float) -> bool | str:
 
 
 def feed(steps: Callable[[], Iterator[Any]], frame_shape: tuple[int, ...]) -> Any:
-    """What `fit` takes, from a generator of ((feat, feat_len, token, token_len), weights)."""
+    """Return what `fit` takes, from a generator of ((feat, feat_len, token, token_len), weights)."""
     if _is_jax():
         return steps()
     import tensorflow as tf

@@ -1,4 +1,4 @@
-"""A job's whole state, as one file that each checkpoint replaces atomically."""
+"""Stores a job's whole state, as one file that each checkpoint replaces atomically."""
 
 import logging
 from dataclasses import dataclass, field
@@ -38,7 +38,7 @@ class Checkpoint:
 
 
 def save_checkpoint(output: Store, checkpoint: Checkpoint) -> None:
-    arrays = {f"{group}/{name}": each for group in _GROUPS for name, each in getattr(checkpoint, group).items()}
+    arrays = {f"{group}/{name}": array for group in _GROUPS for name, array in getattr(checkpoint, group).items()}
     output.write(CHECKPOINT, pack(arrays | {"progress": np.array(checkpoint.progress.model_dump_json())}))
 
 

@@ -1,4 +1,4 @@
-"""The CTC loss, in Keras operations alone.
+"""Defines the CTC loss, in Keras operations alone.
 
 `keras.ops.ctc_loss` under TensorFlow multiplies by a states x states matrix at every frame, which whole sentences
 cannot afford. Here one pass over the frames finds how likely each token is at each frame. Those shares are the
@@ -17,7 +17,7 @@ _NEVER = -1e9  # the log of zero, but finite, so that differences are never NaN
 
 
 def ctc_loss(logits: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Tensor) -> Tensor:
-    """Each row's negative log likelihood. It is 0 for a filler row, and for one too short for its tokens."""
+    """Return each row's negative log likelihood. It is 0 for a filler row, and for one too short for its tokens."""
     log_probs = ops.log_softmax(ops.cast(logits, "float32"))
     real = ops.arange(ops.shape(logits)[1])[None, :] < lengths[:, None]
     states = _with_blanks(tokens)
@@ -34,13 +34,13 @@ def ctc_loss(logits: Tensor, lengths: Tensor, tokens: Tensor, token_lengths: Ten
 
 
 def _with_blanks(tokens: Tensor) -> Tensor:
-    """A blank before, between and after the tokens: the states that an alignment passes through."""
+    """Put a blank before, between and after the tokens, which gives the states that an alignment passes through."""
     pairs = ops.stack([ops.zeros_like(tokens) + BLANK, tokens], axis=-1)
     return ops.pad(ops.reshape(pairs, (ops.shape(tokens)[0], -1)), ((0, 0), (0, 1)), constant_values=BLANK)
 
 
 def _paths_through(emitted: Tensor, real: Tensor, states: Tensor, token_lengths: Tensor) -> Tensor:
-    """The log probability of all alignments that are in each state at each frame: [rows, frames, states]."""
+    """Return the log probability of all alignments that are in each state at each frame: [rows, frames, states]."""
     place = ops.zeros_like(states) + ops.arange(ops.shape(states)[1], dtype=states.dtype)[None, :]
     first, last = _allow(place == 0), _allow(place == 2 * token_lengths[:, None])
     emitted = ops.where(real[:, :, None], emitted, last[:, None, :])  # padding waits in the last blank

@@ -1,4 +1,7 @@
-"""TensorBoard's event files, written without TensorFlow. Each call makes a file: an object cannot be appended to."""
+"""Writes TensorBoard's event files without TensorFlow.
+
+Each call makes a file: an object cannot be appended to.
+"""
 
 import struct
 import time

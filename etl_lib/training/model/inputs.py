@@ -1,4 +1,6 @@
-"""The training split as one numbered series of steps across all epochs, so that a job can resume at any of them."""
+"""Presents the training split as one numbered series of steps across all epochs, so that a job can resume at any of
+them.
+"""
 
 import shutil
 import tempfile
@@ -13,7 +15,7 @@ import numpy as np
 
 from etl_lib.catalog.version import Version
 from etl_lib.loader.batch import Batch
-from etl_lib.loader.cache import PassingCache
+from etl_lib.loader.cache import TemporaryCache
 from etl_lib.loader.dataset import Dataset
 from etl_lib.loader.holds import Origin
 from etl_lib.storage import Store
@@ -27,7 +29,10 @@ _MOST_CACHED_BYTES, _MOST_CACHED_SHARDS = 2 * 10**9, 256  # each shard takes an 
 
 
 def is_streamed(store: Store, version: Version) -> bool:
-    """Whether every epoch must come from remote storage. It fixes the order, so it does not depend on this machine."""
+    """Tell whether every epoch must come from remote storage.
+
+    It fixes the order, so it does not depend on this machine.
+    """
     is_small = _bytes(version) <= _MOST_CACHED_BYTES and len(version.shards) <= _MOST_CACHED_SHARDS
     return "://" in store.root and not is_small
 
@@ -38,23 +43,26 @@ def _bytes(version: Version) -> int:
 
 @contextmanager
 def open_for_epochs(store: Store, version: Version) -> Iterator[Dataset]:
-    """A small remote dataset gets the most epochs, at a request a record, so it is kept on this machine meanwhile."""
+    """Open the dataset.
+
+    A small remote dataset gets the most epochs, at a request a record, so it is kept on this machine meanwhile.
+    """
     room = shutil.disk_usage(tempfile.gettempdir()).free // 4  # others need the folder too
     is_kept = "://" in store.root and not is_streamed(store, version) and _bytes(version) <= room
     with ExitStack() as files:
         uris = (store.uri(shard.path) for shard in version.shards)
         # The job's own lease holds the version.
-        yield Dataset(Origin(store, version, holds=False), PassingCache(uris, files) if is_kept else None)
+        yield Dataset(Origin(store, version, holds=False), TemporaryCache(uris, files) if is_kept else None)
 
 
 def weighted(batch: Batch) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
-    """A batch as `Objective` takes it. With these weights the mean over rows is the loss for each token."""
+    """Return a batch as `Objective` takes it. With these weights the mean over rows is the loss for each token."""
     weights = (batch.feat_len > 0) * len(batch.feat) / max(batch.token_len.sum(), 1)
     return (batch.feat, batch.feat_len, batch.token, batch.token_len), weights.astype(np.float32)
 
 
 def _filled(batch: Batch, devices: int) -> Batch:
-    """With the filler rows that let the devices share it equally, for a job that began on another number of them."""
+    """Add the filler rows that let the devices share it equally, for a job that began on another number of them."""
     if not (lack := -len(batch.feat) % devices):
         return batch
     arrays = (np.concatenate([array, np.zeros((lack, *array.shape[1:]), array.dtype)]) for array in batch[:4])
@@ -79,15 +87,18 @@ class Inputs:
         self.waited = 0.0  # seconds
 
     def statistics(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each input's mean, and the factor that gives it a variance of 1, from the first batches."""
+        """Return each input's mean, and the factor that gives it a variance of 1, from the first batches."""
         batches = islice(self._batches(), _FRAMES_FOR_STATISTICS // self._preset.batch_frames + 1)
         frames = np.concatenate(
-            [feat[:n] for each in batches for feat, n in zip(each.feat, each.feat_len, strict=True)]
+            [feat[:n] for batch in batches for feat, n in zip(batch.feat, batch.feat_len, strict=True)]
         )
         return frames.mean(axis=0), 1 / np.maximum(frames.std(axis=0), 1e-3)
 
     def steps(self, start: int, end: int, mean: np.ndarray, scale: np.ndarray, devices: int) -> Iterator[Any]:
-        """One thread reads ahead and others augment, so `waited` grows only when they have fallen behind."""
+        """Yield the augmented batches of these steps.
+
+        One thread reads ahead and others augment, so `waited` grows only when they have fallen behind.
+        """
         batches = self._batches_from(start)
 
         def prepare(numbered: tuple[int, Batch]) -> Any:

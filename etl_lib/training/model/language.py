@@ -1,4 +1,4 @@
-"""A language model of the training transcripts, and the beam search that uses it. Nothing here needs Keras.
+"""Provides a language model of the training transcripts, and the beam search that uses it. Nothing here needs Keras.
 
 It predicts the next token, not the next word. So it serves any script and tokenizer, and a word that it has never seen
 is only less likely. With characters its longest contexts span a word or two, and do the work of a lexicon.
@@ -24,14 +24,18 @@ from etl_lib.training.model.models import BLANK, Arrays, Search
 _LONGEST = 8  # tokens of context
 _DISCOUNT = 0.9
 _MOST_HOURS = 200  # about 10 million characters. Learning takes some 100 bytes of memory for each
-_TOKENS_A_SIGHTING = 200_000  # a context is kept if it occurs once in so many tokens, and at least twice
+_TOKENS_AN_OCCURRENCE = 200_000  # a context is kept if it occurs once in so many tokens, and at least twice
 _EDGE = BLANK  # before and after a transcript. No transcript holds the blank
 _MIXER, _WORD = 0x9E3779B97F4A7C15, 2**64  # a context is named by a hash. Stored models depend on these
+_NO_PREFIX = -1  # stands before the empty prefix, and is the number of none
 _SURE_BLANK = np.log(0.9995)
 
 
 def training_texts(store: Store, version: Version, rules: TextSettings | None = None) -> Iterator[str]:
-    """The train split's transcripts or, of a large one, a sample that their ids decide. `rules` are a model's own."""
+    """Return the train split's transcripts or, of a large one, a sample that their ids decide.
+
+    `rules` are a model's own.
+    """
     train = version.splits.get("train")
     one_in = math.ceil(train.seconds / 3600 / _MOST_HOURS) if train and train.records else 1
     anew = rules if rules != version.settings.explicit().text else None
@@ -46,14 +50,14 @@ def training_texts(store: Store, version: Version, rules: TextSettings | None = 
 
 
 def learn_language(texts: Iterable[str], state: TokenizerState) -> Arrays:
-    """Interpolated Kneser-Ney n-grams.
+    """Learn interpolated Kneser-Ney n-grams.
 
     A context's `shares` are the probabilities that it gives to its `tokens` by itself. What they leave of 1 is spread
     as the next shorter context spreads it.
     """
     stream = _stream(texts, state)
     places = np.arange(1, len(stream))  # of the tokens that are predicted
-    contexts, fewest = np.zeros(len(places), np.uint64), max(2, len(stream) // _TOKENS_A_SIGHTING)
+    contexts, fewest = np.zeros(len(places), np.uint64), max(2, len(stream) // _TOKENS_AN_OCCURRENCE)
     levels = []
     for length in range(_LONGEST + 1):
         before = stream[places - length - 1]
@@ -82,7 +86,7 @@ def _stream(texts: Iterable[str], state: TokenizerState) -> np.ndarray:
 
 
 def _distinct(contexts: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each pair of a context and a token first occurs, and how often."""
+    """Find where each pair of a context and a token first occurs, and how often."""
     pairs = contexts * np.uint64(_MIXER) ^ tokens.astype(np.uint64)
     return np.unique(pairs, return_index=True, return_counts=True)[1:]
 
@@ -95,7 +99,7 @@ def _level(contexts: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, np.nda
 
 
 class BeamSearch:
-    """CTC's prefix search: the text that is likeliest over all of its alignments, and by the language model."""
+    """Finds by CTC's prefix search the text that is likeliest over all of its alignments, and by the language model."""
 
     def __init__(self, language: Arrays, size: int, search: Search) -> None:
         self._contexts, self._tokens, self._shares = (language[name] for name in ("contexts", "tokens", "shares"))
@@ -103,7 +107,7 @@ class BeamSearch:
         self.next_token = lru_cache(max(2**22 // size, 256))(self._next_token)
 
     def _next_token(self, history: tuple[int, ...]) -> np.ndarray:
-        """Each token's probability. That of the blank stands for the transcript's end."""
+        """Return each token's probability. That of the blank stands for the transcript's end."""
         shorter = self.next_token(history[1:]) if history else np.full(self._size, 1 / self._size)
         context = 0
         for token in reversed(history):
@@ -114,18 +118,18 @@ class BeamSearch:
         return chances
 
     def _scores(self, histories: list[tuple[int, ...]]) -> np.ndarray:
-        chances = np.array([self.next_token(each) for each in histories])
+        chances = np.array([self.next_token(history) for history in histories])
         return self._search.weight * np.log(np.maximum(chances, self._search.floor)) + self._search.bonus
 
     def __call__(self, logits: np.ndarray) -> list[int]:
         log_probs = logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
         is_sure = log_probs[:, BLANK] > _SURE_BLANK
         # A prefix is a number: its place in `links`, which holds the prefix before it and its last token.
-        links, numbers = [(-1, _EDGE)], dict[tuple[int, int], int]()
+        links, numbers = [(_NO_PREFIX, _EDGE)], dict[tuple[int, int], int]()
         beam, histories = [0], list[tuple[int, ...]]([(_EDGE,)])
         in_blank, in_token = np.zeros(1), np.full(1, -np.inf)  # by how the prefix's alignments end
         for frame in log_probs[~(is_sure & np.append(False, is_sure[:-1]))]:  # a run of sure blanks is as one
-            rows, last = np.arange(len(beam)), np.array([each[-1] for each in histories])
+            rows, last = np.arange(len(beam)), np.array([history[-1] for history in histories])
             either = np.logaddexp(in_blank, in_token)
             grown = either[:, None] + frame
             grown[rows, last] = in_blank + frame[last]  # a token repeats only after a blank

@@ -1,4 +1,7 @@
-"""Models in storage. A model is JSON and plain arrays, so reading one needs no Keras and runs no stored code."""
+"""Stores and reads models.
+
+A model is JSON and plain arrays, so reading one needs no Keras and runs no stored code.
+"""
 
 import io
 import json
@@ -34,7 +37,7 @@ Record = TypeVar("Record", bound=BaseModel)
 
 
 class Search(BaseModel, frozen=True):
-    """How a beam search weighs the language model. A model stores it, so new defaults change no stored model."""
+    """Says how a beam search weighs the language model. A model stores it, so new defaults change no stored model."""
 
     weight: float = Field(0.7, ge=0, le=10)
     bonus: float = Field(1.0, ge=-10, le=10)  # for each token, or the language model would favour short texts
@@ -44,7 +47,7 @@ class Search(BaseModel, frozen=True):
 
 
 class Design(BaseModel, frozen=True):
-    """All that is needed to make the network, and to turn audio into its input and its output into text."""
+    """Holds all that is needed to make the network, and to turn audio into its input and its output into text."""
 
     architecture: Architecture
     stride: int = Field(ge=1)
@@ -55,8 +58,8 @@ class Design(BaseModel, frozen=True):
     search: Search | None = None  # without one, the model has no language model and decodes greedily
 
 
-class Effort(BaseModel, frozen=True):
-    """How the built-in job went."""
+class RunSummary(BaseModel, frozen=True):
+    """Records how the built-in job went."""
 
     epochs: int
     steps: int
@@ -71,7 +74,7 @@ class Effort(BaseModel, frozen=True):
 
 
 class Card(BaseModel, frozen=True):
-    """`model.json`, which is written last."""
+    """Describes a model. It is stored as `model.json`, which is written last."""
 
     format: int = FORMAT
     design: Design
@@ -79,11 +82,11 @@ class Card(BaseModel, frozen=True):
     dataset: str
     version: int
     settings: dict[str, Any]  # those of `train.*` that decided it, without defaults
-    run: Effort
+    run: RunSummary
 
 
 class Model(BaseModel, frozen=True):
-    """A finished job's entry in its dataset, whichever trainer ran."""
+    """Records a finished job in its dataset, whichever trainer ran."""
 
     format: int = FORMAT
     name: str = Field(pattern=r"^[0-9a-f]+-\d+$")
@@ -92,7 +95,7 @@ class Model(BaseModel, frozen=True):
     created: datetime
     recipe: str  # a hash of the training settings
     metrics: Metrics
-    run: Effort | None = None  # None for the user's own trainer
+    run: RunSummary | None = None  # None for the user's own trainer
 
 
 def output_uri(store: Store, name: str) -> str:
@@ -108,14 +111,14 @@ def find_model(store: Store, name: str) -> Model | None:
 
 
 def list_models(store: Store) -> list[Model]:
-    """A dataset's finished models, oldest first."""
+    """Return a dataset's finished models, oldest first."""
     names = [PurePosixPath(path).stem for path in store.paths("models/finished") if path.endswith(".json")]
     found = ordered_map(partial(find_model, store), names, store.parallel_requests)
     return sorted(filter(None, found), key=lambda model: model.created)
 
 
 def add_model(store: Store, model: Model) -> None:
-    """Raises FileExistsError if another watcher of the same job came first."""
+    """Record the model. Raise FileExistsError if another watcher of the same job came first."""
     store.create(f"models/finished/{model.name}.json", model.model_dump_json(indent=1).encode())
 
 
@@ -167,7 +170,7 @@ def read_language(folder: Store, card: Card) -> Arrays | None:
 
 
 def read_metrics(output: Store) -> Metrics:
-    """What a trainer reported. The user's own need not report anything."""
+    """Return what a trainer reported. The user's own need not report anything."""
     try:
         return TypeAdapter(Metrics).validate_json(output.read(METRICS))
     except FileNotFoundError:
@@ -184,7 +187,7 @@ def pack(arrays: Mapping[str, np.ndarray]) -> memoryview:
 
 
 def unpack(content: bytes) -> Arrays:
-    """Raises ValueError if the bytes are damaged or hold a pickle."""
+    """Read what `pack` wrote. Raise ValueError if the bytes are damaged or hold a pickle."""
     try:
         with np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False) as arrays:
             return dict(arrays)

@@ -31,14 +31,16 @@ def zeroed(values: Tensor, real: Tensor) -> Tensor:
 
 
 def _window(values: Tensor, before: int, size: int, stride: int = 1) -> list[Tensor]:
-    """For each place in a sliding window, the frames that stand there. Products of these are a convolution, and on a
-    CPU XLA compiles them to several times quicker code."""
+    """Return, for each place in a sliding window, the frames that stand there.
+
+    Products of these are a convolution, and on a CPU XLA compiles them to several times quicker code.
+    """
     padded = ops.pad(values, ((0, 0), (before, size - 1 - before), (0, 0)))
     return [padded[:, place : (place + 1 - size) or None : stride] for place in range(size)]
 
 
 def _product(values: Tensor, matrix: Tensor) -> Tensor:
-    """Of all rows' frames at once."""
+    """Multiply all rows' frames by the matrix at once."""
     flat = ops.reshape(values, (-1, matrix.shape[0])) @ matrix
     return ops.reshape(flat, (ops.shape(values)[0], ops.shape(values)[1], matrix.shape[1]))
 
@@ -65,7 +67,7 @@ class _Linear(keras.Layer):
 
 
 class _Taps(keras.Layer):
-    """A convolution of each channel by itself."""
+    """Convolves each channel by itself."""
 
     def __init__(self, size: int, channels: int, name: str) -> None:
         super().__init__(name=name)
@@ -91,7 +93,7 @@ class _SeparableBlock(keras.Layer):
 
 
 class Network(keras.Model):
-    """(features `[rows, frames, D, C]`, their lengths) to float32 logits `[rows, frames / stride, tokens]`."""
+    """Maps (features `[rows, frames, D, C]`, their lengths) to float32 logits `[rows, frames / stride, tokens]`."""
 
     def __init__(self, design: Design) -> None:
         super().__init__(name="network", dtype="float32")
@@ -129,7 +131,7 @@ class Network(keras.Model):
         return logits[:, : output_lengths(ops.shape(feat)[1], self.stride)]
 
     def named_weights(self) -> dict[str, keras.Variable]:
-        """Under the names that models store, which no release of Keras can change."""
+        """Return the weights under the names that models store, which no release of Keras can change."""
         named = {"mean": self.mean, "scale": self.scale}
         own: dict[str, keras.Layer] = {"stem": self.stem, "norm": self.norm, "logits": self.logits}
         for block in self.blocks:
@@ -137,7 +139,7 @@ class Network(keras.Model):
         return named | {f"{name}.{weight.name}": weight for name, layer in own.items() for weight in layer.weights}
 
     def arrays(self) -> Arrays:
-        return {name: np.array(each.numpy()) for name, each in self.named_weights().items()}
+        return {name: np.array(weight.numpy()) for name, weight in self.named_weights().items()}
 
     def assign(self, arrays: Arrays) -> None:
         for name, variable in self.named_weights().items():
@@ -156,7 +158,10 @@ def make_network(design: Design) -> Network:
 
 
 class Objective(keras.Model):
-    """Each row's CTC loss. Its target is each row's weight, so that `fit` averages it rightly over any devices."""
+    """Computes each row's CTC loss.
+
+    Its target is each row's weight, so that `fit` averages it rightly over any devices.
+    """
 
     def __init__(self, network: Network, optimizer: keras.Optimizer, xla: bool | str = "auto") -> None:
         super().__init__(dtype="float32")
@@ -167,11 +172,11 @@ class Objective(keras.Model):
 
     def call(self, inputs: tuple[Tensor, Tensor, Tensor, Tensor], training: bool = False) -> Tensor:
         # To build a model for several devices, Keras passes the mean of their batches, in which integers are floats.
-        feat, frames, tokens, token_lengths = inputs[0], *(ops.cast(each, "int32") for each in inputs[1:])
+        feat, frames, tokens, token_lengths = inputs[0], *(ops.cast(tensor, "int32") for tensor in inputs[1:])
         logits = self.network((feat, frames), training=training)
         labels = output_lengths(frames, self.network.stride), tokens, token_lengths
         if not training:
             return ctc_loss(logits, *labels)
         # Asking the middle block for the text too teaches the early blocks directly, and lessens overfitting.
-        last, middle = ops.split(ctc_loss(logits, *(ops.concatenate([each, each]) for each in labels)), 2)
+        last, middle = ops.split(ctc_loss(logits, *(ops.concatenate([label, label]) for label in labels)), 2)
         return (1 - _MIDDLE_SHARE) * last + _MIDDLE_SHARE * middle

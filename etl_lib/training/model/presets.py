@@ -1,4 +1,4 @@
-"""The two sizes of the built-in model, and how long each trains. Nothing here needs Keras."""
+"""Defines the two sizes of the built-in model, and how long each trains. Nothing here needs Keras."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class Architecture(BaseModel, frozen=True):
     fold: int = Field(1, ge=1, le=16)  # how many outputs each frame inside the network gives
 
     def at(self, output_ms: float) -> "Architecture":
-        """For outputs that lie so far apart."""
+        """Return the architecture for outputs that lie so far apart."""
         fold = min(max(round(_HOP_MS / output_ms), 1), 16)
         return self.model_copy(update={"fold": fold})
 
@@ -49,7 +49,9 @@ class Preset:
     epochs: tuple[int, int]  # the fewest and the most
 
     def frames_for(self, words: int) -> int:
-        """By the number of distinct words: ten digits are soon learnt, and English is not."""
+        """Return how many frames to train on, by the number of distinct words: ten digits are soon learnt, and English
+        is not.
+        """
         return min(self.frames_a_word * words, self.most_frames)
 
     def epochs_for(self, frames: int, words: int) -> int:
@@ -57,7 +59,10 @@ class Preset:
         return min(max(round(self.frames_for(words) / frames), fewest), most)
 
     def batch_for(self, frames_to_see: int) -> int:
-        """A long run takes larger steps and not more of them: the noise of small batches would hold it back."""
+        """Choose a batch's frames.
+
+        A long run takes larger steps and not more of them: the noise of small batches would hold it back.
+        """
         return max(self.batch_frames, min(frames_to_see // _MOST_STEPS, _MOST_BATCH_FRAMES))
 
     @staticmethod
@@ -110,6 +115,6 @@ _CHECKPOINTS, _MOST_STEPS_BETWEEN = 10, 2000
 
 
 def checkpoint_steps(total: int, settings: TrainSettings) -> list[int]:
-    """The steps after which the job is scored and saved. The last is `total`."""
+    """Return the steps after which the job is scored and saved. The last is `total`."""
     every = settings.checkpoint_steps or min(max(-(-total // _CHECKPOINTS), 100), _MOST_STEPS_BETWEEN)
     return [*range(every, total, every), total]

@@ -1,4 +1,4 @@
-"""From features to text, with a network and, if the model has one, its language model."""
+"""Turns features into text, with a network and, if the model has one, its language model."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,13 +22,13 @@ Key = tuple[str, str]  # a partition and an id. An id alone may repeat in anothe
 _BATCH_FRAMES, _SHAPES = 20_000, 3
 
 
-class Heard(NamedTuple):
+class Transcription(NamedTuple):
     text: str
     greedy: str  # without the language model
 
 
 def best_path(logits: np.ndarray) -> np.ndarray:
-    """The likeliest token of each frame, without repeats and blanks."""
+    """Return the likeliest token of each frame, without repeats and blanks."""
     path = logits.argmax(axis=-1)
     return path[(path != BLANK) & (np.diff(path, prepend=BLANK) != 0)]
 
@@ -39,8 +39,8 @@ class Recognizer:
         size = len(design.tokenizer.vocabulary)
         self._search = BeamSearch(language, size, design.search) if language and design.search else None
 
-    def split(self, dataset: Dataset, name: str, devices: int = 1) -> dict[Key, Heard]:
-        """From the dataset's records, which must hold the model's features."""
+    def split(self, dataset: Dataset, name: str, devices: int = 1) -> dict[Key, Transcription]:
+        """Transcribe a split from the dataset's records, which must hold the model's features."""
         shapes = {"batch_frames": _BATCH_FRAMES, "max_shapes": _SHAPES, "row_multiple": devices}
         return {
             (batch.columns["partition"][row], batch.id[row]): heard
@@ -51,19 +51,19 @@ class Recognizer:
     def features(self, samples: np.ndarray) -> np.ndarray:
         return finish(static_features(samples, self.design.features.analysis), self.design.features)
 
-    def utterance(self, feat: np.ndarray) -> Heard:
+    def utterance(self, feat: np.ndarray) -> Transcription:
         # Padded to a power of two, so that many utterances take few compilations.
         padded = np.zeros((1, 1 << (len(feat) - 1).bit_length(), *feat.shape[1:]), np.float32)
         padded[0, : len(feat)] = feat
         return next(self._rows(padded, np.array([len(feat)], np.int32)))[1]
 
-    def _rows(self, feat: np.ndarray, frames: np.ndarray) -> Iterator[tuple[int, Heard]]:
+    def _rows(self, feat: np.ndarray, frames: np.ndarray) -> Iterator[tuple[int, Transcription]]:
         logits = self._network.predict_on_batch((feat, frames))
         for row in np.flatnonzero(frames).tolist():
             own = logits[row, : -(-frames[row] // self.design.stride)]
             greedy = best_path(own)
             paths = (self._search(own) if self._search else greedy, greedy)
-            yield row, Heard(*(" ".join(self._tokenizer.decode(path).split()) for path in paths))
+            yield row, Transcription(*(" ".join(self._tokenizer.decode(path).split()) for path in paths))
 
 
 def open_recognizer(folder: Store) -> Recognizer:

@@ -1,4 +1,4 @@
-"""The built-in job: train in rounds, score and save after each, and store the best round's model."""
+"""Runs the built-in job: trains in rounds, scores and saves after each, and stores the best round's model."""
 
 import json
 import logging
@@ -27,10 +27,20 @@ from etl_lib.training.model.checkpoint import CHECKPOINT, Checkpoint, Progress, 
 from etl_lib.training.model.events import write_scalars
 from etl_lib.training.model.inputs import Inputs, is_streamed, open_for_epochs
 from etl_lib.training.model.language import learn_language, training_texts
-from etl_lib.training.model.models import LANGUAGE, METRICS, Arrays, Design, Effort, Search, pack, read_card, save_model
+from etl_lib.training.model.models import (
+    LANGUAGE,
+    METRICS,
+    Arrays,
+    Design,
+    RunSummary,
+    Search,
+    pack,
+    read_card,
+    save_model,
+)
 from etl_lib.training.model.network import Objective, make_network
 from etl_lib.training.model.presets import PRESETS, Preset, checkpoint_steps
-from etl_lib.training.model.recognizer import Heard, Key, Recognizer
+from etl_lib.training.model.recognizer import Key, Recognizer, Transcription
 from etl_lib.training.model.transfer import carry_over, find_start
 
 log = logging.getLogger(__name__)
@@ -65,7 +75,7 @@ def make_optimizer(preset: Preset, steps: int) -> keras.Optimizer:
 
 
 def _distinct_words(store: Store, version: Version, preset: Preset) -> int:
-    """In the training transcripts, up to the number past which the schedule gets no longer."""
+    """Count the distinct words in the training transcripts, up to the number past which the schedule gets no longer."""
     words, is_unspaced = set[str](), leading_rate(version) == "cer"
     for text in training_texts(store, version):
         words.update(text if is_unspaced else text.split())
@@ -125,7 +135,7 @@ class Trainer:
                     self._report(scalars)
                     progress.seconds += time.perf_counter() - began
                     self.state.training = {
-                        name: np.array(each.numpy()) for name, each in self._training_state().items()
+                        name: np.array(variable.numpy()) for name, variable in self._training_state().items()
                     }
                     save_checkpoint(self.output, self.state)
 
@@ -138,7 +148,7 @@ class Trainer:
         self.network.assign(self.state.best)
         language, metrics = learn_language(training_texts(self.store, self.version), self.design.tokenizer), {}
         for split in self.scored:
-            keys, references, heard = self._hear(split, language)
+            keys, references, heard = self._transcribe(split, language)
             texts, greedy = map(list, zip(*heard, strict=True))
             table = pa.table({"id": [name for _, name in keys], "reference": references, "hypothesis": texts})
             if len(set(table["id"].to_pylist())) < len(table):  # an id stands in several partitions
@@ -149,7 +159,7 @@ class Trainer:
             metrics[split] = errors.rates() | {f"greedy_{rate}": unaided.rate(rate) for rate in RATES} | size
             metrics[split]["hours"] = self.version.splits[split].seconds / 3600
         self.output.write(METRICS, json.dumps(metrics, indent=1).encode())
-        run = Effort(
+        run = RunSummary(
             epochs=self.epochs,
             steps=progress.step,
             kept_step=progress.best_step,
@@ -166,8 +176,10 @@ class Trainer:
         save_model(self.output, self.state.best, design=self.design, run=run, **origin)
         self.output.delete(CHECKPOINT)
 
-    def _hear(self, split: str, language: Arrays | None = None) -> tuple[list[Key], list[str], list[Heard]]:
-        """The references are the index's texts, since tokens may have lost a character."""
+    def _transcribe(
+        self, split: str, language: Arrays | None = None
+    ) -> tuple[list[Key], list[str], list[Transcription]]:
+        """Transcribe a split. The references are the index's texts, since tokens may have lost a character."""
         heard = Recognizer(self.design, self.network, language).split(self.dataset, split, len(self.devices))
         rows = Rows(self.store, self.version, split).read(["partition", "id", "text"]).to_pydict()
         keys = list(zip(rows["partition"], rows["id"], strict=True))
@@ -199,7 +211,10 @@ class Trainer:
         return state
 
     def _training_state(self) -> dict[str, keras.Variable]:
-        """Without float16's loss scale, which finds itself again, so that a job can resume on other hardware."""
+        """Return the variables to save beside the weights.
+
+        Leave out float16's loss scale, which soon adapts again, so that a job can resume on other hardware.
+        """
         seeds = [variable for block in self.network.blocks for variable in block.dropout.variables]
         return {str(place): variable for place, variable in enumerate([*self.optimizer.variables, *seeds])}
 
@@ -231,11 +246,14 @@ class Trainer:
         return {"train/loss": loss, "train/learning_rate": rate, "train/input_wait": waited / seconds}
 
     def _keep_if_best(self) -> dict[str, float]:
-        """By greedy decoding, which is quick. Of equals the later wins, so with no dev split the last does."""
+        """Keep these weights if greedy decoding finds them the best on the dev splits.
+
+        Of equals the later wins, so with no dev split the last does.
+        """
         progress, references, texts, scalars = self.state.progress, list[str](), list[str](), dict[str, float]()
         for split in self.dev:
-            _, said, heard = self._hear(split)
-            references, texts = references + said, texts + (greedy := [each.greedy for each in heard])
+            _, said, heard = self._transcribe(split)
+            references, texts = references + said, texts + (greedy := [result.greedy for result in heard])
             scalars |= {f"{split}/{rate}": value for rate, value in count_errors(said, greedy).rates().items()}
         total = count_errors(references, texts)
         errors = (total.rate("cer"), total.rate("wer"))

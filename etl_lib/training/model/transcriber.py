@@ -1,4 +1,4 @@
-"""A stored model, ready to turn audio files into text."""
+"""Provides a stored model, ready to turn audio files into text."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Starting from an earlier model, whose vocabulary may differ."""
+"""Starts training from an earlier model, whose vocabulary may differ."""
 
 from etl_lib.errors import UsageError
 from etl_lib.settings import TrainSettings
@@ -9,7 +9,7 @@ LATEST = "latest"
 
 
 def find_start(store: Store, settings: TrainSettings, design: Design) -> str | None:
-    """The URI of the model to start from. `latest` is the dataset's newest that fits, or none."""
+    """Return the URI of the model to start from. `latest` is the dataset's newest that fits, or none."""
     start_from = settings.start_from
     if start_from == LATEST:
         uris = (model.uri for model in reversed(list_models(store)) if model.run)
@@ -30,7 +30,10 @@ def _misfit(uri: str, settings: TrainSettings, new: Design) -> str | None:
 
 
 def carry_over(uri: str, design: Design, fresh: Arrays) -> Arrays:
-    """The earlier model's weights. Outputs are matched by their tokens' text, and new tokens start fresh and rare."""
+    """Return the earlier model's weights.
+
+    Outputs are matched by their tokens' text, and new tokens start fresh and rare.
+    """
     folder = open_store(uri)
     card = read_card(folder)
     weights = read_weights(folder, card)

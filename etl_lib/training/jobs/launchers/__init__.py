@@ -1,4 +1,4 @@
-"""Where a job runs. A remote launcher's client library is imported only when that launcher is used."""
+"""Starts a job where it is to run. A remote launcher's client library is imported only when that launcher is used."""
 
 from typing import Any
 

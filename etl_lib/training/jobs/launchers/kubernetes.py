@@ -1,4 +1,4 @@
-"""A Kubernetes Job of one pod."""
+"""Starts a Kubernetes Job of one pod."""
 
 import json
 import logging
@@ -80,7 +80,7 @@ def manifest(job: Job) -> dict[str, Any]:
 
 
 def _literal(text: str) -> str:
-    """Kubernetes expands $(NAME) in commands and variables, and turns $$ into $."""
+    """Escape the text: Kubernetes expands $(NAME) in commands and variables, and turns $$ into $."""
     return text.replace("$", "$$")
 
 
@@ -92,7 +92,7 @@ class KubernetesLauncher:
         self._jobs: Any = client.BatchV1Api(api)
         self._pods: Any = client.CoreV1Api(api)
         self._namespace, self._patience = settings.namespace, settings.patience_minutes
-        self._hindered_since: dict[str, float] = {}  # by Job
+        self._waiting_since: dict[str, float] = {}  # by Job
         self.place = f"kubernetes {api.configuration.host} {settings.namespace}"
 
     def submit(self, job: Job) -> None:
@@ -115,17 +115,17 @@ class KubernetesLauncher:
             pods = self._pods.list_namespaced_pod(self._namespace, label_selector=selector, _request_timeout=_TIMEOUT)
         pod = max(pods.items, key=lambda pod: pod.metadata.creation_timestamp, default=None)
         status = _status(job, pod)
-        if status.phase != "running" or not (cause := self._hindrance(job, pod)):
-            self._hindered_since.pop(name, None)
+        if status.phase != "running" or not (cause := self._why_waiting(job, pod)):
+            self._waiting_since.pop(name, None)
             return status
         # Quotas free up, Secrets appear, and registries and webhooks come back, so these get time to pass.
-        if time.monotonic() - self._hindered_since.setdefault(name, time.monotonic()) < 60 * self._patience:
+        if time.monotonic() - self._waiting_since.setdefault(name, time.monotonic()) < 60 * self._patience:
             return Status(phase="running", detail=f"waiting for up to {self._patience:g} minutes, since {cause}")
         waited = f"That lasted for train.kubernetes.patience_minutes, which is {self._patience:g}"
         return Status(phase="failed", detail=f"{cause.rstrip('.')}. {waited}", stuck=True)
 
-    def _hindrance(self, job: Any, pod: Any) -> str | None:
-        """Why the Job has no pod, or its pod cannot start. Only the Job's events tell of a pod that was refused."""
+    def _why_waiting(self, job: Any, pod: Any) -> str | None:
+        """Say why the Job has no pod, or its pod cannot start. Only the Job's events tell of a pod that was refused."""
         if pod and pod.status.phase != "Failed":  # an evicted pod stays, as a failed one
             waiting = _state(pod).waiting
             return _cannot_start(waiting) if waiting and waiting.reason not in _STARTING else None
@@ -139,7 +139,7 @@ class KubernetesLauncher:
                 if error.status != 403:
                     raise
                 return None  # an account that may not list events can still run jobs
-        last = max(events, key=lambda each: each.last_timestamp or each.metadata.creation_timestamp, default=None)
+        last = max(events, key=lambda event: event.last_timestamp or event.metadata.creation_timestamp, default=None)
         return f"its pod was refused: {last.message}" if last else None
 
     def cancel(self, name: str) -> None:
@@ -155,7 +155,7 @@ class KubernetesLauncher:
 
 def _state(pod: Any) -> Any:
     containers = (pod.status.container_statuses if pod else None) or ()
-    return next((each.state for each in containers if each.name == "train"), client.V1ContainerState())
+    return next((container.state for container in containers if container.name == "train"), client.V1ContainerState())
 
 
 def _cannot_start(waiting: Any) -> str:
@@ -163,7 +163,7 @@ def _cannot_start(waiting: Any) -> str:
 
 
 def _status(job: Any, pod: Any) -> Status:
-    ended = {each.type: each for each in job.status.conditions or () if each.status == "True"}
+    ended = {condition.type: condition for condition in job.status.conditions or () if condition.status == "True"}
     state = _state(pod)
     if "Complete" in ended:
         return Status(phase="succeeded")
@@ -179,13 +179,15 @@ def _status(job: Any, pod: Any) -> Status:
     if state.running:
         return Status(phase="running", detail="running")
     reasons = [
-        each.message for each in (pod.status.conditions if pod else None) or () if each.reason == "Unschedulable"
+        condition.message
+        for condition in (pod.status.conditions if pod else None) or ()
+        if condition.reason == "Unschedulable"
     ]
     return Status(phase="running", detail=f"queued: {reasons[0]}" if reasons else "queued")
 
 
 def _connect() -> Any:
-    """As kubectl does: by the kubeconfig file, or else as the pod that this runs in."""
+    """Connect as kubectl does: by the kubeconfig file, or else as the pod that this runs in."""
     configuration = client.Configuration()
     files = os.environ.get("KUBECONFIG", "~/.kube/config")
     try:

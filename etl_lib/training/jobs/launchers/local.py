@@ -1,4 +1,4 @@
-"""A child process on this machine or, with `train.image`, a Docker container."""
+"""Starts a child process on this machine or, with `train.image`, a Docker container."""
 
 import logging
 import os
@@ -23,7 +23,7 @@ _LONGEST_LINE = 4000
 class LocalLauncher:
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
-        self._stopped_because = ""
+        self._stopped_because: str | None = None
 
     def run(self, job: Job) -> Status:
         """Run the job to its end, with its output in this process's log."""
@@ -60,7 +60,7 @@ class LocalLauncher:
         return Status(phase="failed", detail=self._stopped_because or _explain(code), log="".join(last_lines))
 
     def stop(self, because: str = "it was stopped") -> None:
-        """From another thread, or a signal handler."""
+        """End the job. Another thread or a signal handler may call this."""
         if self._process and self._process.stdin:
             self._stopped_because = because
             self._process.stdin.close()
@@ -74,8 +74,8 @@ def _explain(code: int) -> str:
 
 def _without_secrets(job: Job, line: str) -> str:
     for name in job.settings.secrets:
-        for part in os.environ[name].splitlines():  # a key has many lines, and the log comes a line at a time
-            line = line.replace(part.strip(), "***") if part.strip("{}[], \t") else line
+        for secret_line in os.environ[name].splitlines():  # a key has many lines, and the log comes a line at a time
+            line = line.replace(secret_line.strip(), "***") if secret_line.strip("{}[], \t") else line
     return without_key(line)
 
 

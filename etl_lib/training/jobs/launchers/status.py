@@ -1,4 +1,4 @@
-"""What every launcher says of a job, and what a remote one can do."""
+"""Describes what every launcher says of a job, and what a remote one can do."""
 
 from typing import Literal, Protocol
 
@@ -32,7 +32,10 @@ class RemoteLauncher(Protocol):
 
 
 def refusal(service: str, action: str, http_status: int | None, cause: str) -> SpeechEtlError:
-    """A request that was understood and refused will be refused again. Any other fault may pass."""
+    """Choose the error to raise.
+
+    A request that was understood and refused will be refused again. Any other fault may pass.
+    """
     if http_status in (400, 403, 404, 422):
         return UsageError(f"{service} refused to {action}: {cause.rstrip('.')}. Check train.* and the permissions.")
     return JobError(f"Could not ask {service} to {action}: {cause.rstrip('.')}. Try again.")

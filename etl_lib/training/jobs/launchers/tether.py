@@ -21,13 +21,13 @@ def main(command: list[str]) -> int:
         with suppress(ProcessLookupError):
             os.killpg(job.pid, number)
 
-    def stop_when_let_go() -> None:
+    def stop_when_input_closes() -> None:
         os.read(0, 1)
         send(signal.SIGTERM)
         threading.Event().wait(_GRACE_SECONDS)
         send(signal.SIGKILL)
 
-    threading.Thread(target=stop_when_let_go, daemon=True).start()
+    threading.Thread(target=stop_when_input_closes, daemon=True).start()
     status = job.wait()
     send(signal.SIGKILL)
     return status if status >= 0 else 128 - status  # as a shell reports a signal

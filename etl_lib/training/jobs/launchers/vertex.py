@@ -1,4 +1,4 @@
-"""A Vertex AI custom job, through its REST API. That needs only google-auth, which gcsfs has brought already."""
+"""Starts a Vertex AI custom job, through its REST API. That needs only google-auth, which gcsfs has brought already."""
 
 import math
 import os
@@ -34,7 +34,7 @@ _NO_GPU = "n1-standard-8"
 
 
 def _machine_type(vertex: VertexSettings, gpus: int) -> str:
-    """A type that is not in the table, such as an N1 with T4s, is left for Vertex AI to judge."""
+    """Choose the machine type. One that is not in the table, such as an N1 with T4s, is left for Vertex AI to judge."""
     fitting = _MACHINES.get(vertex.accelerator, {}).get(gpus, []) if gpus else [_NO_GPU]
     fixed = {name: (count, gpu) for gpu, own in _MACHINES.items() for count, names in own.items() for name in names}
     wanted = f"train.gpus is {gpus} and train.vertex.accelerator is {vertex.accelerator}"
@@ -124,7 +124,7 @@ class VertexLauncher:
             entries = self._call("read its log", "POST", f"{self._logging}/entries:list", json=query).get("entries", [])
         except SpeechEtlError as error:  # the job's own failure is the news
             return f"({error})"
-        lines = (each.get("textPayload") or each.get("jsonPayload", {}).get("message", "") for each in entries[::-1])
+        lines = (entry.get("textPayload") or entry.get("jsonPayload", {}).get("message", "") for entry in entries[::-1])
         return "\n".join(str(line).rstrip() for line in lines)
 
     def _call(self, action: str, method: str, url: str, **options: Any) -> dict[str, Any]:
