@@ -27,6 +27,7 @@ Kind = Literal["write", "train", "expire", "forget", "turn"]
 TERM_SECONDS: dict[Kind, float] = {"write": 900, "train": 900, "expire": 120, "forget": 30, "turn": 60}
 _AWAITED: dict[Kind, tuple[Kind, ...]] = {"expire": (), "forget": ("expire",)}  # the other kinds wait for both
 _POLL_SECONDS = 1
+_RENEWALS_A_TERM = 5
 _local_runs = set[str]()
 
 
@@ -46,26 +47,53 @@ class Terms(BaseModel, frozen=True):
 
 
 def local_run_id() -> str:
-    """A new id for a run whose steps all take place in this process, so that its lingering leases end with it."""
+    """Return a new id for a run whose steps all run in this process, so that its lingering leases end with it."""
     _local_runs.add(run_id := unique_name())
     return run_id
 
 
 class Lease:
-    def __init__(self, store: Store, kind: Kind, owner: str = "", version: int | None = None) -> None:
+    """A lease is a file that says which work is under way, and until when.
+
+    Give `name` if other processes must find that file.
+    """
+
+    def __init__(
+        self, store: Store, kind: Kind, owner: str | None = None, version: int | None = None, name: str | None = None
+    ) -> None:
         self.store, self.kind, self.version = store, kind, version
-        # A file for each holder: GCS allows one write a second to a name, and an owner's tasks run side by side.
-        self.path = f"leases/{kind}-{owner}-{unique_name()}.json"
+        # Each holder has its own file: GCS allows one write a second to a name, and an owner's tasks run side by side.
+        name = name or f"{owner or ''}-{unique_name()}"
+        self.path = f"leases/{kind}-{name}.json"
         self.process: Process | None = None
-        self._until = 0.0
-        self._lapses = 0
+        self._until: float | None = None  # None until it is written
+        self._has_lapsed = False
 
     def renew(self, seconds: float | None = None) -> None:
         until = time.time() + (seconds or TERM_SECONDS[self.kind])
         terms = Terms(kind=self.kind, until=until, version=self.version, process=self.process)
         self.store.write(self.path, terms.model_dump_json().encode())
-        self._lapses += 0 < self._until <= time.time()
+        if self._until is not None and self._until <= time.time():
+            self._has_lapsed = True
         self._until = until
+
+    @contextmanager
+    def renewing(self, seconds: float | None = None) -> Iterator[None]:
+        """Renew the lease in the background until the block ends, each time for `seconds` or its kind's term."""
+        done = threading.Event()
+
+        def keep_renewing() -> None:
+            while not done.wait((seconds or TERM_SECONDS[self.kind]) / _RENEWALS_A_TERM):
+                with suppress(StorageError):
+                    self.renew(seconds)
+
+        renewer = threading.Thread(target=keep_renewing, daemon=True)
+        renewer.start()
+        try:
+            yield
+        finally:
+            done.set()
+            renewer.join()
 
     def acquire(self, seconds: float | None = None) -> None:
         """Write the lease, for `seconds` or its kind's term, and wait until nothing is deleting files."""
@@ -79,12 +107,14 @@ class Lease:
 
     @property
     def unbroken(self) -> bool:
-        """Whether the lease has never lapsed, and has enough time left for one more write to land."""
-        return not self._lapses and self._until - time.time() > TERM_SECONDS[self.kind] / 4
+        """Tell whether the lease has never lapsed, and has enough time left for one more write to land."""
+        if self._until is None or self._has_lapsed:
+            return False
+        return self._until - time.time() > TERM_SECONDS[self.kind] / 4
 
     @property
     def held_store(self) -> Store:
-        """The store, for one write or deletion that is safe only while the lease keeps builds away."""
+        """Return the store, for one write or deletion that is safe only while the lease keeps builds away."""
         if not self.unbroken:
             raise StorageError(
                 f"{self.kind.capitalize()} lost its lease and stopped, since a build may have started. Run it again."
@@ -92,10 +122,10 @@ class Lease:
         return self.store
 
     def guard(self, check: Callable[[], None]) -> None:
-        """Run `check` so that what it saw still holds on return: again, if the lease lapsed before it ended."""
+        """Run `check` so that what it saw still holds on return. It runs again if the lease lapsed before it ended."""
         while True:
             if not self.unbroken:
-                self._until, self._lapses = 0, 0
+                self._until, self._has_lapsed = None, False
                 self.acquire()
             check()
             if self.unbroken:
@@ -108,7 +138,7 @@ class Lease:
 
 @contextmanager
 def hold(
-    store: Store, kind: Kind, owner: str = "", version: int | None = None, linger: bool = False
+    store: Store, kind: Kind, owner: str | None = None, version: int | None = None, linger: bool = False
 ) -> Iterator[Lease]:
     """Hold a lease, renewed in the background. With `linger` it outlives a success, to cover the next task's wait."""
     if kind == "write":
@@ -116,25 +146,15 @@ def hold(
     lease = Lease(store, kind, owner, version)
     if not linger or owner in _local_runs:
         lease.process = this_process()
-    done = threading.Event()
-
-    def keep_renewing() -> None:
-        while not done.wait(TERM_SECONDS[kind] / 5):
-            with suppress(StorageError):
-                lease.renew()
-
-    renewer = threading.Thread(target=keep_renewing, daemon=True)
-    renewer.start()
-    keep = False
     try:
-        lease.acquire()
-        yield lease
-        keep = linger
-    finally:
-        done.set()
-        renewer.join()
-        if not keep:
-            lease.release()
+        with lease.renewing():
+            lease.acquire()
+            yield lease
+    except BaseException:
+        lease.release()
+        raise
+    if not linger:
+        lease.release()
 
 
 def release_all(store: Store, kind: Kind, owner: str) -> None:
@@ -146,7 +166,7 @@ def release_all(store: Store, kind: Kind, owner: str) -> None:
 
 
 def live_leases(store: Store, *kinds: Kind) -> dict[str, Terms]:
-    """The leases of these kinds that have not ended, by path."""
+    """Return the leases of these kinds that have not ended, by path."""
     return {path: terms for path, terms in _leases(store, *kinds) if terms.is_live}
 
 
@@ -157,14 +177,14 @@ def is_live(store: Store, path: str) -> bool:
 
 
 def remove_lapsed(store: Store) -> None:
-    """Tidy up after killed holders. A day's grace, so as not to delete one that a stalled holder is just renewing."""
-    for path, terms in _leases(store, ""):
+    """Delete killed holders' leases. Wait a day, so as not to delete one that a stalled holder is just renewing."""
+    for path, terms in _leases(store, *TERM_SECONDS):
         if terms.until < time.time() - 86400:
             store.delete(path)
 
 
-def _leases(store: Store, *prefixes: str) -> Iterator[tuple[str, Terms]]:
+def _leases(store: Store, *kinds: Kind) -> Iterator[tuple[str, Terms]]:
     for path in store.paths("leases"):
-        if path.removeprefix("leases/").startswith(prefixes):
+        if path.removeprefix("leases/").startswith(kinds):
             with suppress(FileNotFoundError, ValidationError):
                 yield path, Terms.model_validate_json(store.read(path))

@@ -1,4 +1,7 @@
-"""The public table: a row for each accepted utterance. `table()`, `columns=`, filters and exports all read it here."""
+"""Provides the public table: a row for each accepted utterance.
+
+`table()`, `columns=`, filters and exports all read it here.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -19,7 +22,7 @@ Names = str | Iterable[str] | None
 
 
 def as_names(names: Names, argument: str) -> tuple[str, ...]:
-    """One name or several, each once."""
+    """Return one name or several, each once."""
     listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     if not all(isinstance(name, str) for name in listed):
         raise UsageError(f"{argument} is {names!r}. Give a name, or a list of names.")
@@ -27,11 +30,12 @@ def as_names(names: Names, argument: str) -> tuple[str, ...]:
 
 
 def known_columns(version: Version, columns: Names) -> dict[str, str]:
-    """The table's spelling of each name. Case is ignored, as in filters: partitions may spell a column differently."""
-    names, known = (
-        as_names(columns, "columns"),
-        {name.casefold(): name for name in PublicColumns(version.columns).schema.names},
-    )
+    """Return the table's spelling of each name.
+
+    Case is ignored, as in filters: partitions may spell a column differently.
+    """
+    known = {name.casefold(): name for name in PublicColumns(version.columns).schema.names}
+    names = as_names(columns, "columns")
     if unknown := [name for name in names if name.casefold() not in known]:
         raise UsageError(f"There is no column {unknown[0]!r}. The columns are {', '.join(known.values())}.")
     return {name: known[name.casefold()] for name in names}
@@ -43,7 +47,7 @@ def check_split(store: Store, version: Version, split: str) -> None:
 
 
 def matching_partitions(version: Version, patterns: Names) -> tuple[str, ...]:
-    """The partitions that any of the patterns match. A pattern that matches none is a mistake."""
+    """Return the partitions that any of the patterns match. A pattern that matches none is a mistake."""
     found: set[str] = set()
     for pattern in as_names(patterns, "partitions"):
         if not (matches := [name for name in version.partitions if fnmatchcase(name, pattern)]):
@@ -57,7 +61,10 @@ def matching_partitions(version: Version, patterns: Names) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Rows:
-    """The accepted utterances of a split and of some partitions, sorted by partition and id. None stands for all."""
+    """Reads the accepted utterances of a split and of some partitions, sorted by partition and id.
+
+    None stands for all.
+    """
 
     store: Store
     version: Version
@@ -65,13 +72,13 @@ class Rows:
     partitions: tuple[str, ...] | None = None  # exact names
 
     def read(self, columns: Sequence[str]) -> pa.Table:
-        """Any columns of the index. Every call gives the same rows."""
+        """Read any columns of the index. Every call gives the same rows."""
         wanted = list(dict.fromkeys([*columns, "reason"]))
         rows = read_index(self.store, self.version, wanted, partitions=self.partitions, split=self.split)
         return accepted(rows).select(columns)
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
-        """The same rows, with columns of the public table; by default, all."""
+        """Return the same rows, with columns of the public table; by default, all."""
         public = PublicColumns(self.version.columns)
         names = public.schema.names if columns is None else list(columns)
         rows = self.read([public.stored(name) for name in names if name != "findings"])
@@ -84,7 +91,7 @@ class Rows:
         return rows.rename_columns(names) if names else rows  # renaming no columns would lose the number of rows
 
     def passing(self, where: str) -> np.ndarray:
-        """Whether each row passes a filter."""
+        """Tell whether each row passes a filter."""
         from etl_lib.filters import parse_filter  # DuckDB is slow to import
 
         parsed = parse_filter(where, PublicColumns(self.version.columns).schema)

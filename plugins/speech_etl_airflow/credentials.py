@@ -1,4 +1,4 @@
-"""Storage credentials from the Google Cloud or AWS connection that `dag.connection` names."""
+"""Provides storage credentials from the Google Cloud or AWS connection that `dag.connection` names."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from airflow.sdk import Connection, Context
 from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 
-from etl_lib.errors import UsageError
+from etl_lib.errors import UsageError, quoting_no_data
 from speech_etl_airflow.outcomes import failing_at_once
 
 # Ignoring one of these would run as some other account than the connection means.
@@ -17,7 +17,10 @@ _UNSUPPORTED = ("key_secret_name", "credential_config_file", "impersonation_chai
 
 
 def storage_credentials(connection: str | None) -> dict[str, str]:
-    """By the protocol that they are for. With none, storage uses its cloud's default credentials."""
+    """Return a connection's credentials, by the protocol that they are for.
+
+    With none, storage uses its cloud's default credentials.
+    """
     if connection is None:
         return {}
     try:
@@ -60,7 +63,7 @@ def _s3_options(connection: str, found: Connection) -> str:
 
 
 def _google_key(connection: str, extra: dict[str, Any]) -> str | None:
-    """A service account's, as JSON."""
+    """Return the service account's key, as JSON."""
     fields = {name.removeprefix("extra__google_cloud_platform__"): value for name, value in extra.items() if value}
     if unsupported := [name for name in _UNSUPPORTED if name in fields]:
         raise UsageError(
@@ -81,8 +84,11 @@ def _google_key(connection: str, extra: dict[str, Any]) -> str | None:
 
 
 def use_connection(connection: str | None, context: Context) -> None:
-    """Before a task. Its process is its own, and a local training job inherits the environment."""
-    with failing_at_once():
+    """Put the credentials in the environment before a task.
+
+    Its process is its own, and a local training job inherits the environment.
+    """
+    with failing_at_once(), quoting_no_data():
         for protocol, credentials in storage_credentials(connection).items():
             from etl_lib.storage.key import KEY_VARIABLE, S3_VARIABLE
 

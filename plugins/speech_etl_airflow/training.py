@@ -1,4 +1,4 @@
-"""The task that trains. The work is in `etl_lib.training`, imported when the task runs."""
+"""Defines the task that trains. The work is in `etl_lib.training`, imported when the task runs."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from etl_lib.errors import UsageError
+from etl_lib.errors import UsageError, quoting_no_data
 from etl_lib.settings import Override, TrainSettings, read_overrides, resolve
 from etl_lib.settings.train import FORM_KEYS
 from speech_etl_airflow.outcomes import failing_at_once, say
@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 
 
 def train_settings(settings: Sequence[Override], form: Sequence[str]) -> TrainSettings:
-    """A corpus file's `train.*`, under the `KEY=VALUE` texts of a trigger form."""
+    """Return a corpus file's `train.*`, under the `KEY=VALUE` texts of a trigger form."""
     for assignment in form:
         if (key := assignment.partition("=")[0].strip()) not in FORM_KEYS:
             raise UsageError(f"The trigger form cannot set {key!r}. It can set {', '.join(FORM_KEYS)}.")
-    chosen = [each.model_copy(update={"origin": "The trigger form"}) for each in read_overrides(None, form)]
-    return resolve([each for each in (*settings, *chosen) if each.key.startswith("train.")]).train
+    chosen = [override.model_copy(update={"origin": "The trigger form"}) for override in read_overrides(None, form)]
+    return resolve([override for override in (*settings, *chosen) if override.key.startswith("train.")]).train
 
 
 class TrainOperator(BaseOperator):
@@ -42,7 +42,7 @@ class TrainOperator(BaseOperator):
         from etl_lib.training.jobs.run import TrainResult
 
         began = time.time()
-        with failing_at_once():
+        with failing_at_once(), quoting_no_data(UsageError):
             settings = train_settings(self.settings, self.job["overrides"])
             self._training = open_training(self.dataset, settings)
             started = self._training.start(self.job["version"], self.job["again"])
@@ -60,7 +60,7 @@ class TrainOperator(BaseOperator):
         # A cleared task can start again, and join its old job, before the triggerer has cancelled that job.
         if joined and status.phase in ("cancelled", "absent"):
             return self.execute(context)
-        with failing_at_once():
+        with failing_at_once(), quoting_no_data(UsageError):
             training = open_training(self.dataset, TrainSettings(**settings))
             if status.phase != "running":
                 return self._report(training.finish(Claim(**claim), status))

@@ -14,10 +14,9 @@ import etl_lib
 from etl_lib.catalog import history
 from etl_lib.catalog.leases import hold
 from etl_lib.storage import open_store
-from speech_etl_airflow.outcomes import cause
 from tests.browser import browser, tab  # noqa: F401
 from tests.corpus import Corpus, wav
-from tests.dags.corpora import drop
+from tests.dags.corpora import delivery
 from tests.servers import OFFLINE_S3, free_port, wait_for
 
 pytestmark = pytest.mark.xdist_group("airflow")
@@ -68,9 +67,9 @@ def test_a_warning_a_model_a_stop_and_a_date_with_no_data(airflow, folder, inbox
     keys = {"login": OFFLINE_S3["AWS_ACCESS_KEY_ID"], "password": OFFLINE_S3["AWS_SECRET_ACCESS_KEY"]}
     extra = json.dumps({"endpoint_url": minio})
     airflow.api("POST", "connections", {"connection_id": "s3", "conn_type": "aws", "extra": extra, **keys})
-    drop(folder / "alerts", "2024-02-28")
+    delivery(folder / "alerts", "2024-02-28")
     etl_lib.build(folder / "alerts/{date}", store.root, date="2024-02-28")
-    corpus = drop(folder / "alerts", "2024-03-01")
+    corpus = delivery(folder / "alerts", "2024-03-01")
     corpus.add("low", audio=wav(1, 2, rate=8000), text="zebra [laughter-zebra]", split="train")
     bad = Corpus(folder / "alerts/2024-03-02")
     bad.add("empty", text="{zebra}?", audio=b"junk", split="train")
@@ -118,7 +117,7 @@ def test_a_warning_a_model_a_stop_and_a_date_with_no_data(airflow, folder, inbox
 
 
 def test_a_silent_source_is_told_and_expiry_gives_way(airflow, folder, inbox):
-    drop(folder / "silent", "2024-03-01")
+    delivery(folder / "silent", "2024-03-01")
     etl_lib.build(folder / "silent/{date}", folder / "silent-dataset", date="2024-03-01")
     with hold(open_store(folder / "silent-dataset"), "write"):
         airflow.unpause("silent")
@@ -145,15 +144,3 @@ def test_a_typo_in_a_corpus_file_leaves_its_dataset_on_the_page(airflow, folder)
     card = airflow.get("/speech-etl/").text.partition('id="mistyped"')[2].partition("</section>")[0]
     assert "there is no setting features.dimm" in card
     assert "build main" in card
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ("a.csv line 2: 'it's a zebra' is no time. Correct it.", "a.csv line 2: … is no time."),
-        ("a.csv has no text column. Its columns are a.wav, a zebra.", "a.csv has no text column."),
-        ("1 of 2 (50%; limit 0.1) don't fit.\n  u1: “a zebra”", "1 of 2 (50%; limit 0.1) don't fit."),
-    ],
-)
-def test_a_cause_quotes_no_data(message, expected):
-    assert cause(etl_lib.DataError(message)) == expected

@@ -1,10 +1,9 @@
-"""Claims: of all the runs that want one model, one at a time starts a job for it.
+"""Lets only one at a time, of all the runs that want one model, start a job for it.
 
 A claim is a numbered, create-only file under the model's name. Its job is alive while that job's lease is, and the
 lease also pins the version. When a job has died, the next number is there for the taking.
 """
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +12,6 @@ from pydantic import BaseModel, Field
 
 from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.leases import Lease, live_leases
-from etl_lib.errors import StorageError
 from etl_lib.storage import Store
 from etl_lib.training.model.models import FORMAT, read_record
 
@@ -40,7 +38,7 @@ def last_claim(store: Store, model: str) -> Claim | None:
 
 
 def take(store: Store, claim: Claim) -> bool:
-    """False if a rival took that number first."""
+    """Store the claim. Return False if a rival took that number first."""
     lease_of(store, claim).renew(HEARTBEAT_SECONDS)  # first, so that no claim is ever seen without its lease
     with suppress(FileExistsError):  # a write whose answer was lost meets itself, so the stored claim decides
         store.create(claim.path, claim.model_dump_json().encode())
@@ -50,10 +48,8 @@ def take(store: Store, claim: Claim) -> bool:
 
 
 def lease_of(store: Store, claim: Claim) -> Lease:
-    """Under one name, so that whichever process watches the job can renew or end it."""
-    lease = Lease(store, "train", version=claim.version)
-    lease.path = f"leases/train-{claim.job}.json"
-    return lease
+    """Return the job's lease. It is named for the job, so that whichever process watches can renew or end it."""
+    return Lease(store, "train", version=claim.version, name=claim.job)
 
 
 def is_leased(store: Store, claim: Claim) -> bool:
@@ -62,18 +58,10 @@ def is_leased(store: Store, claim: Claim) -> bool:
 
 @contextmanager
 def heartbeat(store: Store, claim: Claim) -> Iterator[None]:
-    lease, done = lease_of(store, claim), threading.Event()
-
-    def keep_renewing() -> None:
-        while not done.wait(HEARTBEAT_SECONDS / 5):
-            with suppress(StorageError):
-                lease.renew(HEARTBEAT_SECONDS)
-
-    renewer = threading.Thread(target=keep_renewing, daemon=True)
-    renewer.start()
+    """Keep a local job's lease for as long as the block runs."""
+    lease = lease_of(store, claim)
     try:
-        yield
+        with lease.renewing(HEARTBEAT_SECONDS):
+            yield
     finally:
-        done.set()
-        renewer.join()
         lease.release()

@@ -1,4 +1,4 @@
-"""A job's whole state, as one file that each checkpoint replaces atomically."""
+"""Stores a job's whole state, as one file that each checkpoint replaces atomically."""
 
 import logging
 from dataclasses import dataclass, field
@@ -19,7 +19,6 @@ _GROUPS = ("weights", "training", "best")
 class Progress(BaseModel):
     format: int = FORMAT
     architecture: Architecture
-    revision: int
     step: int = 0
     row_multiple: int | None = None  # the number of devices that the job began on, which decides what a step holds
     best_step: int = 0
@@ -39,7 +38,7 @@ class Checkpoint:
 
 
 def save_checkpoint(output: Store, checkpoint: Checkpoint) -> None:
-    arrays = {f"{group}/{name}": each for group in _GROUPS for name, each in getattr(checkpoint, group).items()}
+    arrays = {f"{group}/{name}": array for group in _GROUPS for name, array in getattr(checkpoint, group).items()}
     output.write(CHECKPOINT, pack(arrays | {"progress": np.array(checkpoint.progress.model_dump_json())}))
 
 
@@ -50,7 +49,7 @@ def load_checkpoint(output: Store) -> Checkpoint | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError):
-        log.warning("%s is damaged or is an older release's, so training starts anew.", output.uri(CHECKPOINT))
+        log.warning("%s cannot be read, so training starts anew.", output.uri(CHECKPOINT))
         return None
     for key, array in arrays.items():
         group, _, name = key.partition("/")
