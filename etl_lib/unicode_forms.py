@@ -6,6 +6,7 @@ Python and Arrow both put a run of combining marks in order by swapping neighbou
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import partial
 from itertools import groupby
 from typing import Literal
@@ -20,6 +21,12 @@ _MAY_BE_MARKS = re.compile(r"(?:[^\w\x00-\xff]|[\uff9e\uff9f]){32,}")
 def normalized(form: Form, text: str) -> str:
     """Return what `unicodedata.normalize` gives, in a time that follows the text's length."""
     return unicodedata.normalize(form, text if len(text) <= SHORT_TEXT else with_sorted_marks(form, text))
+
+
+def all_forms(names: Iterable[str]) -> set[str]:
+    """Return each name as it is, composed and decomposed. File systems and editors differ in which they write."""
+    forms = set(names)
+    return forms | {normalized(form, name) for name in forms if not name.isascii() for form in ("NFC", "NFD")}
 
 
 def with_sorted_marks(form: Form, text: str) -> str:

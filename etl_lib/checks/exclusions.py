@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.arrow import TEXT, among, with_columns
+from etl_lib.arrow import TEXT, among, equals, with_columns
 from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import UsageError
 from etl_lib.schema.findings import Finding
 from etl_lib.schema.kept import stored_name
 from etl_lib.settings import DatasetSettings
-from etl_lib.settings.exclude import EXCLUDE_KEYS
+from etl_lib.settings.exclude import ExcludeSettings
+from etl_lib.unicode_forms import all_forms
 from etl_lib.wording import plural, shorten
 
 if TYPE_CHECKING:
@@ -22,16 +23,22 @@ if TYPE_CHECKING:
 
 # Verdicts that no version has: a run with such a row is stopped, by the failure of the same name.
 UNANSWERED, READMITTED = STOPPING = "unanswered_rule", "readmitted"
+_OPTIONAL = ("speaker", "language", "subset")
 
 
-def standing_rule(where: str | None, kept: Sequence[str]) -> Filter | None:
-    """Raises UsageError unless it is a condition on the table of a dataset that has these kept columns."""
+def check_rule(where: str | None, kept: Sequence[str]) -> None:
+    """Raise UsageError unless a new rule is a condition on the table of a dataset that has these kept columns."""
+    standing_rule(where, kept, any_column=False)
+
+
+def standing_rule(where: str | None, kept: Sequence[str], any_column: bool = True) -> Filter | None:
+    """Parse a rule. A column that it reads may have left the dataset since it was set, and is then null."""
     if not where:
         return None
     from etl_lib.filters import parse_filter
 
     try:
-        rule = parse_filter(where, PublicColumns(kept).schema)
+        rule = parse_filter(where, PublicColumns(kept).schema, any_column)
     except UsageError as error:
         raise UsageError(f"exclude.where: {error}") from None
     if "findings" in rule.columns:
@@ -51,6 +58,12 @@ def cells_for(rule: Filter, rows: pa.Table, kept: Sequence[str], own: Sequence[s
     return pa.table({"": rows["id"]} | {name: public.known_cells(rows, name) for name in rule.columns})
 
 
+def without_unstated(cells: pa.Table) -> pa.Table | None:
+    """Put nulls for a speaker, language or subset that no row states. Return None if there is no such column."""
+    unstated = [name for name in _OPTIONAL if name in cells.column_names and equals(cells[name], "").all()]
+    return with_columns(cells, **dict.fromkeys(unstated, pa.nulls(len(cells), TEXT))) if unstated else None
+
+
 def needs_work(rule: Filter, kept: Sequence[str]) -> bool:
     """Tell whether it reads a computed column."""
     return any(map(PublicColumns(kept).is_computed, rule.columns))
@@ -62,7 +75,11 @@ def is_excluded(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
 
 def is_named(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
     """Whether `exclude.ids` or `exclude.speakers` names each row."""
-    return among(rows["id"], settings.exclude.ids) | among(rows["speaker"], settings.exclude.speakers)
+    return is_among(rows, settings.exclude)
+
+
+def is_among(rows: pa.Table, exclude: ExcludeSettings) -> np.ndarray:
+    return among(rows["id"], all_forms(exclude.ids)) | among(rows["speaker"], all_forms(exclude.speakers))
 
 
 def is_taken_out(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
@@ -70,7 +87,7 @@ def is_taken_out(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
     found, listed = np.zeros(len(rows), bool), settings.exclude.by_command
     for column in ("id", "speaker") if len(rows) else ():
         if names := listed.names(f"{column}s", rows["partition"][0].as_py()):
-            found |= among(rows[column], names)
+            found |= among(rows[column], all_forms(names))
     return found
 
 
@@ -87,7 +104,7 @@ def describe_cells(cells: pa.Table, positions: np.ndarray) -> list[str]:
     return [f"exclude.where cannot be answered for it: {cause or 'the rule is null'}." for cause in found]
 
 
-def failures(rejects: Mapping[str, int], settings: DatasetSettings, before: DatasetSettings) -> Iterator[Finding]:
+def failures(rejects: Mapping[str, int], settings: DatasetSettings) -> Iterator[Finding]:
     if count := rejects.get(UNANSWERED):
         message = (
             f"exclude.where ({shorten(settings.exclude.where or '', 200)}) cannot be answered for "
@@ -97,15 +114,9 @@ def failures(rejects: Mapping[str, int], settings: DatasetSettings, before: Data
         )
         yield Finding(check=UNANSWERED, severity="failure", message=message)
     if count := rejects.get(READMITTED):
-        old = {key: getattr(before.exclude, key) for key in EXCLUDE_KEYS}
-        was = (
-            f"exclude.{key}={shorten(value if key == 'where' else ','.join(value), 200)}"
-            for key, value in old.items()
-            if value and value != getattr(settings.exclude, key)
-        )
         message = (
-            f"A new value replaces {' and '.join(was)}, and so would let in {plural(count, 'utterance')} that it "
-            "excludes. To keep them out, put the old value in the new one too. To let them in, build with "
+            f"A new value of exclude.* replaces an earlier one, and so would let in {plural(count, 'utterance')} that "
+            "it excludes. To keep them out, put the old value in the new one too. To let them in, build with "
             "--confirm-removal, or trigger the DAG with confirm_removal."
         )
         yield Finding(check=READMITTED, severity="failure", message=message)

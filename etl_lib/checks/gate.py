@@ -44,7 +44,7 @@ def _commonest(rejects: Mapping[str, int]) -> list[str]:
 
 def failures(review: Review) -> list[Finding]:
     """What is wrong with a judged and tallied draft."""
-    if stops := list(_exclusions(review)):  # the other checks would only count those rows again
+    if stops := list(exclusion_failures(review)):  # the other checks would only count those rows again
         return stops
     return [*_rejects(review), *_empty_training_split(review.draft), *too_many_mismatched(review)]
 
@@ -62,9 +62,9 @@ def marks_of(review: Review, failure: Finding) -> Iterator[Marks]:
         yield Marks(failure.check, rows, str, detail.format, columns=["detail"])
 
 
-def _exclusions(review: Review) -> Iterator[Finding]:
+def exclusion_failures(review: Review) -> Iterator[Finding]:
     query = f"select part, row from opened where reason = ? order by partition, row limit {WORST}"
-    for finding in exclusions.failures(review.draft.rejects, review.draft.settings, review.base.settings):
+    for finding in exclusions.failures(review.draft.rejects, review.draft.settings):
         worst = (row["detail"] for row in review.examples(query, finding.check, columns=["detail"]))
         yield finding.model_copy(update={"worst": tuple(worst)})
 

@@ -16,10 +16,12 @@ from etl_lib.checks.exclusions import (
     UNANSWERED,
     cells_for,
     describe_cells,
+    is_among,
     is_named,
     is_taken_out,
     needs_work,
     standing_rule,
+    without_unstated,
 )
 from etl_lib.checks.mismatch import reject_mismatched
 from etl_lib.checks.rejecting import is_accepted, reject, set_verdicts
@@ -27,8 +29,9 @@ from etl_lib.columns.text import TOKENISING
 from etl_lib.errors import UsageError
 from etl_lib.schema.rows import VERDICT
 from etl_lib.settings import DatasetSettings
-from etl_lib.settings.exclude import ExcludeSettings
+from etl_lib.settings.exclude import EXCLUDE_KEYS, ExcludeSettings
 from etl_lib.text.normalize import is_spreadsheet_error, unknown_characters
+from etl_lib.wording import shorten
 
 
 def judge_tokens(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
@@ -48,7 +51,6 @@ class Exclusions:
     draft: Contents
     kept: Sequence[str]  # all the dataset's kept columns
     lapsing: ExcludeSettings  # the old values that the run replaces, unconfirmed
-    kept_before: Sequence[str]
 
     def judge(self, rows: pa.Table, own: Sequence[str], final: bool) -> pa.Table:
         """Reject what the rule matches, whatever else is wrong with it. `own` are its partition's kept columns.
@@ -61,6 +63,8 @@ class Exclusions:
             chosen = flags(answers) & ~among(rows["reason"], ["excluded", FORGOTTEN])
             rows = reject(cleared(rows, chosen, VERDICT), chosen, "excluded", "exclude.where matches it.")
             if final:
+                if (stated := without_unstated(cells)) is not None:
+                    answers = rule.answers(cells := stated)
                 unknown = (flags(answers.is_null()) & is_accepted(rows)).nonzero()[0]
                 reasons = pa.repeat(pa.scalar(UNANSWERED, TEXT), len(unknown))
                 rows = set_verdicts(rows, unknown, reasons, pa.array(describe_cells(cells, unknown), TEXT))
@@ -72,11 +76,15 @@ class Exclusions:
         return self.judge(rows, own, final=not (rule and needs_work(rule, self.kept)))
 
     def _judge_lapsing(self, rows: pa.Table, own: Sequence[str]) -> pa.Table:
-        chosen = among(rows["id"], self.lapsing.ids) | among(rows["speaker"], self.lapsing.speakers)
+        chosen, old = is_among(rows, self.lapsing), {key: getattr(self.lapsing, key) for key in EXCLUDE_KEYS}
         with suppress(UsageError):  # a rule that can no longer be used has to be replaced
-            if rule := standing_rule(self.lapsing.where, kept := (*self.kept, *self.kept_before)):
-                chosen |= rule.mask(cells_for(rule, rows, kept, own))
-        return reject(rows, chosen, READMITTED, "the setting's old value excludes it, and the new one does not.")
+            if rule := standing_rule(self.lapsing.where, self.kept):
+                chosen |= rule.mask(cells_for(rule, rows, self.kept, own))
+        values = (
+            f"exclude.{key}={value if key == 'where' else ','.join(value)}" for key, value in old.items() if value
+        )
+        detail = f"it is excluded by {shorten(' and '.join(values), 400)}, and not by the new value."
+        return reject(rows, chosen, READMITTED, detail)
 
 
 def judge_audio(rows: pa.Table, settings: DatasetSettings) -> pa.Table:

@@ -44,10 +44,10 @@ class Losses(BaseModel, frozen=True):
     is_confirmed: bool
 
 
-def shortfall(known: Partition, losses: Losses) -> int:
+def shortfall(known: Partition, losses: Losses, replaced: int = 0) -> int:
     """The partition's `shortfall` after this run."""
     shrunk = _unforgotten(known) - (losses.left - losses.forgotten)
-    return 0 if losses.is_confirmed else max(known.shortfall + min(shrunk, losses.lost), 0)
+    return 0 if losses.is_confirmed else max(known.shortfall + min(shrunk, losses.lost) + replaced, 0)
 
 
 def _unforgotten(known: Partition) -> int:
@@ -67,10 +67,10 @@ def too_many_removed(
     elif (share := lost / listed) > limit:
         what = f"has lost {'or replaced ' * bool(replaced)}{lost:,} of the {listed:,} utterances"
     else:
-        lost, listed = shortfall(known, losses), listed + known.shortfall
+        lost, listed = shortfall(known, losses, replaced), listed + known.shortfall * (not replaced)
         if lost <= known.shortfall or (share := lost / listed) <= limit:
             return
-        what = f"has lost, over several builds, {lost:,} of the {listed:,} utterances"
+        what = f"has lost{' or replaced' * bool(replaced)}, over several builds, {lost:,} of the {listed:,} utterances"
     message = (
         f"{losses.source} {what} of partition {name} ({share:.0%}; "
         f"checks.max_removed is {limit:g}). {_CONFIRM if losses.is_named else _CONFIRM_APART.format(name=name)}"
@@ -80,10 +80,15 @@ def too_many_removed(
 
 
 def too_many_replaced(review: Review, losses: Losses) -> Iterator[Finding]:
-    """The same check, once the audio has been decoded."""
+    """Make the same check once the audio has been decoded, and add what was replaced to the draft's shortfall."""
     rows = f"(from {_replaced(review)}) where partition = ?"
     ((count,),) = review.sql(f"select count(*) from {rows}", losses.name) if review.replaces else [(0,)]
     known = review.base.partitions[losses.name]
+    if count:
+        partition = review.draft.partitions[losses.name].model_copy(
+            update={"shortfall": shortfall(known, losses, count)}
+        )
+        review.draft = review.draft.but(partitions=review.draft.partitions | {losses.name: partition})
     for finding in too_many_removed(review.draft.settings, known, losses, count) if count else ():
         examples = review.examples(f"select part, row from {rows} order by part, row limit {WORST}", losses.name)
         worst = (*(f"{row['id']}: has other audio" for row in examples), *finding.worst)

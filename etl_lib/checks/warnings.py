@@ -7,6 +7,7 @@ from etl_lib.checks.findings import Remark, Result, settle
 from etl_lib.checks.mismatch import mismatches
 from etl_lib.checks.review import Review
 from etl_lib.schema.hashes import hash_names
+from etl_lib.unicode_forms import all_forms
 from etl_lib.wording import plural, shorten
 
 
@@ -31,8 +32,8 @@ def _unmatched_exclusions(review: Review) -> Iterator[Remark]:
             matched = {
                 hashed for (hashed,) in review.sql(f"select distinct {key} from listed where reason = 'excluded'")
             }
-            hashes = dict(zip(names, hash_names(names).tolist(), strict=True))
-            unmatched += [f"{shorten(name)}: in exclude.{noun}s" for name in hashes if hashes[name] not in matched]
+            absent = (name for name in names if matched.isdisjoint(hash_names(all_forms([name])).tolist()))
+            unmatched += [f"{shorten(name)}: in exclude.{noun}s" for name in absent]
     if unmatched:
         message = (
             f"No listed utterance matches {plural(len(unmatched), 'name')} in exclude.ids or exclude.speakers. Spell "

@@ -33,7 +33,7 @@ class PublicColumns:
     def known_cells(self, rows: pa.Table, name: str) -> pa.ChunkedArray:
         """Return a column, with nulls where it was never computed. Else `seconds < 1` would match a missing file."""
         if (stored := self.stored(name)) not in rows.column_names:
-            return pa.chunked_array([pa.nulls(len(rows), TEXT)])
+            return pa.chunked_array([pa.nulls(len(rows), INDEX.field(stored).type if stored in INDEX.names else TEXT)])
         return pc.if_else(MAKERS[stored].is_missing(rows), None, rows[stored]) if stored in MAKERS else rows[stored]
 
     def needed_for(self, names: Iterable[str]) -> set[str]:

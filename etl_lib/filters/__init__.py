@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.errors import UsageError
-from etl_lib.filters.tree import Refusal, parse_condition
+from etl_lib.filters.tree import Refusal, UnknownColumn, parse_condition
 from etl_lib.filters.values import NUMBER, TEXT, TIME, TRUTH, Value, cast
 from etl_lib.filters.writer import Writer, alias
 
@@ -84,10 +84,21 @@ class Filter:
                 log.warning(message, name, _SPELLINGS[kind], f"{count:,}", example)
 
 
-def parse_filter(text: str, schema: pa.Schema) -> Filter:
-    """Parse a filter. Raises UsageError unless `text` is a condition on the columns of `schema`."""
+def parse_filter(text: str, schema: pa.Schema, any_column: bool = False) -> Filter:
+    """Parse a filter. Raises UsageError unless `text` is a condition on the columns of `schema`.
+
+    With `any_column`, a name that the schema lacks is taken for a column of text.
+    """
     with _connect(text, schema) as connection:
-        (first := Writer(schema)).write(node := parse_condition(connection, text))
+        node = parse_condition(connection, text)
+        while True:
+            try:
+                (first := Writer(schema)).write(node)
+                break
+            except UnknownColumn as unknown:
+                if not any_column:
+                    raise
+                schema = schema.append(pa.field(unknown.name, pa.large_string()))
         condition = (writer := Writer(schema, first.readings)).write(node)
         if node["type"] == "COLUMN_REF" and condition.kind == TEXT:  # a flag, such as `verified`
             condition = Value(f"CAST(nullif({condition.sql}, '') AS {TRUTH})", TRUTH)

@@ -22,6 +22,12 @@ class Refusal(Exception):
     """This says what is wrong with a filter."""
 
 
+class UnknownColumn(Refusal):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"there is no column {name!r} (text goes in single quotes)")
+        self.name = name
+
+
 def parse_condition(connection: duckdb.DuckDBPyConnection, text: str) -> Node:
     if not isinstance(text, str) or re.search("[\0\ud800-\udfff]", text):
         raise Refusal("it is not text")

@@ -9,6 +9,7 @@ TEXT, NUMBER, TRUTH, TIME, OTHER = "VARCHAR", "DOUBLE", "BOOLEAN", "TIMESTAMP", 
 
 _LONG_INTEGER = re.compile(r"-?\d{16,38}")  # a DOUBLE cannot tell it from its neighbours
 _MOMENT = re.compile(r"'\d{4}-\d\d-\d\d([T ]\d\d:[^']*)?'")
+_SORTS_AS_DATE = r"'^\d{4}(-\d\d(-\d\d.*)?)?$'"
 # Each version of DuckDB refuses some usual spellings of an offset: after the minutes, or after a space.
 _SECONDS_ADDED = r"regexp_replace({}, '^(\S+[T ]\d\d:\d\d) ?([Z+-])', '\1:00\2')"
 _OFFSET_JOINED = r"regexp_replace({}, '(:[\d.]+) ([+-])', '\1\2')"
@@ -58,8 +59,8 @@ def common_kind(values: Sequence[Value]) -> str:
 def compared(values: Sequence[Value], test: Callable[..., str], is_ordering: bool, knows_null: bool = False) -> str:
     """Return the SQL of a `test` of values that are of one kind. The first is compared with the others.
 
-    Long integers are compared by all their digits, and text that is ordered against a date, as a time. A cell that
-    cannot be read so is compared as usual.
+    Long integers are compared by all their digits, and text that is ordered against a date, as a time. Text that
+    cannot be read so is null, unless it sorts as a date does, like 2026-03, or is a partition's name.
     """
     constants, usual = [value.sql for value in values if value.constant], test(*(value.sql for value in values))
     moments = [_MOMENT.fullmatch(sql) for sql in constants if common_kind(values) == TEXT]
@@ -67,6 +68,8 @@ def compared(values: Sequence[Value], test: Callable[..., str], is_ordering: boo
         precise = [value.sql if value.constant else as_integer(value) for value in values]
     elif moments and all(moment and (is_ordering or moment[1]) for moment in moments):
         precise = [cast(TIME, value.sql, lenient=True) for value in values]
+        if is_ordering and (cells := [value for value in values if value.column not in (None, "partition")]):
+            usual = f"CASE WHEN regexp_matches({cells[0].sql}, {_SORTS_AS_DATE}) THEN {usual} END"
     else:
         return usual
     if knows_null:  # IS DISTINCT FROM has an answer for null too

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
-from etl_lib.filters.tree import MOST_CHARACTERS, Node, Refusal
+from etl_lib.filters.tree import MOST_CHARACTERS, Node, Refusal, UnknownColumn
 from etl_lib.filters.values import (
     NUMBER,
     OTHER,
@@ -140,7 +140,7 @@ class Writer:
         names = self._schema.names
         found = [name] if name in names else [other for other in names if other.casefold() == name.casefold()]
         if len(found) != 1:
-            raise Refusal(f"there is no column {name!r} (text goes in single quotes)")
+            raise UnknownColumn(name)
         self.columns[found[0]] = None
         stored, sql = self._schema.field(found[0]).type, alias(found[0], self._schema)
         if pa.types.is_integer(stored) or pa.types.is_floating(stored):

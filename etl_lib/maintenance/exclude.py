@@ -23,6 +23,7 @@ from etl_lib.schema.hashes import hash_names
 from etl_lib.settings.exclude import Excluded
 from etl_lib.storage import Store
 from etl_lib.text.cells import restore
+from etl_lib.unicode_forms import all_forms
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
             raise UsageError(f"{_missing(unknown, undo)} Nothing was changed.")
         else:
             log.warning("%s Those rows were passed over.", _missing(unknown, undo))
-    edit = partial(_without if undo else _with, list(filter(None, placed.values())))
+    edit = partial(_without if undo else with_names, list(filter(None, placed.values())))
 
     def edited(base: Version) -> Version:
         return base.but(settings=base.settings.excluding(edit(base.settings.exclude.by_command)))
@@ -97,7 +98,7 @@ def _others(listed: Iterable[Name], names: Sequence[Name]) -> list[Name]:
     return [entry for entry in listed if entry[:3] not in given and (*entry[:2], "") not in given]
 
 
-def _with(names: Sequence[Name], excluded: Excluded) -> Excluded:
+def with_names(names: Sequence[Name], excluded: Excluded) -> Excluded:
     return _as_excluded((*entries(excluded), *names), _others(entries(excluded, "undone_"), names))
 
 
@@ -112,8 +113,9 @@ def _listed(store: Store, version: Version, names: Sequence[Name]) -> Iterator[N
     """Those of the names that the version lists, once for each partition."""
     with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
         for kind, key in (("ids", "id_hash"), ("speakers", "speaker")):
-            if values := [name.value for name in names if name.kind == kind]:
-                review.register(wanted=pa.table({key: hash_names(values), "value": values}))
+            if pairs := [(name.value, form) for name in names if name.kind == kind for form in all_forms([name.value])]:
+                values, forms = zip(*pairs, strict=True)
+                review.register(wanted=pa.table({key: hash_names(forms), "value": values}))
                 query = f"select distinct value, partition from listed join wanted using ({key})"
                 yield from (Name(kind, *row) for row in review.sql(query))  # type: ignore[arg-type]
 

@@ -1,5 +1,7 @@
 """Making an earlier version current again, as a new version."""
 
+import logging
+from contextlib import suppress
 from typing import Any
 
 from etl_lib.building.planning.carry import is_misjudged
@@ -15,11 +17,22 @@ from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
 from etl_lib.columns.parts import with_keys
 from etl_lib.errors import DataError, UsageError
+from etl_lib.maintenance.exclude import with_names
+from etl_lib.maintenance.names import Name
 from etl_lib.maintenance.sourceless import with_exclusions
 from etl_lib.report.evidence import Evidence, gather_evidence
 from etl_lib.report.figures import Figures, gather
 from etl_lib.report.page import write_report
+from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
+from etl_lib.wording import plural
+
+log = logging.getLogger(__name__)
+
+_RETURNING = (
+    "exclude.where now excludes %s whose cells in version %d it does not match. They stay out, on the list that "
+    "`speech-etl exclude --list` prints. `exclude --undo` takes them off it."
+)
 
 
 def rollback(store: Store, number: int) -> Version:
@@ -37,19 +50,14 @@ def rollback(store: Store, number: int) -> Version:
             if known_numbers.last == number:
                 raise UsageError(f"Version {number} is the current one. Name an earlier one.")
             current = history.newest_sound(store, known_numbers.last)
-            newest: dict[str, Any] = {"tokenizers": current.tokenizers, "split_rules": current.split_rules}
             if not read_forgotten(store, known_numbers.forgotten, current).finished:
                 raise UsageError(f"{UNFINISHED} Until then a rollback could bring back what it erases.")
-            newest["forgotten"] = current.forgotten
-            newest["settings"] = target.settings.keeping_out(current.settings)
-            header = known_numbers.last + 1, Cause(command="rollback"), f"rollback to {number}"
-            if newest["settings"] == target.settings and not is_misjudged(target):
-                version = (target := with_keys(store, target)).next(*header, **newest)
-            else:
-                stored = history.read_version(store, number)  # as the steps will read it
-                version = with_exclusions(store, stored, stored.next(*header, **newest))
-                newest["tokenizers"] = current.tokenizers | {version.tokenizer: version.tokenizer_state}
-                version = version.next(*header, **newest)
+            settings = target.settings.keeping_out(current.settings)
+            version = _as_draft(store, target, current, known_numbers.last + 1, settings)
+            if returning := _returning(store, version, current):
+                log.warning(_RETURNING, plural(len(returning), "utterance"), number)
+                settings = settings.excluding(with_names(returning, settings.exclude.by_command))
+                version = _as_draft(store, target, current, known_numbers.last + 1, settings)
             try:
                 changes, figures = _review(store, version, with_keys(store, current))
             except DataError:  # a damaged version is a reason to roll back, and must not prevent it
@@ -60,6 +68,25 @@ def rollback(store: Store, number: int) -> Version:
             version = version.but(report=write_report(store, version, current, figures))
             if commit_checked(lease, version, current.files):
                 return Version.of(version)
+
+
+def _as_draft(store: Store, target: Version, current: Version, number: int, settings: DatasetSettings) -> Draft:
+    header = number, Cause(command="rollback"), f"rollback to {target.number}"
+    newest: dict[str, Any] = {name: getattr(current, name) for name in ("tokenizers", "split_rules", "forgotten")}
+    if settings == target.settings and not is_misjudged(target):
+        return with_keys(store, target).next(*header, **newest)
+    draft = with_exclusions(store, target, target.next(*header, settings=settings, **newest))
+    newest["tokenizers"] = current.tokenizers | {draft.tokenizer: draft.tokenizer_state}
+    return draft.next(*header, settings=settings, **newest)
+
+
+def _returning(store: Store, draft: Draft, current: Version) -> list[Name]:
+    """Find the rows that the current version excludes and the draft accepts, as when consent was withdrawn since."""
+    query = "select part, row from replaced semi join rows using (partition, id_hash) where reason = 'excluded'"
+    if current.settings.exclude.where:
+        with suppress(DataError), open_review(store, draft, with_keys(store, current)) as review:
+            return [Name("ids", row["id"], row["partition"]) for row in review.examples(query)]
+    return []
 
 
 def _review(store: Store, version: Draft, before: Snapshot) -> tuple[Changes, Figures]:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import xxhash
 
 from etl_lib.arrow import codes
+from etl_lib.unicode_forms import normalized
 
 
 def hash_names(names: Iterable[str]) -> np.ndarray:
@@ -15,6 +16,6 @@ def hash_names(names: Iterable[str]) -> np.ndarray:
 
 
 def hash_cells(cells: pa.ChunkedArray) -> np.ndarray:
-    """Do as `hash_names` does, for a column in which values repeat."""
+    """Hash speakers or paths, which repeat. The Unicode forms of one name get the same hash."""
     which, distinct = codes(cells)
-    return hash_names(distinct)[which]
+    return hash_names(name if name.isascii() else normalized("NFC", name) for name in distinct)[which]

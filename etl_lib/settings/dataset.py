@@ -83,5 +83,5 @@ class DatasetSettings(Section):
         analysis = self.features.analysis
         ignored = {"window": FeatureSettings().window} if analysis.kind == "kaldi_fbank" else {}
         features = self.features.model_copy(update={"dim": analysis.dim, "filters": analysis.filters} | ignored)
-        exclude = self.exclude.model_copy(update={"by_command": Excluded(), "unfiled": ()})
+        exclude = self.exclude.model_copy(update={"by_command": Excluded(), "given_by": {}})
         return self.model_copy(update={"features": features, "exclude": exclude})

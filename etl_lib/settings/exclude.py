@@ -32,8 +32,8 @@ class ExcludeSettings(Section):
     where: str | None = None
     # No key sets these two, and no summary shows them. The list is here since it acts on rows as `ids` does.
     by_command: Excluded = Field(Excluded(), exclude_if=lambda listed: listed == Excluded())
-    # The keys that were last set for one run, and not by a settings file. That file may then not know their values.
-    unfiled: Names = Field((), exclude_if=lambda keys: not keys)
+    # For each key that keeps something out, the settings files that have given its present value; see replacing.py.
+    given_by: dict[str, tuple[str, ...]] = Field({}, exclude_if=lambda givers: not givers)
 
     def entries(self, kind: str) -> set[tuple[str, str]]:
         """Return the `ids` or `speakers` of all lists, each with the place in which it stands there."""

@@ -40,7 +40,7 @@ class Override(BaseModel, frozen=True):
     key: str
     value: Any
     origin: str
-    in_file: bool = False
+    file: str | None = None  # the name of the settings file that has it
 
 
 def _keys(section: type[Section], prefix: str = "") -> Iterator[str]:
@@ -50,13 +50,13 @@ def _keys(section: type[Section], prefix: str = "") -> Iterator[str]:
         yield from _keys(inner, f"{prefix}{name}.") if inner else [prefix + name]
 
 
-KEYS = tuple(key for key in _keys(Settings) if key not in ("exclude.by_command", "exclude.unfiled"))
+KEYS = tuple(key for key in _keys(Settings) if key not in ("exclude.by_command", "exclude.given_by"))
 
 
 def read_overrides(config: str | PathLike[str] | None = None, assignments: Iterable[str] = ()) -> list[Override]:
     """Return a YAML file's settings, followed by `KEY=VALUE` texts. Later ones win."""
     in_file = from_mapping(_read_file(Path(config)), str(config)) if config else []
-    overrides = [override.model_copy(update={"in_file": True}) for override in in_file]
+    overrides = [override.model_copy(update={"file": Path(override.origin).name}) for override in in_file]
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:

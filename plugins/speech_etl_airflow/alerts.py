@@ -126,6 +126,6 @@ def _last_arrival(store: Store, corpus: CorpusFile) -> datetime | None:
     own = (re.escape(f"{name}-") if name else "") + r"\d{4}-\d\d-\d\d" if corpus.dated else re.escape(name or "main")
     for head in history.heads(store, history.version_numbers(store)[::-1]):
         has_news = head.changes.added.utterances or head.changes.changed.utterances
-        if has_news and re.fullmatch(f"(build|repair) {own}", head.action):
+        if has_news and head.cause and head.cause.partition and re.fullmatch(own, head.cause.partition):
             return head.created
     return None

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import among, digest, equals, flags, values_of
 from etl_lib.building.changes.lengths import short_durations
-from etl_lib.building.changes.redacting import redacted
+from etl_lib.building.changes.redacting import redacted_listing
 from etl_lib.catalog.cutting import cut_into_parts
 from etl_lib.catalog.forgotten import Forgotten, nameless
 from etl_lib.catalog.version import Draft
@@ -20,7 +20,7 @@ from etl_lib.columns.parts import listing_digest
 from etl_lib.schema.findings import Notice
 from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.kept import spellings, stored_name
-from etl_lib.settings import SourceSettings
+from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.sources.account import READING
 from etl_lib.sources.corpus import Corpus
 from etl_lib.sources.read import read_tree
@@ -38,11 +38,12 @@ def list_files(dataset: Store, source: str, settings: SourceSettings, archives: 
     return list_source(source, settings, dataset.root, archives)
 
 
-def files_digest(tree: Tree) -> str | None:
+def files_digest(tree: Tree, settings: DatasetSettings) -> str | None:
     """Names the source's files, if that proves their content: a generation or an ETag does, an mtime does not."""
     if not tree.prefix.startswith(("gs://", "s3://")) or tree.list_file:
         return None
-    return digest(tree.files.sort_by("path"), tree.prefix, tree.settings)
+    redaction = (settings.text.redact, settings.exclude.where) if settings.text.redact else ()
+    return digest(tree.files.sort_by("path"), tree.prefix, tree.settings, *redaction)
 
 
 def receipt_path(files: str, contents: Sequence[str | None]) -> str:
@@ -59,7 +60,7 @@ class Listing:
         forgotten = forgotten.adding(("clips", name, mark) for mark in earlier) if earlier else forgotten
         self.name = name
         self.source, self.dated, self.settings, self._forgotten = source, dated, tree.settings, forgotten
-        self.files, prefix, archives = files_digest(tree), tree.prefix, tree.archives
+        self.files, prefix, archives = files_digest(tree, draft.settings), tree.prefix, tree.archives
         junk = tree.junk["path"].take(np.arange(len(tree.junk)))  # a copy: a slice would keep the whole tree
         corpus = read_tree(replace(tree, text=draft.settings.text)) or Corpus("none", source, None, iter(()))
         del tree  # sorting needs its memory
@@ -76,10 +77,12 @@ class Listing:
         private: list[str] = []  # the audio of the forgotten rows
         marks = set[str]()
         for rows in cut_into_parts(hashed):  # with the forgotten, so that the cuts stay where they were
-            gone = forgotten.matches(rows, name)
+            stored = redacted_listing(rows, name, draft.settings, draft.settings.text.redact)
+            # A row was forgotten by its words as they were stored, which was with or without today's redactions.
+            gone = forgotten.matches(rows, name) | (stored is not rows and forgotten.matches(stored, name))
             marks |= forgotten.row_marks(rows.filter(gone)) if earlier else set()
             private += rows["audio"].filter(gone).to_pylist()
-            self.parts.append(stored := redacted(nameless(rows, gone), draft.settings.text.redact))
+            self.parts.append(stored := nameless(stored, gone))
             self.digests += (listing_digest(stored),)
             self.listed += len(rows)
             self.own_splits &= not equals(rows["own_split"], "").any()

@@ -42,7 +42,7 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
     changes = dict.fromkeys(("added", "changed_audio", "changed_text", "removed"), 0)
     rules, stopping = dict(found.draft.split_rules), Counter[str]()
     kept = (*found.base.columns_without(found.request.partition), *(found.listing.columns if found.listing else ()))
-    exclusions = Exclusions(found.draft, kept, found.lapsing, found.base.columns)
+    exclusions = Exclusions(found.draft, kept, found.lapsing)
     for refresh in () if found.idle else refreshes(store, found, rules):
         listed, rejects, described = 0, Counter[str](), refresh.listing or refresh.known
         for piece in refresh:
@@ -59,7 +59,7 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
         refusals += [*refresh.refusals(), *too_many_rejected(settings, refresh.name, listed, rejects)]
         if refresh.name == found.request.partition:
             changes |= refresh.changes
-    refusals += exclusion_failures(stopping, settings, found.base.settings)
+    refusals += exclusion_failures(stopping, settings)
     to_decode = pa.concat_tables(pending)
     forecast = {
         "would_publish": not (found.idle or refusals),

@@ -8,7 +8,7 @@ import pyarrow as pa
 from etl_lib.arrow import among, equals, same, with_columns
 from etl_lib.building.changes.listing import Listing, list_files
 from etl_lib.building.changes.moves import follow_move
-from etl_lib.building.changes.redacting import redacted
+from etl_lib.building.changes.redacting import redacted_listing
 from etl_lib.building.changes.splits import Splitter
 from etl_lib.building.changes.survey import Survey
 from etl_lib.building.planning import carry
@@ -25,6 +25,7 @@ from etl_lib.schema.findings import Finding
 from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.kept import stored_name
 from etl_lib.storage import Store
+from etl_lib.unicode_forms import all_forms
 
 
 class Refresh:
@@ -103,7 +104,7 @@ class Refresh:
                 yield part
                 continue
             (stored,) = map(carry.reopen, self.read([part], columns))
-            rows = redacted(stored, self.new_redactions)
+            rows = redacted_listing(stored, self.name, self._found.draft.settings, self.new_redactions)
             rows = carry.without_relisted(rows, stored) if self.new_redactions else rows
             yield with_columns(rows, pa.table({"split": self.splitter.splits(rows)}))
 
@@ -178,7 +179,7 @@ def _outdated_parts(store: Store, found: Survey) -> set[int]:
     if was == now or not base.parts:
         return set()
     ids, speakers = (
-        pa.table({"hash": hash_names(name for _, name in was.entries(kind) ^ now.entries(kind))})
+        pa.table({"hash": hash_names(all_forms(name for _, name in was.entries(kind) ^ now.entries(kind)))})
         for kind in ("ids", "speakers")
     )
     with open_review(store, base, base) as review:

@@ -2,26 +2,26 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TypeVar
 
 from etl_lib.building.changes.listing import Listing, files_digest, list_files, receipt_path
 from etl_lib.building.planning.carry import UNDECODABLE, outdates_every_part
 from etl_lib.building.planning.splitting import first_rule
-from etl_lib.building.runtime.request import BaseRequest, Request, is_ready
+from etl_lib.building.runtime.request import BaseRequest, Request, is_ready, without_date
 from etl_lib.building.runtime.run import Idle
 from etl_lib.catalog import history
 from etl_lib.catalog.forgotten import UNFINISHED, Forgotten, read_forgotten
 from etl_lib.catalog.migrate.defaults import TODAYS_DEFAULTS, chosen_settings
 from etl_lib.catalog.verify import find_damage
 from etl_lib.catalog.version import Cause, Draft, Partition, Version
-from etl_lib.checks.exclusions import standing_rule
+from etl_lib.checks.exclusions import check_rule
 from etl_lib.columns.registry import FUNCTIONS, MAPPED_FUNCTIONS, revisions
 from etl_lib.errors import DataError, UsageError
 from etl_lib.settings import SourceSettings, resolve
 from etl_lib.settings.exclude import ExcludeSettings
-from etl_lib.settings.replacing import lapsing_exclusions, refuse_to_drop, with_origins
+from etl_lib.settings.replacing import Replacing
 from etl_lib.sources.account import READING
 from etl_lib.storage import Store, open_store
 from etl_lib.storage.archives import Archives
@@ -45,17 +45,11 @@ class Survey:
     idle: Idle | None = None
     listing: Listing | None = None
     receipt: str | None = None  # for the listing
+    lapsing: ExcludeSettings = field(default_factory=ExcludeSettings)  # what the run gives up, unconfirmed
 
     @cached_property
     def forgotten(self) -> Forgotten:
         return read_forgotten(open_store(self.request.dataset), self.known_numbers.forgotten, self.base)
-
-    @property
-    def lapsing(self) -> ExcludeSettings:
-        """The exclusions that the run would give up, though nobody has confirmed that."""
-        if self.request.confirm_removal or not self.request.source:
-            return ExcludeSettings()
-        return lapsing_exclusions(self.draft.settings, self.base.settings)
 
 
 Surveyor = Callable[[Store, history.StoredNumbers, Archives], Survey]
@@ -93,24 +87,31 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
             frozenset(),
         )
     settings = resolve(request.overrides, chosen_settings(store, base), _stored_source_settings(base, request))
-    if not request.confirm_removal:
-        refuse_to_drop(settings, base.settings, request.overrides)
     if not is_ready(request.source, settings.source.ready):
         raise DataError(f"{request.source} is not ready: it has no {settings.source.ready}, which source.ready names.")
     cause = Cause(command="repair" if damaged else "build", partition=request.partition)
     if not (forgotten := read_forgotten(store, known_numbers.forgotten, base)).finished:
         log.warning(UNFINISHED)
+    replacing = Replacing(forgotten.unnamed_in(settings.stored), base.settings, request.overrides, request.corpus)
+    if not request.confirm_removal:
+        replacing.refuse_to_drop()
     fresh = {
-        "settings": with_origins(forgotten.unnamed_in(settings.stored), base.settings, request.overrides),
+        "settings": replacing.with_givers(),
         "tokenizer": tokenizer_key(settings.text),
         "revisions": revisions() | TODAYS_DEFAULTS,
     }
     draft = base.next(known_numbers.last + 1, cause, f"{cause.command} {cause.partition}", packs=(), **fresh)
     found = Survey(request, known_numbers, base, draft, damaged, archives)
+    if not request.confirm_removal:
+        found = replace(found, lapsing=replacing.lapsing_exclusions())
 
     standing = _standing_contents(found, request, settings.source)
     trees = [list_files(store, request.source, settings.source, archives)]  # in a list, for the listing to let go of
-    if standing and (files := files_digest(trees[0])) and store.size(receipt_path(files, standing)) is not None:
+    if (
+        standing
+        and (files := files_digest(trees[0], draft.settings))
+        and store.size(receipt_path(files, standing)) is not None
+    ):
         return replace(found, idle="unchanged")
     listing = Listing(request.partition, request.source, request.dated, trees.pop(), draft, forgotten)
     if not listing.listed and request.partition not in base.partitions:
@@ -124,7 +125,8 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
         receipt = listing.files and receipt_path(listing.files, standing)
         return replace(found, idle="unchanged", listing=listing, receipt=receipt)
 
-    standing_rule(settings.exclude.where, (*base.columns_without(request.partition), *listing.columns))
+    if settings.exclude.where != base.settings.exclude.where:
+        check_rule(settings.exclude.where, (*base.columns_without(request.partition), *listing.columns))
     rules = base.split_rules
     if request.partition not in rules:  # a partition's first version fixes its rule
         rules = rules | {request.partition: first_rule(listing.parts, settings.split)}
@@ -139,9 +141,8 @@ def _stored_source_settings(base: Version, request: Request) -> SourceSettings |
     """The partition's own or, for a new date, those of the latest date of the same series."""
     name = request.partition
     if request.dated and name not in base.partitions:
-        series = slice(-len("YYYY-MM-DD"))
-        dates = (partition for partition, other in base.partitions.items() if other.dated)
-        name = max((date for date in dates if date[series] == request.partition[series]), default="")
+        dates = (other for other, partition in base.partitions.items() if partition.dated)
+        name = max((other for other in dates if without_date(other) == request.corpus), default=name)
     return base.partitions[name].settings if name in base.partitions else None
 
 

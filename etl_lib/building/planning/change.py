@@ -34,7 +34,7 @@ class Change(Contents, frozen=True):
         longer = {
             key: state
             for key, state in self.tokenizers.items()
-            if key not in base.tokenizers or len(state.vocabulary) > len(base.tokenizers[key].vocabulary)
+            if key not in base.tokenizers or len(state.vocabulary) >= len(base.tokenizers[key].vocabulary)
         }
         partitions = dict(sorted((others | self.partitions).items()))
         return Draft.of(

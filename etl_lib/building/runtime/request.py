@@ -30,6 +30,15 @@ class Request(BaseRequest, frozen=True):
     partition: str
     overrides: tuple[Override, ...] = ()
 
+    @property
+    def corpus(self) -> str:
+        """Name what all the dates of one source have in common."""
+        return without_date(self.partition) if self.dated else self.partition
+
+
+def without_date(partition: str) -> str:
+    return partition[: -len("YYYY-MM-DD")]
+
 
 def make_request(
     source: str,

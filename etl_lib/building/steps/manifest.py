@@ -24,6 +24,7 @@ from etl_lib.catalog.files import DataFile, unique_name
 from etl_lib.catalog.forgotten import Forgotten, mend_forgotten
 from etl_lib.catalog.manifest import write_manifest
 from etl_lib.catalog.version import Contents, Draft, Part, Partition, Version
+from etl_lib.checks.gate import exclusion_failures
 from etl_lib.checks.rejects import Exclusions, judge_audio
 from etl_lib.checks.removals import Losses, shortfall
 from etl_lib.checks.review import open_review
@@ -53,12 +54,11 @@ class Listed(BaseModel, frozen=True):
     losses: tuple[Losses, ...]  # of each partition that was there, and has been listed again
     columns: tuple[str, ...]  # the kept columns of the whole draft
     forgotten: Forgotten
-    columns_before: tuple[str, ...]  # and those of the base
     lapsing: ExcludeSettings
 
     def judge_exclusions(self, rows: pa.Table, draft: Contents, final: bool) -> pa.Table:
         own = draft.partitions[rows["partition"][0].as_py()].columns
-        return Exclusions(draft, self.columns, self.lapsing, self.columns_before).judge(rows, own, final)
+        return Exclusions(draft, self.columns, self.lapsing).judge(rows, own, final)
 
     def base(self, store: Store, run: Run) -> Version:
         return self.rebuilt or history.read_base(store, run.base)
@@ -106,7 +106,6 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
             extraction=extraction,
             losses=losses,
             columns=draft.columns,
-            columns_before=base.columns,
             lapsing=found.lapsing,
             forgotten=found.forgotten,
         )
@@ -137,7 +136,7 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Draft, Ta
         draft = draft.but(findings=(), expected={}, skipped=())
         if refusals:
             discard_manifests(store, partitions.values(), found.base)
-            raise _stop(scratch, draft, found.base, refusals)
+            raise _stop(scratch, draft, found, refusals)
         if any(partition.archives for partition in partitions.values()):
             found.archives.unpack(uri for rows in pending for uri in rows["audio"].to_pylist())
         order = ["split", "id_hash", "part", "row"]
@@ -181,12 +180,13 @@ def _write_csv(store: Store, refresh: Refresh) -> DataFile:
     return write_manifest(store, source.columns, read)
 
 
-def _stop(scratch: Scratch, draft: Draft, base: Version, refusals: list[Finding]) -> DataError:
-    """The report has the verdicts that need no audio."""
-    judged = {
-        part.id: scratch.write_part(judge_audio(read_part(scratch.store, part), draft.settings), draft)
-        for part in filter(scratch.holds, draft.parts)
-    }
-    with open_review(scratch.store, draft.with_parts(judged), base) as review:
+def _stop(scratch: Scratch, draft: Draft, found: Survey, refusals: list[Finding]) -> DataError:
+    """Report the verdicts that need no audio. One confirmation also lets excluded rows in, so it names those too."""
+    exclusions, judged = Exclusions(draft, draft.columns, found.lapsing), {}
+    for partition in draft.partitions.values():
+        for part in filter(scratch.holds, partition.parts):
+            rows = exclusions.foresee(judge_audio(read_part(scratch.store, part), draft.settings), partition.columns)
+            judged[part.id] = scratch.write_part(rows, draft)
+    with open_review(scratch.store, draft.with_parts(judged), found.base) as review:
         tally(review)
-        return stop(review, refusals)
+        return stop(review, [*refusals, *exclusion_failures(review)])

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from etl_lib.arrow import equals, values_of, with_columns
+from etl_lib.building.changes.redacting import without_redacted_pieces
 from etl_lib.building.planning.change import Change
 from etl_lib.building.planning.placement import NO_UNIT, assign_units
 from etl_lib.building.runtime.run import Run
@@ -103,6 +104,9 @@ def _settle_leaks(scratch: Scratch, review: Review) -> None:
 
 def _with_tokenizer(scratch: Scratch, listed: Listed, draft: Draft, base: Version, characters: set[str]) -> Draft:
     text, known = draft.settings.text, draft.tokenizers.get(draft.tokenizer)
+    if text.redact != base.settings.text.redact:
+        draft = without_redacted_pieces(scratch.store, draft)
+        known = draft.tokenizers.get(draft.tokenizer)
     if known or text.tokenizer == "characters":
         return draft.with_tokenizer(learn(text, known, characters, ()))
 

@@ -106,6 +106,7 @@ def plan(store: Store, asked: Asked) -> Plan:
         with _unless_old(version, current, damaged):
             erasure.look_at(version)
     rows = {(row["partition"], row["id"], row["speaker"]): row for row in erasure.gone.select(_SHOWN).to_pylist()}
+    listed = mentions.with_excluded_ids(store, kept, listed, current)
     if listed != stored or (rows and stored.finished):
         listed = listed.model_copy(update={"requests": stored.requests + 1, "finished": False})
 

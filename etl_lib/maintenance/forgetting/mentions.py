@@ -46,6 +46,18 @@ def still_in_use(store: Store, kept: Iterable[int], listed: Forgotten, names: Co
     return found
 
 
+def with_excluded_ids(store: Store, kept: Iterable[int], listed: Forgotten, current: Version) -> Forgotten:
+    """Add the forgotten ids that leave the lists of exclusions, so that they stay out whatever their audio."""
+    exclude = current.settings.exclude
+    entries = [(partition, name) for partition, names in exclude.by_command.ids.items() for name in names]
+    entries += [(EVERYWHERE, name) for name in exclude.ids]
+    leaving = [(partition, name) for partition, name in entries if _is_forgotten(listed, "ids", partition, name)]
+    in_use = still_in_use(store, kept, listed, {name for _, name in leaving})
+    return listed.adding(
+        ("ids", partition, listed.name_hash(name)) for partition, name in leaving if name not in in_use
+    )
+
+
 def without_names(version: Version, listed: Forgotten, in_use: Collection[str]) -> Version:
     """The version with no forgotten name in its notices, nor in its exclusions unless it is still `in_use`."""
     exclude = version.settings.exclude

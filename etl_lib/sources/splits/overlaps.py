@@ -36,7 +36,7 @@ def settle(lists: Sequence[SplitList]) -> list[tuple[int, str]]:
         elif not ranks[place] and starts_with_train(own.name):
             if any(_size(other) < _size(own) and _is_within(other, own) for other in training):
                 ranks[place] = 2
-            elif may_be_common_voice(own.subset) and not any(_was_cut_from(own, other) for other in training):
+            elif may_be_common_voice(own.subset) and not _was_cut_out(own, training):
                 ranks[place], subsets[place] = 1, "train"
     return [(place, subsets[place]) for place in np.argsort(ranks, kind="stable").tolist()]
 
@@ -65,6 +65,8 @@ def _is_the_rest(own: SplitList, remainder: SplitList, whole: SplitList) -> bool
     return bool(sizes_fit) and np.array_equal(np.union1d(own.rows, remainder.rows), whole.rows)
 
 
-def _was_cut_from(own: SplitList, other: SplitList) -> bool:
-    """Tell whether `own` is no more than a quarter of the training data that it stands beside."""
-    return is_a_remainder(other.name) or 4 * _size(own) <= _size(other)
+def _was_cut_out(own: SplitList, training: Sequence[SplitList]) -> bool:
+    """Tell whether `own` is small beside the training data, or is the only piece of that which has a list."""
+    if any(is_a_remainder(other.name) or 4 * _size(own) <= _size(other) for other in training):
+        return True
+    return len(training) == 1 and 2 * _size(own) <= _size(training[0]) and _is_within(own, training[0])

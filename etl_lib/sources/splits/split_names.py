@@ -1,13 +1,13 @@
 """A corpus's own splits, from what it calls its subsets. A name is judged alone, never by the names beside it."""
 
 import re
-import unicodedata
 from functools import lru_cache
 
 import regex
 
 from etl_lib.sources.listed import MAX_NAME
 from etl_lib.storage.archives import ARCHIVE_EXTENSION
+from etl_lib.unicode_forms import normalized
 
 _SPELLINGS = {
     **dict.fromkeys(("train", "training", "trainset", "trn"), "train"),
@@ -21,7 +21,7 @@ MAY_NAME_A_SUBSET = f"(?i:{'|'.join(sorted(_SPELLINGS, key=len, reverse=True))}|
 OF_ALL_SPLITS = re.compile(r"(?i)(?<![a-z])(split|partition|fold|subset)s?(?![a-z])[^/]*$")  # a file's name
 _MARK = re.compile(rf"({'|'.join(_SPELLINGS)})(\d+h?)?")  # as in dev and dev93
 _HELD_OUT = "|".join(["cv", *(word for word, split in _SPELLINGS.items() if split != "train")])
-_CROSS_VALIDATION = re.compile(r"cv\d*")
+_HELD_BACK = re.compile(r"(cv|cvset|crossval|xval|dt|validate|tune|tuning|unseen)\d*")  # only after `train`
 _WITHOUT = re.compile(rf"\b(no|non|not|wo|w o|without|minus|excl|excluding) ?(({_HELD_OUT})\d*( and | |$))+")
 _QUALIFIER = re.compile(
     r"clean|other|(un)?seen|common|small|medium|large|full|wavs?|audio|clips|[abc]|(cv|tr)\d+|v?\d+[hk]?"
@@ -51,7 +51,7 @@ def _held_out_of_train(words: list[str]) -> str:
     for word in reversed(words):
         if (mark := _MARK.fullmatch(word)) and _SPELLINGS[mark[1]] != "train":
             return _SPELLINGS[mark[1]] + (mark[2] or "")
-    return "dev" if words and _CROSS_VALIDATION.fullmatch(words[-1]) else ""
+    return "dev" if words and _HELD_BACK.fullmatch(words[-1]) else ""
 
 
 def starts_with_train(name: str) -> bool:
@@ -162,7 +162,7 @@ def _words(name: str) -> list[str]:
 
 
 def _spaced(name: str) -> str:
-    name = unicodedata.normalize("NFKC", name[:MAX_NAME])  # full-width letters are the usual ones
+    name = normalized("NFKC", name[:MAX_NAME])  # full-width letters are the usual ones
     name = re.sub(rf"([-_.]\d+(-of-\d+)?(?=\.tar))?{ARCHIVE_EXTENSION}$", "", name)  # dev-12.tar is a shard of dev
     name = re.sub(r"(?<=[a-z]{3})(?=[A-C]\b)", " ", name)  # testA
     return re.sub(r"\b(held|hold) out\b", r"\1out", " ".join(regex.findall(r"[\p{L}\p{M}\p{N}]+", name.lower())))
