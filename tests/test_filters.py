@@ -94,7 +94,7 @@ ODD = pa.table(
         ("coalesce(user, 0) = 1234567890123456789", "TFFFF"),
         ("user % 2 = 1", "TFTF?"),
         ("\"at\" < date '2026-01-01'", "TFTF?"),
-        ("\"at\" < '2026-01-01'", "TFTFF"),
+        ("\"at\" < '2026-01-01'", "TFTF?"),
         ("\"at\" = timestamp '2026-01-01 01:30:00+03:00'", "TFTF?"),
         ("\"at\" = '2025-12-31T22:30:00Z'", "TFTFF"),
         ("try_cast(\"at\" as timestamp) >= '2026-01-01'", "FTFT?"),

@@ -21,7 +21,7 @@ _DATA = {
     "receipts": r"[0-9a-f]{32}\.(parquet|listing|archive)",
     "work": rf"{UNIQUE}-[0-9a-f]{{8}}-[\w-]+\.(json|parquet|tar|archive)",
 }
-_MODEL = r"(?!\d{1,15}-)[0-9a-f]+-\d+"  # a hash and a count, but no date such as 2026-03
+_MODEL = r"[0-9a-f]{16}-\d+"  # a hash and a count
 _MODEL_FOLDERS = rf"models/(verdicts|{_MODEL}(/hypotheses|/language)?)"
 
 # In these three, the group is the number of the version that the file belongs to, or that its run wanted.

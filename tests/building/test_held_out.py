@@ -1,5 +1,7 @@
 """What is held out anywhere is held out everywhere, and nothing moves because other data arrived."""
 
+import unicodedata
+
 import pytest
 
 from tests.corpus import Corpus, reasons, splits_of
@@ -146,3 +148,13 @@ def test_segments_of_a_recording_that_is_held_out_whole_are_leaks(dataset, tmp_p
     whole.save()
     whole.build(dataset, partition="whole")
     assert reasons(dataset) == dict.fromkeys(["a-0", "a-1", "a-2"], "leaked")
+
+
+def test_a_speaker_has_one_split_in_either_unicode_form(dataset, tmp_path):
+    for form in ("NFC", "NFD"):
+        corpus = Corpus(tmp_path / form)
+        corpus.add_speakers([unicodedata.normalize(form, f"Zoë{number}") for number in range(12)], each=1)
+        corpus.build(dataset, {"split.shares": "2/1/1"}, partition=form)
+    splits = splits_of(dataset)
+    assert len(splits) == 24
+    assert all(found == splits[unicodedata.normalize("NFC", name)] for name, found in splits.items())

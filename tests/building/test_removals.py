@@ -69,3 +69,17 @@ def test_small_losses_add_up_until_they_are_made_good_or_confirmed(dataset, tmp_
         lose(2)
     assert lose(0, confirm_removal=True) == 14
     assert lose(2) == 12
+
+
+def test_replacements_add_up_too(dataset, tmp_path):
+    (corpus := corpus_at(tmp_path / "raw", 20, text="go")).build(dataset)
+
+    def replace(names):
+        for name in names:
+            corpus.replace_audio(name, wav(name, 0.3))
+            corpus.edit(name, text="no")
+        corpus.build(dataset)
+
+    replace(list(corpus.rows)[:3])
+    with pytest.raises(DataError, match="lost or replaced, over several builds, 6 of the 20"):
+        replace(list(corpus.rows)[3:6])

@@ -42,7 +42,7 @@ def states(result):
 
 
 def test_a_warning_counts_its_rows_and_lasts_while_they_do(corpus, dataset, listed):
-    assert corpus.build(dataset)["green"]
+    assert corpus.build(dataset, {"checks.listen": False})["green"]
     assert listed("--findings") == []
     loud = [f"=loud{number}" for number in range(7)]
     for name in loud:
@@ -72,7 +72,7 @@ def test_a_warning_counts_its_rows_and_lasts_while_they_do(corpus, dataset, list
 
 
 def test_a_warning_is_expected_only_where_it_is_accepted(corpus, dataset, tmp_path, listed):
-    corpus.build(dataset, {"checks.accept": {"tel-*": ["upsampled"]}})
+    corpus.build(dataset, {"checks.accept": {"tel-*": ["upsampled"]}, "checks.listen": False})
     for name in ("tel-1", "web"):
         (other := Corpus(tmp_path / name)).add(f"{name}-a", audio=wav(name, rate=8000), split="train")
         result = other.build(dataset, partition=name)

@@ -54,7 +54,8 @@ def test_a_held_out_speaker_and_cut_recordings_leave_train(second_release, datas
     many, one, cut = (Corpus(tmp_path / name) for name in ("many", "one", "cut"))
     many.add_speakers(SPEAKERS, each=1)
     second_release.ask("build", many.uri, dataset, SHARES)
-    one.add_speakers([min(name for name, splits in splits_of(dataset).items() if splits == {"test"})], each=8)
+    tested = min(name for name, splits in splits_of(dataset).items() if splits == {"test"})
+    one.add(*(f"one-{number}" for number in range(8)), speaker=tested, seconds=0.2)
     for number in range(4):
         cut.add_segments(f"r{number}", range(10))
     for name, corpus in (("one", one), ("cut", cut)):

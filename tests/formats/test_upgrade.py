@@ -12,7 +12,7 @@ import pytest
 
 from etl_lib import open_dataset
 from etl_lib.catalog import cutting as parts
-from tests.corpus import Corpus, wav
+from tests.corpus import Corpus, reasons, wav
 from tests.faults import killed_at
 from tests.histories.commands import ask, records_of, shown, stored, succeed, table
 
@@ -149,6 +149,8 @@ def test_the_first_new_version_keeps_every_pack_and_shard(legacy, mute, monkeypa
     result = ask("build", legacy.corpus.uri, legacy.dataset)
     assert (result["extracted"], result["shards_written"], formats(legacy.dataset)) == (0, 0, [1] * 7 + [3])
     assert {*legacy.dataset.glob("shards/*"), *legacy.dataset.glob("features/*")} == data
+    for partition in (*result["partitions"].values(), *before["partitions"].values()):
+        del partition["split_why"]  # it is worded anew
     for key in ("splits", "partitions", "rejects", "vocabulary"):
         assert rounded(result[key]) == rounded(before[key])
     assert [ask("diff", legacy.dataset)[kind]["utterances"] for kind in result["changes"]] == [0, 0, 0]
@@ -174,7 +176,9 @@ def test_old_versions_can_be_shown_diffed_and_rolled_back_to(first_release, lega
     expected = [first_release.ask(command, legacy.dataset, *rest) for command, *rest in questions]
     succeed("rollback", legacy.dataset, 2)
     assert as_far_as(expected, [ask(command, legacy.dataset, *rest) for command, *rest in questions]) == expected
-    assert (formats(legacy.dataset)[-1], stored(legacy.dataset)) == (3, records_of(expected[0]))
+    still_excluded = {name for name, reason in reasons(legacy.dataset).items() if reason == "excluded"}
+    back = [record for record in records_of(expected[0]) if record[1] not in still_excluded]
+    assert (formats(legacy.dataset)[-1], stored(legacy.dataset)) == (3, back)
     succeed("expire", legacy.dataset, "--keep", 2)
     for version in (7, 8):
         succeed("verify", legacy.dataset, "--version", version)

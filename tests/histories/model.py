@@ -44,6 +44,7 @@ class Partition:
     rows: tuple[Row, ...]  # by id
     splits: str = "own"  # source.splits
     shortfall: int = 0  # the rows that it has lost, less those gained, since a removal was confirmed
+    replaced: int = 0  # at most this many more count towards it, since they have had other audio
     # Under a split by speaker, each one's split, once it has been seen. It may follow that of another partition.
     places: tuple[tuple[str, str], ...] = ()
 
@@ -245,8 +246,8 @@ def _refreshed(old, new, settings, damaged, confirmed=False):
         shortfall = max(old.shortfall + min(shrunk, lost), 0)
         is_eroded = shortfall > old.shortfall and shortfall > limit * (len(named) + old.shortfall)
         is_refused = bool(named) and (not new.rows or lost / len(named) > limit or is_eroded)
-        outcomes += [None] if is_refused else [replace(new, shortfall=shortfall)]
-        outcomes += [None] * (bool(named) and (lost + replaced) / len(named) > limit)
+        outcomes += [None] if is_refused else [replace(new, shortfall=shortfall, replaced=old.replaced + replaced)]
+        outcomes += [None] * (bool(named) and (max(lost, shortfall) + replaced + old.replaced) / len(named) > limit)
     return list(dict.fromkeys(outcomes))
 
 

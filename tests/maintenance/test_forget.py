@@ -112,7 +112,9 @@ def live_a_while(corpus, dataset):
     succeed("exclude", dataset, "--id", "secret-3", "--id", "u001")
     with pytest.raises(etl_lib.DataError):
         corpus.build(dataset, {"checks.max_rejected": 0})
-    open_store(dataset).write("models/ab-1/hypotheses/test.csv", b"id,hypothesis\nsecret-0,zebra\nu000,red\n")
+    open_store(dataset).write(
+        "models/0123456789abcdef-1/hypotheses/test.csv", b"id,hypothesis\nsecret-0,zebra\nu000,red\n"
+    )
 
 
 def test_a_speaker_goes_from_every_stored_file(corpus, place):
@@ -131,7 +133,7 @@ def test_a_speaker_goes_from_every_stored_file(corpus, place):
     assert "altered by forget" in succeed("log", place)
     assert shown(place)["rejects"] == {"excluded": 1, "forgotten": 4}
     assert [row["id"] for row in table("show", place, "--rejects")] == [""] * 4 + ["u001"]
-    assert open_store(place).read("models/ab-1/hypotheses/test.csv") == b"id,hypothesis\nu000,red\n"
+    assert open_store(place).read("models/0123456789abcdef-1/hypotheses/test.csv") == b"id,hypothesis\nu000,red\n"
     assert open_store(place).size(shown(place, 2)["report"].removeprefix(f"{place}/"))
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import etl_lib
 from etl_lib import DataError, UsageError
-from tests.corpus import Corpus, index_rows, reasons
+from tests.corpus import Corpus, index_rows, reasons, records, wav
 from tests.histories.commands import ask, run, shown, succeed, table
 
 
@@ -71,10 +71,11 @@ def test_a_second_value_lets_nothing_in_unasked(corpus, dataset, key, first, sec
         return run("build", corpus.uri, dataset, "--set", f"exclude.{key}={value}", *flags)
 
     build(first)
-    assert "would be refused: A new value replaces" in build(second, "--dry-run").said
+    assert "would be refused: A new value of exclude.* replaces" in build(second, "--dry-run").said
     refused = build(second)
     assert (refused.status, excluded(dataset)) == (1, ["u000"])
-    assert f"replaces exclude.{key}={first}, and so would let in 1 utterance" in refused.said
+    assert "would let in 1 utterance" in refused.said
+    assert f"excluded by exclude.{key}={first}, and not" in refused.said
     assert (build(both).status, excluded(dataset)) == (0, ["u000", "u001"])
     assert (build(second, "--confirm-removal").status, excluded(dataset)) == (0, ["u001"])
 
@@ -170,3 +171,103 @@ def test_a_redaction_reaches_all_that_a_version_holds_and_outlasts_a_rollback(da
     assert not corpora["b"].build(dataset, partition="b")["published"]
     succeed("rollback", dataset, 2)
     assert "quigley" not in words_of_version()
+
+
+def test_whoever_has_withdrawn_consent_stays_out_of_a_rollback(corpus, dataset):
+    corpus.build(dataset, {"exclude.where": "consent <> 'yes'"})
+    corpus.edit("u003", consent="no")
+    corpus.build(dataset)
+    succeed("rollback", dataset, 1)
+    assert excluded(dataset) == ["u000", "u003"]
+    assert [(row["id"], row["partition"]) for row in table("exclude", dataset, "--list")] == [("u003", "main")]
+
+
+def test_a_rule_outlives_its_column(corpus, dataset, tmp_path):
+    (plain := Corpus(tmp_path / "plain", 2, split="train")).build(dataset, partition="plain")
+    with pytest.raises(UsageError, match="no column 'consnet'"):
+        corpus.build(dataset, {"exclude.where": "consnet <> 'yes'"})
+    corpus.build(dataset, {"exclude.where": "consent is not null and consent <> 'yes'"})
+    succeed("rollback", dataset, 1)
+    plain.add("more", split="train")
+    assert plain.build(dataset, partition="plain")["accepted"] == 3
+
+
+@pytest.mark.parametrize("cell", ["31.01.2020", "3/1/2020", "unknown"])
+def test_a_date_that_cannot_be_read_stops_the_run(dataset, tmp_path, cell):
+    corpus = Corpus(tmp_path / "raw", 3, split="train", until=["2030-01", "2020-01-31", cell].__getitem__)
+    with pytest.raises(DataError, match=r"for 1 utterance(?s:.*)u002"):
+        corpus.build(dataset, {"exclude.where": "until < '2026-06-01'"})
+
+
+def test_a_rule_on_speakers_stops_a_delivery_that_names_none(corpus, dataset, tmp_path):
+    corpus.build(dataset, {"exclude.where": "speaker = 's1'"})
+    with pytest.raises(DataError, match="its partition has no column speaker"):
+        Corpus(tmp_path / "next", 2, split="train", who="s1").build(dataset, partition="next")
+
+
+@pytest.mark.parametrize("rule", ["raw_text ~ 'pin 1'", "text = 'pin 12'", "mail like '%.edu'"])
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_redaction_does_not_hide_a_row_from_the_rule(dataset, tmp_path, rule, at_once):
+    corpus = Corpus(tmp_path / "raw", 3, split="train", mail="a@b.org")
+    corpus.edit("u001", text="pin 12", mail="kid@school.edu")
+    if not at_once:
+        corpus.build(dataset, {"exclude.where": rule})
+    corpus.build(dataset, {"exclude.where": rule, "text.redact": {r"pin \d+|\S+@\S+": "x"}})
+    assert excluded(dataset) == ["u001"]
+    assert "school" not in str(index_rows(dataset))
+
+
+def test_a_redacted_word_leaves_the_learnt_vocabulary(dataset, tmp_path):
+    corpus = Corpus(tmp_path / "raw", 8, split="train", seconds=1, text="go to zyxwv")
+    assert "▁zyxwv" in corpus.build(dataset, {"text.tokenizer": "bpe", "text.bpe_size": 40})["vocabulary"]
+    assert "▁zyxwv" not in corpus.build(dataset, {"text.redact": {"zyxwv": "go"}})["vocabulary"]
+    assert {"".join(record[2]) for record in records(dataset)} == {"▁go▁to▁go"}
+
+
+@pytest.mark.parametrize(("key", "values"), [("exclude.speakers", ("s0", "s1")), ("text.redact", ("{a: b}", "{c: d}"))])
+def test_another_corpus_file_does_not_replace_the_first_ones_list(corpus, dataset, tmp_path, key, values):
+    def build(partition, value):
+        (config := tmp_path / "corpus.yaml").write_text(f"{key}: {value}")
+        return run("build", corpus.uri, dataset, "--partition", partition, "--config", config)
+
+    assert build("a", values[0]).status == 0
+    refused = build("b", values[1])
+    assert (refused.status > 0, "replaces" in refused.said) == (True, True)
+
+
+def test_two_values_in_one_command_let_nothing_in(corpus, dataset):
+    refused = run("build", corpus.uri, dataset, "--set=exclude.where=age = 16", "--set=exclude.where=age = 17")
+    assert (refused.status, "excluded by exclude.where=age = 16" in refused.said) == (1, True)
+
+
+def test_a_run_that_asks_for_a_confirmation_says_all_that_it_would_allow(corpus, dataset):
+    corpus.build(dataset, {"exclude.ids": "u000"})
+    corpus.remove("u003", "u004", "u005")
+    with pytest.raises(DataError, match=r"has lost 3(?s:.*)would let in 1 utterance"):
+        corpus.build(dataset, {"exclude.ids": "u001"})
+
+
+def test_a_name_is_excluded_in_either_unicode_form(dataset, tmp_path):
+    corpus = Corpus(
+        tmp_path / "raw", 4, split="train", speaker=["Jose\u0301", "Jos\xe9", "Zoe\u0308", "bo"].__getitem__
+    )
+    result = corpus.build(dataset, {"exclude.speakers": "Jos\xe9"})
+    assert "unmatched_exclusions" not in str(result["findings"])
+    succeed("exclude", dataset, "--speaker", "Zo\xeb")
+    assert excluded(dataset) == ["u000", "u001", "u002"]
+
+
+def test_forgetting_an_excluded_id_ends_no_exclusion_and_stores_no_name(corpus, dataset, tmp_path):
+    corpus.build(dataset, settings := {"exclude.ids": "u002"})
+    succeed("exclude", dataset, "--id", "u001")
+    succeed("forget", dataset, "--id", "u001", "--id", "u002", "--yes")
+    assert Corpus(tmp_path / "again", 3, split="train").build(dataset, settings, partition="again")["accepted"] == 5
+    assert not [file for file in (dataset / "notes").iterdir() if b"u002" in file.read_bytes()]
+
+
+def test_a_forgotten_clip_is_known_by_its_words_though_they_were_redacted(dataset, tmp_path):
+    corpus = Corpus(tmp_path / "raw", 3, split="train", text="no 12")
+    corpus.build(dataset, {"text.redact": {r"\d+": "n"}})
+    succeed("forget", dataset, "--id", "u000", "--yes")
+    corpus.replace_audio("u000", wav("softer"))
+    assert corpus.build(dataset)["rejects"] == {"forgotten": 1}

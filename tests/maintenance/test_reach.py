@@ -166,7 +166,7 @@ def test_stretches():
 def test_an_id_in_several_partitions_needs_a_choice(tmp_path, dataset):
     for name in ("a", "b", "c"):
         Corpus(tmp_path / name, 3, speaker=f"of {name}", split="train").build(dataset, partition=name)
-    hypotheses = dataset / "models/ab-1/hypotheses/test.csv"
+    hypotheses = dataset / "models/0123456789abcdef-1/hypotheses/test.csv"
     hypotheses.parent.mkdir(parents=True)
     hypotheses.write_text("id,partition\nu000,a\nu000,b\n")
     (names := tmp_path / "names.csv").write_text("id,speaker\nu001,of b\nu002,Zelda\n")
@@ -237,7 +237,10 @@ def test_her_words_leave_a_learnt_vocabulary_and_no_other_token_changes(corpus, 
         [record for record in records(dataset, 1) if record[1] != "secret"],
     )
     assert "▁quixotic" in before
-    first, model = history.read_version(store := open_store(dataset), 1), open_store(dataset / "models/ab-1")
+    first, model = (
+        history.read_version(store := open_store(dataset), 1),
+        open_store(dataset / "models/0123456789abcdef-1"),
+    )
     zipfile.ZipFile(Path(__file__).parents[1] / "formats/2.zip").extractall(tmp_path / "frozen")
     card = models.read_card(open_store(next(tmp_path.glob(f"frozen/**/{models.CARD}")).parent))
     design = card.design.model_copy(update={"tokenizer": first.tokenizer_state, "text": first.settings.text})

@@ -31,7 +31,13 @@ def test_no_command_deletes_or_changes_a_file_of_the_users(dataset, tmp_path):
         *("forgotten/requests.csv", "forgotten/2026.json", "forgotten/202603.json", "versions/2026.json"),
         *("audio/hours.spent", "audio/tape.bin", f"features/{md5}.npy", f"notes/000001-{md5}.json", "leases/a.json"),
         *("models/mine/hypotheses/test.csv", "models/2026-03/hypotheses/test.csv", "models/mine/language/ngrams.npz"),
-        *("models/mine/error.json", "models/verdicts/mine.json", "work/a.json", "receipts/a.parquet"),
+        *(
+            "models/abc-1/hypotheses/a.csv",
+            "models/mine/error.json",
+            "models/verdicts/mine.json",
+            "work/a.json",
+            "receipts/a.parquet",
+        ),
     ]
     store, content = open_store(dataset), b"id,speaker\nu000,audio/tape.bin\n"
     for path in paths:

@@ -88,6 +88,7 @@ ALL, MOST = "0123456789", "01234567"
         ({"train": ALL, "train_tr90": MOST, "train_cv10": "89"}, "dev"),
         ({"train_tr": MOST, "train_cv": "89"}, "dev"),
         ({"train": ALL, "train_cv": "89"}, "dev"),
+        *(({"train": ALL, f"train_{name}": "89"}, "dev") for name in ("dt", "cvset", "validate", "unseen")),
         ({"train_no_val": MOST, "train_dev93": "89"}, "dev93"),
         ({"train_without_test": MOST, "train_test": "89"}, "test"),
         ({"train": ALL, "train_heldout": "89"}, "heldout"),
@@ -104,7 +105,7 @@ def test_the_rows_show_which_list_is_part_of_which(source, kind, lists, held_out
 @pytest.mark.parametrize(
     ("lists", "last_two"),
     [
-        ({"train": ALL, "train_nodev": MOST, "train_tune": "89"}, "dev"),
+        ({"train": ALL, "train_nodev": MOST, "train_b": "89"}, "dev"),
         ({"train": ALL, "traindev": "89"}, "dev"),
         ({"train_460": ALL, "train_360": MOST, "train_100": "89"}, "train"),
         ({"train_cv": MOST, "train_libri": "89"}, "train"),
@@ -112,6 +113,10 @@ def test_the_rows_show_which_list_is_part_of_which(source, kind, lists, held_out
 )
 def test_the_rows_decide_where_a_name_does_not(source, lists, last_two):
     assert recipe(source, "kaldi", **lists) == ["train"] * 8 + [last_two] * 2
+
+
+def test_a_large_piece_of_train_named_cv_is_held_out_too(source):
+    assert recipe(source, "kaldi", train=ALL, train_cv="6789") == ["train"] * 6 + ["dev"] * 4
 
 
 def test_a_column_names_held_out_parts_of_train_too(source):

@@ -329,7 +329,7 @@ def test_forget_learns_the_language_model_again_without_the_words(trained, tmp_p
     if has_expired:
         build(folder / "corpus", store.root, settings={"text.replace": {"a": "é"}})
         assert cli("expire", store.root, "--keep", "1").returncode == 0
-    store.write(stray := f"models/dead-1/{models.LANGUAGE}", model.read(models.LANGUAGE))
+    store.write(stray := f"models/dead0123456789ab-1/{models.LANGUAGE}", model.read(models.LANGUAGE))
 
     def letters():
         card = models.read_card(model)
