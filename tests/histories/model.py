@@ -228,6 +228,13 @@ def keeping_out(settings, later):
     return settings | lists | {"exclude.where": later["exclude.where"] or settings["exclude.where"]}
 
 
+def has_withdrawn(target, current):
+    """Whether the rule now excludes a row that has another speaker in the target of a rollback."""
+    now = {(name, row.id) for name, each in current.partitions.items() for row in each.rows if row.speaker == "cy"}
+    then = {(name, row.id) for name, each in target.partitions.items() for row in each.rows if row.speaker != "cy"}
+    return bool(current.settings["exclude.where"] and now & then)
+
+
 def _refreshed(old, new, settings, damaged, confirmed=False):
     """What a partition may become when it is listed as `new`. None stands for a run that is stopped."""
     if confirmed or not old:

@@ -180,6 +180,8 @@ def build_while_a_file_is_replaced(world):
 def roll_back(world, mishap=None):
     number = world.random.randint(max(1, world.last - 4), max(1, world.last - 1))
     target, was_last = world.versions[number], number == world.last
+    if any(model.has_withdrawn(state, now) for state in target.states for now in world.base.states):
+        return  # it would list those ids for one partition, and the model's list is for all
     result = attempt(world, mishap, "rollback", world.dataset, number)
     current = world.starts
     # Split rules stay the newest, so that no utterance changes its split. What is excluded stays out.
