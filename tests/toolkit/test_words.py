@@ -74,7 +74,7 @@ def test_text_as_users_save_it(tmp_path, content, encoding):
 
 
 def test_records_are_reused_until_something_changes(tmp_path, monkeypatch):
-    monkeypatch.setattr(words, "_PART_WORDS", 8)
+    monkeypatch.setattr(words, "_FILE_WORDS", 8)
     text, folder = tmp_path / "text", tmp_path / "out"
     text.write_text("\n".join(LINES))
     first = word_instances(text, folder)
