@@ -12,6 +12,7 @@ import xxhash
 from etl_lib.audio.faults import AudioFault, truncated, unreadable
 from etl_lib.audio.sides import apartness
 from etl_lib.audio.streams import Stream, open_stream
+from etl_lib.schema.rejects import Reason
 
 __all__ = ["AudioFault", "Clip", "Segment", "decode", "probe_seconds"]
 
@@ -140,7 +141,7 @@ def _samples(window: _Window, segment: Segment, max_seconds: float) -> np.ndarra
     stream = window.stream
     if segment.channel >= stream.channels:
         raise AudioFault(
-            "bad_segment",
+            Reason.BAD_SEGMENT,
             f"Channel {segment.channel} is asked for, but the file has {stream.channels}, counted from 0. "
             "Correct the channel, or source.channel.",
         )
@@ -174,7 +175,7 @@ def _check_inside(stream: Stream, segment: Segment, frames: int) -> None:
     if segment.start >= seconds or segment.end > seconds + OVERSHOOT_SECONDS:
         edge, time = ("starts", segment.start) if segment.start >= seconds else ("ends", segment.end)
         raise AudioFault(
-            "bad_segment",
+            Reason.BAD_SEGMENT,
             f"The audio ends at {seconds:,.2f} s, but its segment {edge} at {time:,.2f} s. "
             "Correct the times, which are in seconds, or remove the row.",
         )
@@ -182,20 +183,20 @@ def _check_inside(stream: Stream, segment: Segment, frames: int) -> None:
 
 def _too_long(length: str, max_seconds: float) -> AudioFault:
     return AudioFault(
-        "too_long",
+        Reason.TOO_LONG,
         f"checks.max_seconds is {max_seconds:g}, and it lasts {length}. Cut it into segments, or raise that setting.",
     )
 
 
 def _clip(mono: np.ndarray, stream: Stream, sample_rate: int) -> Clip:
     if len(mono) * sample_rate < stream.rate:
-        raise AudioFault("bad_segment", "It is shorter than one sample. Correct its times, or remove it.")
+        raise AudioFault(Reason.BAD_SEGMENT, "It is shorter than one sample. Correct its times, or remove it.")
     low, high = float(mono.min()), float(mono.max())
     if not -_MAX_SAMPLE <= low <= high <= _MAX_SAMPLE:
         raise unreadable("Some of its samples are NaN, infinite or absurdly large")
     if low == high == 0:
         remedy = "Choose another channel with source.channel" if stream.channels > 1 else "Replace the recording"
-        raise AudioFault("silent", f"Every sample is zero. {remedy}, or remove the utterance.")
+        raise AudioFault(Reason.SILENT, f"Every sample is zero. {remedy}, or remove the utterance.")
     clipped = np.count_nonzero(np.abs(mono) >= stream.full_scale) if max(high, -low) >= stream.full_scale else 0
     return Clip(
         samples=mono if stream.rate == sample_rate else soxr.resample(mono, stream.rate, sample_rate),

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from etl_lib.audio.decode import AudioFault, Clip
+from etl_lib.schema.rejects import Reason
 from etl_lib.settings import Analysis
 
 WINDOWS: dict[str, Callable[[int], np.ndarray]] = {
@@ -44,7 +45,7 @@ def long_enough(clip: Clip | AudioFault, analysis: Analysis) -> Clip | AudioFaul
     """Return the clip, or a fault if the analysis would give it no frame."""
     if isinstance(clip, Clip) and analysis.kind == "kaldi_fbank" and len(clip.samples) < frame_geometry(analysis)[0]:
         return AudioFault(
-            "too_short",
+            Reason.TOO_SHORT,
             f"It lasts {1000 * clip.seconds:g} ms, and kaldi_fbank needs a whole window of {analysis.window_ms:g} ms. "
             "Give a longer clip, or remove it.",
         )

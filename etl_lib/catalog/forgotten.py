@@ -26,13 +26,13 @@ from etl_lib.errors import DataError
 from etl_lib.records.framing import crc32c
 from etl_lib.schema.findings import Notice
 from etl_lib.schema.hashes import hash_names
+from etl_lib.schema.rejects import Reason
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
 from etl_lib.unicode_forms import normalized
 
 log = logging.getLogger(__name__)
 
-FORGOTTEN = "forgotten"  # the reason of a nameless row
 UNFINISHED = (
     "A `speech-etl forget` is under way or was cut short, so some of what it erases may still be here. "
     "Unless it is still running, run it again with no names to finish it."
@@ -47,8 +47,8 @@ TELLING = (*_PLACE, "raw_text")  # the columns by which the list knows a row bef
 
 _DETAIL = "`speech-etl forget` erased it."
 # A row with no split of its own would be drawn into one, which the corpus may not have.
-_NAMELESS = {"source_reason": FORGOTTEN, "source_detail": _DETAIL, "own_split": "train"}
-_JUDGED = {"reason": FORGOTTEN, "detail": _DETAIL, "split": "train"}
+_NAMELESS = {"source_reason": Reason.FORGOTTEN, "source_detail": _DETAIL, "own_split": "train"}
+_JUDGED = {"reason": Reason.FORGOTTEN, "detail": _DETAIL, "split": "train"}
 _WORDS_A_NAME = 24
 _CHECKSUM = b'{"crc32c":"%08x"'
 
@@ -189,7 +189,7 @@ class Forgotten(BaseModel, frozen=True):
     def redact(self, text: str) -> str:
         """The text without the names that it mentions, as words or inside a path."""
         for start, end in reversed(list(self._mentions(text))):
-            text = f"{text[:start]}[{FORGOTTEN}]{text[end:]}"
+            text = f"{text[:start]}[{Reason.FORGOTTEN}]{text[end:]}"
         return text
 
     def redacted(self, notices: Iterable[Notice]) -> tuple[Notice, ...]:
@@ -225,7 +225,7 @@ def nameless(rows: pa.Table, gone: np.ndarray) -> pa.Table:
     """Rows of a listing or of a part, with nothing left of those that are `gone`. Having no id, those come first."""
     if not gone.any():
         return rows
-    count = int((gone := gone | equals(rows["source_reason"], FORGOTTEN)).sum())
+    count = int((gone := gone | equals(rows["source_reason"], Reason.FORGOTTEN)).sum())
     cells: dict[str, object] = _NAMELESS | {"id_hash": int(hash_names([""])[0])}
     if "partition" in rows.column_names:
         cells |= _JUDGED | {"partition": rows["partition"][0].as_py()}

@@ -13,6 +13,7 @@ from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import UsageError
 from etl_lib.schema.findings import Finding
 from etl_lib.schema.kept import stored_name
+from etl_lib.schema.rejects import Reason
 from etl_lib.settings import DatasetSettings
 from etl_lib.settings.exclude import ExcludeSettings
 from etl_lib.unicode_forms import all_forms
@@ -21,8 +22,6 @@ from etl_lib.wording import plural, shorten
 if TYPE_CHECKING:
     from etl_lib.filters import Filter
 
-# Verdicts that no version has: a run with such a row is stopped, by the failure of the same name.
-UNANSWERED, READMITTED = STOPPING = "unanswered_rule", "readmitted"
 _OPTIONAL = ("speaker", "language", "subset")
 
 
@@ -105,18 +104,18 @@ def describe_cells(cells: pa.Table, positions: np.ndarray) -> list[str]:
 
 
 def failures(rejects: Mapping[str, int], settings: DatasetSettings) -> Iterator[Finding]:
-    if count := rejects.get(UNANSWERED):
+    if count := rejects.get(Reason.UNANSWERED_RULE):
         message = (
             f"exclude.where ({shorten(settings.exclude.where or '', 200)}) cannot be answered for "
             f"{plural(count, 'utterance')}: a column that it reads is missing or empty, or holds what cannot be read "
             "as a number, a date, or true or false. Correct the source, or say what such rows mean: "
             "`age is null or age < 18` excludes them, and `age is not null and age < 18` keeps the empty ones."
         )
-        yield Finding(check=UNANSWERED, severity="failure", message=message)
-    if count := rejects.get(READMITTED):
+        yield Finding(check=Reason.UNANSWERED_RULE, severity="failure", message=message)
+    if count := rejects.get(Reason.READMITTED):
         message = (
             f"A new value of exclude.* replaces an earlier one, and so would let in {plural(count, 'utterance')} that "
             "it excludes. To keep them out, put the old value in the new one too. To let them in, build with "
             "--confirm-removal, or trigger the DAG with confirm_removal."
         )
-        yield Finding(check=READMITTED, severity="failure", message=message)
+        yield Finding(check=Reason.READMITTED, severity="failure", message=message)

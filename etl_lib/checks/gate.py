@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.version import Snapshot
 from etl_lib.checks import exclusions
 from etl_lib.checks.findings import WORST, Marks
@@ -13,10 +12,10 @@ from etl_lib.checks.removals import removed_rows
 from etl_lib.checks.review import Review
 from etl_lib.checks.tally import count_rejects
 from etl_lib.schema.findings import Finding
+from etl_lib.schema.rejects import ASKED_FOR, STOPPING, Reason
 from etl_lib.settings import DatasetSettings
 
-_ASKED_FOR = ("excluded", FORGOTTEN)  # no sign of a bad corpus, so they count on neither side of a share
-_JUDGED_APART = ("mismatch", *exclusions.STOPPING)  # these have a check of their own
+_JUDGED_APART = (Reason.MISMATCH, *STOPPING)  # these have a check of their own
 
 
 def too_many_rejected(
@@ -34,11 +33,11 @@ def too_many_rejected(
 
 
 def asked_for(rejects: Mapping[str, int]) -> int:
-    return sum(rejects.get(reason, 0) for reason in _ASKED_FOR)
+    return sum(rejects.get(reason, 0) for reason in ASKED_FOR)
 
 
 def _commonest(rejects: Mapping[str, int]) -> list[str]:
-    counted = (reason for reason, count in rejects.items() if count and reason not in (*_ASKED_FOR, *_JUDGED_APART))
+    counted = (reason for reason, count in rejects.items() if count and reason not in (*ASKED_FOR, *_JUDGED_APART))
     return sorted(counted, key=lambda reason: (-rejects[reason], reason))
 
 
@@ -51,9 +50,9 @@ def failures(review: Review) -> list[Finding]:
 
 def marks_of(review: Review, failure: Finding) -> Iterator[Marks]:
     """The utterances that a failure is about, unless a warning marks them."""
-    rejects = {
-        "max_rejected": f"not in {('', *_ASKED_FOR, *_JUDGED_APART)}",
-        **{reason: f"= '{reason}'" for reason in exclusions.STOPPING},
+    rejects: dict[str, str] = {
+        "max_rejected": f"not in {('', *map(str, ASKED_FOR + _JUDGED_APART))}",
+        **{reason: f"= '{reason}'" for reason in STOPPING},
     }
     if failure.check == "max_removed":
         yield from removed_rows(review)
@@ -74,8 +73,8 @@ def _rejects(review: Review) -> Iterator[Finding]:
     for name, partition in review.draft.partitions.items():
         rejects = count_rejects(partition.parts) if partition.rejected else {}
         check = partial(too_many_rejected, review.draft.settings, name, partition.listed)
-        if "leaked" in rejects and any(check(rejects)):  # to hold a speaker out is no fault of this partition's
-            rejects["leaked"] -= count_held_out_groups(review, name)
+        if Reason.LEAKED in rejects and any(check(rejects)):  # to hold a speaker out is no fault of this partition's
+            rejects[Reason.LEAKED] -= count_held_out_groups(review, name)
         for finding in check(rejects):
             worst = (
                 "{id}: {reason}: {detail}".format(**row)

@@ -13,6 +13,7 @@ from etl_lib.checks.review import Review, Row
 from etl_lib.columns.listening import stored
 from etl_lib.listener.verdicts import CUT, FITS, WRONG
 from etl_lib.schema.findings import Finding, Skipped
+from etl_lib.schema.rejects import Reason
 from etl_lib.settings import DatasetSettings
 from etl_lib.wording import plural, shorten
 
@@ -24,7 +25,7 @@ def reject_mismatched(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
     """Reject them in `train` only: to leave out held-out clips that are hard to hear would flatter the error rates."""
     named = among(rows["fit"], [WRONG, CUT]) & equals(rows["split"], "train") & settings.checks.listen
     return reject(
-        rows, named, "mismatch", lambda row: f"{describe_mismatch(row)}. Correct the transcript or the audio."
+        rows, named, Reason.MISMATCH, lambda row: f"{describe_mismatch(row)}. Correct the transcript or the audio."
     )
 
 
@@ -33,7 +34,7 @@ def mismatches(review: Review) -> Iterator[Marks | Skipped]:
         yield Skipped(check="mismatch", why="checks.listen is off.", due=False)
         return
     fits = _fits(review.draft)
-    held_out, rejected = fits[WRONG] + fits[CUT], review.draft.rejects.get("mismatch", 0)
+    held_out, rejected = fits[WRONG] + fits[CUT], review.draft.rejects.get(Reason.MISMATCH, 0)
     if held_out or rejected:
         message = (
             "The transcript does not fit the audio in {}. "
@@ -105,7 +106,7 @@ def _is_due(review: Review) -> bool:
 
 def too_many_mismatched(review: Review) -> Iterator[Finding]:
     checks, fits = review.draft.settings.checks, _fits(review.draft)
-    if not (checks.listen and fits[WRONG] + fits[CUT] + review.draft.rejects.get("mismatch", 0)):
+    if not (checks.listen and fits[WRONG] + fits[CUT] + review.draft.rejects.get(Reason.MISMATCH, 0)):
         return
     ((new, named),) = review.sql(
         "select count(*), count(*) filter (mismatch > 0) from opened where new and reason in ('', 'mismatch')"

@@ -9,11 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from etl_lib.arrow import TEXT, among, blank, cleared, equals, flags, values_of, with_columns
-from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.version import Contents
 from etl_lib.checks.exclusions import (
-    READMITTED,
-    UNANSWERED,
     cells_for,
     describe_cells,
     is_among,
@@ -27,6 +24,7 @@ from etl_lib.checks.mismatch import reject_mismatched
 from etl_lib.checks.rejecting import is_accepted, reject, set_verdicts
 from etl_lib.columns.text import TOKENISING
 from etl_lib.errors import UsageError
+from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import VERDICT
 from etl_lib.settings import DatasetSettings
 from etl_lib.settings.exclude import EXCLUDE_KEYS, ExcludeSettings
@@ -60,13 +58,13 @@ class Exclusions:
         """
         if rule := standing_rule(self.draft.settings.exclude.where, self.kept):
             answers = rule.answers(cells := cells_for(rule, rows, self.kept, own))
-            chosen = flags(answers) & ~among(rows["reason"], ["excluded", FORGOTTEN])
-            rows = reject(cleared(rows, chosen, VERDICT), chosen, "excluded", "exclude.where matches it.")
+            chosen = flags(answers) & ~among(rows["reason"], [Reason.EXCLUDED, Reason.FORGOTTEN])
+            rows = reject(cleared(rows, chosen, VERDICT), chosen, Reason.EXCLUDED, "exclude.where matches it.")
             if final:
                 if (stated := without_unstated(cells)) is not None:
                     answers = rule.answers(cells := stated)
                 unknown = (flags(answers.is_null()) & is_accepted(rows)).nonzero()[0]
-                reasons = pa.repeat(pa.scalar(UNANSWERED, TEXT), len(unknown))
+                reasons = pa.repeat(pa.scalar(Reason.UNANSWERED_RULE, TEXT), len(unknown))
                 rows = set_verdicts(rows, unknown, reasons, pa.array(describe_cells(cells, unknown), TEXT))
         return self._judge_lapsing(rows, own) if final else rows
 
@@ -84,22 +82,24 @@ class Exclusions:
             f"exclude.{key}={value if key == 'where' else ','.join(value)}" for key, value in old.items() if value
         )
         detail = f"it is excluded by {shorten(' and '.join(values), 400)}, and not by the new value."
-        return reject(rows, chosen, READMITTED, detail)
+        return reject(rows, chosen, Reason.READMITTED, detail)
 
 
 def judge_audio(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
     """The verdicts that need no transcript. The first reason that applies is the one given."""
     limit = settings.checks.max_seconds
     rows = with_columns(rows, blank(VERDICT, len(rows)))
-    rows = reject(rows, is_named(rows, settings), "excluded", "exclude.ids or exclude.speakers names it.")
-    rows = reject(rows, is_taken_out(rows, settings), "excluded", "`speech-etl exclude` took it out; see its --undo.")
+    rows = reject(rows, is_named(rows, settings), Reason.EXCLUDED, "exclude.ids or exclude.speakers names it.")
+    rows = reject(
+        rows, is_taken_out(rows, settings), Reason.EXCLUDED, "`speech-etl exclude` took it out; see its --undo."
+    )
     for reason, detail in (("source_reason", "source_detail"), ("audio_reason", "audio_detail")):
         positions = (is_accepted(rows) & ~equals(rows[reason], "")).nonzero()[0]
         rows = set_verdicts(rows, positions, rows[reason].take(positions), rows[detail].take(positions))
     return reject(
         rows,
         np.asarray(rows["seconds"]) > limit,
-        "too_long",
+        Reason.TOO_LONG,
         lambda row: f"it lasts {row['seconds']:.1f} s, past {limit:g} s. Segment it, or raise checks.max_seconds.",
     )
 
@@ -110,7 +110,7 @@ def _reject_empty(rows: pa.Table, empty: np.ndarray) -> pa.Table:
             return f"{typed.strip()[:60]} is a spreadsheet's error value. Restore the transcript, in a cell of text."
         return f"nothing is left of the transcript {typed[:60]!r}. Transcribe it or remove the row."
 
-    return reject(rows, empty, "empty_text", detail)
+    return reject(rows, empty, Reason.EMPTY_TEXT, detail)
 
 
 def judge_text(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
@@ -125,7 +125,7 @@ def judge_text(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
     return reject(
         rows,
         unknown,
-        "unknown_character",
+        Reason.UNKNOWN_CHARACTER,
         lambda row: (
             f"text.alphabet lacks {unknown_characters(row['text'], settings.text)!r}. "
             "Add to the alphabet, or give a rule in text.replace."
@@ -139,7 +139,7 @@ def _reject_too_short(rows: pa.Table, stride: int) -> pa.Table:
     return reject(
         rows,
         equals(rows["split"], "train") & (outputs < np.asarray(rows["tokens"]) + np.asarray(rows["repeats"])),
-        "too_short",
+        Reason.TOO_SHORT,
         lambda row: (
             f"CTC needs {row['tokens'] + row['repeats']} outputs for its transcript, but {row['seconds']:.2f} s give "
             f"{-(-row['frames'] // stride)} at checks.stride {stride}. Check that the text belongs to this audio."
@@ -150,5 +150,5 @@ def _reject_too_short(rows: pa.Table, stride: int) -> pa.Table:
 def judge_leaks(rows: pa.Table, leaks: pa.Table) -> pa.Table:
     """Judge again the training rows that `leaks` gives by their `row`. Each with a `detail` is rejected."""
     rows, leaks = cleared(rows, np.isin(np.arange(len(rows)), leaks["row"]), VERDICT), leaks.drop_null()
-    reasons = pa.repeat(pa.scalar("leaked", TEXT), len(leaks))
+    reasons = pa.repeat(pa.scalar(Reason.LEAKED, TEXT), len(leaks))
     return set_verdicts(rows, np.asarray(leaks["row"]), reasons, leaks["detail"])

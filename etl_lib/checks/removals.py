@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.version import Partition
 from etl_lib.checks.findings import WORST, Marks
 from etl_lib.checks.review import Review
 from etl_lib.checks.tally import count_rejects
 from etl_lib.schema.findings import Finding
+from etl_lib.schema.rejects import Reason
 from etl_lib.settings import DatasetSettings
 
 _CONFIRM = (
@@ -51,7 +51,7 @@ def shortfall(known: Partition, losses: Losses, replaced: int = 0) -> int:
 
 
 def _unforgotten(known: Partition) -> int:
-    return known.listed - count_rejects(known.parts).get(FORGOTTEN, 0)
+    return known.listed - count_rejects(known.parts).get(Reason.FORGOTTEN, 0)
 
 
 def too_many_removed(

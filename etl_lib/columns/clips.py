@@ -10,6 +10,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from etl_lib.audio.decode import AudioFault, Clip, Segment, decode
+from etl_lib.schema.rejects import Reason
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store, open_store
 from etl_lib.storage.archives import Archives, ArchiveStore
@@ -56,7 +57,7 @@ def read_clips(
                     yield positions[number], clip
         except FileNotFoundError:
             detail = "the file was listed, but has since been changed or removed. Build again, or remove the row."
-            yield from ((position, AudioFault("missing_audio", detail)) for position in positions)
+            yield from ((position, AudioFault(Reason.MISSING_AUDIO, detail)) for position in positions)
 
 
 def _open_listed(archives: Archives, uri: str, size: int, stamp: int) -> AbstractContextManager[BinaryIO]:

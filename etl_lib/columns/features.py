@@ -9,6 +9,7 @@ from etl_lib.arrow import TEXT, among
 from etl_lib.catalog.files import DataFile
 from etl_lib.columns.function import AudioFunction, Cells
 from etl_lib.columns.packs import write_pack
+from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import FINGERPRINT
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
@@ -48,7 +49,9 @@ class Features(AudioFunction):
     def is_outdated(self, rows: pa.Table, before: DatasetSettings, now: DatasetSettings) -> np.ndarray:
         """A file that vanished between listing and decoding may be back, and a limit on length may have moved."""
         has_new_limit = now.checks.max_seconds != before.checks.max_seconds
-        return among(rows["audio_reason"], ["missing_audio", "too_long"] if has_new_limit else ["missing_audio"])
+        return among(
+            rows["audio_reason"], [Reason.MISSING_AUDIO, Reason.TOO_LONG] if has_new_limit else [Reason.MISSING_AUDIO]
+        )
 
     def compute(self, clip: "Clip", settings: DatasetSettings) -> Cells:
         from etl_lib.audio.features import static_features  # Numba takes longer to load than many a refresh

@@ -17,6 +17,7 @@ from etl_lib.columns.index import INDEX, completed, read_part
 from etl_lib.columns.keys import encode_keys, make_keys
 from etl_lib.columns.registry import FUNCTIONS
 from etl_lib.schema.kept import filled_in
+from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import ROWS
 from etl_lib.spill import temporary_faults
 from etl_lib.storage import Store, open_store
@@ -51,7 +52,7 @@ def make_part(rows: pa.Table, version: Contents, write: Callable[[str, memoryvie
         seconds = rows["seconds"].filter(good & equals(rows["split"], split))
         splits[split] = len(seconds), pc.sum(seconds).as_py() or 0.0
     # A file that vanished after the listing may come back as it was: its part must not pass for unchanged then.
-    settled = not equals(rows["audio_reason"], "missing_audio").any()
+    settled = not equals(rows["audio_reason"], Reason.MISSING_AUDIO).any()
     keys = make_keys(part, rows, version.partitions[name], version.split_rules[name], version.settings.text)
     tallies = {
         function.name: function.tally(rows.select(function.outputs.names).filter(good)) for function in FUNCTIONS

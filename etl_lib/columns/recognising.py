@@ -6,9 +6,10 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from etl_lib.audio.decode import AudioFault, Clip, Segment
-from etl_lib.catalog.forgotten import FORGOTTEN, Forgotten, Row
+from etl_lib.catalog.forgotten import Forgotten, Row
 from etl_lib.catalog.stretches import Stretch
 from etl_lib.columns.clips import read_clips
+from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import FINGERPRINT
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage.archives import Archives
@@ -31,11 +32,11 @@ class Recogniser:
     def read_clips(
         self, rows: pa.Table, settings: DatasetSettings, archives: Archives
     ) -> Iterator[tuple[int, Clip | AudioFault]]:
-        """As `clips.read_clips`, but audio that is forgotten gives the fault FORGOTTEN."""
+        """As `clips.read_clips`, but audio that is forgotten gives the fault Reason.FORGOTTEN."""
         forgotten, recut = self._forgotten, set(self._recut(rows, settings, archives)) if self._segments else set()
         for position, clip in read_clips(rows, settings, archives):
             is_known = forgotten.samples and isinstance(clip, Clip) and self._hash(clip) in forgotten.samples
-            yield position, AudioFault(FORGOTTEN, "") if is_known or position in recut else clip
+            yield position, AudioFault(Reason.FORGOTTEN, "") if is_known or position in recut else clip
 
     def _hash(self, clip: Clip) -> str:
         return self._forgotten.samples_hash(clip.samples_hash)

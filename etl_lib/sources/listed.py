@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.arrow import TEXT, Column, join, with_columns
+from etl_lib.schema.rejects import Reason
 
 MAX_TRANSCRIPT = 100_000  # characters; an hour of speech has about 55,000
 MAX_NAME = 1024  # characters of an id, a path, a speaker or a split
@@ -59,7 +60,7 @@ class Listed:
 
 
 def malformed(line: int, detail: str, id: str = "") -> Entry:
-    return Entry(line, id=id, reason="malformed_row", detail=detail)
+    return Entry(line, id=id, reason=Reason.MALFORMED_ROW, detail=detail)
 
 
 def collect(entries: Iterable[Entry]) -> Iterator[pa.Table]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import Column, join, with_columns
 from etl_lib.schema.kept import filled_in, spellings, stored_name
+from etl_lib.schema.rejects import Reason
 from etl_lib.sources import kept
 from etl_lib.sources.listed import CELLS, MAX_NAME, MAX_TRANSCRIPT, Listed, completed, reject
 from etl_lib.sources.locating import moved
@@ -140,7 +141,7 @@ def _within_limits(table: pa.Table) -> pa.Table:
     if pc.any(long).as_py():
         detail = f"A transcript may hold at most {MAX_TRANSCRIPT:,} characters. Cut the recording into segments."
         table = with_columns(
-            reject(table, long, "text_too_long", detail),
+            reject(table, long, Reason.TEXT_TOO_LONG, detail),
             **{name: pc.if_else(long, "", table[name]) for name in ("text", "raw_text")},
         )
     for name in ("id", "audio", "speaker", "split", "subset", "language"):
@@ -150,9 +151,11 @@ def _within_limits(table: pa.Table) -> pa.Table:
         if pc.any(bad).as_py():
             detail = f"Its {name} is over {MAX_NAME:,} characters long, or holds a NUL. Correct the row."
             table = with_columns(
-                reject(table, bad, "malformed_row", detail), **{name: pc.if_else(bad, "", table[name])}
+                reject(table, bad, Reason.MALFORMED_ROW, detail), **{name: pc.if_else(bad, "", table[name])}
             )
-    return reject(table, pc.equal(table["audio"], ""), "missing_audio", "The row names no audio file. Add its path.")
+    return reject(
+        table, pc.equal(table["audio"], ""), Reason.MISSING_AUDIO, "The row names no audio file. Add its path."
+    )
 
 
 def _longer(cells: Column, characters: int) -> Column:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import Column, among, counts, either, equals, join, map_distinct, with_columns
 from etl_lib.errors import DataError
+from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import ROWS
 from etl_lib.settings.source import CHANNEL_NAMES, SourceSettings
 from etl_lib.sources import unread
@@ -70,7 +71,7 @@ def make_rows(
 def _ranked(piece: pa.Table) -> pa.Table:
     """Order the rows of one id, of which only the first stays: held-out ones first, and excluded ones last."""
     may_train = among(piece["own_split"], ["", "train"])
-    return piece.append_column(_RANK, pa.array(np.where(equals(piece["source_reason"], "excluded"), 2, may_train)))
+    return piece.append_column(_RANK, pa.array(np.where(equals(piece["source_reason"], Reason.EXCLUDED), 2, may_train)))
 
 
 def _judged(tree: Tree, lists: Iterable[Listed], usual: str, columns: dict[str, str]) -> Iterator[pa.Table]:
@@ -168,7 +169,7 @@ def _without_absent(table: pa.Table, remedy: str) -> pa.Table:
     return reject(
         table,
         pc.less(table["size"], 0),
-        "missing_audio",
+        Reason.MISSING_AUDIO,
         lambda _: join("There is no file ", table["audio"], ". ", remedy),
     )
 
@@ -187,11 +188,11 @@ def _with_segments(table: pa.Table, settings: SourceSettings) -> pa.Table:
         end = np.where(~has_start & ~has_end & (duration > 0), duration, end)
     good = (start >= 0) & (((end == -1) & ~by_duration) | (end > start))
     good_channel = (channel >= -1) & (channel < 2**10) & (channel == np.round(channel))
-    table = reject(table, pa.array(~good), "bad_segment", _bad_times)
+    table = reject(table, pa.array(~good), Reason.BAD_SEGMENT, _bad_times)
     table = reject(
         table,
         pa.array(~good_channel),
-        "bad_segment",
+        Reason.BAD_SEGMENT,
         "Its channel is not a number, A, B, left or right. Correct it, or set source.channel_column to none.",
     )
     channel = np.where(good_channel, channel, -1).astype(np.int32)
@@ -235,7 +236,7 @@ def _with_ids(tree: Tree, table: pa.Table) -> pa.Table:
         names = pc.if_else(is_segment, join(names, "@", table["start"], "-", end), names)
     if pc.any(table["is_channel"]).as_py():
         names = pc.if_else(table["is_channel"], join(names, "#", table["channel"]), names)
-    nameless = pc.or_(pc.equal(table["audio"], ""), pc.equal(table["reason"], "bad_segment"))
+    nameless = pc.or_(pc.equal(table["audio"], ""), pc.equal(table["reason"], Reason.BAD_SEGMENT))
     return with_columns(table, id=either(table["id"], pc.if_else(nameless, table["origin"], names)))
 
 
@@ -257,7 +258,7 @@ def _without_duplicates(pieces: Iterable[pa.Table], sizes: Mapping[str, int]) ->
             # This replaces any other reason, since later steps expect one row for each id that is not a duplicate.
             piece = with_columns(
                 piece,
-                source_reason=pc.if_else(again, "duplicate_id", piece["source_reason"]),
+                source_reason=pc.if_else(again, Reason.DUPLICATE_ID, piece["source_reason"]),
                 source_detail=pc.if_else(again, detail, piece["source_detail"]),
             )
         yield piece

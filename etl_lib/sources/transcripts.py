@@ -11,6 +11,7 @@ import xxhash
 
 from etl_lib.arrow import Column, codes, equals, texts, with_columns
 from etl_lib.errors import DataError
+from etl_lib.schema.rejects import Reason
 from etl_lib.sources.cells import numbers, seconds
 from etl_lib.sources.layouts.timed_text import entries_of
 from etl_lib.sources.listed import MAX_TRANSCRIPT, Entry, reject
@@ -41,7 +42,7 @@ def read_transcript(tree: Tree, path: str) -> list[Entry]:
             f"Its transcript is not {tree.settings.encoding.upper()} text. Save that as the others are or, if all "
             "share its encoding, set source.encoding to it, such as cp1252 or utf-16."
         )
-        return [Entry(1, reason="malformed_row", detail=detail)]
+        return [Entry(1, reason=Reason.MALFORMED_ROW, detail=detail)]
     if text is None:
         return [Entry(1, text=" " * (MAX_TRANSCRIPT + 1))]  # refused as any transcript past the limit is
     return entries_of(text)
@@ -103,15 +104,17 @@ def with_named_texts(rows: LocatedLists, base: str, piece: pa.Table) -> pa.Table
     def read(pair: tuple[str, bool]) -> Entry:
         uri, is_there = pair
         if not is_there:
-            return Entry(1, reason="missing_transcript", detail=f"There is no file {uri:.500}. Restore it.")
+            return Entry(1, reason=Reason.MISSING_TRANSCRIPT, detail=f"There is no file {uri:.500}. Restore it.")
         store, name = (
             (tree.store, uri.removeprefix(tree.prefix)) if uri.startswith(tree.prefix) else _outside(tree, uri)
         )
         first, *rest = read_transcript(replace(tree, store=store), name)
         if rest or first.start:
-            return Entry(1, reason="bad_segment", detail=f"{uri} holds times. Write a row for each segment.")
+            return Entry(1, reason=Reason.BAD_SEGMENT, detail=f"{uri} holds times. Write a row for each segment.")
         if len(first.text) > MAX_TRANSCRIPT:
-            return Entry(1, reason="text_too_long", detail=f"{uri} is over {MAX_TRANSCRIPT:,} characters. Divide it.")
+            return Entry(
+                1, reason=Reason.TEXT_TOO_LONG, detail=f"{uri} is over {MAX_TRANSCRIPT:,} characters. Divide it."
+            )
         return first
 
     paths = rows.finder.describe(uris, files)["path"].to_pylist()
@@ -156,7 +159,9 @@ class ConflictingTranscripts:
             "Another row gives the same whole file another transcript. Keep one or, if they are its parts, name their "
             f"times{f' (perhaps {some(columns)})' if columns else ''} in source.start_column and source.end_column."
         )
-        return reject(piece, pa.array(np.isin(_keys(piece), self._keys) & _are_whole(piece)), "bad_segment", detail)
+        return reject(
+            piece, pa.array(np.isin(_keys(piece), self._keys) & _are_whole(piece)), Reason.BAD_SEGMENT, detail
+        )
 
 
 def _are_whole(piece: pa.Table) -> np.ndarray:

@@ -1,16 +1,19 @@
 import re
 from pathlib import Path
 
-import pytest
+from etl_lib.schema.findings import WARNINGS
+from etl_lib.schema.rejects import Reason
 
 ROOT = Path(__file__).parents[2]
-REASON = r'(?:reason=|AudioFault\(\s*)"([a-z_]+)"|reject\((?:[^"]|"[a-z_]+"[\])]|""\))*?,\s*"([a-z_]+)",\s*[f"l_d]'
-CHECK = r'(?:(?:Marks|Remark|Measure)\(\s*|Finding\(check=)"([a-z_]+)"'
+DOCUMENTED = set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/checks.md").read_text(), re.MULTILINE))
 
 
-@pytest.mark.parametrize(("pattern", "least"), [(REASON, 12), (CHECK, 15)], ids=["reasons", "checks"])
-def test_each_has_a_row_in_the_docs(pattern, least):
+def test_each_reason_and_warning_has_a_row_in_the_docs():
+    assert {*Reason, *WARNINGS} <= DOCUMENTED
+
+
+def test_so_has_each_check_that_the_code_names():
     code = "\n".join(path.read_text() for path in (ROOT / "etl_lib").rglob("*.py"))
-    names = {match[match.lastindex] for match in re.finditer(pattern, code)}
-    assert len(names) >= least
-    assert names <= set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/checks.md").read_text(), re.MULTILINE))
+    names = set(re.findall(r'(?:(?:Marks|Remark|Measure)\(\s*|Finding\(check=)"([a-z_]+)"', code))
+    assert len(names) >= 15
+    assert names <= DOCUMENTED

@@ -16,7 +16,6 @@ from etl_lib.building.changes.survey import Survey, source_surveyor, survey
 from etl_lib.building.planning.carry import needs_decoding
 from etl_lib.building.runtime.request import Request
 from etl_lib.building.runtime.run import Outcome
-from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.version import Part, SplitRule
 from etl_lib.checks.exclusions import failures as exclusion_failures
 from etl_lib.checks.gate import too_many_rejected
@@ -24,6 +23,7 @@ from etl_lib.checks.rejects import Exclusions, judge_audio
 from etl_lib.columns.index import INDEX, rejected
 from etl_lib.report.diff import changed_settings
 from etl_lib.report.summary import summarize
+from etl_lib.schema.rejects import Reason
 from etl_lib.storage import Store, open_store
 from etl_lib.text.normalize import normalizer
 
@@ -54,7 +54,7 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
                 judged = exclusions.foresee(judge_audio(piece, settings), described.columns if described else ())
                 rejects.update(counts(rejected(judged)["reason"]))
                 pending.append(piece.select(_MEASURED).filter(needs_decoding(piece, found.draft)))
-        del rejects["leaked"]  # only the build can tell which of them count
+        del rejects[Reason.LEAKED]  # only the build can tell which of them count
         stopping += rejects
         refusals += [*refresh.refusals(), *too_many_rejected(settings, refresh.name, listed, rejects)]
         if refresh.name == found.request.partition:
@@ -94,7 +94,7 @@ def _reading(store: Store, found: Survey, listing: Listing, rules: dict[str, Spl
             sizes[split] += count
             voices[split].update(filter(None, counts(rows["speaker"].filter(equals(splits, split)))))
     first = listing.parts[0] if listing.listed else INDEX.empty_table()
-    first = first.select(["id", "raw_text", "language"]).filter(~equals(first["source_reason"], FORGOTTEN))
+    first = first.select(["id", "raw_text", "language"]).filter(~equals(first["source_reason"], Reason.FORGOTTEN))
     shown = first.take(np.unique(np.linspace(0, len(first) - 1, min(len(first), _TRANSCRIPTS), dtype=int))).to_pylist()
     text = found.draft.settings.text
     return {

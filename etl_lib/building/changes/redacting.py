@@ -7,10 +7,11 @@ import pyarrow as pa
 
 from etl_lib.arrow import TEXT, codes, equals, flags, same, values_of, with_columns, with_rows
 from etl_lib.catalog.version import Contents, Draft
-from etl_lib.checks.exclusions import UNANSWERED, cells_for, standing_rule
+from etl_lib.checks.exclusions import cells_for, standing_rule
 from etl_lib.columns.index import read_part
 from etl_lib.columns.text import NORMALISING
 from etl_lib.schema.kept import kept_in
+from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import ROWS
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
@@ -44,9 +45,9 @@ def redacted_listing(rows: pa.Table, partition: str, settings: DatasetSettings, 
     changed = (~same(rows, after, "raw_text", *kept_in(rows)) & equals(rows["source_reason"], "")).nonzero()[0]
     was, now = (_answers(rule, table.take(changed), partition, settings) for table in (rows, after))
     for reason, detail, chosen in (
-        ("excluded", "exclude.where matches what text.redact takes out of it.", flags(was) & ~flags(now)),
+        (Reason.EXCLUDED, "exclude.where matches what text.redact takes out of it.", flags(was) & ~flags(now)),
         (
-            UNANSWERED,
+            Reason.UNANSWERED_RULE,
             "exclude.where reads what text.redact takes out of it.",
             flags(was.is_null()) & equals(now, False),
         ),

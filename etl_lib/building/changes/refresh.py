@@ -13,7 +13,6 @@ from etl_lib.building.changes.splits import Splitter
 from etl_lib.building.changes.survey import Survey
 from etl_lib.building.planning import carry
 from etl_lib.catalog.cutting import Cursor
-from etl_lib.catalog.forgotten import FORGOTTEN
 from etl_lib.catalog.version import Part, SplitRule
 from etl_lib.checks.findings import WORST
 from etl_lib.checks.removals import Losses, too_many_removed
@@ -24,6 +23,7 @@ from etl_lib.columns.text import NORMALISING
 from etl_lib.schema.findings import Finding
 from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.kept import stored_name
+from etl_lib.schema.rejects import UNDECODABLE, Reason
 from etl_lib.storage import Store
 from etl_lib.unicode_forms import all_forms
 
@@ -109,7 +109,7 @@ class Refresh:
             yield with_columns(rows, pa.table({"split": self.splitter.splits(rows)}))
 
     def _as_listed(self, listing: Listing) -> Iterator[Part | pa.Table]:
-        retried = carry.UNDECODABLE if self._was_read_otherwise else ()
+        retried = UNDECODABLE if self._was_read_otherwise else ()
         stay = {
             part.digest: part
             for part in self._parts
@@ -142,7 +142,7 @@ class Refresh:
         # This release may give a file's utterances other ids than an earlier one did, which is no loss.
         gone = ~listed & ~among(old["audio"], rows["audio"]) if self._was_read_otherwise else ~listed
         if gone.any():
-            gone &= ~equals(old["source_reason"], FORGOTTEN) & ~self._found.forgotten.matches(old, self.name)
+            gone &= ~equals(old["source_reason"], Reason.FORGOTTEN) & ~self._found.forgotten.matches(old, self.name)
         self._gone += int(gone.sum())
         self._gone_ids += old["id"].filter(gone)[: WORST - len(self._gone_ids)].to_pylist()
         self.changes["removed"] += int((~listed & equals(old["source_reason"], "")).sum())

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 from etl_lib.building.changes.listing import Listing, files_digest, list_files, receipt_path
-from etl_lib.building.planning.carry import UNDECODABLE, outdates_every_part
+from etl_lib.building.planning.carry import outdates_every_part
 from etl_lib.building.planning.splitting import first_rule
 from etl_lib.building.runtime.request import BaseRequest, Request, is_ready, without_date
 from etl_lib.building.runtime.run import Idle
@@ -19,6 +19,7 @@ from etl_lib.catalog.version import Cause, Draft, Partition, Version
 from etl_lib.checks.exclusions import check_rule
 from etl_lib.columns.registry import FUNCTIONS, MAPPED_FUNCTIONS, revisions
 from etl_lib.errors import DataError, UsageError
+from etl_lib.schema.rejects import UNDECODABLE
 from etl_lib.settings import SourceSettings, resolve
 from etl_lib.settings.exclude import ExcludeSettings
 from etl_lib.settings.replacing import Replacing

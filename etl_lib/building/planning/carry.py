@@ -20,8 +20,6 @@ RECORDED = ("samples_hash", "text", "split")  # what a record is made of
 # A run works some inputs out again. So an opened part also says what those were when its results were stored.
 _LATE_INPUTS = (name for function in FUNCTIONS for name in function.inputs if name not in ROWS.names)
 _EARLIER = {name: f"earlier_{name}" for name in (*RECORDED, *_LATE_INPUTS)}
-# A later release may decode such audio, so it is tried again when that release first lists its partition.
-UNDECODABLE = ("unreadable", "truncated")
 
 
 def record_recipe(version: Contents) -> tuple[object, ...]:

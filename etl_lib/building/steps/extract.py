@@ -9,6 +9,7 @@ from etl_lib.columns.decoding import decode_rows
 from etl_lib.columns.recognising import Recogniser
 from etl_lib.columns.registry import AUDIO_FUNCTIONS
 from etl_lib.progress import track
+from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import FINGERPRINT
 
 
@@ -27,6 +28,6 @@ def extract(run: Run, task: int, workers: int) -> None:
             # A unit starts and ends by waiting for remote storage. One thread more keeps the cores busy meanwhile.
             threads=workers + (store.parallel_requests > 1),
             advance=advance,
-            lasts=lambda result: not equals(result.rows["audio_reason"], "missing_audio").any(),
+            lasts=lambda result: not equals(result.rows["audio_reason"], Reason.MISSING_AUDIO).any(),
         )
         write_results(scratch, "extract", task, finished, "pack")

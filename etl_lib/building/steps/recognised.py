@@ -10,10 +10,11 @@ from etl_lib.arrow import counts, equals
 from etl_lib.building.runtime.run import Run
 from etl_lib.building.runtime.scratch import Scratch
 from etl_lib.building.steps.manifest import Listed, discard_manifests
-from etl_lib.catalog.forgotten import FORGOTTEN, Forgotten, nameless
+from etl_lib.catalog.forgotten import Forgotten, nameless
 from etl_lib.catalog.manifest import write_manifest
 from etl_lib.catalog.version import Draft, Version
 from etl_lib.columns.index import read_partitions
+from etl_lib.schema.rejects import Reason
 from etl_lib.storage.archives import Archives
 
 
@@ -25,7 +26,7 @@ class Recognised(BaseModel):
 
     def take_out(self, rows: pa.Table, forgotten: Forgotten, scratch: Scratch) -> pa.Table:
         """A part's rows with those made nameless, just as the next listing will give them."""
-        if (gone := equals(rows["audio_reason"], FORGOTTEN)).any():
+        if (gone := equals(rows["audio_reason"], Reason.FORGOTTEN)).any():
             self.marks.setdefault(rows["partition"][0].as_py(), set()).update(forgotten.row_marks(rows.filter(gone)))
             holders = map(scratch.archives.find, counts(rows["audio"].filter(gone)))
             self.archives.update(found[0].uri for found in holders if found)

@@ -14,6 +14,7 @@ from etl_lib.catalog.version import Contents, Model, Part, Snapshot
 from etl_lib.columns.function import JudgedDraft, MappedFunction
 from etl_lib.columns.listening import stored, utterances
 from etl_lib.listener.verdicts import CUT, FITS, LONG, UNHEARD, UNSURE, WRONG, judge
+from etl_lib.schema.rejects import Reason
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
 
@@ -77,7 +78,7 @@ class Listening(MappedFunction):
         """Give the rows their scores, and verdicts that set each score against those of its peers."""
         positions, least_level = np.asarray(results["row"]), stored.Listener.of(version.models[self.name]).level
         rows = with_rows(rows, positions, results.select(utterances.SCORES.names))
-        scored = ~self.is_missing(rows) & among(rows["reason"], ["", "mismatch"])
+        scored = ~self.is_missing(rows) & among(rows["reason"], ["", Reason.MISMATCH])
         scored[positions] = True
         ratio, looks_cut, shift = (np.asarray(rows[name])[scored] for name in ("mismatch", "looks_cut", "shift"))
         fits = np.full(len(rows), UNHEARD, object)

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from etl_lib.arrow import TEXT, among, codes, counts, equals, with_columns, with_rows
 from etl_lib.catalog.files import DataFile, check_file, read_file, write_checked
-from etl_lib.catalog.forgotten import FORGOTTEN, Forgotten, nameless
+from etl_lib.catalog.forgotten import Forgotten, nameless
 from etl_lib.catalog.manifest import write_manifest
 from etl_lib.catalog.parquet import read_table
 from etl_lib.catalog.version import Block, Part, Shard, Snapshot, Whole
@@ -24,6 +24,7 @@ from etl_lib.columns.keys import encode_keys
 from etl_lib.columns.packs import HEADER_BYTES, write_pack
 from etl_lib.columns.parts import with_keys, write_part
 from etl_lib.maintenance.forgetting.scanning import IDENTITY, index_files, is_forgotten
+from etl_lib.schema.rejects import Reason
 from etl_lib.storage import Store
 
 Result = TypeVar("Result")
@@ -70,7 +71,7 @@ class Erasure:
             known = self._needed.get(pack, ranges[:0])
             self._needed[pack] = np.unique(np.concatenate([known, ranges[which == number]]), axis=0)
         self._gone_samples.update(counts(rows["samples_hash"].filter(gone)))
-        leaked = frozenset(counts(staying["samples_hash"].filter(equals(staying["reason"], "leaked"))))
+        leaked = frozenset(counts(staying["samples_hash"].filter(equals(staying["reason"], Reason.LEAKED))))
         return _Seen(rows.select(_GONE).filter(gone), frozenset(counts(rows["block"])), frozenset(packs), leaked)
 
     def _changes(self, seen: _Seen) -> bool:
@@ -210,7 +211,9 @@ class Erasure:
             rows = read_part(self._store, part)
             rows, cut = _after_cuts(rows, own)
             rows = _after_repacking(nameless(rows, cut | is_forgotten(rows, self._listed)), packs)
-            leaks = (equals(rows["reason"], "leaked") & among(rows["samples_hash"], self._gone_samples)).nonzero()[0]
+            leaks = (equals(rows["reason"], Reason.LEAKED) & among(rows["samples_hash"], self._gone_samples)).nonzero()[
+                0
+            ]
             rows = with_rows(rows, leaks, pa.table({"detail": pa.array([_LEAKED] * len(leaks), TEXT)}))
             rows, held = hold_rejects(
                 self._store, in_records(rows), version, {file.path: file for file in part.held or ()}
@@ -223,7 +226,7 @@ class Erasure:
 
 
 def has_forgotten_rows(version: Snapshot, partition: str) -> bool:
-    return any(FORGOTTEN in part.rejects for part in version.partitions[partition].parts)
+    return any(Reason.FORGOTTEN in part.rejects for part in version.partitions[partition].parts)
 
 
 def _after_cuts(rows: pa.Table, cuts: Cuts) -> tuple[pa.Table, np.ndarray]:

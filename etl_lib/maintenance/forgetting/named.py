@@ -13,13 +13,14 @@ import pyarrow as pa
 from etl_lib.arrow import codes, equals, values_of
 from etl_lib.catalog import history
 from etl_lib.catalog.files import DataFile
-from etl_lib.catalog.forgotten import EVERYWHERE, FORGOTTEN, Forgotten, Kind, canonical
+from etl_lib.catalog.forgotten import EVERYWHERE, Forgotten, Kind, canonical
 from etl_lib.catalog.version import Version
 from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import DataError, UsageError
 from etl_lib.maintenance.forgetting import mentions
 from etl_lib.maintenance.forgetting.scanning import IDENTITY, distinct_files, is_forgotten
 from etl_lib.maintenance.names import Name, place, spelled, unmatched
+from etl_lib.schema.rejects import Reason
 from etl_lib.storage import Store
 from etl_lib.wording import shorten, some
 
@@ -80,7 +81,7 @@ class Finder:
         return found
 
     def _rows(self, file: DataFile, rows: pa.Table) -> list[Row]:
-        rows = rows.filter(~equals(rows["reason"], FORGOTTEN) & ~is_forgotten(rows, self.stored))
+        rows = rows.filter(~equals(rows["reason"], Reason.FORGOTTEN) & ~is_forgotten(rows, self.stored))
         return [row | {"versions": self._holders[file]} for row in rows.to_pylist()]
 
     def meeting(self, where: str, within: Sequence[str]) -> list[Row]:

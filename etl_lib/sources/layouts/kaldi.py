@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import Column, either, map_distinct, replaced, texts, with_columns
 from etl_lib.errors import DataError
+from etl_lib.schema.rejects import Reason
 from etl_lib.settings.source import CHANNEL_NAMES
 from etl_lib.sources import kept
 from etl_lib.sources.cells import first_word
@@ -164,8 +165,10 @@ def _segments(table: pa.Table, recordings: _ById) -> pa.Table:
     audio, cells["channel"] = recording["audio"], either(cells["channel"], pc.fill_null(recording["channel"], ""))
     table = with_columns(table, audio=audio, **cells)
     misshapen = pc.or_(pc.equal(table["end"], ""), pc.not_equal(rest, ""))
-    table = reject(table, misshapen, "bad_segment", "Its line in segments is not 'id recording start end'. Correct it.")
-    return reject(table, pc.is_null(audio), "missing_audio", "Its recording is not in wav.scp. Add it there.")
+    table = reject(
+        table, misshapen, Reason.BAD_SEGMENT, "Its line in segments is not 'id recording start end'. Correct it."
+    )
+    return reject(table, pc.is_null(audio), Reason.MISSING_AUDIO, "Its recording is not in wav.scp. Add it there.")
 
 
 def _joined(transcripts: Iterable[pa.Table], spans: _ById) -> Iterator[pa.Table]:
@@ -176,6 +179,8 @@ def _joined(transcripts: Iterable[pa.Table], spans: _ById) -> Iterator[pa.Table]
         spare[np.array(places.drop_null())] = False
         taken = spans.table.drop_columns(["id", "origin"]).take(places)
         piece = with_columns(piece, **{name: pc.fill_null(taken[name], "") for name in taken.column_names})
-        yield reject(piece, pc.is_null(places), "missing_audio", "Its id is not in wav.scp or segments. Add it there.")
+        yield reject(
+            piece, pc.is_null(places), Reason.MISSING_AUDIO, "Its id is not in wav.scp or segments. Add it there."
+        )
     for left in map(spans.table.take, pieces_of(np.flatnonzero(spare))):
-        yield with_columns(left, reason="missing_transcript", detail="Its id is not in text. Add it there.")
+        yield with_columns(left, reason=Reason.MISSING_TRANSCRIPT, detail="Its id is not in text. Add it there.")

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from etl_lib.errors import DataError
+from etl_lib.schema.rejects import Reason
 from etl_lib.sources import kept
 from etl_lib.sources.listed import Entry, Listed, from_list, malformed
 from etl_lib.sources.tabular.headers import own_columns
@@ -83,7 +84,7 @@ def _supervisions(tree: Tree, path: str) -> Listed:
         if recording := recordings.get(text_of(row["recording_id"])):
             return [(_entry(line, row, recording, 0), _custom(row))]
         detail = f"Its recording is absent from {partners[0]}, or malformed there. Correct that file."
-        return [(Entry(line, id=text_of(row["id"]), reason="missing_audio", detail=detail), _custom(row))]
+        return [(Entry(line, id=text_of(row["id"]), reason=Reason.MISSING_AUDIO, detail=detail), _custom(row))]
 
     return Listed(from_list(path, _entries(tree, path, entries)), path)
 
@@ -133,7 +134,7 @@ def _cut(line: int, cut: Row) -> list[Found]:
         return [(malformed(line, detail, name), _custom(cut))]
     if not cut["supervisions"]:
         detail = "The cut has no supervision. Add one."
-        return [(Entry(line, id=name, reason="missing_transcript", detail=detail), _custom(cut))]
+        return [(Entry(line, id=name, reason=Reason.MISSING_TRANSCRIPT, detail=detail), _custom(cut))]
     recording, inherited = _recording(cut["recording"]), {"id": name, "channel": cut.get("channel")}
     return [
         (_entry(line, inherited | supervision, recording, float(cut["start"])), _custom(cut) | _custom(supervision))
@@ -158,7 +159,7 @@ def _whole(number: str) -> int:
 def _entry(line: int, supervision: Row, recording: _Recording, offset: float) -> Entry:
     cells: Row = {name: text_of(supervision.get(name)) for name in ("id", "text", "speaker", "language")}
     if recording.refusal:
-        return Entry(line, **cells, reason="unreadable", detail=recording.refusal)
+        return Entry(line, **cells, reason=Reason.UNREADABLE, detail=recording.refusal)
     stated = supervision.get("channel") or "0"
     wanted = set(map(_whole, stated if isinstance(stated, list) else [stated]))
     for audio, channels in recording.files:
@@ -168,7 +169,7 @@ def _entry(line: int, supervision: Row, recording: _Recording, offset: float) ->
             cells |= {"audio": audio, "channel": str(channels.index(min(wanted)))}
     if "audio" not in cells:
         detail = "Its channels are not one channel, or all channels, of one file. Choose one channel."
-        return Entry(line, **cells, reason="bad_segment", detail=detail)
+        return Entry(line, **cells, reason=Reason.BAD_SEGMENT, detail=detail)
     start, duration = offset + float(supervision["start"]), float(supervision["duration"])
     if not (abs(start) < _ROUNDING and abs(duration - recording.duration) < _ROUNDING):
         cells |= {"start": f"{start:.6f}", "duration": f"{duration:.6f}"}

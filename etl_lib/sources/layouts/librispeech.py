@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import join, texts, with_columns
 from etl_lib.errors import DataError
+from etl_lib.schema.rejects import Reason
 from etl_lib.sources.cells import first_word
 from etl_lib.sources.listed import Listed
 from etl_lib.sources.locating.lookup import Lookup
@@ -55,7 +56,7 @@ def _pieces(tree: Tree, found: Sequence[str]) -> Iterator[pa.Table]:
         spare = paths.filter(~is_taken[np.array(by_stem.places(without_extension(paths)))])  # a copy is not spare
         yield with_columns(
             pa.table({"audio": spare, "origin": spare}),
-            reason="missing_transcript",
+            reason=Reason.MISSING_TRANSCRIPT,
             detail="No .trans.txt file beside it has a line for it. Add the line, or remove the file.",
         )
 

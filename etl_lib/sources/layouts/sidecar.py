@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.arrow import Column, with_columns
+from etl_lib.schema.rejects import Reason
 from etl_lib.sources.listed import Entry, Listed, collect
 from etl_lib.sources.locating.lookup import Lookup
 from etl_lib.sources.paths import without_extension
@@ -103,7 +104,7 @@ def _entries(tree: Tree, number: int, audio: str, sidecar: str | None) -> list[E
     """Read one audio file's entries. Their `line` is the number of the pair."""
     if sidecar is None:
         detail = "No .txt or .lab file of its name lies beside it. Add one, or remove the audio."
-        return [Entry(number, audio=audio, reason="missing_transcript", detail=detail)]
+        return [Entry(number, audio=audio, reason=Reason.MISSING_TRANSCRIPT, detail=detail)]
     return [entry._replace(line=number, audio=audio) for entry in read_transcript(tree, sidecar)]
 
 

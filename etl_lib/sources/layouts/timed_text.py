@@ -2,6 +2,7 @@
 
 import re
 
+from etl_lib.schema.rejects import Reason
 from etl_lib.sources.listed import Entry
 
 _CLOCK = r"(?:\d{1,3}:){1,2}\d\d(?:[.,]\d+)?"
@@ -52,7 +53,7 @@ def entries_of(text: str) -> list[Entry]:
     is_timit = _TIMIT.match(whole := " ".join(text.split()))
     is_timed = timed > 1 or (not is_timit and not lines[0][1][0].isalnum()) or any(matches)
     if (is_timed and 3 * timed >= len(lines)) or _STAMP.search(text):
-        return [Entry(1, reason="bad_segment", detail=_UNKNOWN)]
+        return [Entry(1, reason=Reason.BAD_SEGMENT, detail=_UNKNOWN)]
     return [Entry(1, text=whole[is_timit.end() :] if is_timit else whole)]
 
 

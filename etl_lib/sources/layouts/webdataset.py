@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.arrow import with_columns
+from etl_lib.schema.rejects import Reason
 from etl_lib.sources.listed import Entry, Listed, collect
 from etl_lib.sources.locating.names import AUDIO_EXTENSION
 from etl_lib.sources.tabular import headers
@@ -139,7 +140,7 @@ def _pieces(tree: Tree, example: str) -> Iterator[pa.Table]:
 def _explained(batch: Sequence[_Sample], entry: Entry) -> Entry:
     if not entry.reason:
         return entry
-    if entry.reason == "missing_transcript":
+    if entry.reason == Reason.MISSING_TRANSCRIPT:
         detail = "No file of its name beside it has a transcript. Add one, or remove the audio."
     else:
         detail = (

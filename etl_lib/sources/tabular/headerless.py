@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.arrow import texts, with_columns
+from etl_lib.schema.rejects import Reason
 from etl_lib.sources.listed import completed, reject, with_origins
 from etl_lib.sources.locating.names import AUDIO_EXTENSION, stems
 from etl_lib.sources.tabular.csv_rows import cells_of
@@ -168,4 +169,4 @@ def read_lines(tree: Tree, path: str, notation: str) -> Iterator[pa.Table]:
         if {"start", "id"}.isdisjoint(piece.column_names):
             piece = with_columns(piece, id=stems(piece["audio"]))
         detail = f"It is not `{notation}`, as the file's other lines are. Correct or remove it."
-        yield with_origins(path, reject(piece, pc.equal(piece["audio"], ""), "malformed_row", detail))
+        yield with_origins(path, reject(piece, pc.equal(piece["audio"], ""), Reason.MALFORMED_ROW, detail))

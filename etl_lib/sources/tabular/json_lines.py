@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from etl_lib.errors import DataError
+from etl_lib.schema.rejects import Reason
 from etl_lib.sources import kept
 from etl_lib.sources.listed import Entry, malformed
 from etl_lib.sources.locating.names import AUDIO_EXTENSION
@@ -187,9 +188,9 @@ def read_rows(tree: Tree, path: str, rows: Iterable[tuple[int, Row | None]]) -> 
             name = next(key for key in keys.values() if type(row[key]) in _NESTED)
             entry = malformed(number, f"Its {name:.40} is a list or an object, not text or a number. Correct the line.")
         if _is_skipped(row):
-            entry = entry._replace(reason="excluded", detail=_SKIPPED)
+            entry = entry._replace(reason=Reason.EXCLUDED, detail=_SKIPPED)
         elif "text" not in keys and not entry.reason:
-            entry = entry._replace(reason="missing_transcript", detail="The line has no transcript. Add one.")
+            entry = entry._replace(reason=Reason.MISSING_TRANSCRIPT, detail="The line has no transcript. Add one.")
         yield entry
 
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from etl_lib.arrow import texts, with_columns
 from etl_lib.errors import DataError
 from etl_lib.schema.kept import KEPT
+from etl_lib.schema.rejects import Reason
 from etl_lib.settings import SourceSettings
 from etl_lib.sources import kept
 from etl_lib.sources.listed import completed, from_list, reject
@@ -178,7 +179,7 @@ def _without_structures(piece: pa.Table, column: str) -> pa.Table:
         return piece
     detail = f"Its {column:.40} holds a list or an object, not a transcript. Write a row for each segment."
     piece = completed(piece, list(dict.fromkeys([*piece.column_names, "reason", "detail"])))
-    return reject(piece, pc.fill_null(bad, False), "malformed_row", detail)
+    return reject(piece, pc.fill_null(bad, False), Reason.MALFORMED_ROW, detail)
 
 
 def _restored(piece: pa.Table) -> pa.Table:
