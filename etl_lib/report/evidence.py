@@ -31,7 +31,7 @@ class Evidence(BaseModel, frozen=True):
     line: str  # as among a finding's worst
     measured: str  # the line, less the words that are shown in full below it
     text: str  # as the source has it
-    heard: str  # by the listener; empty unless it doubts the transcript
+    heard: str  # what a check heard instead; empty unless it doubts the transcript
     speaker: str
     seconds: float
     clip: str | None  # a `data:` URI
