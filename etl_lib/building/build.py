@@ -62,12 +62,12 @@ def run_build(request: Request, workers: int | None = None) -> Outcome:
 
 
 def prepare(request: Request, run_id: str, workers: int | None) -> Run:
-    """Every step before publish."""
+    """Run every step before publish."""
     return carry_out(manifest(request.model_copy(update={"units_per_task": None}), run_id), workers)
 
 
 def carry_out(run: Run, workers: int | None = None) -> Run:
-    """The steps between manifest and publish."""
+    """Run the steps between manifest and publish."""
     if run.idle:
         return run
     workers = workers or usable_cores()
@@ -86,7 +86,7 @@ def _map(step: str, run: Run, workers: int) -> None:
 
 
 def run_task(step: str, run: Run, task: int, workers: int) -> None:
-    """One task of a mapped step. It is imported only now, since Numba takes longer to load than many a refresh."""
+    """Run one task of a mapped step. Import the step only now: Numba loads more slowly than many a refresh runs."""
     getattr(import_module(f"etl_lib.building.steps.{step}"), step)(run, task, workers)
 
 

@@ -16,7 +16,7 @@ PART_ROWS = 100_000  # the most; the least is a third of that, and the mean abou
 
 
 def cut_into_parts(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """The same rows, which are sorted by `id` and have an `id_hash`, a part at a time."""
+    """Yield the same rows, which are sorted by `id` and have an `id_hash`, a part at a time."""
     waiting: pa.Table | None = None
     for table in tables:
         waiting = table if waiting is None else pa.concat_tables([waiting, table])
@@ -45,7 +45,7 @@ class Cursor:
         self._tables, self._waiting = iter(tables), schema.empty_table()
 
     def through(self, last: str | None) -> Iterator[pa.Table]:
-        """The rows not yet given whose ids are at most `last`; for None, all of them."""
+        """Yield the rows not yet given whose ids are at most `last`; for None, all of them."""
         while True:
             rows = self._waiting
             count = len(rows) if last is None else int(np.sum(pc.less_equal(rows["id"], last).to_numpy()))

@@ -25,7 +25,7 @@ class DataFile(BaseModel, frozen=True):
 
 
 def unique_name() -> str:
-    """Never a hash of the inputs: equal inputs give other bytes on another CPU, and would replace a published file."""
+    """Return a random name. A hash of the inputs could replace a published file, with another CPU's bytes."""
     return uuid.uuid4().hex
 
 
@@ -54,19 +54,19 @@ def stream_file(store: Store, folder: str, suffix: str, chunks: Iterable[Bytes])
 
 
 def write_checked(store: Store, folder: str, suffix: str, chunks: Iterable[Bytes]) -> DataFile:
-    """The same, and read it back."""
+    """Write a file as `stream_file` does, and read it back."""
     check_file(store, file := stream_file(store, folder, suffix, chunks), "Nothing was published. Run again.")
     return file
 
 
 def read_file(store: Store, file: DataFile, remedy: str = REPAIR) -> bytes:
-    """The file's content. Raises DataError if it is missing or is not what was written."""
+    """Return the file's content. Raises DataError if it is missing or is not what was written."""
     (content,) = read_pieces(store, file, [0], remedy)
     return content
 
 
 def read_pieces(store: Store, file: DataFile, starts: Sequence[int], remedy: str = REPAIR) -> Iterator[bytes]:
-    """The same, cut at `starts`. The file's size and checksum are known to be right only after the last piece."""
+    """Yield the file's content, cut at `starts`. Its size and checksum are checked only after the last piece."""
     size = crc = 0
     ranges = zip(starts, [*starts[1:], None], strict=True)
     threads = min(store.parallel_requests, len(starts), _PIECES_AT_ONCE)
@@ -87,7 +87,7 @@ def read_pieces(store: Store, file: DataFile, starts: Sequence[int], remedy: str
 
 
 def check_file(store: Store, file: DataFile, remedy: str = REPAIR) -> None:
-    """Raises DataError as `read_file` does, but holds little of the file at a time."""
+    """Raise DataError as `read_file` does, but hold little of the file at a time."""
     for _ in read_pieces(store, file, range(0, max(file.size, 1), _PIECE_BYTES), remedy):
         pass
 

@@ -43,7 +43,7 @@ Kind = Literal["ids", "speakers"]
 Row = Mapping[str, Any]
 
 _PLACE = ("id", "speaker", "audio", "size", "stamp", "start", "end", "channel")
-TELLING = (*_PLACE, "raw_text")  # the columns by which the list knows a row before its audio is decoded
+LISTING_COLUMNS = (*_PLACE, "raw_text")  # the columns by which the list knows a row before its audio is decoded
 
 _DETAIL = "`speech-etl forget` erased it."
 # A row with no split of its own would be drawn into one, which the corpus may not have.
@@ -54,7 +54,7 @@ _CHECKSUM = b'{"crc32c":"%08x"'
 
 
 def canonical(name: str) -> str:
-    """One spelling for all the Unicode forms of a name."""
+    """Return one spelling for all the Unicode forms of a name."""
     return normalized("NFKC", name)
 
 
@@ -115,7 +115,7 @@ class Forgotten(BaseModel, frozen=True):
         return self.hash("\0".join(str(row[column]) for column in _PLACE))
 
     def marks(self, row: Row, by_id: bool) -> set[str]:
-        """The hashes that keep this very row out and, if `by_id`, its id with other audio too.
+        """Return the hashes that keep this very row out and, if `by_id`, its id with other audio too.
 
         The hash of the id alone keeps nothing out. It tells which rows to look at, and which names to redact.
         """
@@ -127,11 +127,11 @@ class Forgotten(BaseModel, frozen=True):
         return marks
 
     def row_marks(self, rows: pa.Table) -> set[str]:
-        """The hashes that keep just these rows out."""
+        """Return the hashes that keep just these rows out."""
         return {mark for row in rows.select(_PLACE).to_pylist() for mark in self.marks(row, by_id=False)}
 
     def adding(self, hashes: Iterable[tuple[Literal[Kind, "clips"], str, str]]) -> Self:
-        """With these too, each given as its list, the partition that it is for, and the hash."""
+        """Return the list with more hashes, each given as its kind, its partition and the hash."""
         lists = {
             kind: {key: set(known) for key, known in getattr(self, kind).items()}
             for kind in ("ids", "speakers", "clips")
@@ -142,19 +142,19 @@ class Forgotten(BaseModel, frozen=True):
         return self.model_validate(dict(self) | lists)
 
     def _is_among(self, name: str, hashes: frozenset[str]) -> bool:
-        """An earlier release hashed a name in whichever form it was given."""
+        """Look for every Unicode form of the name, since an earlier release hashed whichever it was given."""
         if name.isascii():
             return self.hash(name) in hashes
         forms = {name, *(normalized(form, name) for form in ("NFC", "NFD", "NFKC", "NFKD"))}
         return not hashes.isdisjoint(map(self.hash, forms))
 
     def has(self, kind: Kind, name: str, partition: str | None = None) -> bool:
-        """Whether something forgotten had this name in the partition or, for None, in any."""
+        """Tell whether something forgotten had this name in the partition or, for None, in any."""
         lists = (self.ids, self.clips) if kind == "ids" else (self.speakers,)
         return any(self._is_among(name, known) for hashes in lists for known in _holding(hashes, partition))
 
     def matches(self, rows: pa.Table, partition: str) -> np.ndarray:
-        """Whether each of a partition's rows is forgotten. They have TELLING and, once decoded, `samples_hash`."""
+        """Tell which of a partition's rows are forgotten. They need LISTING_COLUMNS, and any `samples_hash`."""
         found = np.zeros(len(rows), bool)
         ids, speakers, clips = (
             frozenset[str]().union(*_holding(hashes, partition)) for hashes in (self.ids, self.speakers, self.clips)
@@ -178,7 +178,7 @@ class Forgotten(BaseModel, frozen=True):
         return found
 
     def unnamed_in(self, settings: DatasetSettings) -> DatasetSettings:
-        """A corpus file may go on excluding someone who is forgotten everywhere. That must not store the name again."""
+        """Remove from `exclude.*` the names that are forgotten everywhere, or a corpus file would store them again."""
         lists = {
             kind: tuple(name for name in getattr(settings.exclude, kind) if not self._is_among(name, hashes))
             for kind in ("ids", "speakers")
@@ -187,7 +187,7 @@ class Forgotten(BaseModel, frozen=True):
         return settings.model_copy(update={"exclude": settings.exclude.model_copy(update=lists)})
 
     def redact(self, text: str) -> str:
-        """The text without the names that it mentions, as words or inside a path."""
+        """Return the text without the names that it mentions, as words or inside a path."""
         for start, end in reversed(list(self._mentions(text))):
             text = f"{text[:start]}[{Reason.FORGOTTEN}]{text[end:]}"
         return text
@@ -199,7 +199,7 @@ class Forgotten(BaseModel, frozen=True):
         )
 
     def _mentions(self, text: str) -> Iterator[tuple[int, int]]:
-        """Only hashes are known, so every run of words is tried."""
+        """Yield the span of each forgotten name. Only hashes are known, so every run of words is tried."""
         lists, done = [*self.ids.values(), *self.speakers.values(), *self.clips.values()], 0
         words = [match.span() for match in re.finditer(r"[^\W_]+|\S", text)] if lists else []
         hashes = frozenset[str]().union(*lists)
@@ -211,18 +211,18 @@ class Forgotten(BaseModel, frozen=True):
 
 
 def _holding(hashes: Mapping[str, frozenset[str]], partition: str | None) -> Iterator[frozenset[str]]:
-    """The sets that hold in a partition or, for None, in any."""
+    """Yield the sets that hold in a partition or, for None, in any."""
     return (known for key, known in hashes.items() if partition is None or fnmatchcase(partition, key or "*"))
 
 
 def _chosen(rows: pa.Table, mask: np.ndarray) -> Iterator[tuple[int, Row]]:
-    """The position and the telling cells of each masked row."""
-    batches = rows.select(TELLING).filter(mask).to_batches(4096)
+    """Yield the position and the LISTING_COLUMNS of each masked row."""
+    batches = rows.select(LISTING_COLUMNS).filter(mask).to_batches(4096)
     return zip(mask.nonzero()[0].tolist(), (row for batch in batches for row in batch.to_pylist()), strict=True)
 
 
 def nameless(rows: pa.Table, gone: np.ndarray) -> pa.Table:
-    """Rows of a listing or of a part, with nothing left of those that are `gone`. Having no id, those come first."""
+    """Blank the rows of a listing or a part that are `gone`. They then have no id, and so come first."""
     if not gone.any():
         return rows
     count = int((gone := gone | equals(rows["source_reason"], Reason.FORGOTTEN)).sum())
@@ -251,7 +251,7 @@ def _read(store: Store, path: str) -> Forgotten | None:
 
 
 def write_forgotten(store: Store, number: int, listed: Forgotten) -> None:
-    """Twice, since nothing could make it again. Each list holds all the earlier ones, so those go."""
+    """Write the list twice, since nothing could make it again. Delete the earlier lists, which it includes."""
     for path in _paths(number):
         _write(store, path, listed)
     for earlier in history.forgotten_numbers(store) - {number}:
@@ -266,7 +266,7 @@ def mend_forgotten(store: Store, number: int, listed: Forgotten) -> None:
 
 
 def read_forgotten(store: Store, numbers: set[int], version: Version) -> Forgotten:
-    """The newest of the lists that have these numbers. `version` is the witness, should all be lost."""
+    """Return the newest of the lists that have these numbers. If all are lost, `version` shows that there was one."""
     for path in _paths(max(numbers)) if numbers else ():
         if listed := _read(store, path):
             return listed
@@ -284,7 +284,7 @@ def warn_if_unfinished(store: Store) -> None:
 
 
 def is_unfinished(store: Store) -> bool:
-    """Whether a forget has stored its list, and has not yet erased all that the list names.
+    """Tell whether a forget has stored its list, and has not yet erased all that the list names.
 
     Every reader asks, and a list may be large, so only its first bytes are read.
     """

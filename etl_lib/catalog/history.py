@@ -28,23 +28,23 @@ def version_path(number: int) -> str:
 
 
 def _copy_path(number: int) -> str:
-    """Nothing else could restore a version's vocabulary and split rules, so a repair needs a second copy."""
+    """Return the path of a version's copy. Nothing else could restore its vocabulary and split rules."""
     return f"copies/{number:06d}.json"
 
 
 def _numbers(store: Store, folder: str) -> set[int]:
-    """A user's file may lie there too, named for a year or a date."""
+    """Return the numbers that name our files in a folder, and not those of a user's files named for a date."""
     own = re.compile(rf"{folder}/(0\d{{5}})(\.json)?" if folder == "forgotten" else rf"{folder}/(\d{{6,7}})(\.json)?")
     return {int(match[1]) for path in store.paths(folder) if (match := own.fullmatch(path))}
 
 
 def version_numbers(store: Store) -> list[int]:
-    """Of the versions that have their own file or its copy."""
+    """Return the numbers of the versions that have their own file or its copy."""
     return sorted(_numbers(store, "versions") | _numbers(store, "copies"))
 
 
 def latest_number(store: Store) -> int:
-    """The current version's number, or 0 before the first."""
+    """Return the current version's number, or 0 before the first."""
     return max(version_numbers(store), default=0)
 
 
@@ -59,7 +59,7 @@ class StoredNumbers(NamedTuple):
 
     @property
     def last(self) -> int:
-        """The highest number ever used, even by a version that is lost. An expired version had a successor."""
+        """Return the highest number ever used, even by a version that is lost. An expired version had a successor."""
         return max(0, *self.versions, *self.copies, *self.published, max(self.expired, default=-1) + 1)
 
 
@@ -70,7 +70,7 @@ def stored_numbers(store: Store) -> StoredNumbers:
 
 
 def is_outdated(store: Store, numbers: StoredNumbers) -> bool:
-    """Whether the last version has expired since, or `forget` has been at work. Either may have deleted its files."""
+    """Tell whether the last version has expired since, or `forget` has run. Either may have deleted its files."""
     return numbers.last in expired_numbers(store) or numbers.forgotten != forgotten_numbers(store)
 
 
@@ -120,7 +120,7 @@ def _copy_of(notes: str) -> str:
 
 
 def read_version(store: Store, number: int | None = None) -> Version:
-    """Version `number`, or the current one. Its data may have expired: `open_version` refuses those."""
+    """Read version `number`, or the current one. Its data may have expired: `open_version` refuses those."""
     if number is None:
         number = latest_number(store)
     for path in (version_path(number), _copy_path(number)):
@@ -135,7 +135,7 @@ def read_version(store: Store, number: int | None = None) -> Version:
 
 
 def read_base(store: Store, number: int) -> Version:
-    """The version that new work starts from: for number 0 the empty one, and for a damaged file its copy."""
+    """Return the version that new work starts from: for number 0 the empty one, and for a damaged file its copy."""
     if not number:
         return _with_stray_exclusions(store, Version(number=0), [_EARLY])
     try:
@@ -148,7 +148,7 @@ def read_base(store: Store, number: int) -> Version:
 
 
 def newest_sound(store: Store, number: int) -> Version:
-    """As `read_base`, but passing over the versions of which nothing can be read. Their exclusions may survive."""
+    """Read as `read_base` does, but pass over unreadable versions. Keep their exclusions, if those survive."""
     try:
         return read_base(store, number)
     except DataError:
@@ -158,7 +158,7 @@ def newest_sound(store: Store, number: int) -> Version:
 
 
 def _with_stray_exclusions(store: Store, version: Version, paths: Iterable[str]) -> Version:
-    """The version, which also excludes all that these notes do."""
+    """Return the version, which also excludes all that these notes do."""
     exclude = version.settings.exclude
     for path in paths:
         with suppress(FileNotFoundError, ValidationError):
@@ -194,14 +194,14 @@ def _sound_content(store: Store, path: str) -> bytes | None:
 
 
 def readable(store: Store, numbers: Iterable[int]) -> Iterator[Version]:
-    """Those of the versions that are whole in their own file or in its copy."""
+    """Yield those of the versions that are whole in their own file or in its copy."""
     for number in numbers:
         with suppress(DataError):
             yield read_base(store, number)
 
 
 def heads(store: Store, numbers: Iterable[int]) -> Iterator[Head]:
-    """The same, but reading only each file's first line, so that it takes no longer for a large dataset."""
+    """Yield the readable versions' heads. Only each file's first line is read, so a large dataset is no slower."""
 
     def read(number: int) -> list[Head]:
         with suppress(FileNotFoundError):
@@ -213,7 +213,7 @@ def heads(store: Store, numbers: Iterable[int]) -> Iterator[Head]:
 
 
 def open_version(store: Store, number: int | None = None) -> Version:
-    """A version whose data can be read."""
+    """Return a version whose data can be read."""
     version = read_version(store, number)
     if number is not None and number in expired_numbers(store):
         raise UsageError(f"Version {number} of {store.root} has expired. `speech-etl log` lists those that are kept.")
@@ -249,7 +249,7 @@ def _encode(store: Store, version: Snapshot) -> bytes:
 
 
 def notes_of(store: Store, number: int) -> list[str]:
-    """The paths of a version's notes and of their copy, if it has any."""
+    """Return the paths of a version's notes and of their copy, if it has any."""
     named = []
     for path in (version_path(number), _copy_path(number)):
         with suppress(FileNotFoundError, ValueError):
@@ -259,7 +259,7 @@ def notes_of(store: Store, number: int) -> list[str]:
 
 
 def replace_version(store: Store, version: Version) -> None:
-    """For `forget` and `expire`. The copy comes first, so that a run that is cut short in between does both again."""
+    """Overwrite a version, its copy first, so that a `forget` or `expire` that is cut short does both again."""
     content = _encode(store, version)
     for path in (_copy_path(version.number), version_path(version.number)):
         store.write(path, content)

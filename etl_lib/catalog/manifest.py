@@ -12,6 +12,6 @@ from etl_lib.text.cells import to_csv
 
 
 def write_manifest(store: Store, kept: Sequence[str], read: Callable[[list[str]], Iterable[pa.Table]]) -> DataFile:
-    """`read` gives the rows, with at least the columns that it is asked for."""
+    """Write a partition's CSV. `read` gives the rows, with at least the columns that it is asked for."""
     header, columns = [*MANIFEST_COLUMNS, *free_names(kept, MANIFEST_COLUMNS)], [*ROWS.names, *map(stored_name, kept)]
     return write_checked(store, "manifests", ".csv", to_csv(header, (rows.select(columns) for rows in read(columns))))

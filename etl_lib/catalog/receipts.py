@@ -47,7 +47,7 @@ def once(
     The rows gain the columns `receipt` and `reused`. A result for which `lasts` is false gets no receipt.
     """
     path = receipt_path(inputs)
-    finished = _redeem(store, path)
+    finished = _read_receipt(store, path)
     reused = finished is not None
     if finished is None:
         finished = work()
@@ -57,7 +57,7 @@ def once(
     return Finished(finished.files, with_columns(finished.rows, notes))
 
 
-def _redeem(store: Store, path: str) -> Finished | None:
+def _read_receipt(store: Store, path: str) -> Finished | None:
     with suppress(OSError, ValueError, KeyError, TypeError):  # absent or damaged; a StorageError is none of these
         finished = Finished.from_bytes(store.read(path))
         if all(is_intact(store, file) for file in finished.files):

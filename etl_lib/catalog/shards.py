@@ -9,7 +9,7 @@ from etl_lib.threads import ordered_map
 
 
 def join_shards(store: Store, shards: Sequence[Shard], without: Collection[str] = ()) -> Shard:
-    """A new shard with the blocks of these, less the named ones. Both what is read and what is written are checked."""
+    """Write a shard with the blocks of these, less the named ones. Check both what is read and what is written."""
     blocks = tuple(block for shard in shards for block in shard.blocks if block.name not in without)
 
     def contents() -> Iterator[memoryview]:

@@ -15,7 +15,7 @@ class Stretch(NamedTuple):
 
     @classmethod
     def of(cls, row: Mapping[str, Any]) -> Self:
-        """The stretch that a row of a listing or of the index covers."""
+        """Return the stretch that a row of a listing or of the index covers."""
         return cls(row["start"], row["end"] if row["end"] >= 0 else ENDLESS, row["channel"])
 
     def shared_seconds(self, other: Self) -> float:
@@ -24,12 +24,12 @@ class Stretch(NamedTuple):
         return max(0, round(min(self.end, other.end) - max(self.start, other.start), 6))
 
     def reaches(self, other: Self) -> bool:
-        """Whether the two share more than an edge, or more than half of either."""
+        """Tell whether the two share more than an edge, or more than half of either."""
         return self.shared_seconds(other) > min(EDGE_SECONDS, *((end - start) / 2 for start, end, _ in (self, other)))
 
 
 def without(stretches: Iterable[Stretch], others: Iterable[Stretch]) -> set[Stretch]:
-    """The pieces of the stretches that none of the others covers."""
+    """Return the pieces of the stretches that none of the others covers."""
     left = set(stretches)
     for other in set(others):
         for cut in [stretch for stretch in left if stretch.shared_seconds(other)]:

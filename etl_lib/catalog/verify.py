@@ -13,7 +13,7 @@ from etl_lib.threads import ordered_map, usable_cores
 
 
 def find_damage(store: Store, version: Version) -> dict[str, str]:
-    """What is wrong with each file that is not as it was published, by path."""
+    """Say what is wrong with each file that is not as it was published, by path."""
     files, damage = version.files, {}
     with track("Verifying", len(files), "files") as advance:
         problems = ordered_map(lambda file: _problem(store, file), files, min(usable_cores(), 8))
@@ -33,7 +33,7 @@ def _problem(store: Store, file: DataFile) -> str | None:
 
 
 def _shard_problem(store: Store, shard: Shard) -> str | None:
-    """Where in a damaged shard the damage lies, if its records show it."""
+    """Say where in a damaged shard the damage lies, if its records show it."""
     uri = store.uri(shard.path)
     with suppress(FileNotFoundError):
         try:
@@ -46,6 +46,6 @@ def _shard_problem(store: Store, shard: Shard) -> str | None:
 
 
 def absent_files(store: Store, files: list[DataFile]) -> list[str]:
-    """The paths of those that are missing or have another size. No content is read."""
+    """Return the paths of those that are missing or have another size. No content is read."""
     sizes = ordered_map(lambda file: store.size(file.path), files, store.parallel_requests)
     return [file.path for file, size in zip(files, sizes, strict=True) if size != file.size]

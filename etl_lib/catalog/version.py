@@ -32,7 +32,7 @@ class Shard(DataFile, frozen=True):
         return self.merged or (Block(name=self.path, size=self.size, records=self.records),)
 
     def starts(self) -> Iterator[tuple[Block, int]]:
-        """Each block, and the byte at which it starts."""
+        """Yield each block, and the byte at which it starts."""
         start = 0
         for block in self.blocks:
             yield block, start
@@ -114,7 +114,7 @@ class Partition(BaseModel, frozen=True):
 
     @property
     def contents(self) -> tuple[str | None, ...]:
-        """All that the source gave. A column with no value shows in no digest, so the names are here too."""
+        """Return the parts' digests and the kept columns' names, since a column with no value shows in no digest."""
         return *self.digests, *self.columns
 
 
@@ -221,7 +221,7 @@ class Contents(BaseModel, frozen=True):
         return self.but(tokenizers=self.tokenizers | {self.tokenizer: state})
 
     def with_parts(self, replacements: Mapping[int, Part]) -> Self:
-        """The version with other parts in the place of those whose ids are given."""
+        """Return the version with other parts in the place of those whose ids are given."""
         altered = {
             name: partition.model_copy(
                 update={"parts": tuple(replacements.get(part.id, part) for part in partition.parts)}
@@ -249,7 +249,7 @@ class Snapshot(Contents, frozen=True):
 
     @property
     def green(self) -> bool:
-        """Whether every check that was due ran and found nothing new, and no utterance is known to be faulty."""
+        """Tell whether every check that was due ran and found nothing new, and no utterance is known to be faulty."""
         has_faults = any(finding.new or finding.wrong for finding in self.findings)
         return not has_faults and not any(skipped.due for skipped in self.skipped)
 
@@ -261,7 +261,6 @@ class Snapshot(Contents, frozen=True):
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """The kept columns of all partitions."""
         return self.columns_without(None)
 
     def columns_without(self, partition: str | None) -> tuple[str, ...]:
@@ -274,7 +273,7 @@ class Snapshot(Contents, frozen=True):
 
     @property
     def files(self) -> list[DataFile]:
-        """Every data file that this version needs, once."""
+        """Return every data file that this version needs, once."""
         of_parts = (file for part in self.parts for file in (part.index, part.keys, *(part.held or ())) if file)
         files = (*of_parts, *(partition.manifest for partition in self.partitions.values()), *self.packs, *self.shards)
         learnt = (model.file for model in self.models.values() if model.file)

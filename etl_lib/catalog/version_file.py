@@ -35,7 +35,7 @@ class _Stored(Version, frozen=True):
 
 
 def encode(version: Snapshot, write_notes: Callable[[bytes], DataFile]) -> bytes:
-    """One JSON object on two lines, the head and the rest. Each ends with the checksum of all that came before."""
+    """Encode one JSON object on two lines, the head and the rest. Each ends with the checksum of all before it."""
     notices = {name: partition.notices for name, partition in version.partitions.items() if partition.notices}
     notes = Notes(notices=notices, exclude=version.settings.exclude, findings=version.findings, memory=version.memory)
     stored = _Stored.of(version, notes=write_notes(notes.model_dump_json().encode()) if notes != Notes() else None)
@@ -68,7 +68,7 @@ def decode(content: bytes, uri: str, read_notes: Callable[[DataFile], bytes]) ->
 
 
 def decode_head(start: bytes) -> Head | None:
-    """From a file's first bytes. None if they are damaged or of another format, which only `decode` can tell apart."""
+    """Decode a file's first bytes. Return None if they are damaged or of a newer format; `decode` tells which."""
     line = start.partition(b",\n")[0]
     is_readable = _is_sealed(line, b"head") and (_format(line) or FORMAT) <= FORMAT
     return Head.model_validate(migrated_head(json.loads(line + b"}"))) if is_readable else None

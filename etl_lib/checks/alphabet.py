@@ -17,7 +17,7 @@ from etl_lib.wording import code_point, glyph, plural, some
 
 RARE_COUNT = 10  # a character that occurs this often is never rare
 RARE_SHARE = 1e-4  # below the rarest letters of real alphabets
-STRAY_SHARE, STRAY_COUNT = 0.01, 200  # under both, a whole script is a stranger in the text
+STRAY_SHARE, STRAY_COUNT = 0.01, 200  # under both, all of a script's characters count as stray
 _FOREIGN_LETTERS, _FOREIGN_SHARE = 3, 0.03  # this many new letters, with this share of a run's text, are a language
 _YOUNG_SCRIPT = 20_000  # characters; until a script has this many, its rarer letters are still turning up
 
@@ -26,21 +26,21 @@ _LARGE_SCRIPTS = {"CJK", "HIRAGANA", "KATAKANA", "HANGUL", "ETHIOPIC", "YI", "CA
 
 
 def count_characters(review: Review, alphabets: str = "alphabets") -> dict[str, int]:
-    """How often each character occurs in the accepted text, in the order of their code points."""
+    """Return how often each character occurs in the accepted text, in the order of their code points."""
     query = f"select point, sum(times) from {alphabets} group by point order by point"
     return {chr(point): times for point, times in review.sql(query)}
 
 
-def script(character: str) -> str:
-    """LATIN, CJK, DIGIT and so on, from the character's name. Marks and punctuation have none."""
+def script(character: str) -> str | None:
+    """Return LATIN, CJK, DIGIT and so on, from the character's name, or None for marks and punctuation."""
     if unicodedata.category(character) == "Lm" or not character.isalnum():
-        return ""
-    return unicodedata.name(character, "").partition(" ")[0]
+        return None
+    return unicodedata.name(character, "").partition(" ")[0] or None
 
 
 def rare_characters(counts: Mapping[str, int]) -> list[str]:
-    """Those that a model has too few examples of and that the language does not explain, the rarest first."""
-    total, scripts = sum(counts.values()), Counter[str]()
+    """Return those that a model has too few examples of and that the language does not explain, the rarest first."""
+    total, scripts = sum(counts.values()), Counter[str | None]()
     for character, count in counts.items():
         scripts[script(character)] += count
 
@@ -87,7 +87,7 @@ def _new_characters(review: Review, counts: Mapping[str, int]) -> list[str]:
         known := count_characters(review, f"(select point, times from alphabets where not opened union all {old})")
     ):
         return []
-    scripts = {"", *map(script, known)}
+    scripts = {None, *map(script, known)}
     new = (character for character in counts if character not in known)
     return sorted(
         (character for character in new if not (_comes_with_its_script(character) and script(character) in scripts)),
@@ -96,7 +96,7 @@ def _new_characters(review: Review, counts: Mapping[str, int]) -> list[str]:
 
 
 def _of_another_language(review: Review, new: list[str], counts: Mapping[str, int]) -> list[str]:
-    """Those of the new characters that are no mistake, but letters of a language that the dataset is taking in."""
+    """Return the new characters that are no mistake, but letters of a language that the dataset is taking in."""
     if not (letters := [character for character in new if unicodedata.category(character)[0] in "LM"]):
         return []
     stated = [
@@ -106,22 +106,22 @@ def _of_another_language(review: Review, new: list[str], counts: Mapping[str, in
     many = len(letters) >= _FOREIGN_LETTERS and sum(map(counts.__getitem__, letters)) >= _FOREIGN_SHARE * written
     if many or stated[0] - stated[1] - {None}:
         return letters
-    scripts = Counter[str]()
+    scripts = Counter[str | None]()
     for character, count in counts.items():
         scripts[script(character)] += count
-    young = {name for name, count in scripts.items() if STRAY_COUNT <= count < _YOUNG_SCRIPT} - {"LATIN", ""}
+    young = {name for name, count in scripts.items() if STRAY_COUNT <= count < _YOUNG_SCRIPT} - {"LATIN", None}
     return [character for character in letters if script(character) in young]
 
 
 def spell(character: str) -> str:
-    """With its code point, since a Cyrillic о looks like a Latin o, and some characters look like nothing."""
+    """Show a character with its code point, since a Cyrillic о looks like a Latin o, and some look like nothing."""
     return f"{glyph(character)} ({code_point(character)})"
 
 
 def _rows_with(
     review: Review, check: str, characters: list[str], counts: Mapping[str, int], kind: str, remedy: str
 ) -> Marks:
-    """The utterances that have any of the characters, of which the first is the worst.
+    """Return the utterances that have any of the characters, of which the first is the worst.
 
     Text is not among the keys, so a build searches the parts that it has opened and only a few of the others.
     """

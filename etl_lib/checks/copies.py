@@ -14,7 +14,7 @@ _REMEMBERED = 10_000
 
 
 def _find_repeats(review: Review, check: str, key: str, among: str) -> bool:
-    """Keep, as the table `copies`, the rows of `among` that share their `key` with another. False if none does."""
+    """Keep, as the table `copies`, the rows of `among` that share their `key`. Tell whether there are any."""
     known = review.base.memory.get(check, [])  # None if there were too many
     suspects = f"select {key} from opened"
     if known:
@@ -34,7 +34,7 @@ def _find_repeats(review: Review, check: str, key: str, among: str) -> bool:
 
 
 def duplicate_audio(review: Review) -> Iterator[Marks]:
-    """The first copy stays unmarked, so that excluding the marked ones keeps it. Not so if the transcripts differ."""
+    """Mark all copies but the first, so that excluding the marked keeps one. Mark all if the transcripts differ."""
     if not _find_repeats(review, "duplicate_audio", "samples", "rows"):
         return
     rows = """(
@@ -63,7 +63,7 @@ def duplicate_audio(review: Review) -> Iterator[Marks]:
 
 
 def repeated_ids(review: Review) -> Iterator[Marks]:
-    """The copy that came first stays unmarked, unless it is the only one that is accepted."""
+    """Mark all copies but the first. Mark that too if it is the only one that is accepted."""
     # Among the rejects too: a clip that was delivered again may have been rejected for just that, as `leaked`.
     among = "listed where reason not in ('excluded', 'forgotten', 'duplicate_id')"
     if len(review.draft.partitions) > 1 and _find_repeats(review, "repeated_ids", "id_hash", among):

@@ -1,4 +1,4 @@
-"""Whether a drop's audio is unlike the earlier audio of its kind. Another corpus is not drift, nor are new voices."""
+"""Whether a delivery's audio is unlike the earlier audio of its kind. Another corpus, or a new voice, is no drift."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -51,10 +51,10 @@ def _measures(kind: str) -> list[Measure]:
 
 
 def judge(review: Review, new: pa.Table, old: pa.Table) -> Iterator[Row | Skipped]:
-    """Known speakers are held against their own past, and others against the drops that are of their corpus."""
+    """Compare known speakers with their own past, and others with the earlier deliveries of their corpus."""
     past = old.filter(among(old["speaker"], new["speaker"]) & (np.asarray(old["speaker"]) != 0))
-    if strangers := len(past) < MIN_OLD or among(new["speaker"], past["speaker"]).mean() < 0.5:
-        past = old.filter(_of_like_drops(review, new, old))
+    if new_speakers := len(past) < MIN_OLD or among(new["speaker"], past["speaker"]).mean() < 0.5:
+        past = old.filter(_of_like_deliveries(review, new, old))
     if len(past) < MIN_OLD:
         yield Skipped(check="drift", why="the new audio is of another corpus than any before it.", due=False)
         return
@@ -63,11 +63,11 @@ def judge(review: Review, new: pa.Table, old: pa.Table) -> Iterator[Row | Skippe
         news, olds = (np.asarray(rows[measure.column]) for rows in (new, past))
         was, now = np.median(olds), np.median(news)
         shift = measure.scale(now) - measure.scale(was)
-        if strangers and measure.column == "seconds":  # they may just have more or less to say
+        if new_speakers and measure.column == "seconds":  # they may just have more or less to say
             said = np.log(np.median(new["characters"]) / np.median(past["characters"]))
             shift = np.median([0, shift, shift - said])
         spread = 1.4826 * np.median(np.abs(measure.scale(olds) - measure.scale(was)))  # a deviation that outliers spare
-        if abs(shift) > max(measure.least, deviations * max(spread, measure.between * strangers)):
+        if abs(shift) > max(measure.least, deviations * max(spread, measure.between * new_speakers)):
             message = (
                 f"The audio of {{}} is {measure.words[int(shift > 0)]} than what was there: {measure.spell(now)} "
                 f"against {measure.spell(was)}, at the median. Check for {measure.causes}; if it is a fault, correct "
@@ -82,8 +82,8 @@ def describe(row: Row, verdict: Row) -> str:
     return f"{measure.spell(row[measure.column])}, in a drop that has drifted from {verdict['was']}"
 
 
-def _of_like_drops(review: Review, new: pa.Table, old: pa.Table) -> np.ndarray:
-    """Those with the same file rate, language and script, and transcripts between half and twice as long."""
+def _of_like_deliveries(review: Review, new: pa.Table, old: pa.Table) -> np.ndarray:
+    """Tell which old rows have the same file rate, language and script, and transcripts half to twice as long."""
     first = new[:1].to_pylist()[0]
     language = review.draft.partitions[first["partition"]].language
     names = [name for name, partition in review.base.partitions.items() if partition.language == language]
@@ -92,6 +92,6 @@ def _of_like_drops(review: Review, new: pa.Table, old: pa.Table) -> np.ndarray:
 
 
 def _voices(rows: pa.Table) -> int:
-    """How many independent samples there are: one speaker's utterances share a voice, a room and a microphone."""
+    """Count the independent samples: one speaker's utterances share a voice, a room and a microphone."""
     speakers = np.asarray(rows["speaker"])
     return len(np.unique(speakers[speakers != 0])) + min(int((speakers == 0).sum()), _UNNAMED_VOICES)

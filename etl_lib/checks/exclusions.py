@@ -73,7 +73,7 @@ def is_excluded(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
 
 
 def is_named(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
-    """Whether `exclude.ids` or `exclude.speakers` names each row."""
+    """Tell whether `exclude.ids` or `exclude.speakers` names each row."""
     return is_among(rows, settings.exclude)
 
 
@@ -82,7 +82,7 @@ def is_among(rows: pa.Table, exclude: ExcludeSettings) -> np.ndarray:
 
 
 def is_taken_out(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
-    """Whether the exclude command has named each row of a part."""
+    """Tell whether the exclude command has named each row of a part."""
     found, listed = np.zeros(len(rows), bool), settings.exclude.by_command
     for column in ("id", "speaker") if len(rows) else ():
         if names := listed.names(f"{column}s", rows["partition"][0].as_py()):
@@ -91,7 +91,7 @@ def is_taken_out(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
 
 
 def describe_cells(cells: pa.Table, positions: np.ndarray) -> list[str]:
-    """For each of these rows, what the rule found there."""
+    """Say what the rule found in each of these rows."""
 
     def spelled(name: str, value: object) -> str:
         if value is None:

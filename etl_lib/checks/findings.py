@@ -7,7 +7,7 @@ pick no row give no warning.
 |---|---|---|
 | `Marks` | utterances, picked by SQL on the keys | `sound.clipping` |
 | `Remark` | a fault that has no row: of a source, a split or a setting | `splits.fixed_split_rules` |
-| `Skipped` | a check that did not run, and why | `drops.judge_drops` |
+| `Skipped` | a check that did not run, and why | `deliveries.judge_deliveries` |
 
 To add one, write it, list it in `warnings.CHECKS`, add its name to `WARNINGS` in settings/checks.py, and give it a row
 in docs/checks.md. Counting, telling new from old, `checks.accept`, `show --findings` and the report then follow.
@@ -80,7 +80,7 @@ def settle(review: Review, results: Iterator[Result]) -> None:
 
 
 def with_news(findings: Sequence[Finding], before: Snapshot) -> tuple[Finding, ...]:
-    """A warning is also new if the version before lacked it, or counted fewer utterances."""
+    """Mark a warning as new too if the version before lacked it, or counted fewer utterances."""
     had = {finding.check: finding.utterances for finding in before.findings}
 
     def has_grown(finding: Finding) -> bool:
@@ -92,7 +92,7 @@ def with_news(findings: Sequence[Finding], before: Snapshot) -> tuple[Finding, .
 
 
 def unexpected(review: Review, check: str) -> str:
-    """SQL for whether a row is in none of the partitions where `checks.accept` expects this warning."""
+    """Return SQL for whether a row is outside the partitions where `checks.accept` expects this warning."""
     accepts = review.draft.settings.checks.accepts
     names = ", ".join(f"'{name}'" for name in review.draft.partitions if accepts(check, name))  # no name holds a quote
     return f"partition not in ({names})" if names else "true"
@@ -130,7 +130,7 @@ def _count(review: Review, marks: Marks) -> Finding | None:
 
 
 def _remark(review: Review, remark: Remark) -> Finding | None:
-    """It is new if it has a line that it has not had before. The first lines are the new ones."""
+    """Make a remark's warning. It is new if it has a line that it has not had before, and those lines come first."""
     accepts, partitions = review.draft.settings.checks.accepts, review.draft.partitions
     everywhere = all(accepts(remark.check, name) for name in partitions)
     left = [(name, line) for name, line in remark.lines if not (accepts(remark.check, name) if name else everywhere)]
@@ -149,7 +149,7 @@ def _remark(review: Review, remark: Remark) -> Finding | None:
 
 
 def list_marks(review: Review, marks: Marks, within: str = "true") -> Iterator[pa.Table]:
-    """Each marked row that is not expected, as LISTED. Within each table the worst come first."""
+    """Yield each marked row that is not expected, as LISTED. Within each table the worst come first."""
     query = f"""select *, {marks.badness} as badness from (from {marks.rows})
         where {unexpected(review, marks.check)} and {within} order by partition, part, row"""
     for found in review.batches(query):

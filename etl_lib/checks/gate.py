@@ -42,14 +42,14 @@ def _commonest(rejects: Mapping[str, int]) -> list[str]:
 
 
 def failures(review: Review) -> list[Finding]:
-    """What is wrong with a judged and tallied draft."""
+    """Return what is wrong with a judged and tallied draft."""
     if stops := list(exclusion_failures(review)):  # the other checks would only count those rows again
         return stops
     return [*_rejects(review), *_empty_training_split(review.draft), *too_many_mismatched(review)]
 
 
 def marks_of(review: Review, failure: Finding) -> Iterator[Marks]:
-    """The utterances that a failure is about, unless a warning marks them."""
+    """Yield the utterances that a failure is about, unless a warning marks them."""
     rejects: dict[str, str] = {
         "max_rejected": f"not in {('', *map(str, ASKED_FOR + _JUDGED_APART))}",
         **{reason: f"= '{reason}'" for reason in STOPPING},
@@ -88,8 +88,8 @@ def _rejects(review: Review) -> Iterator[Finding]:
 
 def _empty_training_split(draft: Snapshot) -> Iterator[Finding]:
     # Dates may run in any order, and the first to run may hold only held-out speakers.
-    only_drops = all(partition.dated for partition in draft.partitions.values())
-    if "train" not in draft.splits and draft.settings.checks.require_train and not (only_drops and draft.splits):
+    only_dated = all(partition.dated for partition in draft.partitions.values())
+    if "train" not in draft.splits and draft.settings.checks.require_train and not (only_dated and draft.splits):
         message = (
             f"The train split is empty (splits with utterances: {', '.join(draft.splits) or 'none'}). "
             "Add training data, or set checks.require_train=false for a dataset that is only for evaluation."

@@ -68,7 +68,7 @@ def _spelled(key: str) -> dict[str, object]:
 
 
 def find_places(review: Review, partition: str, groups: pa.Table, itself: bool) -> list[tuple[int, str, bool]]:
-    """For each of a partition's groups that the dataset knows: its name, its split, and whether it has that there.
+    """Return the name and split of each known group of a partition, and whether it has that split there.
 
     The partition's stored rows count only with `itself`.
     """
@@ -81,7 +81,7 @@ def find_places(review: Review, partition: str, groups: pa.Table, itself: bool) 
 
 
 def find_leaks(review: Review) -> dict[int, pa.Table]:
-    """By part, each `row` that has become a leak, with its `detail`, or has ceased to be one, with null there."""
+    """Find, by part, each `row` that has become a leak, with its `detail`, or has ceased to be one, with null."""
     has_segments = review.sql("select 1 from listed where segment limit 1")  # whole files are known by their samples
     near = [_TOUCHED.format("samples")]
     for key, among in (("speaker", "true"), ("recording", _TOUCHED.format("recording") if has_segments else "false")):
@@ -103,7 +103,7 @@ def find_leaks(review: Review) -> dict[int, pa.Table]:
 
 
 def count_held_out_groups(review: Review, partition: str) -> int:
-    """How many of a partition's leaks share only a speaker or a recording with what is held out."""
+    """Return how many of a partition's leaks share only a speaker or a recording with what is held out."""
     held_out = "select samples from rows where split <> 'train'"
     query = f"select count(*) from listed where partition = ? and reason = 'leaked' and samples not in ({held_out})"
     return review.sql(query, partition)[0][0]

@@ -24,13 +24,13 @@ _PIECE_BYTES = 2**23
 
 
 def list_findings(store: Store, version: Snapshot) -> Iterator[pa.Table]:
-    """The rows of each of the version's warnings, as LISTED."""
+    """Yield the rows of each of the version's warnings, as LISTED."""
     for review, marks in _marks_of(store, version):
         yield from list_marks(review, marks)
 
 
 def findings_of(store: Store, version: Snapshot, rows: pa.Table) -> pa.Array:
-    """For rows that have `partition` and `id_hash`, the names of the warnings that mark each, with commas between."""
+    """Name the warnings that mark each row, with commas between. The rows need `partition` and `id_hash`."""
 
     def keys(table: pa.Table) -> np.ndarray:
         partition, names = codes(table["partition"])
@@ -79,7 +79,7 @@ def store_lists(review: Review, failures: Sequence[Finding]) -> None:
 
 
 def _concerned(review: Review) -> Collection[str]:
-    """The partitions that the run changed, so that its cost follows its change. All, if `checks.*` changed."""
+    """Return the partitions that the run changed, so that its cost follows its change. All, if `checks.*` changed."""
     draft, base = review.draft, review.base
     changed = {part.id for part in draft.parts} ^ {part.id for part in base.parts}
     everywhere = not changed or draft.settings.checks != base.settings.checks
@@ -88,7 +88,7 @@ def _concerned(review: Review) -> Collection[str]:
 
 
 def read_list(store: Store, kind: str) -> Iterator[bytes]:
-    """The CSV of the last stopped run's `findings` or `rejects`."""
+    """Yield the CSV of the last stopped run's `findings` or `rejects`."""
     if store.size(stopped_path(kind)) is None:
         raise UsageError(
             f"No stopped run of {store.root} has left its {kind}. Leave --stopped out for the current version's."

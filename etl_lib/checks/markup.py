@@ -32,18 +32,20 @@ def markup(review: Review) -> Iterator[Marks]:
 
     def describe(row: Row) -> str:
         marked = notation_finder(settings.text, row["language"])(row["raw_text"])
-        return some(dict.fromkeys(_fate(word, settings.text, row["language"]) for _, word in marked), length=100)
+        return some(
+            dict.fromkeys(_describe_normalised(word, settings.text, row["language"]) for _, word in marked), length=100
+        )
 
     yield Marks("markup", "rows where markup > 0", message, describe, "markup", ["raw_text", "language"], wrong="true")
 
 
 def _seen(name: str, words: Counter[str], settings: TextSettings) -> str:
     commonest = [(word, times) for word, times in words.most_common() if word][:_EXAMPLES]
-    examples = ", ".join(f"{times:,} × {_fate(word, settings, None)}" for word, times in commonest)
+    examples = ", ".join(f"{times:,} × {_describe_normalised(word, settings, None)}" for word, times in commonest)
     return f"{name}, {words.total():,} ({examples})"
 
 
-def _fate(word: str, settings: TextSettings, language: str | None) -> str:
+def _describe_normalised(word: str, settings: TextSettings, language: str | None) -> str:
     text = normalizer(settings.model_copy(update={"patterns": ()}), language)(word)
     shown = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in word)
     return f"“{shown}” " + ("stays" if text in (word, word.lower()) else f"becomes “{text}”" if text else "is removed")

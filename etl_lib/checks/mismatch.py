@@ -68,7 +68,7 @@ def _away(shift: int) -> str:
 
 
 def _shift(review: Review, rows: str) -> str:
-    """A sentence, if one shift explains many of the rows. Swapped pairs give as many of its opposite, and none."""
+    """Return a sentence if one shift explains many rows. Swapped pairs shift both ways, and so give none."""
     found = dict(review.sql(f"select shift, count(*) from {rows} group by shift"))
     shift = max(found.keys() - {0}, key=found.__getitem__, default=0)
     if not shift or found[shift] < max(3, sum(found.values()) / 4, 2 * found.get(-shift, 0)):

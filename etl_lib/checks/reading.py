@@ -8,7 +8,7 @@ from etl_lib.checks.review import Review
 
 
 def notices(review: Review) -> Iterator[Remark]:
-    """What each partition's last listing had to say."""
+    """Yield the notices of each partition's last listing."""
     partitions = review.draft.partitions
     for check in ("passed_over", "short_durations"):
         lines = [

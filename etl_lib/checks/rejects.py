@@ -69,7 +69,7 @@ class Exclusions:
         return self._judge_lapsing(rows, own) if final else rows
 
     def foresee(self, rows: pa.Table, own: Sequence[str]) -> pa.Table:
-        """As the final `judge`, as far as that needs nothing to be decoded or normalised."""
+        """Do what the final `judge` does, as far as that needs nothing to be decoded or normalised."""
         rule = standing_rule(self.draft.settings.exclude.where, self.kept)
         return self.judge(rows, own, final=not (rule and needs_work(rule, self.kept)))
 
@@ -86,7 +86,7 @@ class Exclusions:
 
 
 def judge_audio(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
-    """The verdicts that need no transcript. The first reason that applies is the one given."""
+    """Give the verdicts that need no transcript. The first reason that applies is the one given."""
     limit = settings.checks.max_seconds
     rows = with_columns(rows, blank(VERDICT, len(rows)))
     rows = reject(rows, is_named(rows, settings), Reason.EXCLUDED, "exclude.ids or exclude.speakers names it.")
@@ -134,7 +134,7 @@ def judge_text(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
 
 
 def _reject_too_short(rows: pa.Table, stride: int) -> pa.Table:
-    """In `train` only: dropping hard held-out clips would flatter the error rates."""
+    """Reject in `train` only: to leave out hard held-out clips would flatter the error rates."""
     outputs = -(-np.asarray(rows["frames"]) // stride)
     return reject(
         rows,

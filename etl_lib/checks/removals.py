@@ -45,7 +45,6 @@ class Losses(BaseModel, frozen=True):
 
 
 def shortfall(known: Partition, losses: Losses, replaced: int = 0) -> int:
-    """The partition's `shortfall` after this run."""
     shrunk = _unforgotten(known) - (losses.left - losses.forgotten)
     return 0 if losses.is_confirmed else max(known.shortfall + min(shrunk, losses.lost) + replaced, 0)
 
@@ -57,7 +56,7 @@ def _unforgotten(known: Partition) -> int:
 def too_many_removed(
     settings: DatasetSettings, known: Partition, losses: Losses, replaced: int = 0
 ) -> Iterator[Finding]:
-    """Before any audio is read, none is known to be `replaced`."""
+    """Fail if the partition has lost too much. `replaced` is known only once the audio has been decoded."""
     name, limit, lost = losses.name, settings.checks.max_removed, losses.lost + replaced
     listed = _unforgotten(known)
     if losses.is_confirmed or not listed:

@@ -71,9 +71,9 @@ class Review:
         # Opening files costs a query more than reading few rows does, so those are loaded once.
         self._kind = "table" if max(draft.listed, base.listed) <= _LOADED_ROWS else "view"
         self.sql("set threads = 1" if self._kind == "table" else "set parquet_metadata_cache = true")
-        self.look_at(draft)
+        self.set_draft(draft)
 
-    def look_at(self, draft: Snapshot) -> None:
+    def set_draft(self, draft: Snapshot) -> None:
         """Go on with another draft of the same base. No file is fetched twice."""
         now, was = ({part.id: part for part in version.parts} for version in (draft, self.base))
         self.draft, self._parts = Draft.of(draft), was | now
@@ -129,11 +129,11 @@ class Review:
         return self._connection.sql(query, params=parameters).to_arrow_table()
 
     def batches(self, query: str) -> Iterator[pa.Table]:
-        """A result of any size. No other query may run until it has been read."""
+        """Yield a result of any size. No other query may run until it has been read."""
         return (pa.table(batch) for batch in self._connection.sql(query).to_arrow_reader(_BATCH_ROWS) if len(batch))
 
     def fetch(self, found: pa.Table, columns: Sequence[str]) -> pa.Table:
-        """Columns of the index, for the rows that `found` gives by their `part` and `row`."""
+        """Read columns of the index, for the rows that `found` gives by their `part` and `row`."""
         pieces, positions = [INDEX.empty_table().select(columns)], [np.zeros(0, np.int64)]
         for part in counts(found["part"]):
             positions.append(equals(found["part"], part).nonzero()[0])
@@ -144,7 +144,7 @@ class Review:
         return self.described(self.table(query, *parameters), columns)
 
     def described(self, found: pa.Table, columns: Sequence[str]) -> list[Row]:
-        """The rows that a query found, each with its id, its partition and those `columns` of the index."""
+        """Return the rows that a query found, each with its id, its partition and those `columns` of the index."""
         places = found.select(["part", "row"])
         if paired := "twin_part" in found.column_names:
             twins = found.select(["twin_part", "twin_row"]).rename_columns(places.column_names)

@@ -64,8 +64,8 @@ def speaking_rates(review: Review) -> Iterator[Marks]:
 
 
 def no_speech(review: Review) -> Iterator[Marks]:
-    """One drawn-out word can be steady too. So a clip under a second counts only in a drop that is mostly steady, and
-    one under two seconds only in a dataset that has speech."""
+    """Mark clips whose level is steady. One drawn-out word can be so too, so a clip under a second counts only in a
+    mostly steady delivery, and one under two seconds only in a dataset that has speech."""
     steady = f"rows where swing < {STEADY}::float"
     if not (names := ", ".join(f"'{name}'" for (name,) in review.sql(f"select distinct partition from {steady}"))):
         return

@@ -129,7 +129,7 @@ def _held_out(review: Review) -> int:
 
 
 def _shared(review: Review, check: str, key: str, column: str, consequence: str) -> Marks:
-    """The later split's utterances. The worst are one for each of the values that touch the most."""
+    """Return the later split's utterances. The worst are one for each of the values that touch the most."""
     rows = f"""rows join (
         select value, split as its_split, first_split, sum(utterances) as touched from shared group by all
     ) on {key} = value and split = its_split where split <> 'train'"""

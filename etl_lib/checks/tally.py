@@ -53,7 +53,6 @@ def tally(review: Review) -> None:
 
 
 def count_rejects(parts: Iterable[Part]) -> dict[str, int]:
-    """By reason."""
     total = Counter[str]()
     for part in parts:
         total.update(part.rejects)

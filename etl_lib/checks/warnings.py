@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from etl_lib.checks import alphabet, copies, drops, markup, reading, sound, splits
+from etl_lib.checks import alphabet, copies, deliveries, markup, reading, sound, splits
 from etl_lib.checks.findings import Remark, Result, settle
 from etl_lib.checks.mismatch import mismatches
 from etl_lib.checks.review import Review
@@ -56,7 +56,7 @@ def _small_vocabulary(review: Review) -> Iterator[Remark]:
 # In the order of the report: the gravest first. They run only if some utterance is accepted.
 CHECKS: tuple[Callable[[Review], Iterable[Result]], ...] = (
     sound.no_speech,
-    drops.judge_drops,
+    deliveries.judge_deliveries,
     mismatches,
     copies.duplicate_audio,
     copies.repeated_ids,

@@ -1,4 +1,4 @@
-"""Whether a drop's headers state the wrong sample rate, so that it plays too fast and high, or too slow and low.
+"""Whether a delivery's headers state the wrong sample rate, so that it plays too fast and high, or too slow and low.
 
 A speaker may be fast, and a child's voice high. So the speed and the voice are weighed together, and only for a factor
 that two usual rates explain.
@@ -69,7 +69,7 @@ def _pace(rows: pa.Table) -> float:
 
 
 def _voices(review: Review, rows: pa.Table) -> Voices:
-    """Of a fair draw, from a few parts. The features are in the packs, so no audio is decoded."""
+    """Measure a fair draw of the rows, from a few parts. The features are in the packs, so no audio is decoded."""
     analysis, rows = review.draft.settings.features.analysis, rows.sort_by("id_hash")
     parts = list(dict.fromkeys(rows["part"][:_HEARD_ROWS].to_pylist()))[:_HEARD_PARTS]
     rows = rows.filter(np.isin(rows["part"], parts))[:_HEARD_ROWS]

@@ -47,8 +47,8 @@ def bandwidth(samples: np.ndarray, rate: int) -> float:
     if not whole:
         return rate / 2
     frames = samples[: whole * _FRAME].reshape(whole, _FRAME)[:: -(-whole // _FRAMES)]
-    parts = np.fft.rfft(frames * _WINDOW)[:, 1:].view(np.float32).reshape(len(frames), _BANDS, -1)
-    power = np.einsum("fbp,fbp->b", parts, parts).tolist()
+    spectra = np.fft.rfft(frames * _WINDOW)[:, 1:].view(np.float32).reshape(len(frames), _BANDS, -1)
+    power = np.einsum("fbp,fbp->b", spectra, spectra).tolist()
     threshold = max(_FLOOR * len(frames), max(power) * _BELOW_STRONGEST)
     top = next((band for band in range(_BANDS, 0, -1) if power[band - 1] > threshold), _BANDS)
     return rate / 2 * top / _BANDS

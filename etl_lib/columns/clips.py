@@ -37,7 +37,7 @@ def open_audio(uri: str, archives: Archives) -> Iterator[BinaryIO]:
 def read_clips(
     rows: pa.Table, settings: DatasetSettings, archives: Archives
 ) -> Iterator[tuple[int, Clip | AudioFault]]:
-    """Each row's position in `rows` and its clip, in any order. A file is read once, however many rows it serves.
+    """Yield each row's position and its clip, in any order. A file is read once, however many rows it serves.
 
     A file that changed while it was streamed shows that only at its end. Its rows then come again, with a fault.
     """
@@ -67,6 +67,6 @@ def _open_listed(archives: Archives, uri: str, size: int, stamp: int) -> Abstrac
 
 def _fetch(archives: Archives, listed: tuple[str, int, int]) -> bytes | None:
     if listed[1] <= _WHOLE_FILE_BYTES:
-        with suppress(FileNotFoundError), _open_listed(archives, *listed) as file:  # it says so again, in its turn
+        with suppress(FileNotFoundError), _open_listed(archives, *listed) as file:  # read_clips reports a missing file
             return file.read()
     return None

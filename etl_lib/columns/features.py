@@ -47,7 +47,7 @@ class Features(AudioFunction):
         return settings.features.analysis
 
     def is_outdated(self, rows: pa.Table, before: DatasetSettings, now: DatasetSettings) -> np.ndarray:
-        """A file that vanished between listing and decoding may be back, and a limit on length may have moved."""
+        """Retry files that vanished between listing and decoding, and long ones if the limit has moved."""
         has_new_limit = now.checks.max_seconds != before.checks.max_seconds
         return among(
             rows["audio_reason"], [Reason.MISSING_AUDIO, Reason.TOO_LONG] if has_new_limit else [Reason.MISSING_AUDIO]

@@ -53,7 +53,7 @@ class Flac(AudioFunction):
         ]
 
     def merge(self, rows: pa.Table, results: pa.Table, version: Contents) -> pa.Table:
-        """A file that was only touched or moved is decoded again, but keeps its record, and so the FLAC in that."""
+        """Fill only the rows that lack a FLAC. A touched or moved file is decoded again, but its record has one."""
         return super().merge(rows, results.filter(self.is_missing(rows)[np.asarray(results["row"])]), version)
 
 

@@ -28,24 +28,23 @@ COLUMNS = ("id", *FLAC.outputs.names)
 
 
 def located(rows: pa.Table, version: Snapshot) -> pa.Table:
-    """The rows with the files of `version` in the place of its blocks, as `read_flacs` needs them."""
+    """Turn the rows' FLAC locations from blocks into the files of `version`, as `read_flacs` needs them."""
     file, offset = in_files(version, rows["flac_file"], rows["flac_offset"])
     return with_columns(rows, pa.table({"flac_file": file, "flac_offset": offset}))
 
 
 def read_flacs(store: Store, rows: pa.Table) -> list[memoryview]:
-    """Each row's checked FLAC."""
     return read_checked(store, *(rows[name].to_pylist() for name in COLUMNS if name != "flac_samples"))
 
 
 def portions(rows: pa.Table) -> Iterator[pa.Table]:
-    """The rows in order, as many at a time as have FLACs that fit in memory."""
+    """Yield the rows in order, as many at a time as have FLACs that fit in memory."""
     portion = np.cumsum(rows["flac_length"]) // PACK_BYTES
     return (rows.filter(portion == number) for number in np.unique(portion))
 
 
 def in_records(rows: pa.Table) -> pa.Table:
-    """The rows with the FLAC of each that has a record pointed there. Only the record's checksum follows it."""
+    """Point each row that has a record at the FLAC inside it. That ends just before the record's checksum."""
     chosen = (~equals(rows["block"], "") & ~equals(rows["flac_file"], "")).nonzero()[0]
     offset, length, size = (np.asarray(rows[name])[chosen] for name in ("offset", "length", "flac_length"))
     locations = {"flac_file": rows["block"].take(chosen), "flac_offset": offset + length - FOOTER.size - size}
@@ -55,7 +54,7 @@ def in_records(rows: pa.Table) -> pa.Table:
 def hold_rejects(
     store: Store, rows: pa.Table, base: Snapshot, earlier: Mapping[str, DataFile]
 ) -> tuple[pa.Table, tuple[DataFile, ...]]:
-    """A part's rows, and the files that hold its rejects' FLACs. An `earlier` file stays if it holds nothing else."""
+    """Store a part's rejects' FLACs, and return its rows and those files. Reuse `earlier` files with no waste."""
     rejects = ~equals(rows["reason"], "") & ~equals(rows["flac_file"], "")
     sums = rows.select(FLAC.outputs.names).filter(rejects).group_by("flac_file").aggregate([("flac_length", "sum")])
     used = dict(zip(sums["flac_file"].to_pylist(), sums["flac_length_sum"].to_pylist(), strict=True))

@@ -34,7 +34,7 @@ class Function(ABC):
     outputs: pa.Schema
     public: tuple[str, ...] = ()  # the outputs that users see in the table, and can filter by
     # A row's outputs are null until they are computed. If `marker` names one, they are empty text and zeros instead,
-    # and the marker is such only until then.
+    # and the marker column is empty or zero only in the rows that are not computed yet.
     marker: str | None = None
     file_column: str | None = None  # the output that names a data file. If that is damaged, the row is computed again
     keys: pa.Schema = pa.schema([])  # what checks across the whole dataset need of the results; see keys.py
@@ -66,7 +66,7 @@ class Function(ABC):
         return version.revisions.get(self.name), self.depends_on(version.settings)
 
     def runs_in(self, version: Contents) -> bool:
-        """A command that has no source keeps the version's revisions, and so starts no function that is new."""
+        """Tell whether it is enabled and among the version's revisions, which only a build with a source extends."""
         return self.name in version.revisions and self.is_enabled(version.settings)
 
     def uncomputed(self, count: int) -> pa.Table:

@@ -69,7 +69,7 @@ def read_partitions(
 
 
 def _with_kept(rows: pa.Table, columns: Sequence[str], kept: Sequence[str], count: int) -> pa.Table:
-    """A kept column that a part does not store is empty if its partition has that column, and else null."""
+    """Fill in the kept columns that a part does not store: empty if its partition has the column, else null."""
     has, absent = set(map(stored_name, kept)), set(columns).difference(rows.column_names)
     fillers = {name: pa.repeat(pa.scalar("" if name in has else None, TEXT), count) for name in absent}
     return (with_columns(rows, pa.table(fillers)) if fillers else rows).select(columns)
@@ -88,7 +88,7 @@ def scan_index(
     partitions: Collection[str] | None = None,
     split: str | None = None,
 ) -> Iterator[pa.Table]:
-    """The version's rows, sorted by partition and id, a part at a time. Parts with no row of the selection are unread.
+    """Yield the version's rows, sorted by partition and id, a part at a time. Skip parts with no selected row.
 
     Beside the stored columns there is `shard`, the file that holds the record. `offset` counts from its start.
     """
@@ -118,7 +118,7 @@ def read_index(
     partitions: Collection[str] | None = None,
     split: str | None = None,
 ) -> pa.Table:
-    """All that `scan_index` gives, as one table."""
+    """Return all that `scan_index` gives, as one table."""
     if tables := list(scan_index(store, version, columns, partitions=partitions, split=split)):
         return pa.concat_tables(tables)
     names = columns or (*INDEX.names, "shard")
@@ -136,7 +136,7 @@ def _in_shards(rows: pa.Table, blocks: pa.Table) -> pa.Table:
 
 
 def in_files(version: Snapshot, names: pa.ChunkedArray, offsets: pa.ChunkedArray) -> list[pa.ChunkedArray]:
-    """Locations in the version's blocks, as a path and an offset in its shards. Any other name is a path already."""
+    """Turn locations in the version's blocks into paths and offsets in its shards. Other names are paths already."""
     return _look_up(_blocks(version), names, offsets)
 
 

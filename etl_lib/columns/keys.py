@@ -38,7 +38,7 @@ KEYS = pa.schema(
         ("part", pa.int64()),
         ("row", pa.int32()),  # in the part
         ("partition", _NAME),
-        ("corpus", pa.uint64()),  # one language of one partition, the dated drops counting as one partition
+        ("corpus", pa.uint64()),  # one language of one partition, with all dated partitions counting as one
         ("id_hash", pa.uint64()),
         ("samples", pa.uint64()),  # the first half of their hash
         ("sentence", pa.uint64()),  # a hash of the normalised text
@@ -193,7 +193,7 @@ def _sums(rows: pa.Table) -> Iterator[tuple[str, str | None, int, float]]:
 
 
 def encode_keys(keys: pa.Table) -> memoryview:
-    """With statistics, by which a query skips a file that has no reject, say, or no clipping."""
+    """Encode keys as Parquet with statistics, by which a query skips a file that has no reject or no clipping."""
     sink, repeating = pa.BufferOutputStream(), [name for name in KEYS.names if name not in (*_DISTINCT, "row")]
     options = {"use_dictionary": repeating, "column_encoding": {"row": "DELTA_BINARY_PACKED"}, "store_schema": False}
     pq.write_table(keys, sink, compression="zstd", **options)

@@ -19,7 +19,7 @@ _MAX_GAP = 2**16  # reading this much in vain is cheaper than another request
 
 
 def write_pack(store: Store, arrays: list[np.ndarray]) -> tuple[DataFile, list[dict[str, str | int]]]:
-    """The new pack, and each array's location in it as the index gives it."""
+    """Return the new pack, and each array's location in it as the index gives it."""
     header = io.BytesIO()
     shape = sum(map(len, arrays)), arrays[0].shape[1]
     np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": shape})
@@ -33,7 +33,6 @@ def write_pack(store: Store, arrays: list[np.ndarray]) -> tuple[DataFile, list[d
 
 
 def read_static(store: Store, rows: pa.Table, dim: int) -> list[np.ndarray]:
-    """Each row's checked coefficients."""
     ids, frames, packs, offsets, checksums = (rows[name].to_pylist() for name in COLUMNS)
     contents = read_checked(store, ids, packs, offsets, [4 * dim * count for count in frames], checksums)
     return [np.frombuffer(content, "<f4").reshape(-1, dim) for content in contents]
@@ -42,7 +41,7 @@ def read_static(store: Store, rows: pa.Table, dim: int) -> list[np.ndarray]:
 def read_checked(
     store: Store, ids: list[str], paths: list[str], offsets: list[int], lengths: list[int], checksums: list[int]
 ) -> list[memoryview]:
-    """Each utterance's bytes. Raises DataError if a file is missing, or is damaged there."""
+    """Return each utterance's bytes. Raises DataError if a file is missing, or is damaged there."""
     ranges = [Range(path, at, at + length) for path, at, length in zip(paths, offsets, lengths, strict=True)]
     try:
         contents = read_ranges(store, ranges, _MAX_GAP)

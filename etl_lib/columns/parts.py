@@ -28,7 +28,7 @@ def new_part_id() -> int:
 
 
 def listing_digest(rows: pa.Table) -> str:
-    """Without the origins, so that saving a table again with its rows in another order is no change."""
+    """Digest the rows without their origins, so that saving a table in another order is no change."""
     kept = filled_in(rows)
     return digest(rows.select([*(name for name in ROWS.names if name != "origin"), *kept]), *kept)
 
@@ -45,7 +45,7 @@ def _write(store: Store, folder: str, content: memoryview) -> DataFile:
 
 
 def make_part(rows: pa.Table, version: Contents, write: Callable[[str, memoryview], DataFile]) -> Part:
-    """`write` stores the content of a file that belongs in the named folder."""
+    """Make a part of the rows. `write` stores the content of a file that belongs in the named folder."""
     name, part, good = rows["partition"][0].as_py(), new_part_id(), equals(rows["reason"], "")
     splits, kept = {}, filled_in(rows)
     for split in counts(rows["split"]):

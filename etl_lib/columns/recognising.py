@@ -18,7 +18,7 @@ from etl_lib.storage.archives import Archives
 class Recogniser:
     def __init__(self, forgotten: Forgotten) -> None:
         self._forgotten = forgotten
-        self.grounds = (forgotten.salt, forgotten.requests) if forgotten.samples else ()  # for a receipt's name
+        self.dependencies = (forgotten.salt, forgotten.requests) if forgotten.samples else ()  # for a receipt's name
         self._segments = defaultdict[int | str, set[Segment]](set)  # to probe, by a file's size and by its name's hash
         self._stretches = defaultdict[str, set[Stretch]](set)  # by the hash of a probe's samples
         self._longest = 0.0
@@ -32,7 +32,7 @@ class Recogniser:
     def read_clips(
         self, rows: pa.Table, settings: DatasetSettings, archives: Archives
     ) -> Iterator[tuple[int, Clip | AudioFault]]:
-        """As `clips.read_clips`, but audio that is forgotten gives the fault Reason.FORGOTTEN."""
+        """Read as `clips.read_clips` does, but give forgotten audio the fault Reason.FORGOTTEN."""
         forgotten, recut = self._forgotten, set(self._recut(rows, settings, archives)) if self._segments else set()
         for position, clip in read_clips(rows, settings, archives):
             is_known = forgotten.samples and isinstance(clip, Clip) and self._hash(clip) in forgotten.samples
@@ -42,7 +42,7 @@ class Recogniser:
         return self._forgotten.samples_hash(clip.samples_hash)
 
     def _recut(self, rows: pa.Table, settings: DatasetSettings, archives: Archives) -> Iterator[int]:
-        """The positions of the rows that take in a forgotten stretch of a recording that was renamed or copied."""
+        """Yield the positions of the rows that overlap a forgotten stretch of a renamed or copied recording."""
         files = defaultdict[str, dict[int, Row]](dict)
         for position, row in enumerate(rows.select(FINGERPRINT).to_pylist()):
             files[row["audio"]][position] = row
@@ -59,9 +59,9 @@ class Recogniser:
                 yield from (at for at, row in cuts.items() if any(map(Stretch.of(row).reaches, stretches)))
 
     def _probes(self, cuts: list[Row]) -> Iterator[Row]:
-        """The segments to try in one file. A file's only cut needs no probe of itself: its own samples will tell."""
+        """Yield the segments to try in one file. A file's only cut needs no probe: its own samples will tell."""
         file, own = cuts[0], {Segment(row["start"], row["end"], row["channel"]) for row in cuts}
-        if self._forgotten.file_hash(file) not in self._forgotten.recordings:  # or the listing has seen to it
+        if self._forgotten.file_hash(file) not in self._forgotten.recordings:  # else the listing has removed its rows
             signs = file["size"], self._forgotten.stem_hash(file["audio"])
             segments = {segment for sign in signs for segment in self._segments.get(sign, ())}
             yield from ({**file, **segment._asdict()} for segment in segments if {segment} != own)

@@ -14,7 +14,7 @@ _NEGLIGIBLE = 12  # a state that costs this much more than the whole has no shar
 
 @inlined
 def _either(one: float, other: float) -> float:
-    """-log(exp(-one) + exp(-other)), within 0.02. A polynomial vectorises, where exp and log would not."""
+    """Return -log(exp(-one) + exp(-other)), within 0.02. A polynomial vectorises, where exp and log would not."""
     near = max(np.float32(1) - abs(one - other) * np.float32(0.18), np.float32(0))
     near *= near
     return min(one, other) - np.float32(0.693) * near * near  # type: ignore[return-value]
@@ -22,7 +22,7 @@ def _either(one: float, other: float) -> float:
 
 @compiled
 def _forward(costs: np.ndarray, tokens: np.ndarray, kept: int) -> tuple[np.ndarray, np.ndarray]:
-    """The cost of having said n tokens after t outputs, at `[t % kept, n]`: while in that token, and in a blank."""
+    """Return the cost of n tokens after t outputs, at `[t % kept, n]`: while in that token, and in a blank."""
     count = len(tokens)
     repeated, said = np.zeros(count, np.float32), np.empty(count, np.float32)
     for at in range(1, count):
@@ -44,7 +44,7 @@ def _forward(costs: np.ndarray, tokens: np.ndarray, kept: int) -> tuple[np.ndarr
 
 @compiled
 def prefix_losses(costs: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-    """The CTC loss of the first n tokens, for each n from 0 to all of them."""
+    """Return the CTC loss of the first n tokens, for each n from 0 to all of them."""
     in_token, in_blank = _forward(costs, tokens, np.int64(2))
     last = len(costs) % 2
     return np.array([_either(in_token[last, at], in_blank[last, at]) for at in range(len(tokens) + 1)])
@@ -52,7 +52,7 @@ def prefix_losses(costs: np.ndarray, tokens: np.ndarray) -> np.ndarray:
 
 @compiled
 def gradient(costs: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-    """Of the loss, by the logits: what the model says at each output, less what the transcript's alignments say."""
+    """Return the loss's gradient by the logits: the model's probabilities less those of the text's alignments."""
     length, count = len(costs), len(tokens)
     in_token, in_blank = _forward(costs, tokens, length + 1)
     rest_token, rest_blank = _forward(costs[::-1].copy(), tokens[::-1].copy(), length + 1)

@@ -27,7 +27,7 @@ _DECAY, _MOMENTUM, _DROPOUT = 0.1, 0.9, 0.1
 _JITTER = 0.2  # the spread of each coefficient's random gain and noise, as a share of its own
 _MOST_CHARACTERS = 4000
 _SET_ASIDE = 0.06  # the share of utterances, those that end loudest, that it does not learn from
-_SIFTINGS = (0.2, 0.4)  # how far into training it looks for doubtful utterances
+_FILTER_POINTS = (0.2, 0.4)  # how far into training it looks for doubtful utterances
 _LEARNABLE = 20  # a smaller gap may be a short word that it has yet to learn, and never would if that were set aside
 _EPOCHS_TO_MEMORISE = 5  # with fewer, looking is not worth its time
 
@@ -46,7 +46,7 @@ def untrained(utterances: Sequence[Utterance], analysis: Analysis) -> Network:
 def learn(
     start: Network, utterances: Sequence[Utterance], most_outputs: int, known: Sequence[Utterance] = ()
 ) -> Network:
-    """The network after it has heard about `most_outputs` of these, or fewer if there are few.
+    """Return the network after it has heard about `most_outputs` of these, or fewer if there are few.
 
     With `known`, which it has learnt before, half of its time goes to not forgetting those.
     """
@@ -56,12 +56,12 @@ def learn(
     repeats = max(1, round(_frames(known) / _frames(whole)))
     epoch = (_frames(whole) + _frames(known) / repeats) / network.stride
     steps = math.ceil(min(most_outputs, _MOST_EPOCHS * epoch) / _BATCH_OUTPUTS)
-    siftings = {round(share * steps) for share in _SIFTINGS if most_outputs > _EPOCHS_TO_MEMORISE * epoch}
+    filter_steps = {round(share * steps) for share in _FILTER_POINTS if most_outputs > _EPOCHS_TO_MEMORISE * epoch}
     take_step, weights = _optimiser(network.weights)
     batches = _batches(network, [*whole * repeats, *known], random)
     with track("Training the listener", steps, "steps") as advance:
         for step in range(steps):
-            if step in siftings:
+            if step in filter_steps:
                 trusted = _trusted(replace(network, weights=weights()), whole)
                 batches = _batches(network, [*trusted * repeats, *known], random)
             done = (step + 1) / steps
@@ -98,7 +98,7 @@ Spans = list[tuple[slice, np.ndarray]]  # where each utterance lies in a batch, 
 def _batches(
     network: Network, utterances: Sequence[Utterance], random: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray, Spans]]:
-    """Utterances end to end, with gaps that no layer reaches across. So nothing is padded to a common length."""
+    """Yield utterances end to end, with gaps that no layer reaches across, so that none needs padding."""
     tokens, gap = [network.tokens(utterance.text) for utterance in utterances], max(DILATIONS)
     pieces, spans, length, wanted = list[np.ndarray](), Spans(), 0, _BATCH_OUTPUTS
     while True:
@@ -115,7 +115,7 @@ def _batches(
 
 
 def _varied(sound: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """As another speaker might have said it: at another pace, with another vocal tract, over another channel."""
+    """Vary the sound as another speaker might: in its pace, its vocal tract and its channel."""
     frames, size = math.ceil(len(sound) * random.uniform(0.85, 1.15)), sound.shape[1]
     sound = sound[((np.arange(frames) + random.random()) * len(sound) / frames).astype(int).clip(0, len(sound) - 1)]
 
@@ -132,7 +132,7 @@ def _varied(sound: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def _optimiser(start: Sequence[np.ndarray]) -> tuple[Callable[..., None], Callable[[], tuple[np.ndarray, ...]]]:
-    """A function that takes one step, and one that gives the weights.
+    """Return a function that takes one step, and one that gives the weights.
 
     The steps are Muon's: momentum, with its singular values evened out. With Adam, CTC stays several times as long at
     the stage where it says only blanks.
@@ -176,8 +176,8 @@ def _optimiser(start: Sequence[np.ndarray]) -> tuple[Callable[..., None], Callab
 
     def take_step(inputs: np.ndarray, real: np.ndarray, batch: Spans, rate: float, seed: int) -> None:
         spans[:] = batch
-        dice = np.random.default_rng(seed).integers(256, size=(len(DILATIONS), len(inputs), CHANNELS), dtype=np.uint8)
+        draws = np.random.default_rng(seed).integers(256, size=(len(DILATIONS), len(inputs), CHANNELS), dtype=np.uint8)
         with tf.device("CPU"):
-            compiled(inputs, real, (dice >= 256 * _DROPOUT) / np.float32(1 - _DROPOUT), np.float32(rate))
+            compiled(inputs, real, (draws >= 256 * _DROPOUT) / np.float32(1 - _DROPOUT), np.float32(rate))
 
     return take_step, lambda: tuple(layer.numpy() for layer in weights)

@@ -23,8 +23,8 @@ Utterances = Callable[[], Sequence[Utterance]]
 
 
 def first_listener(utterances: Sequence[Utterance], analysis: Analysis) -> Made:
-    lessons, test = _hold_out(utterances)
-    network = learn(untrained(lessons, analysis), lessons, _FIRST_OUTPUTS)
+    training, test = _hold_out(utterances)
+    network = learn(untrained(training, analysis), training, _FIRST_OUTPUTS)
     usual = level(_ratios(network, test))
     return network if usual < CLEAR else None, usual
 
@@ -34,8 +34,8 @@ def further_listener(before: Network, probe: Sequence[Utterance], new: Utterance
     if _in_doubt(before, probe) < _TOO_MANY:
         return None, 0
     log.info("The listener doubts much of the new speech. Training it further, in case the fault is its own.")
-    lessons, test = _hold_out(new())
-    after = learn(before, lessons, _FURTHER_OUTPUTS, known())
+    training, test = _hold_out(new())
+    after = learn(before, training, _FURTHER_OUTPUTS, known())
     # Wrong transcripts stay wrong on utterances that it has not learnt from, and then the old listener stays.
     usual = level(_ratios(after, test))
     return after if usual < CLEAR and _in_doubt(after, test) <= _in_doubt(before, test) / 2 else None, usual

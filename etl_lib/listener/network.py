@@ -25,7 +25,7 @@ _UNSPOKEN = regex.compile(r"[^\p{L}\p{M}\p{N}']+")
 
 
 def cepstra(static: np.ndarray, analysis: Analysis) -> np.ndarray:
-    """Any kind of static features as the listener takes them: loudness and 12 cepstra, less their means."""
+    """Turn any kind of static features into the listener's input: loudness and 12 cepstra, less their means."""
     if analysis.kind == "mfcc":
         sound = static[:, :_CEPSTRA].copy()
     else:
@@ -35,12 +35,12 @@ def cepstra(static: np.ndarray, analysis: Analysis) -> np.ndarray:
 
 
 def spelling(text: str) -> str:
-    """Accents and the letters of a Korean syllable stand apart, so that there are few characters to learn."""
+    """Split off accents and the letters of Korean syllables, so that there are few characters to learn."""
     return _UNSPOKEN.sub(" ", normalized("NFD", text.lower())).strip()
 
 
 def windows(sound: np.ndarray, stride: int) -> np.ndarray:
-    """A row for each output: its `stride` frames, and as many before and after them."""
+    """Return a row for each output: its `stride` frames, and as many before and after them."""
     outputs = -(-len(sound) // stride)
     steps = np.pad(sound, ((stride, (outputs + 1) * stride - len(sound)), (0, 0))).reshape(outputs + 2, -1)
     return np.concat([steps[:-2], steps[1:-1], steps[2:]], axis=1)
@@ -49,7 +49,7 @@ def windows(sound: np.ndarray, stride: int) -> np.ndarray:
 def logits(
     ops: Any, weights: Sequence[Tensor], inputs: Tensor, real: Tensor, dropout: Callable[[Tensor, int], Tensor]
 ) -> Tensor:
-    """`ops` is NumPy, or has its `concat`, `maximum`, `mean` and `pad`.
+    """Run the network. `ops` is NumPy, or has its `concat`, `maximum`, `mean` and `pad`.
 
     `real` is a column of ones, with zeros in any gaps between utterances. As an input it gives each layer its bias.
     """
@@ -80,11 +80,11 @@ class Network:
         return {character: token for token, character in enumerate(self.alphabet, 1)}
 
     def tokens(self, text: str) -> np.ndarray:
-        """Without the characters that it does not know."""
+        """Encode the text, without the characters that the network does not know."""
         return np.fromiter(filter(None, map(self._tokens.get, spelling(text))), np.uint32)
 
     def costs(self, sound: np.ndarray) -> np.ndarray:
-        """How much less likely each token is, at each output, than the likeliest."""
+        """Return how much less likely each token is, at each output, than the likeliest."""
         inputs = windows(sound / self.scale, self.stride)
         found = logits(np, self.weights, inputs, np.ones((len(inputs), 1), np.float32), lambda values, _: values)
         return found.max(axis=1, keepdims=True) - found

@@ -13,7 +13,7 @@ RIVALS = (*DECOYS, *NEIGHBOURS.values())
 
 
 def with_rivals(rows: pa.Table) -> pa.Table:
-    """All of a part's rows, each with the texts of its DECOYS and NEIGHBOURS. Where there is none, it is empty."""
+    """Give all of a part's rows the texts of their DECOYS and NEIGHBOURS, which are empty where there is none."""
     texts = pa.concat_arrays([rows["text"].combine_chunks(), pa.array([""], rows["text"].type)])
     rivals = dict(zip(DECOYS, _decoys(rows), strict=True))
     origin = pc.extract_regex(rows["origin"], r"(?s)^(?P<file>.*?)(?P<line>\d{0,15})$")
@@ -26,7 +26,7 @@ def with_rivals(rows: pa.Table) -> pa.Table:
 
 
 def _decoys(rows: pa.Table) -> list[np.ndarray]:
-    """For each decoy, the row that has its text: the distinct texts of one language that are nearest in length."""
+    """Find the row that has each decoy's text: the distinct texts of one language that are nearest in length."""
     (text, texts), language = codes(rows["text"]), codes(rows["language"])[0]
     usable = (~equals(rows["text"], "")).nonzero()[0]
     firsts = usable[np.unique(text[usable], return_index=True)[1]]

@@ -24,7 +24,7 @@ class Utterance:
 
     @property
     def last_loudness(self) -> float:
-        """0 if it ends among its quiet frames, and 1 among its loud ones."""
+        """Return about 0 if it ends among its quiet frames, and about 1 among its loud ones."""
         quiet, loud = np.percentile(self.sound[:, 0], (10, 90))
         return float((self.sound[-_LAST_FRAMES:, 0].mean() - quiet) / (loud - quiet + 1e-3))
 
@@ -50,7 +50,7 @@ def score(network: Network, utterance: Utterance) -> Score:
 
 
 def _fit(network: Network, costs: np.ndarray, text: str, decoys: Sequence[str]) -> tuple[float, float, float]:
-    """A score's `ratio` and `gap`, and how much of the gap the best beginning of the text is spared.
+    """Return a score's `ratio` and `gap`, and how much smaller the gap is for the text's best-fitting prefix.
 
     A gap is the CTC loss less that of the best path, which `costs` puts at 0.
     """

@@ -17,7 +17,7 @@ _FAINT, _NO_FIT, LONG = 0.5, 0.9, 40  # the last in characters
 
 
 def level(ratios: Sequence[float] | np.ndarray) -> float:
-    """The ratio that is usual for right transcripts here. It holds while over a third of them are right."""
+    """Return the ratio that is usual for right transcripts here. It holds while over a third of them are right."""
     return float(np.quantile(ratios, 1 / 3))
 
 
@@ -33,7 +33,7 @@ def judge(
     peers: np.ndarray,
     least_level: float,
 ) -> np.ndarray:
-    """A verdict for each utterance. Those with one label in `peers` should be equally easy to hear.
+    """Return a verdict for each utterance. Those with one label in `peers` should be equally easy to hear.
 
     `least_level` is the listener's on speech that it has not learnt from: what it has scores better than is fair.
     """

@@ -29,7 +29,7 @@ def drop(store: Store, names: Collection[str]) -> Version:
             draft = with_exclusions(store, base, base.next(*header, partitions=left, dropped=dropped)).next(*header)
             # Packs and files of keys can hold several partitions. Those are written again with only what is in use.
             erasure = Erasure(store, Forgotten())
-            erasure.look_at(draft)
+            erasure.scan(draft)
             version = reviewed(store, erasure.erase(draft), with_keys(store, base), base)
             if commit_checked(lease, version, base.files):
                 return Version.of(version)

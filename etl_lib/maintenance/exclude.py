@@ -11,6 +11,7 @@ import pyarrow.csv
 
 from etl_lib.building.runtime.run import Outcome
 from etl_lib.catalog import history
+from etl_lib.catalog.forgotten import EVERYWHERE
 from etl_lib.catalog.version import Cause, Version
 from etl_lib.checks.lists import read_list, stopped_path
 from etl_lib.checks.review import open_review
@@ -31,7 +32,7 @@ Places = dict[tuple[str, str], set[str]]  # for each kind and name, the partitio
 
 
 def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
-    """If the gate has stopped every run so far, the list waits for the first version."""
+    """Add names to the list, or take them off. If there is no version yet, the list waits for the first."""
     current = current_version(store)
     places: Places = defaultdict(set)
     known = entries(current.settings.exclude.by_command)
@@ -62,10 +63,10 @@ def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
 
 
 def listed_exclusions(store: Store) -> pa.Table:
-    """The command's list. It has the column `except` only if a name was undone for some of the partitions."""
+    """Return the command's list. It has the column `except` only if a name was undone for some of the partitions."""
     excluded, undone = current_version(store).settings.exclude.by_command, defaultdict[tuple, list[str]](list)
     for kind, value, partition, *_ in entries(excluded, "undone_"):
-        undone[kind, value, ""].append(partition)
+        undone[kind, value, EVERYWHERE].append(partition)
     rows = [
         {name.kind[:-1]: name.value, "partition": name.partition or None, "except": " ".join(undone.get(name[:3], ()))}
         for name in entries(excluded)
@@ -75,7 +76,7 @@ def listed_exclusions(store: Store) -> pa.Table:
 
 
 def entries(excluded: Excluded, prefix: str = "") -> list[Name]:
-    """With the prefix `undone_`, the exceptions to the names that are listed for every partition."""
+    """Return the listed names or, with the prefix `undone_`, the exceptions to those listed for every partition."""
     return [
         Name(kind, value, partition)
         for kind in ("ids", "speakers")
@@ -93,9 +94,9 @@ def _as_excluded(listed: Iterable[Name], undone: Iterable[Name]) -> Excluded:
 
 
 def _others(listed: Iterable[Name], names: Sequence[Name]) -> list[Name]:
-    """The entries that none of the names covers. A name with no partition covers all."""
+    """Return the entries that none of the names covers. A name with no partition covers all."""
     given = {name[:3] for name in names}
-    return [entry for entry in listed if entry[:3] not in given and (*entry[:2], "") not in given]
+    return [entry for entry in listed if entry[:3] not in given and (*entry[:2], EVERYWHERE) not in given]
 
 
 def with_names(names: Sequence[Name], excluded: Excluded) -> Excluded:
@@ -103,14 +104,14 @@ def with_names(names: Sequence[Name], excluded: Excluded) -> Excluded:
 
 
 def _without(names: Sequence[Name], excluded: Excluded) -> Excluded:
-    """A name that is listed for every partition, and undone for one, stays excluded in the others."""
+    """Take names off the list. One that is listed for all partitions and undone for one stays out of the others."""
     left = _others(entries(excluded), names)
     everywhere = {entry[:2] for entry in left if not entry.partition}
     return _as_excluded(left, (name for name in (*entries(excluded, "undone_"), *names) if name[:2] in everywhere))
 
 
 def _listed(store: Store, version: Version, names: Sequence[Name]) -> Iterator[Name]:
-    """Those of the names that the version lists, once for each partition."""
+    """Yield those of the names that the version lists, once for each partition."""
     with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
         for kind, key in (("ids", "id_hash"), ("speakers", "speaker")):
             if pairs := [(name.value, form) for name in names if name.kind == kind for form in all_forms([name.value])]:
@@ -121,7 +122,7 @@ def _listed(store: Store, version: Version, names: Sequence[Name]) -> Iterator[N
 
 
 def _stopped(store: Store) -> Iterator[Name]:
-    """The utterances in the last stopped run's lists."""
+    """Yield the utterances in the last stopped run's lists."""
     columns = dict.fromkeys(["id", "partition"], pa.string())
     options = {
         "parse_options": pyarrow.csv.ParseOptions(newlines_in_values=True),
@@ -136,7 +137,7 @@ def _stopped(store: Store) -> Iterator[Name]:
 
 
 def _is_held_up(store: Store) -> bool:
-    """Whether the gate has stopped a run, and nothing but exclusions has been published since."""
+    """Tell whether the gate has stopped a run, and nothing but exclusions has been published since."""
     if not (stop := last_stop(store)):
         return False
     later = [number for number in history.version_numbers(store) if number >= stop[1]]

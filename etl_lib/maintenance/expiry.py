@@ -44,13 +44,13 @@ def expire(store: Store, keep: int, older_than: timedelta, dry_run: bool = False
             raise
         expiry = expiry or _plan(store, keep, older_than)
         _free_without_lease(store, expiry)
-        expiry = replace(expiry, lacks_room=not _finds_room(partial(_clear_afterwards, store, expiry)))
+        expiry = replace(expiry, lacks_room=not _succeeds_unless_full(partial(_clear_afterwards, store, expiry)))
     remove_lapsed(store)
     return expiry
 
 
 def stored_bytes(store: Store, version: Version, keep: int) -> dict[str, int]:
-    """Of one version, of the whole dataset, and of what `expire` would free once no build is running."""
+    """Count the bytes of one version, of the dataset, and of what `expire` would free once no build is running."""
     return {
         "version_bytes": sum(file.size for file in version.files),
         "bytes": sum(store.files()["size"].to_pylist()),
@@ -60,7 +60,8 @@ def stored_bytes(store: Store, version: Version, keep: int) -> dict[str, int]:
 
 def give_way_to_writers(store: Store, own: Lease | None = None) -> None:
     writers = live_leases(store, "write", "forget")
-    writers.pop(own.path if own else "", None)
+    if own:
+        writers.pop(own.path, None)
     if writers:
         minutes = (max(terms.until for terms in writers.values()) - time.time()) // 60 + 1
         raise Busy(
@@ -93,14 +94,14 @@ def _choose(store: Store, keep: int, older_than: timedelta) -> Expiry:
 
 
 def _clear_afterwards(store: Store, expiry: Expiry) -> None:
-    """Clearing the remains writes files, so on a full disk it must wait for the room that the data has left."""
+    """Clear what expired versions leave behind. That writes files, so on a full disk it follows the deletions."""
     with hold(store, "expire") as lease:
         _check_still_right(store, expiry)
         clear_remains(lease, expiry.kept)
 
 
 def _free_without_lease(store: FolderStore, expiry: Expiry) -> None:
-    """For a full disk, where no lease can be written, and so nobody waits for this to finish.
+    """Delete files on a full disk, where no lease can be written, and so nobody waits for this to finish.
 
     Each file is hidden first, and deleted only if no other work is seen after that. Work that began earlier is seen,
     and gets the file back. Work that begins later finds the file missing, and so cannot come to depend on it.
@@ -117,19 +118,19 @@ def _free_without_lease(store: FolderStore, expiry: Expiry) -> None:
         with store.deleting(path):
             _check_still_right(store, expiry)
 
-    # Even a mark may need room. The files of no version go first, so that one is marked before it loses any.
+    # Marking a version expired may need room, so first delete the files that no version names.
     named = {file.path for version in history.readable(store, expiry.expired) for file in version.files}
     postponed = []
     for path in sorted(expiry.files, key=named.__contains__):
-        _finds_room(mark)
-        if not _finds_room(partial(delete, path)):  # the hidden name did not fit in its folder's blocks
+        _succeeds_unless_full(mark)
+        if not _succeeds_unless_full(partial(delete, path)):  # the hidden name did not fit in its folder's blocks
             postponed.append(path)
     for path in postponed:
         delete(path)
     mark()
 
 
-def _finds_room(action: Callable[[], None]) -> bool:
+def _succeeds_unless_full(action: Callable[[], None]) -> bool:
     try:
         action()
     except StorageError as error:

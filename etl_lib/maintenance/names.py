@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from etl_lib.catalog import history
+from etl_lib.catalog.forgotten import EVERYWHERE
 from etl_lib.catalog.version import Version
 from etl_lib.errors import UsageError
 from etl_lib.report.page import last_stop
@@ -20,9 +21,9 @@ _COLUMNS = ("id", "speaker", "partition", "check", "reason")
 class Name(NamedTuple):
     kind: Literal["ids", "speakers"]
     value: str
-    partition: str = ""  # empty for all
+    partition: str = EVERYWHERE
     line: int | None = None  # in the CSV, if it came from one
-    speaker: str = ""  # the CSV's cell beside an id
+    speaker: str | None = None  # the CSV's cell beside an id
 
 
 def read_names(path: Path, check: str | None = None) -> list[Name]:
@@ -43,7 +44,7 @@ def read_names(path: Path, check: str | None = None) -> list[Name]:
         has = f"Its checks are {some(present, 20)}." if present else "It has no column named check or reason."
         raise UsageError(f"No row of {path} is of the check {check!r}. {has}")
     return [
-        Name("ids" if name else "speakers", name or speaker, partition, line, speaker if name else "")
+        Name("ids" if name else "speakers", name or speaker, partition, line, (name and speaker) or None)
         for line, name, speaker, partition, own in zip(
             lines, columns["id"], columns["speaker"], columns["partition"], checks, strict=True
         )
@@ -62,13 +63,13 @@ def place(name: Name, holders: set[str], partitions: set[str]) -> Name | None:
     if holders and (not name.partition or name.partition in holders):
         return name
     if name.partition in partitions or not _may_be_rewritten(name.partition):
-        return name if "" in holders else None
-    if len(named := holders - {""}) > 1:
+        return name if EVERYWHERE in holders else None
+    if len(named := holders - {EVERYWHERE}) > 1:
         raise UsageError(
             f"Line {name.line}: there is no partition {shorten(name.partition)!r}, and {shorten(name.value)} is in "
             f"{some(sorted(named))}. A spreadsheet may have rewritten that column: open it as text."
         )
-    return name._replace(partition=min(named, default="")) if holders else None
+    return name._replace(partition=min(named, default=EVERYWHERE)) if holders else None
 
 
 def spelled(names: Sequence[Name]) -> str:

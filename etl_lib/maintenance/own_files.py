@@ -33,13 +33,13 @@ _DRAFTS = re.compile(rf"(reports|reports/stopped|notes|copies|versions|{_MODEL_F
 
 
 def sizes(store: Store, folder: str) -> dict[str, int]:
-    """The size of each file that lies directly in a folder, by path."""
+    """Return the size of each file that lies directly in a folder, by path."""
     files = store.files(folder, recursive=False)
     return dict(zip(files["path"].to_pylist(), files["size"].to_pylist(), strict=True))
 
 
 def unneeded_data(store: Store, versions: Iterable[Version]) -> dict[str, int]:
-    """The size of each data file, receipt and scratch file that none of the versions names, by path."""
+    """Return the size of each data file, receipt and scratch file that none of the versions names, by path."""
     needed = set[str]()
     for version in versions:
         needed.update(file.path for file in version.files)
@@ -53,19 +53,19 @@ def unneeded_data(store: Store, versions: Iterable[Version]) -> dict[str, int]:
 
 
 def model_names(store: Store) -> list[str]:
-    """The names of the folders that training jobs were given, finished or not."""
+    """Return the names of the folders that training jobs were given, finished or not."""
     return sorted({match[1] for path in store.paths("models") if (match := re.match(rf"models/({_MODEL})/", path))})
 
 
 def reports_and_notes(store: Store) -> list[str]:
-    """The paths of those of every version and stopped run."""
+    """List the reports and notes of every version and stopped run."""
     paths = (path for folder in ("reports", "reports/stopped", "notes", "copies") for path in sizes(store, folder))
     kinds = REPORT, STOPPED_REPORT, NOTES
     return [path for path in paths if path in STOPPED_LISTS or any(kind.fullmatch(path) for kind in kinds)]
 
 
 def unneeded_records(store: Store) -> list[str]:
-    """The paths of the reports and notes that no version names, and of what killed writes have left beside them."""
+    """List the reports and notes that no version names, and what killed writes have left beside them."""
     named = set[str]()
     for version in history.readable(store, history.version_numbers(store)):
         named.update(history.notes_of(store, version.number), filter(None, [version.report]))

@@ -12,7 +12,7 @@ from etl_lib.storage import Store
 
 
 def outdated_reports(store: Store, expired: Collection[int]) -> dict[str, int]:
-    """The size of each report of these versions, and of the runs that were stopped in their time, by path."""
+    """Return the size of each report of these versions, and of the runs that were stopped in their time, by path."""
     files = sizes(store, "reports") | sizes(store, "reports/stopped")
     reports = [path for path in files if (match := REPORT.fullmatch(path)) and int(match[1]) in expired]
     stops = {path: int(match[1]) for path in files if (match := STOPPED_REPORT.fullmatch(path))}
@@ -24,7 +24,7 @@ def outdated_reports(store: Store, expired: Collection[int]) -> dict[str, int]:
 
 
 def _is_past(store: Store, wanted: int, expired: Collection[int]) -> bool:
-    """Whether the report of a stopped run, which wanted this number, may show utterances that no kept version has.
+    """Tell whether the report of a stopped run, which wanted this number, may show utterances that no kept version has.
 
     The report of a run that was stopped a moment ago should outlast the next publication, unless that takes data out.
     """
@@ -54,7 +54,7 @@ def clear_remains(lease: Lease, kept: Collection[int]) -> None:
 
 
 def _delete_old_notes(lease: Lease, expired: Collection[int], rewritten: Collection[int]) -> None:
-    """A version has one file of notes and its copy. If it has more, an earlier run was cut short at this point."""
+    """Delete the notes that expired versions no longer name. More than two files show a run that was cut short."""
     notes = defaultdict(list)
     for path in reports_and_notes(lease.store):
         if (match := NOTES.fullmatch(path)) and int(match[1]) in expired:

@@ -36,7 +36,7 @@ _RETURNING = (
 
 
 def rollback(store: Store, number: int) -> Version:
-    """Tokenizers and split rules stay the newest, so that no id changes its meaning and no utterance its split.
+    """Publish an earlier version again, with the newest tokenizers and split rules, so that no id or split moves.
 
     What the current version excludes or redacts stays out too.
     """
@@ -96,7 +96,7 @@ def _review(store: Store, version: Draft, before: Snapshot) -> tuple[Changes, Fi
 
 
 def _evidence(store: Store, version: Draft) -> dict[str, list[Evidence]]:
-    """The findings stay those of the earlier version. Its checks run again only to find their rows."""
+    """Run the checks again, only to find the findings' rows. The findings stay those of the earlier version."""
     if not version.findings:
         return {}
     with open_review(store, version, version) as review:

@@ -40,7 +40,7 @@ def publish_edit(store: Store, cause: Cause, action: str, edit: Callable[[Versio
 
 
 def with_exclusions(store: Store, base: Version, draft: Draft) -> Draft:
-    """The draft, with the parts and shards that its list calls for. The caller holds a lease, and commits it."""
+    """Return the draft, with the parts and shards that its list calls for. The caller holds a lease, and commits it."""
     run_id = local_run_id()
 
     def surveyor(store: Store, known_numbers: history.StoredNumbers, archives: Archives) -> Survey:
@@ -53,5 +53,5 @@ def with_exclusions(store: Store, base: Version, draft: Draft) -> Draft:
 
 
 def _unplanned(draft: Draft) -> Draft:
-    """The steps correct an earlier release's splits and verdicts, which needs no source."""
+    """Make a draft ready for the steps, with today's revision of splits and verdicts, which needs no source."""
     return draft.but(packs=(), revisions=draft.revisions | JUDGING)

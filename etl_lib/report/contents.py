@@ -33,7 +33,7 @@ class Page:
 
     @cached_property
     def findings(self) -> list[tuple[str, Finding]]:
-        """Each with its state, the most urgent first: `failure`, `new`, or `old` if the last version had it too."""
+        """Return each with its state, the most urgent first: `failure`, `new`, or `old` if the last version had it."""
         stated = [
             (finding.severity if finding.severity == "failure" else "new" if finding.new else "old", finding)
             for finding in self.version.findings
@@ -45,13 +45,13 @@ class Page:
 
     @property
     def dataset(self) -> str:
-        """As a word of a command that can be copied."""
+        """Return the dataset's path, quoted for a command that can be copied."""
         root = self.store.root
         return shlex.quote(root) if len(root) <= 200 and root.isprintable() else "DATASET"
 
     @property
     def more_rejects(self) -> int:
-        """Than the version before had, of those that nobody asked for."""
+        """Count how many more rejects there are than in the version before, of those that nobody asked for."""
         now, was = (
             version.rejected - asked_for(version.rejects) if version else 0 for version in (self.version, self.previous)
         )
@@ -59,7 +59,7 @@ class Page:
 
     @property
     def partitions(self) -> list[tuple[str, Partition]]:
-        """The one just built, then those with the largest share of rejects, then the latest dates."""
+        """Put the one just built first, then those with the largest share of rejects, then the latest dates."""
         latest_first, built = reversed(self.version.partitions.items()), built_partition(self.version)
         return sorted(latest_first, key=lambda pair: (pair[0] != built, -pair[1].rejected / pair[1].listed))
 
@@ -69,7 +69,7 @@ class Page:
 
     @property
     def own_settings(self) -> dict[str, Any]:
-        """Those that differ from their defaults."""
+        """Return the settings that differ from their defaults."""
         return {key: value for key, (_, value) in changed_settings(DatasetSettings(), self.version.settings).items()}
 
     @property
@@ -77,7 +77,7 @@ class Page:
         return [row | {"picture": self._picture(row)} for row in self.figures.samples]
 
     def _picture(self, row: dict[str, Any]) -> str | None:
-        """None if the pack cannot be read: that is for `verify` to report, and must not stop a version."""
+        """Draw a row's features. Return None if the pack is unreadable, which must not stop a version."""
         dim, start = self.version.settings.features.analysis.dim, row["pack_offset"]
         with suppress(FileNotFoundError, StorageError):
             content = self.store.read(row["pack"], start, start + 4 * dim * row["frames"])

@@ -37,7 +37,7 @@ def compare(store: Store, before: Snapshot, after: Snapshot) -> Difference:
     if after.number == before.number + 1 and counted:
         came, went = stored.added.speakers, stored.removed.speakers
     else:
-        came, went = _count_strangers(store, new, old, before), _count_strangers(store, old, new, after)
+        came, went = _count_absent_speakers(store, new, old, before), _count_absent_speakers(store, old, new, after)
     changes = Changes(
         added=_tally(added, came), changed=_tally(changed, len(_speakers(changed))), removed=_tally(removed, went)
     )
@@ -64,13 +64,13 @@ def _speakers(rows: pa.Table) -> pa.Array:
     return pc.unique(rows["speaker"].filter(~equals(rows["speaker"], "")))
 
 
-def _count_strangers(store: Store, rows: pa.Table, likely: pa.Table, version: Snapshot) -> int:
-    """How many speakers of `rows` have no accepted utterance in `version`, of whose rows `likely` are some."""
-    strangers = _speakers(rows)
-    strangers = strangers.filter(~among(strangers, likely["speaker"]))
-    for part in scan_index(store, version, ["speaker", "reason"]) if len(strangers) else ():
-        strangers = strangers.filter(~among(strangers, accepted(part)["speaker"]))
-    return len(strangers)
+def _count_absent_speakers(store: Store, rows: pa.Table, likely: pa.Table, version: Snapshot) -> int:
+    """Return how many speakers of `rows` have no accepted utterance in `version`, of whose rows `likely` are some."""
+    absent = _speakers(rows)
+    absent = absent.filter(~among(absent, likely["speaker"]))
+    for part in scan_index(store, version, ["speaker", "reason"]) if len(absent) else ():
+        absent = absent.filter(~among(absent, accepted(part)["speaker"]))
+    return len(absent)
 
 
 def _tally(rows: pa.Table, speakers: int) -> Tally:
@@ -78,7 +78,7 @@ def _tally(rows: pa.Table, speakers: int) -> Tally:
 
 
 def changed_settings(before: DatasetSettings, after: DatasetSettings) -> dict[str, tuple[Any, Any]]:
-    """Each setting that differs in meaning, with its old and new value."""
+    """Return each setting that differs in meaning, with its old and new value."""
     old, new = (settings.explicit().model_dump(mode="json") for settings in (before, after))
     return {
         f"{section}.{name}": (old[section][name], value)

@@ -22,7 +22,7 @@ from etl_lib.wording import shorten
 CLIPS, CLIP_SECONDS = 20, 10
 _RATE = 16000
 _MP3 = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0.89}  # 24 kbit/s; every browser plays it
-_PATIENCE = 20  # seconds; the end of a long recording can be slow to reach
+_CLIPS_TIMEOUT = 20  # seconds; the end of a long recording can be slow to reach
 _TEXT = 400  # characters
 _COLUMNS = ["raw_text", "text", "speaker", "seconds", "heard", *FINGERPRINT, "id", *FLAC.outputs.names]
 
@@ -38,7 +38,7 @@ class Evidence(BaseModel, frozen=True):
 
 
 def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
-    """By check. An older finding that shows no fault comes again with every version, so it gets only its very worst."""
+    """Gather evidence by check. An old finding that shows no fault recurs in every version, so it gets one row."""
     chosen = [
         (finding.check, rank, *worst)
         for finding in review.draft.findings
@@ -48,7 +48,7 @@ def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
         return {}
     checks, ranks, parts, places, lines = zip(*chosen, strict=True)
     rows = review.fetch(pa.table({"part": parts, "row": places}), _COLUMNS)
-    archives, deadline = Archives(review.store, review.draft.commit), time.monotonic() + _PATIENCE
+    archives, deadline = Archives(review.store, review.draft.commit), time.monotonic() + _CLIPS_TIMEOUT
     # Each finding gets one clip before any gets a second.
     turns = np.argsort(ranks, kind="stable")[: CLIPS if review.draft.settings.report.clips else 0].tolist()
     clips = {at: _clip(review, rows.slice(at, 1), archives) for at in turns if time.monotonic() < deadline}
@@ -64,7 +64,7 @@ def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
 
 
 def _clip(review: Review, row: pa.Table, archives: Archives) -> str | None:
-    """None if the audio is out of reach, which must not stop a version."""
+    """Return the clip as a `data:` URI, or None if the audio is out of reach, which must not stop a version."""
     import soundfile  # here, so that a run with no finding does not pay for the decoders
 
     with suppress(SpeechEtlError, OSError):
@@ -75,7 +75,7 @@ def _clip(review: Review, row: pa.Table, archives: Archives) -> str | None:
 
 
 def _samples(review: Review, row: pa.Table, archives: Archives) -> np.ndarray | None:
-    """The start of the utterance: from the dataset if it keeps the samples, and else from the source."""
+    """Return the start of the utterance: from the dataset if it keeps the samples, and else from the source."""
     from etl_lib.audio.decode import Clip, Segment, decode
     from etl_lib.columns.clips import read_clips
 

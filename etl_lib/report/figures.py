@@ -64,7 +64,7 @@ def built_partition(version: Snapshot) -> str | None:
 
 
 def _spread(review: Review, sums: str, value: str) -> list[np.ndarray]:
-    """Each value, how many utterances have it, and how many with new audio do."""
+    """Return each value, how many utterances have it, and how many with new audio do."""
     query = f"""select round({value}::double, 2), sum(utterances)::bigint, sum(news)::bigint from (
         select {value}, utterances, 0 as news from (select unnest({sums}, recursive := true) from firsts)
         union all select {value}, 0, 1 from opened where reason = '' and new_audio and seconds > 0
@@ -73,7 +73,7 @@ def _spread(review: Review, sums: str, value: str) -> list[np.ndarray]:
 
 
 def _samples(review: Review) -> list[dict[str, Any]]:
-    """From the opened parts, if they have enough."""
+    """Choose the utterances to show, from the opened parts if they have enough."""
     usable, wanted = "where reason = '' and seconds > 0", LIMITS["samples"]
     source = "opened" if len(review.sql(f"select 1 from opened {usable} limit {wanted}")) == wanted else "listed"
     query = f"select part, row, new_audio as new from {source} {usable} order by new desc, id_hash limit {wanted}"
@@ -81,7 +81,7 @@ def _samples(review: Review) -> list[dict[str, Any]]:
 
 
 def _breakdowns(review: Review) -> list[Breakdown]:
-    """From the sums in the parts' keys. The columns that most utterances have come first, and those of one value last.
+    """Sum the utterances by each kept column. The fullest columns come first, and those of one value last.
 
     A column in which no value occurs twice, such as a second id, groups nothing.
     """
@@ -103,7 +103,7 @@ def _breakdowns(review: Review) -> list[Breakdown]:
 
 
 def _rejects(review: Review) -> list[tuple[str, int, list[dict[str, Any]]]]:
-    """The examples come from the partition just built, or else from as few parts as may be."""
+    """List the reasons, with examples from the partition just built, or else from as few parts as may be."""
     if not review.draft.rejects:
         return []
     order = "partition <> $1, partition, part, row"

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 # Stopped runs have a folder of their own, where names sort by time. The number is the version that the run wanted.
 _STOPPED = "reports/stopped"
 _STOPPED_NAME = re.compile(rf"{_STOPPED}/\d{{8}}T[\d.]+Z-(\d+)-\w+\.html")
-# Control characters, which a browser drops or garbles, and the marks that turn the text after them around.
+# Control characters, which a browser omits or garbles, and the marks that turn the text after them around.
 _UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -54,7 +54,7 @@ def stop(review: Review, failures: Sequence[Finding]) -> Stopped:
 
 
 def find_report(store: Store, version: int | None, stopped: bool) -> str:
-    """The path of a version's report, by default the current one's; with `stopped`, of the last stopped run's."""
+    """Return the path of a version's report, by default the current one's, or of the last stopped run's."""
     if version is not None:
         if stopped:
             raise UsageError("A run that was stopped has no version. Choose one of --version and --stopped.")
@@ -71,7 +71,7 @@ def find_report(store: Store, version: int | None, stopped: bool) -> str:
 
 
 def last_stop(store: Store) -> tuple[str, int] | None:
-    """The report of the last run that the gate stopped, and the number that the run wanted."""
+    """Return the report of the last run that the gate stopped, and the number that the run wanted."""
     stops = [match for path in store.paths(_STOPPED) if (match := _STOPPED_NAME.fullmatch(path))]
     return (stops[-1][0], int(stops[-1][1])) if stops else None
 

@@ -17,7 +17,7 @@ _COLOURS = np.array([(24, 20, 62), (46, 72, 140), (36, 140, 146), (120, 200, 104
 
 @dataclass(frozen=True)
 class Histogram:
-    """Each series is scaled to its own peak, so that a small drop shows beside a large corpus."""
+    """Each series is scaled to its own peak, so that a small delivery shows beside a large corpus."""
 
     ticks: list[str]  # evenly spaced, from the left edge to the right
     bars: list[tuple[float, str]]  # the height, from 0 to 100, and what the bar counts
@@ -28,7 +28,7 @@ class Histogram:
 
 
 def histogram(values: np.ndarray, times: np.ndarray, new_times: np.ndarray) -> Histogram | None:
-    """`times` is how many utterances have each value, and `new_times` how many of those are this run's."""
+    """Make the bars. `times` is how many utterances have each value, and `new_times` how many are this run's."""
     if not len(values):
         return None
     series = [times, new_times] if 0 < new_times.sum() < times.sum() else [times]
@@ -54,12 +54,12 @@ def _round_step(least: float) -> float:
 
 
 def _heights(counts: np.ndarray) -> list[float]:
-    """A bar of one utterance in a million still shows."""
+    """Scale the bars so that one utterance in a million still shows."""
     return np.where(counts, np.maximum(100 * counts / counts.max(), 1.5), 0).round(1).tolist()
 
 
 def feature_picture(static: np.ndarray) -> str:
-    """A `data:` URI of `[frames, dim]` features: time to the right, the first coefficient at the bottom."""
+    """Draw `[frames, dim]` features as a `data:` URI: time to the right, the first coefficient at the bottom."""
     scores = (static - static.mean(axis=0)) / np.maximum(static.std(axis=0), 1e-3)
     scores = _shrunk(_shrunk(scores, MAX_WIDTH).T, MAX_HEIGHT)[::-1]
     pixels = np.clip((scores + 2.5) / 5 * _LEVELS, 0, _LEVELS - 1).astype(np.uint8)
@@ -67,7 +67,7 @@ def feature_picture(static: np.ndarray) -> str:
 
 
 def _shrunk(rows: np.ndarray, limit: int) -> np.ndarray:
-    """At most `limit` rows, each the mean of those that it stands for."""
+    """Return at most `limit` rows, each the mean of those that it stands for."""
     edges = np.linspace(0, len(rows), min(len(rows), limit) + 1).astype(int)
     return np.add.reduceat(rows, edges[:-1]) / np.diff(edges)[:, None]
 

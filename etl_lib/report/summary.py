@@ -57,7 +57,7 @@ def summarize_changes(changes: Changes) -> dict[str, dict[str, float]]:
 
 
 def summarize_history(store: Store, limit: int | None = None) -> list[dict[str, Any]]:
-    """The versions, or the last `limit` of them, newest first."""
+    """Return the versions, or the last `limit` of them, newest first."""
     numbers, expired = history.version_numbers(store), history.expired_numbers(store)
     versions = list(history.heads(store, numbers[::-1][:limit])) or [history.read_version(store).head]
     return [
@@ -77,7 +77,7 @@ def summarize_history(store: Store, limit: int | None = None) -> list[dict[str, 
 
 
 def summarize_difference(store: Store, old: int | None, new: int | None) -> dict[str, Any]:
-    """From version `old`, by default the one before, to `new`, by default the current one."""
+    """Compare version `old`, by default the one before, with `new`, by default the current one."""
     after = history.open_version(store, new)
     old = old or after.number - 1
     before = history.open_version(store, old) if old else history.read_base(store, 0)

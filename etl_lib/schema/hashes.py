@@ -11,7 +11,7 @@ from etl_lib.unicode_forms import normalized
 
 
 def hash_names(names: Iterable[str]) -> np.ndarray:
-    """The high bits order utterances in packs and shards; the low 32 choose a split."""
+    """Hash each name. The high bits order utterances in packs and shards; the low 32 choose a split."""
     return np.fromiter((xxhash.xxh64_intdigest(name.encode()) for name in names), np.uint64)
 
 

@@ -12,7 +12,7 @@ KEPT = "kept:"
 
 
 def stored_name(name: str) -> str:
-    """Filters ignore case, so names that differ only in case are one column."""
+    """Return a kept column's name in the index. It ignores case, as filters do."""
     return KEPT + name.casefold()
 
 
@@ -21,17 +21,17 @@ def kept_in(rows: pa.Table) -> list[str]:
 
 
 def filled_in(rows: pa.Table) -> list[str]:
-    """The kept columns that have a value in these rows. A part stores no other, and its digest covers no other."""
+    """Return the kept columns that have a value in these rows. A part stores and digests no other."""
     return sorted(name for name in kept_in(rows) if pc.max(pc.binary_length(rows[name])).as_py())
 
 
 def spellings(names: Iterable[str]) -> dict[str, str]:
-    """The first spelling of each column, by its stored name and in that order."""
+    """Return the first spelling of each column, by its stored name and in that order."""
     return dict(sorted({stored_name(name): name for name in reversed(list(names))}.items()))
 
 
 def free_names(names: Sequence[str], taken: Iterable[str]) -> list[str]:
-    """The names, with `source_` before each that is taken, in any case, and a number after it if that is taken too."""
+    """Put `source_` before each name that is taken, in any case, and a number after it if that is taken too."""
     used, result = {name.casefold() for name in taken}, list(names)
     clashing = []
     for place, name in enumerate(names):

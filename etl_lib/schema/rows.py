@@ -16,7 +16,7 @@ ROWS = pa.schema(
         ("channel", pa.int32()),  # -1 mixes all channels down
         ("raw_text", TEXT),
         ("speaker", TEXT),
-        ("subset", TEXT),  # the corpus's own name for the part, such as train-clean-100
+        ("subset", TEXT),  # the corpus's own name for the subset, such as train-clean-100
         ("language", TEXT),  # the row's own locale, such as tr; empty if the corpus states none
         ("own_split", TEXT),  # the corpus's own split; empty leaves it to the split rule
         ("origin", TEXT),  # where the row stands, for messages: "train.tsv line 412"
@@ -40,5 +40,5 @@ FINGERPRINT = ("audio", "size", "stamp", "start", "end", "channel")
 VERDICT = pa.schema([("reason", TEXT), ("detail", TEXT)])
 # Where the record lies, framing included. `block` is empty for a reject.
 LOCATION = pa.schema([("block", TEXT), ("offset", pa.int64()), ("length", pa.int64())])
-# The number of the version that the run wanted which brought these samples under this id. It tells drops apart.
+# The version number of the run that first brought these samples under this id. It tells deliveries apart.
 ARRIVAL = pa.field("arrival", pa.int32())

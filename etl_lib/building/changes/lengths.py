@@ -21,7 +21,7 @@ _SHORT_SECONDS, _SHORT_SHARE = 0.5, 0.1
 
 
 def estimate_seconds(rows: pa.Table, archives: Archives) -> float:
-    """Segments state their length. For whole files, the headers of a sample give the seconds in a byte."""
+    """Add up the segments' lengths, and estimate those of whole files from their sizes and a sample of headers."""
     start, end, size = (np.asarray(rows[name]) for name in ("start", "end", "size"))
     whole = (end < 0).nonzero()[0]
     near = whole[np.fromiter(map(archives.is_near, values_of(rows["audio"].take(whole))), bool)]
@@ -32,7 +32,7 @@ def estimate_seconds(rows: pa.Table, archives: Archives) -> float:
 
 
 def short_durations(stated: Sequence[tuple[str, float, str]], archives: Archives) -> Iterator[Notice]:
-    """From the audio, the stated seconds and the origin of the likeliest rows."""
+    """Warn of stated durations that are clearly short. Each row gives its audio, its stated seconds and its origin."""
     stated = [row for row in stated if archives.is_near(row[0])]
     short = [
         (length - seconds, origin, seconds, length)

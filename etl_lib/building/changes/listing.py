@@ -39,7 +39,7 @@ def list_files(dataset: Store, source: str, settings: SourceSettings, archives: 
 
 
 def files_digest(tree: Tree, settings: DatasetSettings) -> str | None:
-    """Names the source's files, if that proves their content: a generation or an ETag does, an mtime does not."""
+    """Digest the files' listing, if that proves their content: a generation or an ETag does, an mtime does not."""
     if not tree.prefix.startswith(("gs://", "s3://")) or tree.list_file:
         return None
     redaction = (settings.text.redact, settings.exclude.where) if settings.text.redact else ()
@@ -47,7 +47,7 @@ def files_digest(tree: Tree, settings: DatasetSettings) -> str | None:
 
 
 def receipt_path(files: str, contents: Sequence[str | None]) -> str:
-    """Of an empty file that says that these files give these rows. It saves a request for each transcript."""
+    """Name the empty file which records that these files give these rows. It saves a request for each transcript."""
     return f"receipts/{digest(pa.table({}), READING, files, *contents)}.listing"
 
 
@@ -98,23 +98,22 @@ class Listing:
 
     @property
     def contents(self) -> tuple[str, ...]:
-        """As a Partition's."""
+        """Return what `Partition.contents` does for a stored partition."""
         return *self.digests, *self.columns
 
     @cached_property
     def plain_notices(self) -> tuple[Notice, ...]:
-        """Those that need no audio."""
         return self._forgotten.redacted(self.account.notices)
 
     @cached_property
     def notices(self) -> tuple[Notice, ...]:
-        """This may open a few audio files."""
+        """Return all the notices. This may open a few audio files."""
         short = short_durations(self.account.stated_lengths, self._archives)
         return *self.plain_notices, *self._forgotten.redacted(short)
 
 
 def _depend_only_on(prefix: str, junk: pa.ChunkedArray, rows: pa.Table, layout: str) -> bool:
-    """Whether no file but those of the source's own tree could change the rows."""
+    """Tell whether no file but those of the source's own tree could change the rows."""
     inside = pc.utf8_slice_codeunits(rows["audio"], len(prefix))
     below = flags(pc.starts_with(rows["audio"], prefix)) & ~among(inside, junk)
     if layout not in ("librispeech", "sidecar"):

@@ -12,7 +12,7 @@ _SAMPLED = 16  # of each part
 
 
 def follow_move(rows: pa.Table, earlier: pa.Table, root: str, old_root: str, found: Survey) -> pa.Table:
-    """`earlier`, with the new path for each row whose file has only moved, so that it is not decoded again.
+    """Give `earlier` the new path of each row whose file has only moved, so that it is not decoded again.
 
     A file counts as moved only if the corpus says the same of it, and if a sample of such files has the same audio.
     """

@@ -32,7 +32,7 @@ _MEASURED = ["audio", "size", "start", "end"]
 
 
 def preview(request: Request) -> dict[str, Any]:
-    """The current version's summary, with the forecast under `dry_run`."""
+    """Return the current version's summary, with the forecast under `dry_run`."""
     store = open_store(request.dataset)
     return survey(store, source_surveyor(request), partial(_forecast, store))
 
@@ -76,7 +76,7 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
 
 
 def _reading(store: Store, found: Survey, listing: Listing, rules: dict[str, SplitRule]) -> dict[str, Any]:
-    """How the source was read, for a user who is looking for its settings."""
+    """Return how the source was read, for a user who is looking for its settings."""
     splitter = Splitter(store, found.base, rules, listing.name, listing.dated)
     splitter.learn(listing.parts, listing.root)
     rule, account = rules[listing.name], listing.account

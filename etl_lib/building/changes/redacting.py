@@ -58,7 +58,7 @@ def redacted_listing(rows: pa.Table, partition: str, settings: DatasetSettings, 
 
 
 def _answers(rule: "Filter", rows: pa.Table, partition: str, settings: DatasetSettings) -> pa.ChunkedArray:
-    """Only what the source gives is known yet, and the text that follows from that."""
+    """Evaluate the rule on the source's columns and the normalised text. No other column is known yet."""
     text = NORMALISING.compute(rows, Contents(number=0, settings=settings))
     known = with_columns(rows.select([*ROWS.names, *kept_in(rows)]), text, partition=partition)
     return rule.answers(cells_for(rule, known, (), ()))

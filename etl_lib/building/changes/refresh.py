@@ -60,7 +60,7 @@ class Refresh:
 
     @property
     def losses(self) -> Losses | None:
-        """None for a partition that is new, or was not listed."""
+        """Return what the partition has lost, or None if it is new or was not listed."""
         if not (self.known and self.listing):
             return None
         left = self.listing.listed
@@ -137,7 +137,7 @@ class Refresh:
             self._still_listed(rest, rest[:0])
 
     def _still_listed(self, old: pa.Table, rows: pa.Table) -> pa.Table:
-        """The old rows whose ids are among the listed ones. The others are counted as gone."""
+        """Return the old rows whose ids are among the listed ones. The others are counted as gone."""
         listed = among(old["id"], rows["id"])
         # This release may give a file's utterances other ids than an earlier one did, which is no loss.
         gone = ~listed & ~among(old["audio"], rows["audio"]) if self._was_read_otherwise else ~listed
@@ -159,7 +159,7 @@ class Refresh:
 
 
 def refreshes(store: Store, found: Survey, rules: dict[str, SplitRule]) -> Iterator[Refresh]:
-    """The partition that was asked for, and each other that has a part to open. Each extends its one of `rules`."""
+    """Yield the named partition, and each other that has a part to open. Each updates its entry in `rules`."""
     base, outdated = found.base, _outdated_parts(store, found)
     for name, partition in base.partitions.items():
         if name not in found.draft.partitions:  # it is being dropped
@@ -172,7 +172,7 @@ def refreshes(store: Store, found: Survey, rules: dict[str, SplitRule]) -> Itera
 
 
 def _outdated_parts(store: Store, found: Survey) -> set[int]:
-    """Those to open whether or not their listing has changed."""
+    """Return the ids of the parts to open whether or not their listing has changed."""
     base, was, now = found.base, found.base.settings.exclude, found.draft.settings.exclude
     if found.damaged or carry.outdates_every_part(base, found.draft):
         return {part.id for part in base.parts}

@@ -8,7 +8,7 @@ from etl_lib.building.planning.carry import is_misjudged
 from etl_lib.building.planning.splitting import (
     COLUMNS,
     Grouping,
-    Surroundings,
+    SplitConstraints,
     assign_splits,
     extended,
     group,
@@ -39,7 +39,7 @@ class Splitter:
         self._extend(group(listing, self._rules[self._name], root))
 
     def splits(self, rows: pa.Table) -> pa.ChunkedArray:
-        """Stored rows keep theirs, unless an earlier release gave them."""
+        """Return each row's split. A stored row keeps its own, unless an earlier release gave it."""
         return assign_splits(rows, self._rules[self._name], self._grouping) if self._grouping else rows["split"]
 
     def _extend(self, grouping: Grouping) -> None:
@@ -50,7 +50,7 @@ class Splitter:
         found = {name: split for name, split, _ in places}
         kept = {name: split for name, split in self._mended.items() if split != "train" or name not in found}
         others = [name for name in base.partitions if name != self._name]
-        around = Surroundings(
+        around = SplitConstraints(
             splits=found | kept,
             settled=frozenset({*kept, *(name for name, _, is_settled in places if is_settled)}),
             shared=frozenset(speaker for name in others for speaker in self._rules[name].shared or ()),
@@ -60,14 +60,14 @@ class Splitter:
         self._rules[self._name], self._grouping = extended(self._rules[self._name], grouping, around), grouping
 
     def _filled_by(self, name: str) -> set[str]:
-        """The splits in which another partition has utterances, unless it has yet to be mended itself."""
+        """Return the splits in which another partition has utterances, unless it has yet to be mended itself."""
         partition = self._base.partitions[name]
         if is_misjudged(self._base) and not partition.own_splits and self._rules[name].shared is None:
             return set()
         return {split for part in partition.parts for split, (records, _) in part.splits.items() if records}
 
     def _may_be_elsewhere(self, grouping: Grouping) -> bool:
-        """Whether a group may be in another split than the rule draws. If not, no keys need be read."""
+        """Tell whether a group may be in another split than the rule draws. If not, no keys need be read."""
         if not len(drawn := grouping.drawn):
             return False
         if len(drawn) < len(grouping.groups) or not all(drawn["is_speaker"].to_pylist()):

@@ -1,4 +1,4 @@
-"""The first look of every build: whether there is anything to do. It reads the source and one version file."""
+"""The first stage of every build: whether there is anything to do. It reads the source and one version file."""
 
 import logging
 from collections.abc import Callable
@@ -107,7 +107,7 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
         found = replace(found, lapsing=replacing.lapsing_exclusions())
 
     standing = _standing_contents(found, request, settings.source)
-    trees = [list_files(store, request.source, settings.source, archives)]  # in a list, for the listing to let go of
+    trees = [list_files(store, request.source, settings.source, archives)]  # popped, so that Listing can free it
     if (
         standing
         and (files := files_digest(trees[0], draft.settings))
@@ -122,7 +122,7 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
                 summary=f"{request.source} does not exist or holds no utterances.",
             )
         return found if damaged else replace(found, idle="no_data")
-    if standing and standing == listing.contents and _notices_last(base.partitions[request.partition], listing):
+    if standing and standing == listing.contents and _notices_still_apply(base.partitions[request.partition], listing):
         receipt = listing.files and receipt_path(listing.files, standing)
         return replace(found, idle="unchanged", listing=listing, receipt=receipt)
 
@@ -139,7 +139,7 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
 
 
 def _stored_source_settings(base: Version, request: Request) -> SourceSettings | None:
-    """The partition's own or, for a new date, those of the latest date of the same series."""
+    """Return the partition's own settings or, for a new date, those of the latest date of the same series."""
     name = request.partition
     if request.dated and name not in base.partitions:
         dates = (other for other, partition in base.partitions.items() if partition.dated)
@@ -148,7 +148,7 @@ def _stored_source_settings(base: Version, request: Request) -> SourceSettings |
 
 
 def _standing_contents(found: Survey, request: Request, source: SourceSettings) -> tuple[str | None, ...] | None:
-    """The partition's contents, if a change in them is the only possible reason to publish."""
+    """Return the partition's contents, if a change in them is the only possible reason to publish."""
     base, draft = found.base, found.draft
     known = base.partitions.get(request.partition)
     if not known or found.damaged or (known.source, known.settings) != (request.source, source):
@@ -160,8 +160,8 @@ def _standing_contents(found: Survey, request: Request, source: SourceSettings) 
     return known.contents if unchanged and not has_work else None
 
 
-def _notices_last(known: Partition, listing: Listing) -> bool:
-    """Ending a warning is worth a version. A stray file in the source is not, so that is only logged."""
+def _notices_still_apply(known: Partition, listing: Listing) -> bool:
+    """Tell whether every stored notice still applies. A new one is only logged, since it is not worth a version."""
     stored = {notice.topic for notice in known.notices}
     now = listing.notices if "durations" in stored else listing.plain_notices
     for notice in now:
@@ -171,7 +171,7 @@ def _notices_last(known: Partition, listing: Listing) -> bool:
 
 
 def _sound_base(store: Store, latest: int) -> tuple[Version, frozenset[str]]:
-    """The newest version that can still be read, less its lost parts, and the paths that need replacing."""
+    """Return the newest version that can still be read, less its lost parts, and the paths that need replacing."""
     base = history.newest_sound(store, latest)
     lost = []
     try:

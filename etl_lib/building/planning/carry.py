@@ -31,13 +31,13 @@ def record_recipe(version: Contents) -> tuple[object, ...]:
 def outdates_every_part(base: Contents, draft: Contents) -> bool:
     """Tell whether the draft's settings, or this release, can give any row another result."""
 
-    def grounds(version: Contents) -> tuple[object, ...]:
+    def dependencies(version: Contents) -> tuple[object, ...]:
         settings = version.settings
         functions = ((function.recipe(version), function.runs_in(version)) for function in FUNCTIONS)
         verdicts = settings.checks.stride, settings.checks.max_seconds, settings.exclude.where
         return *record_recipe(version), *verdicts, *functions
 
-    return grounds(base) != grounds(draft) or is_misjudged(base)
+    return dependencies(base) != dependencies(draft) or is_misjudged(base)
 
 
 def is_misjudged(version: Contents) -> bool:

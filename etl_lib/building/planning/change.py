@@ -63,7 +63,7 @@ class Change(Contents, frozen=True):
 
 
 def _state(partition: Partition | None) -> object:
-    """All of it but where its keys lie, which any run's merge may alter."""
+    """Return what identifies a partition's state. Its keys files are left out, since any run may merge those."""
     return partition and (
         partition.source,
         partition.settings,

@@ -12,7 +12,7 @@ FAN_IN = 4  # this many files of one tier become one of the next, whose files ar
 
 
 def choose_merges(sizes: Sequence[int], arrivals: Iterable[int], capacity: float, tiny: int) -> list[list[int]]:
-    """Groups of positions in `sizes`, each to become one file.
+    """Return groups of positions in `sizes`, each to become one file.
 
     A merge starts only in a tier that one of the `arrivals` would join, so that its cost follows theirs. A file of half
     the capacity is final. Two files under `tiny` bytes are always worth joining.

@@ -16,8 +16,8 @@ _RECORD_OVERHEAD = 80  # framing, field names and the shape
 _AUDIO_OVERHEAD = 24
 
 
-def unsettle(rows: pa.Table) -> pa.Table:
-    """Judged rows, less the locations of records that are no longer right.
+def without_stale_locations(rows: pa.Table) -> pa.Table:
+    """Clear the locations of the judged rows whose records are no longer right.
 
     A reject, or a row that moved to another split, leaves its block. One with new audio or text stays in it, with a
     length of 0, so that the block is written again with the new record in the place of the old.
@@ -28,7 +28,7 @@ def unsettle(rows: pa.Table) -> pa.Table:
 
 
 def assign_units(rows: pa.Table, draft: Contents, rewritten: Mapping[str, int], numbers: Iterator[int]) -> np.ndarray:
-    """For each row of a part, the number of the shard that it is to be written to, or NO_UNIT.
+    """Return the number of the shard that each row of a part is to be written to, or NO_UNIT.
 
     `rewritten` has the numbers for the blocks that are out of date. New rows fill new shards, in hash order.
     """
@@ -48,7 +48,7 @@ def assign_units(rows: pa.Table, draft: Contents, rewritten: Mapping[str, int], 
 
 
 def record_sizes(rows: pa.Table, draft: Contents) -> np.ndarray:
-    """In bytes, to within a few."""
+    """Estimate each record's size, to within a few bytes."""
     dim, channels = draft.settings.features.frame_shape
     frames, tokens = np.asarray(rows["frames"], np.int64), np.asarray(rows["tokens"])
     token_bytes = 1 if len(draft.vocabulary) <= 128 else 2

@@ -53,7 +53,7 @@ class Grouping:
 
     @property
     def drawn(self) -> pa.Table:
-        """The groups that have a row with no split of its own."""
+        """Return the groups that have a row with no split of its own."""
         return self.groups.filter(equals(self.groups["own_split"], ""))
 
 
@@ -89,9 +89,9 @@ def _distinct(rows: pa.Table) -> pa.Table:
 
 
 def mended_splits(stored: Grouping) -> dict[int, str]:
-    """By its name, one split for each stored group, though an earlier release may have put it in several.
+    """Choose one split for each stored group, by its name. An earlier release may have put it in several.
 
-    A group that is held out in part is held out whole, so that nothing moves into `train`. If that would take most of
+    A group that is partly held out is held out whole, so that nothing moves into `train`. If that would take most of
     the groups there are no answers, and all of them are drawn anew.
     """
     found = defaultdict[int, set[str]](set)
@@ -103,7 +103,7 @@ def mended_splits(stored: Grouping) -> dict[int, str]:
 
 
 def assign_splits(rows: pa.Table, rule: SplitRule, grouping: Grouping) -> pa.ChunkedArray:
-    """The corpus's own split where it has one, else the rule's."""
+    """Return the corpus's own split where it has one, else the rule's."""
     names, ways = np.asarray(rows["id_hash"]).copy(), placed_by(rows, rule)
     whole = ways == PlacedBy.SPEAKER
     names[whole] = hash_cells(rows["speaker"].filter(whole))
@@ -116,7 +116,7 @@ def assign_splits(rows: pa.Table, rule: SplitRule, grouping: Grouping) -> pa.Chu
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class SplitConstraints:
     """What a partition's rule has to respect of the rest of the dataset."""
 
     splits: Mapping[int, str]  # by its name, the split that a group has already: in this partition, or in another
@@ -126,8 +126,8 @@ class Surroundings:
     is_new: bool  # whether this is the partition's first version
 
 
-def extended(rule: SplitRule, grouping: Grouping, around: Surroundings) -> SplitRule:
-    """The rule, with the exceptions that the partition's groups call for."""
+def extended(rule: SplitRule, grouping: Grouping, around: SplitConstraints) -> SplitRule:
+    """Return the rule, with the exceptions that the partition's groups call for."""
     drawn = grouping.drawn
     names, speakers = np.unique(drawn["name"]), set(drawn["name"].filter(drawn["is_speaker"]).to_pylist())
     elsewhere = {name: split for name, split in around.splits.items() if name not in around.settled}
@@ -155,7 +155,7 @@ def _placing(rule: SplitRule, wanted: Mapping[int, str]) -> SplitRule:
 
 
 def _fillers(recordings: Mapping[int, str], lacking: Sequence[str]) -> dict[int, str]:
-    """A recording for each split that drew none, as long as `train` keeps two."""
+    """Choose a recording for each split that drew none, as long as `train` keeps two."""
     if "train" in lacking:
         return dict.fromkeys(recordings, "train")
     spare = sorted(name for name, split in recordings.items() if split == "train")[2:]
@@ -163,7 +163,7 @@ def _fillers(recordings: Mapping[int, str], lacking: Sequence[str]) -> dict[int,
 
 
 def _described(rule: SplitRule, whole: int, shared: int, has_recordings: bool) -> SplitRule:
-    """The rule, with what users are told of it. It is given how many speakers are of each kind."""
+    """Give the rule the `by` and `why` that users see. `whole` and `shared` count the speakers of each kind."""
     if whole:
         by, why = "speaker", "no voice that is held out is trained on"
         if shared:
@@ -178,7 +178,7 @@ def _described(rule: SplitRule, whole: int, shared: int, has_recordings: bool) -
 
 
 def _recording_names(uris: pa.ChunkedArray, root: str) -> np.ndarray:
-    """Hashes that last when the corpus is moved, or its audio converted to another format."""
+    """Hash each recording's path so that moving the corpus, or converting its audio, changes no hash."""
 
     def name(uri: str) -> str:
         below = uri.removeprefix(f"{root}/") if uri.startswith(f"{root}/") else "/".join(uri.split("/")[-2:])

@@ -22,7 +22,7 @@ UNIT_ROWS = 1024
 
 
 def in_units(parts: Spool) -> Iterator[pa.Table]:
-    """Each part's rows to decode, with the number of their `unit`."""
+    """Yield each part's rows to decode, with the number of their `unit`."""
     shared_bits = _bits(sum(_weight(rows.filter(_shares_its_file(rows))) for rows in parts))
     for number, rows in enumerate(parts, 1):
         shared = _shares_its_file(rows)
@@ -38,7 +38,7 @@ def _shares_its_file(rows: pa.Table) -> np.ndarray:
 
 
 def _weight(rows: pa.Table) -> float:
-    """How many units the rows would fill."""
+    """Return how many units the rows would fill."""
     first = np.unique(np.asarray(pc.index_in(rows["audio"], rows["audio"])))
     return max(np.asarray(rows["size"])[first].sum() / UNIT_BYTES, len(rows) / UNIT_ROWS)
 

@@ -24,7 +24,7 @@ def fill(source: str, moment: date) -> str:
 
 
 def first_day(source: str, day: date) -> date:
-    """All the days of a monthly or weekly pattern mean one drop, which is named for the first of them."""
+    """Return the first day that gives the same path. A monthly or weekly delivery is named for that day."""
     if fill(source, datetime(day.year, day.month, day.day, 23, 59, 59)) != fill(source, day):
         raise UsageError(f"{source} changes within a day, but a drop is a whole day. Name the day's folder.")
     for days in range(min(367, day.toordinal() - 1)):

@@ -66,7 +66,7 @@ def make_request(
 
 
 def is_ready(source: str, marker: str | None) -> bool:
-    """Whether the marker lies in the source's folder, or beside a source that is a file."""
+    """Tell whether the marker lies in the source's folder, or beside a source that is a file."""
     if marker is None:
         return True
     store = open_store(source)

@@ -55,7 +55,7 @@ class Scratch:
         return from_parquet(self.read(f"{name}.parquet"))
 
     def write_part(self, rows: pa.Table, draft: Contents) -> Part:
-        """A part that is still being planned. It is read like any other."""
+        """Store a part that is still being planned. It is read like any other."""
         return make_part(rows, draft, lambda _, content: self.write(f"{unique_name()}.parquet", content))
 
     def holds(self, part: Part) -> bool:
@@ -64,7 +64,7 @@ class Scratch:
 
 @contextmanager
 def working(run: Run) -> Iterator[Scratch]:
-    """A step's access to the dataset, under a lease that outlasts the step."""
+    """Give a step access to the dataset, under a lease that outlasts the step."""
     store = open_store(run.dataset)
     with hold(store, "write", run.id, linger=True) as lease:
         yield Scratch(store, run.attempt, lease, Archives(store, run.id))
@@ -72,7 +72,7 @@ def working(run: Run) -> Iterator[Scratch]:
 
 @contextmanager
 def unpacking(store: Store, run_id: str) -> Iterator[Archives]:
-    """The archives of a run's first step. They take a lease only once they write, so an idle run still needs none."""
+    """Give a run's first step its archives. They take a lease only once they write, so an idle run needs none."""
     with ExitStack() as held:
         archives = Archives(store, run_id, lambda: held.enter_context(hold(store, "write", run_id, linger=True)))
         try:

@@ -88,7 +88,7 @@ def run_units(
 
 
 def write_results(scratch: Scratch, step: str, task: int, finished: Finished, file_column: str | None = None) -> None:
-    """A file for each part, with its rows and the data files that their `file_column` names."""
+    """Write a file for each part, with its rows and the data files that their `file_column` names."""
     for part in counts(finished.rows["part"]):
         rows = finished.rows.filter(equals(finished.rows["part"], part))
         used = counts(rows[file_column]) if file_column else {}
@@ -97,6 +97,6 @@ def write_results(scratch: Scratch, step: str, task: int, finished: Finished, fi
 
 
 def read_results(scratch: Scratch, step: str, tasks: Tasks, part: int) -> Finished | None:
-    """None if the step had no row of the part."""
+    """Read a step's results for one part. Return None if the step had no row of it."""
     contents = [scratch.read(f"{step}-{task}-{part}.parquet") for task in tasks.of_part.get(part, ())]
     return Finished.join(list(map(Finished.from_bytes, contents))) if contents else None

@@ -57,13 +57,13 @@ def compute(run: Run, task: int, workers: int) -> None:
     function, step = MAPPED_FUNCTIONS[run.function], _step(run.function)
     with working(run) as scratch, track(function.activity, run.tasks[task], "utterances") as advance:
         change = scratch.read_json(step, Shared).change
-        grounds = function.name, function.recipe(change), change.models.get(function.name)
+        dependencies = function.name, function.recipe(change), change.models.get(function.name)
         with function.worker(scratch.store, change) as work:
             finished = run_units(
                 scratch,
                 step,
                 task,
-                inputs=lambda unit: digest(unit.select(function.unit_columns), *grounds),
+                inputs=lambda unit: digest(unit.select(function.unit_columns), *dependencies),
                 work=lambda unit: Finished([], work(unit)),
                 threads=workers,
                 advance=advance,

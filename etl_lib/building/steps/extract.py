@@ -18,12 +18,12 @@ def extract(run: Run, task: int, workers: int) -> None:
         store, listed = scratch.store, scratch.read_json("listed", Listed)
         change, recogniser = listed.change, Recogniser(listed.forgotten)
         recipes = [(function.name, function.recipe(change)) for function in AUDIO_FUNCTIONS]
-        grounds = recipes, change.settings.checks.max_seconds, *recogniser.grounds
+        dependencies = recipes, change.settings.checks.max_seconds, *recogniser.dependencies
         finished = run_units(
             scratch,
             "extract",
             task,
-            inputs=lambda unit: digest(unit.select(FINGERPRINT), *grounds),
+            inputs=lambda unit: digest(unit.select(FINGERPRINT), *dependencies),
             work=lambda unit: decode_rows(store, unit, change, scratch.archives, recogniser),
             # A unit starts and ends by waiting for remote storage. One thread more keeps the cores busy meanwhile.
             threads=workers + (store.parallel_requests > 1),

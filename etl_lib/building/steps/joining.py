@@ -29,7 +29,7 @@ _KEYS_BYTES = 4 * 2**20  # about 130,000 rows
 def with_shards(
     store: Store, draft: Draft, base: Version, stale: Collection[str], new: Mapping[str, Sequence[Shard]]
 ) -> Draft:
-    """The draft with the base's blocks that are not `stale`, and each split's `new` shards."""
+    """Return the draft with the base's blocks that are not `stale`, and each split's `new` shards."""
     splits, capacity = {}, draft.settings.shards.size_mb * 2**20
     # A run that only corrects utterances writes nothing but their shards.
     grows = draft.changes.added.utterances or draft.changes.removed.utterances
@@ -54,7 +54,7 @@ def with_shards(
 
 
 def with_merged_keys(store: Store, draft: Draft, base: Version) -> Draft:
-    """So that a check of all keys reads a few files, however many small drops there have been."""
+    """Join small keys files, so that a check of all keys reads few files after many small deliveries."""
     ids, old = [part.id for part in draft.parts], {part.id for part in base.parts}
     files = list({part.keys.path: part.keys for part in draft.parts if part.keys and part.id in old}.values())
 
@@ -70,7 +70,7 @@ def with_merged_keys(store: Store, draft: Draft, base: Version) -> Draft:
 
 
 def _join(join: Callable[[Sequence[File]], File], files: Sequence[File], merges: list[list[int]]) -> dict[str, File]:
-    """The file that takes the place of each, by its path. Joining is optional, so old damage stops nothing."""
+    """Return the file that takes the place of each, by its path. Joining is optional, so old damage stops nothing."""
     joined: dict[str, File] = {}
     for group in ([files[position] for position in positions] for positions in merges):
         try:

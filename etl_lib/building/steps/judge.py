@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from etl_lib.arrow import counts, equals, values_of, with_columns
 from etl_lib.building.planning.carry import with_arrivals, without_stale
-from etl_lib.building.planning.placement import fill, unsettle
+from etl_lib.building.planning.placement import fill, without_stale_locations
 from etl_lib.building.runtime.run import Run
 from etl_lib.building.runtime.scratch import Scratch, working
 from etl_lib.building.runtime.tasks import MAX_TASKS, read_results
@@ -39,7 +39,7 @@ class Judged(BaseModel):
 
 
 def share_parts(run: Run) -> Run:
-    """The run, with this step's tasks in the place of extract's."""
+    """Return the run, with this step's tasks in the place of extract's."""
     if run.idle:
         return run
     with working(run) as scratch:
@@ -96,7 +96,7 @@ def _judge_part(scratch: Scratch, listed: Listed, part: Part, judged: Judged) ->
         judged.characters.update(set(tokenizer.vocabulary) - set(learn(settings.text, known, (), ()).vocabulary))
         rows = judge_tokens(TOKENISING.fill(rows, change.with_tokenizer(tokenizer)), settings)
         rows = listed.judge_exclusions(rows, change, final=True)
-    judged.parts[part.id] = scratch.write_part(unsettle(rows), change)
+    judged.parts[part.id] = scratch.write_part(without_stale_locations(rows), change)
 
 
 def _with_audio_results(scratch: Scratch, listed: Listed, part: Part, judged: Judged) -> pa.Table:

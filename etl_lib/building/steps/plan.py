@@ -99,7 +99,7 @@ def _settle_leaks(scratch: Scratch, review: Review) -> None:
     misjudged = find_leaks(review)
     if parts := [part for part in review.draft.parts if part.id in misjudged]:
         draft = revised(scratch, review.draft, parts, lambda part, rows: judge_leaks(rows, misjudged[part.id]))
-        review.look_at(draft)
+        review.set_draft(draft)
 
 
 def _with_tokenizer(scratch: Scratch, listed: Listed, draft: Draft, base: Version, characters: set[str]) -> Draft:
@@ -127,7 +127,7 @@ def _with_tokenizer(scratch: Scratch, listed: Listed, draft: Draft, base: Versio
 
 
 def _stale_blocks(review: Review, damaged: frozenset[str]) -> dict[str, list[int]]:
-    """The base's blocks that are damaged or hold an outdated record, each with the parts that have rows there."""
+    """Find the base's blocks that are damaged or hold an outdated record, each with the parts that have rows there."""
     query = "select block, count_if(stored), list(distinct part) from rows group by block"
     found = {block: (right, parts) for block, right, parts in review.sql(query)}
     return {
@@ -140,7 +140,7 @@ def _stale_blocks(review: Review, damaged: frozenset[str]) -> dict[str, list[int
 
 
 def _shard_rows(scratch: Scratch, draft: Draft, base: Version, stale: list[str]) -> Iterator[pa.Table]:
-    """The rows of the shards to write. `spot` marks the newly decoded ones that validation recomputes."""
+    """Yield the rows of the shards to write. `spot` marks the newly decoded ones that validation recomputes."""
     numbers, spots = count(), SPOT_CHECKS
     rewritten, opened = dict(zip(stale, numbers, strict=False)), list(filter(scratch.holds, draft.parts))
     for number, part in enumerate(opened):

@@ -71,7 +71,7 @@ def publish(run: Run, start_over: Callable[[BaseRequest], Run]) -> Outcome:
 
 
 def _already_committed(store: Store, run: Run) -> int | None:
-    """An earlier try of this step may have died between its commit and its answer."""
+    """Return the version that this run has committed, if an earlier try died between its commit and its answer."""
     later = [number for number in history.version_numbers(store) if number > run.base]
     return next((head.number for head in history.heads(store, later) if head.commit == run.id), None)
 
@@ -104,7 +104,7 @@ def _commit(scratch: Scratch, run: Run, listed: Listed, wait_for_turn: Callable[
 
 
 def uncommitted(run: Run) -> Draft:
-    """The version that a validated run makes of its base, with every file but the report, for a caller to commit."""
+    """Return the draft of a validated run, with every file but the report, for the caller to commit."""
     with working(run) as scratch:
         base, planned = (
             scratch.read_json("listed", Listed).base(scratch.store, run),
@@ -123,7 +123,7 @@ def _assemble(
 
 
 def _store_parts(scratch: Scratch, planned: Planned, base: Version) -> tuple[Change, dict[str, list[Shard]], int]:
-    """The change with its parts as they are to stay; each split's new shards; and how many of those were not reused."""
+    """Store the opened parts. Return the change, each split's new shards, and how many of those were not reused."""
     draft, stored, made = planned.change, {}, set[str]()
     files, records = dict[str, DataFile](), defaultdict[tuple[str, str], int](int)
     earlier = {file.path: file for part in base.parts for file in part.held or ()}

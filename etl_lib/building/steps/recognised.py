@@ -25,7 +25,7 @@ class Recognised(BaseModel):
     archives: set[str] = set()  # the URIs of those that hold them
 
     def take_out(self, rows: pa.Table, forgotten: Forgotten, scratch: Scratch) -> pa.Table:
-        """A part's rows with those made nameless, just as the next listing will give them."""
+        """Blank the rows whose audio was forgotten, just as the next listing will."""
         if (gone := equals(rows["audio_reason"], Reason.FORGOTTEN)).any():
             self.marks.setdefault(rows["partition"][0].as_py(), set()).update(forgotten.row_marks(rows.filter(gone)))
             holders = map(scratch.archives.find, counts(rows["audio"].filter(gone)))
@@ -36,7 +36,7 @@ class Recognised(BaseModel):
 def without_recognised(
     scratch: Scratch, run: Run, listed: Listed, draft: Draft, base: Version, tasks: Sequence[Recognised]
 ) -> Draft:
-    """The draft with new manifests and notices for those partitions. The first ones were made before any decoding."""
+    """Write those partitions' manifests and notices again. The first ones were made before any decoding."""
     store, partitions = scratch.store, dict(draft.partitions)
     for name in {name for task in tasks for name in task.marks}:
         old = partitions[name]

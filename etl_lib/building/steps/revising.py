@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from etl_lib.arrow import with_columns
 from etl_lib.building.planning.carry import reopen
-from etl_lib.building.planning.placement import unsettle
+from etl_lib.building.planning.placement import without_stale_locations
 from etl_lib.building.runtime.scratch import Scratch
 from etl_lib.catalog.version import Draft, Part
 from etl_lib.columns.index import read_part
@@ -22,5 +22,5 @@ def revised(
         rows = read_part(scratch.store, part)
         if not scratch.holds(part):
             rows = with_columns(reopen(rows), pa.table({"fresh": np.zeros(len(rows), bool)}))
-        new[part.id] = scratch.write_part(unsettle(revise(part, rows)), draft)
+        new[part.id] = scratch.write_part(without_stale_locations(revise(part, rows)), draft)
     return draft.with_parts(new)

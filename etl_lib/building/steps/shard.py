@@ -45,7 +45,7 @@ def shard(run: Run, task: int, workers: int) -> None:
 
 
 def write_shard(store: Store, unit: pa.Table, draft: Contents) -> Finished:
-    """One unit's file, unless an earlier run has left it, and where each record lies there."""
+    """Write one unit's shard, unless an earlier run has left it. Return it, and where each record lies."""
     finished = once(store, shard_inputs(unit, draft), lambda: _write(store, unit, draft))
     return Finished(finished.files, with_columns(finished.rows, unit.select(["part", "row", "split"])))
 
@@ -55,7 +55,7 @@ def shard_inputs(unit: pa.Table, draft: Contents) -> str:
 
 
 def _token_ids(unit: pa.Table, draft: Contents) -> object:
-    """Only those that the unit uses, so that its shard is kept when a rival run has taken the ids of others."""
+    """Return only the ids that the unit uses, so that its shard is kept when a rival run has taken other ids."""
     state = draft.tokenizer_state
     if state.model:
         return state

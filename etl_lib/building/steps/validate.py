@@ -51,13 +51,13 @@ def validate(run: Run, task: int, workers: int) -> None:
             _check(scratch, file, unit := rows.filter(equals(rows["block"], file.path)), draft)
             advance(len(unit))
 
-        with _disowning(scratch, task, draft):
+        with _voiding_receipts(scratch, task, draft):
             list(ordered_map(check, written.files, workers))
         write_results(scratch, "validate", task, written, "block")
 
 
 def shard_and_validate(run: Run, task: int, workers: int) -> None:
-    """Both steps, for a build in one process: each shard is read back while the system still has it in memory."""
+    """Do both steps in one process, so that each shard is read back while the system still has it in memory."""
     with working(run) as scratch, track("Writing and validating shards", run.tasks[task], "records") as advance:
         draft = scratch.read_json("planned", Planned).change
 
@@ -67,14 +67,14 @@ def shard_and_validate(run: Run, task: int, workers: int) -> None:
             advance(len(unit))
             return written
 
-        with _disowning(scratch, task, draft):
+        with _voiding_receipts(scratch, task, draft):
             # One thread more keeps the cores busy while a shard is synced or uploaded.
             results = list(ordered_map(write_and_check, read_units(scratch, "shard", task), workers + 1))
         write_results(scratch, "validate", task, Finished.join(results), "block")
 
 
 @contextmanager
-def _disowning(scratch: Scratch, task: int, draft: Contents) -> Iterator[None]:
+def _voiding_receipts(scratch: Scratch, task: int, draft: Contents) -> Iterator[None]:
     """On a failure, delete the receipts of all the task's shards: what spoilt one may have spoilt the others."""
     try:
         yield

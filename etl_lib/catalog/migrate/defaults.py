@@ -10,7 +10,7 @@ TODAYS_DEFAULTS = {"defaults": 2}
 
 
 def chosen_settings(store: Store, base: Version) -> DatasetSettings:
-    """`checks.listen` was off by default, so a stored `false` is a choice only if an earlier version had it on."""
+    """Turn `checks.listen` on if it is off only by the old default: that is, if no earlier version had it on."""
     settings = base.settings
     if settings.checks.listen or not _has_old_defaults(base):
         return settings

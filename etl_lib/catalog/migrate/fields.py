@@ -9,7 +9,7 @@ _WITHDRAWN_WARNINGS = ("corrected", "unmoved_splits")
 
 
 def migrated(fields: Fields) -> Fields:
-    """`format` stays as it was stored, since it also says how the version's other files are read."""
+    """Return today's fields. `format` stays as stored, since it also says how the version's other files are read."""
     return _from_format_2(_from_format_1(fields) if fields["format"] == 1 else fields)
 
 
@@ -45,6 +45,6 @@ def _from_format_2(fields: Fields) -> Fields:
 
 
 def migrated_head(fields: Fields) -> Fields:
-    """Earlier formats say only in words what made a version."""
+    """Add the `cause`, which earlier formats give only in the words of `action`."""
     command, _, rest = fields["action"].partition(" ")
     return {"cause": {"command": command, "partition": rest if command in ("build", "repair") else None}} | fields

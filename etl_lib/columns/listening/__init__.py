@@ -57,7 +57,7 @@ class Listening(MappedFunction):
         from etl_lib.columns.listening.choosing import choose_listener
 
         listener, is_new = choose_listener(judged)
-        # What one listener could not tell is put only to a new one.
+        # Score the unsure rows again only with a new listener: the same one would give the same answer.
         fits = [UNHEARD, UNSURE] if is_new else [UNHEARD]
         parts = [part for part in judged.draft.parts if listener and listener.file and stored.is_waiting(part, fits)]
         return listener.as_model() if listener else None, _in_units(judged, parts, fits)
@@ -84,7 +84,7 @@ class Listening(MappedFunction):
         fits = np.full(len(rows), UNHEARD, object)
         is_long = np.asarray(pc.utf8_length(rows["text"]))[scored] >= LONG
         fits[scored] = judge(ratio, looks_cut, shift, is_long, _peers(rows.filter(scored)), least_level)
-        heard = np.where(fits[positions] == FITS, "", results["heard"].to_numpy())  # only a doubt is worth the room
+        heard = np.where(fits[positions] == FITS, "", results["heard"].to_numpy())  # stored only for doubtful rows
         verdicts = pa.table({"fit": fits[positions], "heard": heard}).cast(rows.select(["fit", "heard"]).schema)
         return with_rows(rows, positions, verdicts)
 

@@ -45,7 +45,7 @@ def choose_listener(judged: JudgedDraft) -> tuple[Listener | None, bool]:
 
 
 def _from_everything(judged: JudgedDraft, earlier: Listener | None) -> Listener:
-    """If the training fails, an earlier listener that can hear stays."""
+    """Train a listener on a sample of the whole dataset. If that fails, keep an earlier one that works."""
     from etl_lib.listener.making import first_listener
 
     draft, store = judged.draft, judged.store

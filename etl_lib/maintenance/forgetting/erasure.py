@@ -36,7 +36,7 @@ _LEAKED = "its audio was also held out, in an utterance that has been forgotten.
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _IndexSummary:
     """What one index file holds."""
 
     gone: pa.Table
@@ -46,23 +46,23 @@ class _Seen:
 
 
 class Erasure:
-    """`look_at` every version that stays, and only then `erase` them: a pack keeps what any of them needs."""
+    """`scan` every version that stays, and only then `erase` them: a pack keeps what any of them needs."""
 
     def __init__(self, store: Store, listed: Forgotten) -> None:
         self._store, self._listed = store, listed
-        self._seen: dict[DataFile, _Seen] = {}
+        self._seen: dict[DataFile, _IndexSummary] = {}
         self._needed: dict[str, np.ndarray] = {}  # by pack: the offset, frames and dim of each row that stays
         self._clean = set[int]()  # the ids of the parts that have no forgotten row
         self._gone_samples = set[bytes]()
         self._made: dict[Hashable, Any] = {}
 
-    def look_at(self, version: Snapshot) -> None:
+    def scan(self, version: Snapshot) -> None:
         for file, read in index_files(self._store, version):
             if file not in self._seen:
-                self._seen[file] = self._see(read([*_GONE, "pack", "pack_offset", "frames"]), version)
+                self._seen[file] = self._summarize(read([*_GONE, "pack", "pack_offset", "frames"]), version)
         self._clean.update(part.id for part in version.parts if not len(self._seen[part.index].gone))
 
-    def _see(self, rows: pa.Table, version: Snapshot) -> _Seen:
+    def _summarize(self, rows: pa.Table, version: Snapshot) -> _IndexSummary:
         gone = is_forgotten(rows, self._listed)
         staying, dim = rows.filter(~gone), version.settings.features.analysis.dim
         which, packs = codes(staying["pack"])
@@ -72,27 +72,28 @@ class Erasure:
             self._needed[pack] = np.unique(np.concatenate([known, ranges[which == number]]), axis=0)
         self._gone_samples.update(counts(rows["samples_hash"].filter(gone)))
         leaked = frozenset(counts(staying["samples_hash"].filter(equals(staying["reason"], Reason.LEAKED))))
-        return _Seen(rows.select(_GONE).filter(gone), frozenset(counts(rows["block"])), frozenset(packs), leaked)
+        return _IndexSummary(
+            rows.select(_GONE).filter(gone), frozenset(counts(rows["block"])), frozenset(packs), leaked
+        )
 
-    def _changes(self, seen: _Seen) -> bool:
+    def _changes(self, seen: _IndexSummary) -> bool:
         """Tell whether an index file has a forgotten row, or a leak whose detail names one."""
         return bool(len(seen.gone) or seen.leaked & self._gone_samples)
 
     @property
     def gone(self) -> pa.Table:
-        """The forgotten rows of all that it has looked at, in that order."""
+        """Return the forgotten rows of all that it has scanned, in that order."""
         return pa.concat_tables([INDEX.empty_table().select(_GONE), *(seen.gone for seen in self._seen.values())])
 
     def knows(self, version: Snapshot) -> bool:
-        """Whether each of the version's rows has been seen, perhaps in another version."""
+        """Tell whether each of the version's rows has been seen, perhaps in another version."""
         return all(part.index in self._seen for part in version.parts)
 
     def alters(self, version: Snapshot) -> bool:
-        """Whether any of its rows changes."""
         return any(self._changes(self._seen[part.index]) for part in version.parts)
 
     def outdated_files(self, version: Snapshot) -> set[DataFile]:
-        """Those of its files that `erase` replaces."""
+        """Return those of its files that `erase` replaces."""
         cuts, files = self._cuts(version), set[DataFile](filter(self._has_unneeded, version.packs))
         packs = {pack.path for pack in files}
         files.update(shard for shard in version.shards if any(block.name in cuts for block in shard.blocks))
@@ -108,10 +109,10 @@ class Erasure:
         return files
 
     def erase(self, version: Whole) -> Whole:
-        """The version with other files. Its counts, findings and report are still the old ones."""
+        """Return the version with other files. Its counts, findings and report are still the old ones."""
         if not self.outdated_files(version):
             return version
-        self.look_at(version := with_keys(self._store, version))
+        self.scan(version := with_keys(self._store, version))
         cuts, outdated = self._cuts(version), self.outdated_files(version)
         used = frozenset[str]().union(*(self._seen[part.index].packs for part in version.parts))
         packs = {pack.path: self._pack(pack) for pack in version.packs if pack in outdated and pack.path in used}
@@ -148,7 +149,7 @@ class Erasure:
         return {block: tuple(sorted(records)) for block, records in cuts.items() if block}
 
     def _has_unneeded(self, pack: DataFile) -> bool:
-        """Features that no row points to any longer count too: nothing says whose they were."""
+        """Tell whether a pack holds features that no remaining row points to. They may be a forgotten row's."""
         _, frames, dim = self._needed.get(pack.path, np.zeros((0, 3), int)).T
         return pack.size != HEADER_BYTES + 4 * (frames * dim).sum()
 
@@ -156,7 +157,7 @@ class Erasure:
         return self._once(("parts", keys), lambda: set(counts(read_table(self._store, keys, ["part"])["part"])))
 
     def _pack(self, pack: DataFile) -> tuple[DataFile, dict[int, int]]:
-        """The new pack, and the offset there of what lay at each old one."""
+        """Return the new pack, and the offset there of what lay at each old one."""
 
         def rewrite() -> tuple[DataFile, dict[int, int]]:
             content, needed = read_file(self._store, pack), self._needed[pack.path].tolist()
@@ -184,7 +185,7 @@ class Erasure:
         return self._once((partition.manifest, parts), lambda: write_manifest(self._store, partition.columns, read))
 
     def _shard(self, shard: Shard, cuts: Cuts) -> Shard | None:
-        """Its blocks keep their names, so a row that lies before every cut stays as it is."""
+        """Write the shard without the cuts. Blocks keep their names, so a row before every cut stays as it is."""
 
         def rewrite() -> Shard | None:
             content, pieces, blocks = memoryview(read_file(self._store, shard)), [], []
@@ -230,7 +231,7 @@ def has_forgotten_rows(version: Snapshot, partition: str) -> bool:
 
 
 def _after_cuts(rows: pa.Table, cuts: Cuts) -> tuple[pa.Table, np.ndarray]:
-    """The rows with their records' new offsets, and whether each one's record is cut out.
+    """Return the rows with their records' new offsets, and whether each one's record is cut out.
 
     Should two partitions of the same corpus share a record, it goes from both.
     """

@@ -63,7 +63,6 @@ class Plan:
 
     @property
     def is_done(self) -> bool:
-        """Whether an earlier run has done it all."""
         return self.listed.finished
 
     def summary(self) -> dict[str, Any]:
@@ -84,7 +83,7 @@ class Plan:
         }
 
     def unmentioned(self, version: Version) -> Version:
-        """The version without the names and words that it has outside its data files."""
+        """Return the version without the names and words that it has outside its data files."""
         return vocabulary.without_words(mentions.without_names(version, self.listed, self.in_use), self.pieces)
 
 
@@ -103,8 +102,8 @@ def plan(store: Store, asked: Asked) -> Plan:
 
     erasure, damaged = Erasure(store, listed), list[int]()
     for version in history.readable(store, kept):
-        with _unless_old(version, current, damaged):
-            erasure.look_at(version)
+        with _noting_old_damage(version, current, damaged):
+            erasure.scan(version)
     rows = {(row["partition"], row["id"], row["speaker"]): row for row in erasure.gone.select(_SHOWN).to_pylist()}
     listed = mentions.with_excluded_ids(store, kept, listed, current)
     if listed != stored or (rows and stored.finished):
@@ -112,7 +111,7 @@ def plan(store: Store, asked: Asked) -> Plan:
 
     altered, rewritten, files = [], [], set[DataFile]()
     for version in history.readable(store, [number for number in kept if number not in damaged]):
-        with _unless_old(version, current, damaged):
+        with _noting_old_damage(version, current, damaged):
             files |= (outdated := erasure.outdated_files(version))
             altered += [version.number] * erasure.alters(version)
             # A version of an older format gets a new index if so much as a mention in it changes.
@@ -138,8 +137,8 @@ def plan(store: Store, asked: Asked) -> Plan:
 
 
 @contextmanager
-def _unless_old(version: Version, current: Snapshot, damaged: list[int]) -> Iterator[None]:
-    """Damage in the current version is an error, since a repair can mend it. An older one joins `damaged`."""
+def _noting_old_damage(version: Version, current: Snapshot, damaged: list[int]) -> Iterator[None]:
+    """Add an old version to `damaged` if the block finds damage. Raise for the current one, which can be repaired."""
     try:
         yield
     except DataError as error:
@@ -152,7 +151,7 @@ def _unless_old(version: Version, current: Snapshot, damaged: list[int]) -> Iter
 
 
 def forget(store: Store, asked: Asked, show: Callable[[Plan], object]) -> Plan:
-    """`show` is given the plan before anything changes."""
+    """Erase what was asked for. `show` is given the plan before anything changes."""
     current_version(store)
     while live_leases(store, "forget"):  # another is at work, or was killed a moment ago on another machine
         time.sleep(1)
@@ -184,7 +183,7 @@ def forget(store: Store, asked: Asked, show: Callable[[Plan], object]) -> Plan:
 
 
 def _clean_models(lease: Lease, planned: Plan) -> None:
-    """This comes before the versions are rewritten, while they still tell whose the ids and the words were.
+    """Clean the models' files. Do so before the versions are rewritten, while those still have the ids and words.
 
     A model keeps the pieces of data that has only expired, since it must still be able to write those words.
     """
@@ -195,7 +194,7 @@ def _clean_models(lease: Lease, planned: Plan) -> None:
 
 
 def _successor(store: Store, planned: Plan, current: Version) -> Draft | None:
-    """A new version, so that a run under way starts over, and a release that knows no list refuses the dataset."""
+    """Draft a new version, so that a run under way starts over, and a release that knows no list refuses it."""
     if not current.number or current.forgotten == planned.listed.requests:
         return None
     base = planned.unmentioned(current)
@@ -205,7 +204,7 @@ def _successor(store: Store, planned: Plan, current: Version) -> Draft | None:
 
 
 def _rewrite_versions(lease: Lease, planned: Plan, current: Snapshot) -> None:
-    """The newest first: a report shows the exclusions of the version before, which must still be there to see."""
+    """Rewrite the newest first: a report shows the exclusions of the version before, which must still be there."""
     store, erasure = lease.store, planned.erasure
     expired, versions = history.expired_numbers(store), history.readable(store, history.version_numbers(store)[::-1])
     for version, previous in pairwise(chain(versions, [history.read_base(store, 0)])):
@@ -214,7 +213,7 @@ def _rewrite_versions(lease: Lease, planned: Plan, current: Snapshot) -> None:
         new, before = planned.unmentioned(version), planned.unmentioned(previous)
         is_mentioned = new != version or before.settings != previous.settings
         if version.number not in expired and version.number not in planned.damaged:
-            with _unless_old(version, current, planned.damaged):
+            with _noting_old_damage(version, current, planned.damaged):
                 is_altered, new = erasure.alters(version), erasure.erase(new)
                 if is_altered or is_mentioned:
                     new = with_keys(store, new.but(altered=datetime.now(UTC)) if is_altered else new)

@@ -35,7 +35,7 @@ class _Sheet:
     rows: list[list[str]]  # with the header, as it was written, first
 
     def cells(self, column: str) -> list[str]:
-        """A column's cells, without the apostrophe that keeps a spreadsheet from running one."""
+        """Return a column's cells, without the apostrophe that keeps a spreadsheet from running one."""
         at = self.header.index(column) if column in self.header else None
         cells = ("" if at is None else "".join(row[at : at + 1]).strip() for row in self.rows[1:])
         return unescaped([cell.encode(errors="replace").decode() for cell in cells])
@@ -47,7 +47,7 @@ def hypotheses_paths(store: Store, model: str) -> list[str]:
 
 
 def _sheets(store: Store, model: str) -> Iterator[_Sheet]:
-    """Each of the model's files that has a column of ids."""
+    """Yield each of the model's files that has a column of ids."""
     for path in hypotheses_paths(store, model):
         with suppress(BadQuotes, UnicodeError):
             # Rows must be erased even from a file with stray bytes or quotes, which `evaluate` would refuse.
@@ -61,7 +61,7 @@ def _sheets(store: Store, model: str) -> Iterator[_Sheet]:
 def cleaned_hypotheses(
     store: Store, models: Mapping[str, Version | None], kept: Collection[int], listed: Forgotten
 ) -> Iterator[tuple[str, bytes]]:
-    """The path and new content of each file that needs it. `models` gives the version that each learnt from, if known.
+    """Yield the path and new content of each file to clean. `models` gives the version that each learnt from.
 
     A row stays if a kept version has its utterance, and that is not forgotten. Any other may have been anyone's.
     """
@@ -85,7 +85,7 @@ def cleaned_hypotheses(
 
 
 def _stays(places: Collection[_Place], version: Version | None, partition: str, split: str) -> bool:
-    """Other partitions may have the same id for other utterances, so only those that the row can mean count."""
+    """Tell whether a row stays. Only the partitions that it can mean count, since others may reuse its id."""
     if version:
         meant = [partition] if partition in version.partitions else version.partitions
         places = [at for at in places if at.partition in meant and (at.split == split or split not in version.splits)]

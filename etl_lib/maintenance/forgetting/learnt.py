@@ -19,7 +19,7 @@ from etl_lib.training.model.language import learn_language, training_texts
 
 
 def find_models(store: Store) -> dict[str, Version | None]:
-    """Each model's name, with the version that it learnt from if that is known."""
+    """Return each model's name, with the version that it learnt from if that is known."""
     found = dict[str, Version | None]()
     for name in model_names(store):
         record = None

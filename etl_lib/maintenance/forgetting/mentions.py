@@ -27,18 +27,18 @@ def _kind(field: str) -> Kind:
 
 
 def _is_forgotten(listed: Forgotten, kind: Kind, partition: str, name: str) -> bool:
-    """A speaker may return in any partition, so their exclusion must last wherever the list does not cover them."""
+    """Tell whether the list covers an exclusion. A speaker's for all partitions needs an entry for all of them."""
     return listed.has(kind, name, partition if partition or kind == "speakers" else None)
 
 
 def excluded_names(version: Version, listed: Forgotten) -> set[str]:
-    """The forgotten names that stand in either of its lists of exclusions."""
+    """Return the forgotten names that stand in either of its lists of exclusions."""
     exclude = version.settings.exclude
     return {name for kind in _KINDS for _, name in exclude.entries(kind) if listed.has(kind, name)}
 
 
 def still_in_use(store: Store, kept: Iterable[int], listed: Forgotten, names: Collection[str]) -> set[str]:
-    """Those of the names that a row which stays has as its id or its speaker."""
+    """Return those of the names that a row which stays has as its id or its speaker."""
     found = set[str]()
     for rows, gone in judged_rows(store, kept, listed, ()) if names else ():
         for column in ("id", "speaker"):
@@ -59,7 +59,7 @@ def with_excluded_ids(store: Store, kept: Iterable[int], listed: Forgotten, curr
 
 
 def without_names(version: Version, listed: Forgotten, in_use: Collection[str]) -> Version:
-    """The version with no forgotten name in its notices, nor in its exclusions unless it is still `in_use`."""
+    """Return the version with no forgotten name in its notices, nor in its exclusions unless it is still `in_use`."""
     exclude = version.settings.exclude
 
     def less(kind: Kind, partition: str, names: Iterable[str]) -> tuple[str, ...]:
@@ -79,14 +79,14 @@ def without_names(version: Version, listed: Forgotten, in_use: Collection[str]) 
 
 
 def without_details(version: Version) -> Version:
-    """For a version whose rows are gone, so that nothing can tell whom its warnings and its report show."""
+    """Remove the warnings' details, the notices and the report. With its rows gone, nothing tells whom they show."""
     findings = tuple(finding.model_copy(update={"message": _REMOVED, "worst": ()}) for finding in version.findings)
     partitions = {name: partition.model_copy(update={"notices": ()}) for name, partition in version.partitions.items()}
     return version.but(format=FORMAT, findings=findings, partitions=partitions, report=None)
 
 
 def reviewed(store: Store, version: Snapshot, base: Snapshot, previous: Version) -> Draft:
-    """With the counts, warnings and report that its rows now give. `base` is the version itself if it is an old one.
+    """Give a version the counts, warnings and report that its rows now give. An old one is its own `base`.
 
     An old version keeps its record of changes, and gains no warning that it did not have.
     """
@@ -110,7 +110,7 @@ def reviewed(store: Store, version: Snapshot, base: Snapshot, previous: Version)
 
 
 def mentioned(store: Store, names: Collection[str]) -> set[str]:
-    """Those of the names that some report, note or hypothesis has, though no row does."""
+    """Return those of the names that some report, note or hypothesis has, though no row does."""
     if not names:
         return set()
     found, models = set[str](), model_names(store)

@@ -72,7 +72,7 @@ class Finder:
                 self._holders[part.index].add(version.number)
 
     def find(self, columns: Sequence[str], choose: Callable[[pa.Table], np.ndarray]) -> list[Row]:
-        """The rows that `choose` picks by these columns."""
+        """Return the rows that `choose` picks by these columns."""
         found = []
         for _, file, read in distinct_files(self.store, self._kept):
             with suppress(DataError):
@@ -85,7 +85,7 @@ class Finder:
         return [row | {"versions": self._holders[file]} for row in rows.to_pylist()]
 
     def meeting(self, where: str, within: Sequence[str]) -> list[Row]:
-        """The rows that meet a filter. An utterance goes by its newest row, since the source may have corrected it."""
+        """Find the rows that meet a filter. An utterance goes by its newest row, which may be a correction."""
         from etl_lib.filters import parse_filter  # DuckDB is slow to import
 
         public = PublicColumns(sorted(self._columns))
@@ -106,7 +106,7 @@ class Finder:
 
 
 def find_named(finder: Finder, asked: Asked) -> Named:
-    """Raises UsageError for whatever matches nothing, or may mean more than the user thinks."""
+    """Find what the request names. Raise UsageError for what matches nothing, or may mean more than intended."""
     for pattern in () if asked.anyway else asked.partitions:
         if not any(fnmatchcase(name, pattern) for name in finder.partitions):
             known = some(sorted(finder.partitions), 20) or "none yet"
@@ -119,7 +119,7 @@ def find_named(finder: Finder, asked: Asked) -> Named:
 
 
 def _refuse_unless_resuming(finder: Finder, problem: str) -> None:
-    """A command that was cut short may have erased all its rows already, and must still be able to finish."""
+    """Raise UsageError, unless an unfinished forget may have erased these rows already and has to finish."""
     if finder.stored.finished:
         raise UsageError(f"{problem} Nothing was changed. `show --manifest` lists the utterances.")
 
@@ -130,7 +130,7 @@ def _distinct_mask(column: pa.ChunkedArray, test: Callable[[str], bool]) -> np.n
 
 
 def _is_recording(uri: str, pattern: str) -> bool:
-    """The pattern may leave out the first folders and the extension. It is tried as plain text too."""
+    """Tell whether a glob or plain text matches the path. It may leave out the first folders and the extension."""
     uri, pattern = canonical(uri), canonical(pattern)
     folder, _, name = uri.rpartition("/")
     paths = uri, f"{folder}/{name.rsplit('.', 1)[0]}"
@@ -165,7 +165,7 @@ def _folded(name: str) -> str:
 
 
 def _rows_by_name(finder: Finder, names: Iterable[Name]) -> dict[tuple[Kind, str], list[Row]]:
-    """The rows that have each name in any case, by its kind and its folded spelling."""
+    """Return the rows that have each name in any case, by its kind and its folded spelling."""
     found: dict[tuple[Kind, str], list[Row]] = {(name.kind, _folded(name.value)): [] for name in names}
 
     def choose(rows: pa.Table) -> np.ndarray:
@@ -188,7 +188,7 @@ def _by_names(finder: Finder, asked: Asked) -> Named:
         namesakes = [row for row in alike if canonical(row[column]) == canonical(name.value)]
         rows = _of_speaker(name, [row for row in namesakes if is_within(row["partition"], asked.partitions)])
         placed = place(name, {row["partition"] for row in rows}, finder.partitions)
-        stated = placed.partition if placed else name.partition if name.partition in finder.partitions else ""
+        stated = placed.partition if placed else name.partition if name.partition in finder.partitions else None
         if stated and not is_within(stated, asked.partitions):
             raise UsageError(
                 f"Line {name.line} is for the partition {stated}, which --partition leaves out. Remove one."
@@ -212,7 +212,7 @@ def _by_names(finder: Finder, asked: Asked) -> Named:
 
 
 def _of_speaker(name: Name, rows: list[Row]) -> list[Row]:
-    """The rows of the speaker that a CSV gives beside an id. Failing those, the ones that name no speaker."""
+    """Return the rows of the speaker that a CSV gives beside an id. Failing those, the ones that name no speaker."""
     if not name.speaker:
         return rows
     theirs = [row for row in rows if canonical(row["speaker"]) == canonical(name.speaker)]
@@ -220,7 +220,7 @@ def _of_speaker(name: Name, rows: list[Row]) -> list[Row]:
 
 
 def _is_listed(finder: Finder, name: Name, within: Sequence[str]) -> bool:
-    """Whether an earlier request has covered the name. A speaker counts only if it covered as many partitions."""
+    """Tell whether an earlier request has covered the name. A speaker counts only if it covered as many partitions."""
     if name.kind == "speakers":
         return all(finder.stored.has(name.kind, name.value, key) for key in within or (EVERYWHERE,))
     partitions = [key for key in {*finder.partitions, *within} if is_within(key, within)] if within else [None]
@@ -228,7 +228,7 @@ def _is_listed(finder: Finder, name: Name, within: Sequence[str]) -> bool:
 
 
 def _meant_by_id(finder: Finder, name: Name, rows: list[Row], within: Sequence[str]) -> Iterator[Row]:
-    """An id means the utterance that had it last, since an earlier version may give it to another."""
+    """Yield the utterance that had the id last, since an earlier version may give it to another."""
     partitions = sorted({row["partition"] for row in rows})
     if len(partitions) > 1 and not within:
         raise UsageError(
@@ -245,11 +245,12 @@ def _meant_by_id(finder: Finder, name: Name, rows: list[Row], within: Sequence[s
 
 
 def _refuse_unknown(finder: Finder, unknown: dict[Name, list[Row]], other_case: set[str]) -> None:
-    """A name that no kept row has may still be in the report of a stopped run."""
+    """Raise UsageError for names that no kept row has, unless a report mentions them or they were forgotten."""
     traced = mentions.mentioned(finder.store, {name.value for name, namesakes in unknown.items() if not namesakes})
     names = [name for name in unknown if name.value not in traced and not _was_erased(finder, name)]
     if disputed := [name for name in names if name.speaker and unknown[name]]:
         rows = unknown[name := disputed[0]]
+        assert name.speaker
         owners = some(sorted({f"{row['speaker'] or 'nobody'} in {row['partition']}" for row in rows}), length=80)
         raise UsageError(
             f"No utterance has both the id and the speaker of {spelled(disputed)}. The first is given to "
@@ -264,5 +265,5 @@ def _refuse_unknown(finder: Finder, unknown: dict[Name, list[Row]], other_case: 
 
 
 def _was_erased(finder: Finder, name: Name) -> bool:
-    """A speaker who was forgotten in some partitions is no typo when they are named for all."""
+    """Tell whether it is a speaker who was forgotten in some partitions, and so is no typo when named for all."""
     return name.kind == "speakers" and finder.stored.has(name.kind, name.value)

@@ -22,7 +22,7 @@ _segment = itemgetter("start", "end", "channel")
 
 
 def grow(finder: Finder, named: Named) -> tuple[Forgotten, list[Row]]:
-    """The list with all that the request adds, and the rows that stay though they have some of the same audio."""
+    """Return the list with all that the request adds, and the rows that stay though they share some of the audio."""
     earlier = _earlier_states(finder, named.rows)
     twins = _sharing(finder, "samples_hash", [row for row in (*named.rows, *earlier) if _is_decoded(row)])
     # Where ids have been dealt out anew, an earlier row under the same id lives on under another.
@@ -38,7 +38,7 @@ def grow(finder: Finder, named: Named) -> tuple[Forgotten, list[Row]]:
 
 
 def _copies(finder: Finder, theirs: list[Row], twins: list[Row]) -> tuple[list[Row], list[Row]]:
-    """Of the other rows with the same samples as theirs, those that go too and those that stay."""
+    """Divide the other rows that have the same samples into those that go too and those that stay."""
     going, staying, by_samples = [], [], _grouped(theirs, itemgetter("samples_hash"))
     for row in _besides(twins, theirs):
         originals = by_samples.get(row["samples_hash"], [])
@@ -50,7 +50,7 @@ def _copies(finder: Finder, theirs: list[Row], twins: list[Row]) -> tuple[list[R
 
 
 def _recordings(finder: Finder, going: list[Row], samples: set[bytes]) -> tuple[dict[str, Recording], list[Row]]:
-    """The list's recordings with the files of the rows that go, and the rows that stay though they overlap those."""
+    """Return the list's recordings with the files of the rows that go, and the rows that overlap those but stay."""
     listed, going = finder.stored, [row for row in going if row["size"] >= 0]
     recordings, overlapping = dict(listed.recordings), []
     in_files, identities = _grouped(_sharing(finder, "audio", going), _file), set(map(_identity, going))
@@ -66,7 +66,7 @@ def _recordings(finder: Finder, going: list[Row], samples: set[bytes]) -> tuple[
 
 
 def _with_names(listed: Forgotten, named: Named, theirs: list[Row], copies: list[Row]) -> Forgotten:
-    """A position goes to another utterance as soon as a row is removed, so it counts only if no samples are known."""
+    """Add the rows and names to the list. An id that is only a position counts only if no samples are known."""
     marks = [(row, listed.marks(row, by_id=not (_is_position(row) and _is_decoded(row)))) for row in theirs]
     marks += [(row, listed.marks(row, by_id=False)) for row in copies]
     listed = listed.adding(("clips", row["partition"], mark) for row, own in marks for mark in own)
@@ -84,7 +84,7 @@ def _with_names(listed: Forgotten, named: Named, theirs: list[Row], copies: list
 def _recording(
     listed: Forgotten, rows: list[Row], spared: list[Row], samples: set[bytes], known: Recording | None
 ) -> Recording | None:
-    """What the list keeps of the file of these rows. None if the rows that stay cover all their stretches."""
+    """Return what the list keeps of these rows' file, or None if the rows that stay cover all their stretches."""
     stretches = without(
         (Stretch() if row.get("whole_file") else Stretch.of(row) for row in rows), map(Stretch.of, spared)
     )
@@ -101,7 +101,7 @@ def _recording(
 
 
 def _earlier_states(finder: Finder, named: list[Row]) -> list[Row]:
-    """The rows that older versions have under the same ids, unless those are positions or another speaker's."""
+    """Return the rows that older versions have under the same ids, unless those are positions or another speaker's."""
     by_id, found = _grouped((row for row in named if not _is_position(row)), _key), []
     for row in _besides(_sharing(finder, "id", [rows[0] for rows in by_id.values()]), named):
         later = [
@@ -114,13 +114,13 @@ def _earlier_states(finder: Finder, named: list[Row]) -> list[Row]:
 
 
 def _is_anothers(finder: Finder, row: Row, named: Row) -> bool:
-    """Whether a row lies outside the partitions that were asked for, or the source now gives it to someone else."""
+    """Tell whether a row is outside the partitions asked for, or the source now gives it to someone else."""
     is_claimed = _is_current(finder, row) and _have_other_speakers(row, named)
     return is_claimed or not is_within(row["partition"], named["within"])
 
 
 def _is_spared(finder: Finder, row: Row, gone: list[Row], versions: set[int]) -> bool:
-    """Whether a row keeps its stretch of a file in which the rows `gone`, of these versions, are forgotten.
+    """Tell whether a row keeps its stretch of a file in which the rows `gone`, of these versions, are forgotten.
 
     One that was listed beside them is another utterance. One that never was is another cut, and goes if it overlaps.
     """
@@ -131,7 +131,7 @@ def _is_spared(finder: Finder, row: Row, gone: list[Row], versions: set[int]) ->
 
 
 def _sharing(finder: Finder, column: str, rows: list[Row]) -> list[Row]:
-    """All rows that have one of these rows' values in a column."""
+    """Find all rows that have one of these rows' values in a column."""
     values = {row[column] for row in rows}
     return finder.find([column], lambda found: among(found[column], values)) if values else []
 

@@ -10,18 +10,18 @@ import pyarrow as pa
 from etl_lib.arrow import codes
 from etl_lib.catalog import history
 from etl_lib.catalog.files import DataFile
-from etl_lib.catalog.forgotten import TELLING, Forgotten
+from etl_lib.catalog.forgotten import LISTING_COLUMNS, Forgotten
 from etl_lib.catalog.version import Part, Snapshot, Version
 from etl_lib.columns.index import read_partitions
 from etl_lib.storage import Store
 
 Read = Callable[[Sequence[str]], pa.Table]  # gives an index file's columns
 
-IDENTITY = ("partition", *TELLING, "samples_hash")  # what `is_forgotten` needs
+IDENTITY = ("partition", *LISTING_COLUMNS, "samples_hash")  # what `is_forgotten` needs
 
 
 def index_files(store: Store, version: Snapshot) -> Iterator[tuple[DataFile, Read]]:
-    """Each index file of a version, with a way to read it. One file may hold several parts."""
+    """Yield each index file of a version, with a way to read it. One file may hold several parts."""
     parts = defaultdict(list)
     for name, partition in version.partitions.items():
         for part in partition.parts:
@@ -35,7 +35,7 @@ def _read_index(store: Store, version: Snapshot, parts: list[tuple[str, Part]], 
 
 
 def distinct_files(store: Store, numbers: Iterable[int]) -> Iterator[tuple[Version, DataFile, Read]]:
-    """Each index file of these versions once, with the newest version that has it. The newest come first."""
+    """Yield each index file of these versions once, with the newest version that has it. The newest come first."""
     seen = set[DataFile]()
     for version in history.readable(store, sorted(numbers, reverse=True)):
         for file, read in index_files(store, version):
@@ -54,6 +54,6 @@ def is_forgotten(rows: pa.Table, listed: Forgotten) -> np.ndarray:
 def judged_rows(
     store: Store, numbers: Iterable[int], listed: Forgotten, columns: Sequence[str]
 ) -> Iterator[tuple[pa.Table, np.ndarray]]:
-    """The rows of these versions, a file at a time, and whether each row is forgotten."""
+    """Yield the rows of these versions, a file at a time, and whether each row is forgotten."""
     for _, _, read in distinct_files(store, numbers):
         yield (rows := read([*IDENTITY, *columns])), is_forgotten(rows, listed)

@@ -17,13 +17,13 @@ from etl_lib.text.tokenizers import is_learnt
 
 
 def learnt_pieces(version: Version) -> set[str]:
-    """Pieces of one character are left out, since later text needs them."""
+    """Return the learnt subwords, but for single characters, which later text needs."""
     states = (state for key, state in version.tokenizers.items() if is_learnt(key))
     return {piece for state in states for piece in state.vocabulary if len(piece.removeprefix(WORD_START)) > 1}
 
 
 def unspoken(store: Store, kept: Iterable[int], listed: Forgotten, pieces: Collection[str]) -> frozenset[str]:
-    """Those of the pieces that no transcript of these versions has, once the forgotten ones are gone."""
+    """Return those of the pieces that no transcript of these versions has, once the forgotten ones are gone."""
     left = frozenset(pieces)
     for rows, gone in judged_rows(store, kept, listed, ["text"]) if left else ():
         left -= spoken_in(rows.select(["text", "raw_text"]).filter(~gone), left)
@@ -31,7 +31,7 @@ def unspoken(store: Store, kept: Iterable[int], listed: Forgotten, pieces: Colle
 
 
 def spoken_in(rows: pa.Table, pieces: Collection[str]) -> frozenset[str]:
-    """The raw text counts too, for the sake of a vocabulary that was learnt under other text settings."""
+    """Return the pieces that the rows have. Raw text counts too: a vocabulary may stem from other text settings."""
     text = as_pieces(text for column in ("text", "raw_text") for text in values_of(rows[column]))
     return frozenset(piece for piece in pieces if piece in text)
 

@@ -1,7 +1,7 @@
-"""Warnings about a whole drop: the audio of one file rate that one run brought to one partition.
+"""Warnings about a whole delivery: the audio of one file rate that one run brought to one partition.
 
-A drop is judged once, against the audio that was there, so that a large corpus cannot dilute it. The verdict is
-remembered, and marks the drop's rows for as long as they keep that audio.
+A delivery is judged once, against the audio that was there, so that a large corpus cannot dilute it. The verdict is
+remembered, and marks the delivery's rows for as long as they keep that audio.
 """
 
 from collections.abc import Iterator
@@ -18,18 +18,18 @@ from etl_lib.errors import DataError
 from etl_lib.schema.findings import Skipped
 
 MIN_NEW = 5
-_DROP = "partition, arrival, source_rate"
-_MOST_DROPS = 4  # in one run; the largest are judged
+_DELIVERY = "partition, arrival, source_rate"
+_MOST_DELIVERIES = 4  # in one run; the largest are judged
 _SAMPLE = 50_000  # of more utterances than this, about so many stand for them
 # A row that was only rejected before is not new to the dataset.
 _ARRIVED = "opened where reason = '' and new_audio and arrival > (select coalesce(max(arrival), 0) from replaced)"
 _TEXTS = {"wrong_rate": wrong_rate.describe, **dict.fromkeys(drift.CHECKS, drift.describe)}
 
 
-def judge_drops(review: Review) -> Iterator[Marks | Skipped]:
+def judge_deliveries(review: Review) -> Iterator[Marks | Skipped]:
     verdicts: list[Row] = review.base.memory.get("drops", [])
     if verdicts and review.replaces:
-        left = set(review.sql(f"select distinct {_DROP} from listed where {_any_of(verdicts)}"))
+        left = set(review.sql(f"select distinct {_DELIVERY} from listed where {_any_of(verdicts)}"))
         verdicts = [verdict for verdict in verdicts if tuple(verdict["drop"]) in left]
     results = list(_judge_arrivals(review, [verdict for verdict in verdicts if verdict["check"] == "wrong_rate"]))
     if verdicts := verdicts + [result for result in results if not isinstance(result, Skipped)]:
@@ -41,22 +41,22 @@ def judge_drops(review: Review) -> Iterator[Marks | Skipped]:
 
 
 def _any_of(verdicts: list[Row]) -> str:
-    """SQL. The first half lets a query skip the files of other partitions."""
-    drops = sorted({tuple(verdict["drop"]) for verdict in verdicts})
-    names = ", ".join(f"'{name}'" for name, *_ in drops)
-    return f"partition in ({names}) and ({_DROP}) in ({', '.join(map(repr, drops))})"
+    """Return SQL for the rows of these deliveries. Its first half lets a query skip other partitions' files."""
+    deliveries = sorted({tuple(verdict["drop"]) for verdict in verdicts})
+    names = ", ".join(f"'{name}'" for name, *_ in deliveries)
+    return f"partition in ({names}) and ({_DELIVERY}) in ({', '.join(map(repr, deliveries))})"
 
 
 def _marks(review: Review, check: str, verdicts: list[Row]) -> Marks:
-    by_drop, rows = {tuple(verdict["drop"]): verdict for verdict in verdicts}, f"rows where {_any_of(verdicts)}"
+    by_delivery, rows = {tuple(verdict["drop"]): verdict for verdict in verdicts}, f"rows where {_any_of(verdicts)}"
 
     def message(how_many: str) -> str:
-        left = set(review.sql(f"select distinct {_DROP} from {rows}"))
-        *earlier, latest = (verdict for drop, verdict in by_drop.items() if drop in left)
+        left = set(review.sql(f"select distinct {_DELIVERY} from {rows}"))
+        *earlier, latest = (verdict for delivery, verdict in by_delivery.items() if delivery in left)
         return latest["message"].format(how_many) + " The figures are those of the latest such drop." * bool(earlier)
 
     def detail(row: Row) -> str:
-        return _TEXTS[check](row, by_drop[row["partition"], row["arrival"], row["source_rate"]])
+        return _TEXTS[check](row, by_delivery[row["partition"], row["arrival"], row["source_rate"]])
 
     return Marks(
         check, rows, message, detail, verdicts[-1]["badness"], new="new_audio", wrong=str(check == "wrong_rate")
@@ -68,16 +68,16 @@ def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skippe
     if base.accepted < drift.MIN_OLD:
         yield from _unjudged("there is no earlier audio to compare with.")
         return
-    drops = review.sql(f"select {_DROP}, count(*) from {_ARRIVED} group by all order by 4 desc, 1, 3")
-    if drops and drops[0][-1] < MIN_NEW:
+    deliveries = review.sql(f"select {_DELIVERY}, count(*) from {_ARRIVED} group by all order by 4 desc, 1, 3")
+    if deliveries and deliveries[0][-1] < MIN_NEW:
         yield from _unjudged(f"a drop needs {MIN_NEW} utterances of one sample rate to be judged.")
-    elif drops and draft.settings.features.analysis != base.settings.features.analysis:
+    elif deliveries and draft.settings.features.analysis != base.settings.features.analysis:
         yield from _unjudged("features.* changed, so the new audio cannot be compared with the old.", due=True)
         return
-    drops = [delivery for delivery in drops if delivery[-1] >= MIN_NEW]
-    if len(drops) > _MOST_DROPS:
-        yield from _unjudged(f"only the {_MOST_DROPS} largest of this run's {len(drops)} drops were judged.")
-    for name, arrival, rate, count in drops[:_MOST_DROPS]:
+    deliveries = [delivery for delivery in deliveries if delivery[-1] >= MIN_NEW]
+    if len(deliveries) > _MOST_DELIVERIES:
+        yield from _unjudged(f"only the {_MOST_DELIVERIES} largest of this run's {len(deliveries)} drops were judged.")
+    for name, arrival, rate, count in deliveries[:_MOST_DELIVERIES]:
         # Partitions may be different corpora, so one that has a past of its own is held against that.
         own_past = base.partitions[name].listed - base.partitions[name].rejected if name in base.partitions else 0
         past = f"before where not ({_any_of(unsound) if unsound else 'false'})"
@@ -85,8 +85,8 @@ def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skippe
             old = _sample(review, f"{past} and partition = '{name}'", own_past)
         else:
             old = _sample(review, past, base.accepted)
-        new = _sample(review, f"{_ARRIVED} and ({_DROP}) = {(name, arrival, rate)}", count)
-        if len(old) < drift.MIN_OLD or _is_noise(new) > _is_noise(old):  # after a repair; for no_speech to name
+        new = _sample(review, f"{_ARRIVED} and ({_DELIVERY}) = {(name, arrival, rate)}", count)
+        if len(old) < drift.MIN_OLD or _is_noise(new) > _is_noise(old):  # no_speech reports noise
             continue
         try:
             found = list(wrong_rate.judge(review, new, old))
@@ -107,10 +107,10 @@ def _is_noise(rows: pa.Table) -> bool:
 
 
 def _sample(review: Review, source: str, rows: int) -> pa.Table:
-    """By id, so that it is the same on every run. `length` and `script` describe the transcripts of the row's drop."""
+    """Draw rows by id, the same on every run. `length` and `script` describe the transcripts of a row's delivery."""
     return review.table(
         f"""select part, row, partition, id_hash, source_rate, speaker, seconds, characters, level, tilt, reach,
             coalesce(swing < {STEADY}, false) as steady,
             avg(ln(greatest(characters, 1))) over same as length, round(avg(width) over same) as script
-        from {source} and (id_hash >> 32) % {-(-rows // _SAMPLE)} = 0 window same as (partition by {_DROP})"""
+        from {source} and (id_hash >> 32) % {-(-rows // _SAMPLE)} = 0 window same as (partition by {_DELIVERY})"""
     )
