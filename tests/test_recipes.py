@@ -73,6 +73,8 @@ def test_a_column_a_check_and_a_layout(tmp_path):
 
 
 def test_few_modules_name_the_listener():
-    files = (path for path in (ROOT / "etl_lib").rglob("*.py") if re.search(r"(?i)listener|listening", path.read_text()))
+    files = (
+        path for path in (ROOT / "etl_lib").rglob("*.py") if re.search(r"(?i)listener|listening", path.read_text())
+    )
     own = "listener/", "columns/listening/", "columns/registry.py", "checks/mismatch.py", "catalog/migrate/"
     assert [name for path in files if not (name := path.relative_to(ROOT / "etl_lib").as_posix()).startswith(own)] == []

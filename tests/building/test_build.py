@@ -138,7 +138,7 @@ def test_a_leak_is_found_across_partitions_and_ends_with_its_cause(corpus, datas
 
 @pytest.mark.parametrize(
     ("speakers", "by", "why"),
-    [(0, "utterance", "unknown"), (2, "utterance", "too few"), (60, "speaker", "60 speakers")],
+    [(0, "utterance", "unknown"), (2, "utterance", "too few"), (60, "speaker", "no voice that is held out")],
 )
 def test_a_corpus_without_splits_is_split_by_hash(tmp_path, dataset, speakers, by, why):
     corpus = Corpus(tmp_path / "corpus", 120, seconds=0.2, speaker=lambda n: f"s{n % speakers}" if speakers else "")

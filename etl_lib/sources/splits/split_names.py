@@ -115,7 +115,8 @@ def subset_of_plain_list(name: str) -> str:
     """Do as `subset_of_list` does, if the rest of the name says only that it is a list: not test_predictions.csv."""
     words = _words(_from_mark(re.sub(r"(\.[A-Za-z]+)+$", "", name) if " " not in name.partition(".")[0] else ""))
     words = [word for word in words if word not in _OF_A_LIST]
-    if words[:1] == ["train"] and words[-1] in ("cv", "tr") and plain_subset(" ".join(words[:-1])):
+    is_cut_out = words[:1] == ["train"] and (words[-1] == "tr" or _HELD_BACK.fullmatch(words[-1]))
+    if is_cut_out and plain_subset(" ".join(words[:-1])):
         return "-".join(words)
     return plain_subset(" ".join(words) or name.partition(".")[0])
 
