@@ -50,9 +50,9 @@ def test_the_list_outlasts_builds_rollbacks_and_repairs(cli, corpus, dataset, tm
     cli("exclude", dataset, "--id", "u001")
     assert not corpus.build(dataset)["published"]
     corpus.build(dataset, {"exclude.ids": "u002"})
-    assert "no longer excludes these ids: u002." in cli("rollback", dataset, 1).out
-    assert (excluded(dataset), len(records(dataset))) == (["u001"], 11)
-    assert cli("log", dataset, "--json").json[0]["changes"]["added"]["utterances"] == 1
+    assert "What was excluded stays out." in cli("rollback", dataset, 1).out
+    assert (excluded(dataset), len(records(dataset))) == (["u001", "u002"], 10)
+    assert cli("log", dataset, "--json").json[0]["changes"]["added"]["utterances"] == 0
 
     cli("exclude", dataset, "--speaker", "s2")
     for folder in ("versions", "copies"):

@@ -259,7 +259,7 @@ def test_a_stored_hypothesis_for_audio_that_was_since_replaced_is_left_out(corpu
     old, again = trained_to_say(TEST), dict.fromkeys(list(TEST)[:20], "pink")
     for name, text in again.items():
         corpus.add(name, text=text, split="test", audio=wav(f"{name} again", 0.8))
-    corpus.build(dataset)
+    corpus.build(dataset, confirm_removal=True)
     new = trained_to_say(TEST | again)
     difference = scored(dataset, old.model, new.model)["results"][1]["difference"]
     assert (new.verdict, new.utterances) == (difference["verdict"], difference["utterances"]) == ("no clear change", 30)

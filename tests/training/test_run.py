@@ -156,7 +156,8 @@ def test_a_failure_shows_the_last_lines_and_the_next_run_goes_on_in_the_same_fol
 def test_a_killed_launcher_takes_its_job_along_and_blocks_no_later_run(dataset, own_trainer, tmp_path, stop):
     settings = own_trainer(until(tmp_path / "go"))
     launcher = (
-        "import signal, sys; from etl_lib.settings import TrainSettings; from etl_lib.training import claims, run\n"
+        "import signal, sys; from etl_lib.settings import TrainSettings\n"
+        "from etl_lib.training.jobs import claims, run\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler); claims.HEARTBEAT_SECONDS = 2\n"
         "run.train(sys.argv[1], None, TrainSettings.model_validate_json(sys.argv[2]))"
     )
