@@ -52,6 +52,7 @@ def test_the_list_outlasts_builds_rollbacks_and_repairs(cli, corpus, dataset, tm
     corpus.build(dataset, {"exclude.ids": "u002"})
     assert "What was excluded stays out." in cli("rollback", dataset, 1).out
     assert (excluded(dataset), len(records(dataset))) == (["u001", "u002"], 10)
+    assert cli("log", dataset, "--json").json[0]["changes"]["added"]["utterances"] == 0
 
     cli("exclude", dataset, "--speaker", "s2")
     for folder in ("versions", "copies"):
