@@ -50,7 +50,7 @@ def _sign_of_sharing(world_size: int, worker: Any, dataset_type: type) -> str | 
 
 def _leads_to_worker_info(pending: list[Any], dataset_type: type) -> bool:
     """Tell whether these datasets and functions, or any that they wrap or name, use `get_worker_info`."""
-    seen = set[int]()
+    seen, program = set[int](), _package_of(type(pending[0]))
     while pending:
         if id(value := pending.pop()) in seen:
             continue
@@ -59,13 +59,20 @@ def _leads_to_worker_info(pending: list[Any], dataset_type: type) -> bool:
             if "get_worker_info" in (names := _names_in(value.__code__)):
                 return True
             pending += map(value.__globals__.get, names)
-        elif isinstance(value, dataset_type):
-            pending += [member for owner in (value, *type(value).__mro__) for member in vars(owner).values()]
+        elif (
+            isinstance(value, dataset_type) or _package_of(value if isinstance(value, type) else type(value)) == program
+        ):
+            owners = (value, *(value if isinstance(value, type) else type(value)).__mro__)
+            pending += [member for owner in owners for member in getattr(owner, "__dict__", {}).values()]
         elif isinstance(value, partial):
             pending.append(value.func)
         elif isinstance(value, list | tuple) and value and isinstance(value[0], dataset_type):  # as in a ChainDataset
             pending += value
     return False
+
+
+def _package_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
 
 
 def _names_in(code: CodeType) -> set[str]:
