@@ -116,7 +116,9 @@ def listening(bench: Bench, seeds: Sequence[int] = (0, 1, 2), corpora: Sequence[
 def _speed(bench: Bench, corpus: str, first: Path, clips: Sequence[Clip]) -> None:
     version = history.read_version(store := open_store(first))
     network = Network.from_bytes(read_file(store, listener_of(version).file))
-    judged = JudgedDraft(store, version, (), lambda part, columns: addressed(read_part(store, part, columns), part))
+    judged = JudgedDraft(
+        store, version, version, (), None, lambda part, columns: addressed(read_part(store, part, columns), part)
+    )
     rows = rows_to_hear(judged, version.parts[0], None)
     with threadpool_limits(1):
         started = time.process_time()

@@ -4,6 +4,7 @@ A DAG file calls `corpus_dags`, and gets one DAG for each corpus YAML file.
 """
 
 import logging
+from collections.abc import Iterator
 from datetime import UTC, datetime, time, timedelta
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from airflow.sdk import DAG, BaseOperator, CronDataIntervalTimetable, TaskGroup,
 from airflow.sdk.definitions.mappedoperator import MappedOperator
 
 from etl_lib.errors import UsageError
+from etl_lib.settings.functions import in_running_order
 from speech_etl_airflow import operators
 from speech_etl_airflow.alerts import NotifyOperator
 from speech_etl_airflow.choosing import ChooseVersionOperator
@@ -44,6 +46,7 @@ A run takes five steps. Open one in the graph to see its tasks.
 | | `manifest` | Lists the source, writes the CSV manifest, and finds what changed |
 | **2. Features** | `extract` | Decodes new audio into `.npy` packs; skipped when there is none |
 | | `parts`, `judge` | Share out the parts of the index that changed, and reject their bad utterances |
+| | `rows_for_NAME`, `compute_NAME` | For each of `functions.*`, find the rows whose inputs changed, and call it |
 | | `learn`, `listen` | Train the listener if that would help, and check each new transcript against its audio |
 | **3. Shards** | `plan` | Applies the checks across the whole dataset, and lays out the shards |
 | | `shard` | Writes the changed TFRecord shards |
@@ -66,6 +69,7 @@ reuses finished work. Storage faults are retried; bad data is not.
 | Transcripts do not fit their audio | Play the clips in the task's **Report**, correct them, and trigger a new run |
 | The source has lost utterances | Restore them or, if the removal is real, trigger with **Confirm removal** |
 | exclude.where cannot be answered | Correct the cells or the column's name, or say in the rule what such rows mean |
+| A function failed | Its traceback is in the log. Correct it, and trigger a new run |
 | A file of the dataset is damaged or missing | Trigger with **Repair** |
 | The source has no marker | When the drop is complete, clear `wait_for_source` with its downstream tasks |
 | Could not read, write or list | Restore access to the storage, then clear the task with its downstream tasks |
@@ -136,12 +140,15 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
         auto_register=False,
     ) as dag:
 
-        def mapped(step: str, planner: BaseOperator) -> MappedOperator:
-            return operators.UnitsOperator.partial(
+        def mapped(
+            step: str, planner: BaseOperator, kind: Any = operators.UnitsOperator, **options: Any
+        ) -> MappedOperator:
+            return kind.partial(
                 task_id=step,
                 reference=XComArg(planner, "run"),
                 workers=settings.workers,
                 map_index_template="{{ task.share.label }}",
+                **options,
             ).expand(share=planner.output)
 
         # Mapping over nothing skips a task, so what follows a mapped task asks only that nothing failed.
@@ -157,11 +164,18 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
             extract = mapped("extract", manifest)
             parts = operators.PartsOperator(task_id="parts", reference=XComArg(manifest, "run"), **after_mapped)
             judge = mapped("judge", parts)
-            learn = operators.LearnOperator(task_id="learn", reference=XComArg(manifest, "run"), **after_mapped)
-            listen = mapped("listen", learn)
+            manifest >> extract >> parts >> judge
+            planner: BaseOperator = manifest
+            worked = judge
+            for function, planner_id, worker_id, place in _functions(corpus):
+                planner = operators.ShareRowsOperator(
+                    task_id=planner_id, function=function, reference=XComArg(planner, "run"), **after_mapped
+                )
+                worked >> planner
+                worked = mapped(worker_id, planner, operators.ComputeOperator, corpus=corpus, **place)
 
         with _group("shards", "3. Shards"):
-            plan = operators.PlanOperator(task_id="plan", reference=XComArg(manifest, "run"), **after_mapped)
+            plan = operators.PlanOperator(task_id="plan", reference=XComArg(planner, "run"), **after_mapped)
             shard = mapped("shard", plan)
 
         with _group("validation", "4. Validation"):
@@ -188,8 +202,7 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
             )
             compare = CompareOperator(task_id="compare", corpus=corpus, trained=train.output)
 
-        manifest >> extract >> parts >> judge >> learn >> listen >> plan
-        plan >> shard >> validate >> publish
+        worked >> plan >> shard >> validate >> publish
         publishers >> choose
 
         with _group("finish", "Finish"):
@@ -210,6 +223,15 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
                     options: dict[str, Any] = {"watched": names, "checks_silence": watched is building}
                     watched >> NotifyOperator(task_id=name, corpus=corpus, inlets=[asset], **options) >> done
     return dag
+
+
+def _functions(corpus: CorpusFile) -> Iterator[tuple[str, str, str, dict[str, str]]]:
+    """Yield each function that has tasks of its own, the ids of its two tasks, and where the second is to run."""
+    functions = corpus.settings.functions
+    for name in in_running_order(functions):
+        place = {key: value for key in ("queue", "pool") if (value := getattr(functions[name], key))}
+        yield f"functions.{name}", f"rows_for_{name}", f"compute_{name}", place
+    yield "listening", "learn", "listen", {}
 
 
 def _group(name: str, label: str) -> TaskGroup:

@@ -1,16 +1,16 @@
 """A whole build in one process, as the command line and the DAG's recheck task run it: each step in turn."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date as Date
 from importlib import import_module
 from typing import Any
 
 from etl_lib.building.runtime.dates import parse_day
-from etl_lib.building.runtime.request import Request, make_request
+from etl_lib.building.runtime.request import BaseRequest, Request, make_request
 from etl_lib.building.runtime.run import Outcome, Run
 from etl_lib.building.runtime.scratch import tidy
-from etl_lib.building.steps.compute import share_rows
+from etl_lib.building.steps.compute import Given, compute, share_rows
 from etl_lib.building.steps.judge import share_parts
 from etl_lib.building.steps.manifest import manifest
 from etl_lib.building.steps.plan import plan
@@ -19,7 +19,7 @@ from etl_lib.catalog import history
 from etl_lib.catalog.leases import local_run_id
 from etl_lib.errors import UsageError
 from etl_lib.report.summary import summarize
-from etl_lib.settings import from_mapping, read_overrides
+from etl_lib.settings import Override, from_mapping, read_overrides, resolve
 from etl_lib.storage import open_store
 from etl_lib.threads import usable_cores
 
@@ -55,7 +55,7 @@ def run_build(request: Request, workers: int | None = None) -> Outcome:
         raise UsageError(f"The number of workers is {workers}, but must be at least 1.")
     run_id = local_run_id()
     try:
-        return finish(prepare(request, run_id, workers), workers)
+        return finish(prepare(request, run_id, workers), workers, request.of_functions)
     except BaseException:
         tidy(open_store(request.dataset), run_id)
         raise
@@ -63,18 +63,20 @@ def run_build(request: Request, workers: int | None = None) -> Outcome:
 
 def prepare(request: Request, run_id: str, workers: int | None) -> Run:
     """Run every step before publish."""
-    return carry_out(manifest(request.model_copy(update={"units_per_task": None}), run_id), workers)
+    run = manifest(request.model_copy(update={"units_per_task": None}), run_id)
+    return carry_out(run, workers, resolve(request.of_functions).functions)
 
 
-def carry_out(run: Run, workers: int | None = None) -> Run:
+def carry_out(run: Run, workers: int | None = None, given: Given | None = None) -> Run:
     """Run the steps between manifest and publish."""
     if run.idle:
         return run
     workers = workers or usable_cores()
     _map("extract", run, workers)
     _map("judge", run := share_parts(run), workers)
-    for name in run.functions:
-        _map("compute", run := share_rows(run, name), workers)
+    while run.functions:
+        for task in range(len((run := share_rows(run, None, given or {})).tasks)):
+            compute(run, task, workers, given or {})
     for task in range(len((run := plan(run)).tasks)):
         import_module("etl_lib.building.steps.validate").shard_and_validate(run, task, workers)
     return run
@@ -90,6 +92,11 @@ def run_task(step: str, run: Run, task: int, workers: int) -> None:
     getattr(import_module(f"etl_lib.building.steps.{step}"), step)(run, task, workers)
 
 
-def finish(run: Run, workers: int | None = None) -> Outcome:
-    """Publish a validated run. If it has to start over, it does so in this process."""
-    return publish(run, lambda request: prepare(Request.model_validate(dict(request)), run.id, workers))
+def finish(run: Run, workers: int | None = None, of_functions: Sequence[Override] = ()) -> Outcome:
+    """Publish a validated run. If it has to start over, it does so in this process, with these `functions.*`."""
+
+    def start_over(stored: BaseRequest) -> Run:
+        request = Request.model_validate(dict(stored)).without_code()
+        return prepare(request.model_copy(update={"overrides": (*request.overrides, *of_functions)}), run.id, workers)
+
+    return publish(run, start_over)

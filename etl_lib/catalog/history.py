@@ -162,7 +162,8 @@ def _with_stray_exclusions(store: Store, version: Version, paths: Iterable[str])
     exclude = version.settings.exclude
     for path in paths:
         with suppress(FileNotFoundError, ValidationError):
-            stray = version_file.Notes.model_validate_json(store.read(path)).exclude
+            notes = version_file.Notes.model_validate_json(store.read(path))
+            stray, version = notes.exclude, version.but(annotations=version.annotations | notes.annotations)
             lists = exclude.by_command.model_dump()
             for kind, found in stray.by_command:
                 lists[kind] |= {key: sorted({*names, *lists[kind].get(key, ())}) for key, names in found.items()}

@@ -32,7 +32,10 @@ class Finished:
 
     @staticmethod
     def join(units: list["Finished"]) -> "Finished":
-        return Finished([file for unit in units for file in unit.files], pa.concat_tables(unit.rows for unit in units))
+        return Finished(
+            [file for unit in units for file in unit.files],
+            pa.concat_tables([unit.rows for unit in units], promote_options="permissive"),
+        )
 
 
 def receipt_path(inputs: str) -> str:

@@ -4,11 +4,15 @@ from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal, Self, TypeVar, cast
 
+import pyarrow as pa
 from pydantic import BaseModel, Field
 
+from etl_lib.arrow import TEXT
 from etl_lib.catalog.files import DataFile, unique_name
+from etl_lib.schema import added
 from etl_lib.schema.findings import Finding, Notice, Skipped
 from etl_lib.schema.kept import spellings
+from etl_lib.schema.rows import SOURCE, UNLABELLED
 from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.text.state import TokenizerState
 
@@ -77,6 +81,7 @@ class Part(BaseModel, frozen=True):
     splits: dict[str, tuple[int, float]] = {}  # each split that has a row, with its accepted records and seconds
     rejects: dict[str, int] = {}  # by reason
     any_own_split: bool = True  # false if the corpus is known to name no row's split
+    texts: dict[str, tuple[int, float]] = {}  # the accepted records and seconds of each `given_by`
     tallies: dict[str, dict[str, int]] = {}  # by function, what it has counted among the accepted rows
 
     @property
@@ -86,6 +91,10 @@ class Part(BaseModel, frozen=True):
     @property
     def seconds(self) -> float:
         return sum(seconds for _, seconds in self.splits.values())
+
+    @property
+    def transcribed_seconds(self) -> float:
+        return sum(seconds for name, (_, seconds) in self.splits.items() if name != UNLABELLED)
 
 
 class Partition(BaseModel, frozen=True):
@@ -139,7 +148,23 @@ class Model(BaseModel, frozen=True):
     facts: dict[str, Any] = {}
 
 
-Command = Literal["build", "repair", "exclude", "rollback", "drop", "forget"]
+class UserFunction(BaseModel, frozen=True):
+    """What a dataset knows of one of the user's functions. It names no code."""
+
+    inputs: tuple[str, ...]
+    where: str | None = None
+    revision: str  # a digest of its revision and its options
+    outputs: dict[str, str] | None = None  # each column's name in `added.TYPES`; None until it has been called
+
+
+class Annotations(BaseModel, frozen=True):
+    """What people have said of one partition's utterances."""
+
+    files: tuple[DataFile, DataFile]  # the same table twice, since nothing could make it again
+    columns: tuple[str, ...] = ()  # the names of those that they attach
+
+
+Command = Literal["annotate", "build", "repair", "exclude", "rollback", "drop", "forget"]
 
 
 class Cause(BaseModel, frozen=True):
@@ -190,6 +215,8 @@ class Contents(BaseModel, frozen=True):
     skipped: tuple[Skipped, ...] = ()
     memory: dict[str, Any] = {}  # what each check leaves for the next run
     models: dict[str, Model] = {}  # by function
+    functions: dict[str, UserFunction] = {}  # in the order in which they are tried
+    annotations: dict[str, Annotations] = {}  # by partition
     packs: tuple[DataFile, ...] = ()
     report: str | None = None  # the path of its HTML page
     dropped: tuple[str, ...] = ()  # the partitions that `drop` removed, which no look-back builds again
@@ -207,6 +234,19 @@ class Contents(BaseModel, frozen=True):
     @property
     def parts(self) -> list[Part]:
         return [part for partition in self.partitions.values() for part in partition.parts]
+
+    @property
+    def added_columns(self) -> dict[str, pa.Field]:
+        """Return the functions' and the annotations' columns, each by its name in the table, as the index stores it."""
+        outputs = (output for function in self.functions.values() for output in (function.outputs or {}).items())
+        notes = spellings(name for annotations in self.annotations.values() for name in annotations.columns).values()
+        results = {name: pa.field(added.result_column(name), added.TYPES[kind]) for name, kind in outputs}
+        return results | {name: pa.field(added.note_column(name), TEXT) for name in notes}
+
+    @property
+    def added_schema(self) -> pa.Schema:
+        stamps = (pa.field(added.stamp_column(name), pa.uint64()) for name in self.functions)
+        return pa.schema([*self.added_columns.values(), *stamps])
 
     @classmethod
     def of(cls, other: "Contents", **changes: Any) -> Self:
@@ -248,6 +288,17 @@ class Snapshot(Contents, frozen=True):
         return sum(self.rejects.values())
 
     @property
+    def texts(self) -> dict[str, tuple[int, float]]:
+        """Return the accepted records and seconds by `text_from`. Those with no text are the split `unlabelled`."""
+        given = [(name, *counted) for part in self.parts for name, counted in part.texts.items()]
+        labelled = [(SOURCE, split.records, split.seconds) for name, split in self.splits.items() if name != UNLABELLED]
+        totals: dict[str, tuple[int, float]] = {}
+        for name, records, seconds in (*labelled, *given, *((SOURCE, -count, -length) for _, count, length in given)):
+            so_far = totals.get(name, (0, 0.0))
+            totals[name] = so_far[0] + records, so_far[1] + seconds
+        return {name: total for name, total in totals.items() if total[0]}
+
+    @property
     def green(self) -> bool:
         """Tell whether every check that was due ran and found nothing new, and no utterance is known to be faulty."""
         has_faults = any(finding.new or finding.wrong for finding in self.findings)
@@ -276,8 +327,9 @@ class Snapshot(Contents, frozen=True):
         """Return every data file that this version needs, once."""
         of_parts = (file for part in self.parts for file in (part.index, part.keys, *(part.held or ())) if file)
         files = (*of_parts, *(partition.manifest for partition in self.partitions.values()), *self.packs, *self.shards)
+        annotated = (file for annotations in self.annotations.values() for file in annotations.files)
         learnt = (model.file for model in self.models.values() if model.file)
-        return list({file.path: file for file in (*files, *learnt)}.values())
+        return list({file.path: file for file in (*files, *learnt, *annotated)}.values())
 
     def next(self, number: int, cause: Cause, action: str, **changes: Any) -> "Draft":
         """Begin a later version with this one's data."""

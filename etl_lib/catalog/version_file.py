@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.migrate.fields import migrated, migrated_head
-from etl_lib.catalog.version import FORMAT, Head, Snapshot, Version
+from etl_lib.catalog.version import FORMAT, Annotations, Head, Snapshot, Version
 from etl_lib.errors import DataError, UsageError
 from etl_lib.records.framing import crc32c
 from etl_lib.schema.findings import Finding, Notice
@@ -18,15 +18,17 @@ from etl_lib.settings.exclude import ExcludeSettings
 HEAD_BYTES = 2048  # more than any first line takes
 
 _FORMAT = re.compile(rb'\{"format":(\d{1,9}),')
+_OWN = ("findings", "memory", "annotations")  # the fields of the notes that a version has under the same name
 _CHECKSUM = b',"%s_crc32c":%10d'
 
 
 class Notes(BaseModel, frozen=True):
-    """The fields of a version that can hold an id, a speaker or a transcript."""
+    """The fields of a version that can hold an id, a speaker or a transcript, or that must outlast its loss."""
 
     exclude: ExcludeSettings = ExcludeSettings()
     findings: tuple[Finding, ...] = ()
     memory: dict[str, Any] = {}
+    annotations: dict[str, Annotations] = {}
     notices: dict[str, tuple[Notice, ...]] = {}  # by partition
 
 
@@ -37,7 +39,7 @@ class _Stored(Version, frozen=True):
 def encode(version: Snapshot, write_notes: Callable[[bytes], DataFile]) -> bytes:
     """Encode one JSON object on two lines, the head and the rest. Each ends with the checksum of all before it."""
     notices = {name: partition.notices for name, partition in version.partitions.items() if partition.notices}
-    notes = Notes(notices=notices, exclude=version.settings.exclude, findings=version.findings, memory=version.memory)
+    notes = Notes(notices=notices, exclude=version.settings.exclude, **{name: getattr(version, name) for name in _OWN})
     stored = _Stored.of(version, notes=write_notes(notes.model_dump_json().encode()) if notes != Notes() else None)
     elsewhere: dict[str, Any] = dict.fromkeys((*Head.model_fields, *Notes.model_fields), True) | {
         "settings": {"exclude"},
@@ -64,7 +66,7 @@ def decode(content: bytes, uri: str, read_notes: Callable[[DataFile], bytes]) ->
         name: stored.partitions[name].model_copy(update={"notices": notices}) for name, notices in notes.notices.items()
     }
     settings = stored.settings.model_copy(update={"exclude": notes.exclude})
-    return Version.of(stored, partitions=partitions, settings=settings, findings=notes.findings, memory=notes.memory)
+    return Version.of(stored, partitions=partitions, settings=settings, **{name: getattr(notes, name) for name in _OWN})
 
 
 def decode_head(start: bytes) -> Head | None:

@@ -22,7 +22,8 @@ _DELIVERY = "partition, arrival, source_rate"
 _MOST_DELIVERIES = 4  # in one run; the largest are judged
 _SAMPLE = 50_000  # of more utterances than this, about so many stand for them
 # A row that was only rejected before is not new to the dataset.
-_ARRIVED = "opened where reason = '' and new_audio and arrival > (select coalesce(max(arrival), 0) from replaced)"
+_ARRIVED = """opened where reason = '' and new_audio and characters > 0
+    and arrival > (select coalesce(max(arrival), 0) from replaced)"""
 _TEXTS = {"wrong_rate": wrong_rate.describe, **dict.fromkeys(drift.CHECKS, drift.describe)}
 
 
@@ -80,7 +81,7 @@ def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skippe
     for name, arrival, rate, count in deliveries[:_MOST_DELIVERIES]:
         # Partitions may be different corpora, so one that has a past of its own is held against that.
         own_past = base.partitions[name].listed - base.partitions[name].rejected if name in base.partitions else 0
-        past = f"before where not ({_any_of(unsound) if unsound else 'false'})"
+        past = f"before where characters > 0 and not ({_any_of(unsound) if unsound else 'false'})"
         if own_past >= drift.MIN_OLD:
             old = _sample(review, f"{past} and partition = '{name}'", own_past)
         else:

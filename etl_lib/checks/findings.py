@@ -29,7 +29,7 @@ import xxhash
 from etl_lib.arrow import TEXT
 from etl_lib.catalog.version import Snapshot
 from etl_lib.checks.review import Review, Row
-from etl_lib.schema.findings import Finding, Skipped
+from etl_lib.schema.findings import WARNINGS, Finding, Skipped
 from etl_lib.wording import percent, plural, shorten
 
 WORST = 5  # findings are stored with the version, so each names only a few utterances
@@ -92,10 +92,13 @@ def with_news(findings: Sequence[Finding], before: Snapshot) -> tuple[Finding, .
 
 
 def unexpected(review: Review, check: str) -> str:
-    """Return SQL for whether a row is outside the partitions where `checks.accept` expects this warning."""
+    """Return SQL for whether neither `checks.accept` nor a person's `keep` has silenced this warning for a row."""
     accepts = review.draft.settings.checks.accepts
     names = ", ".join(f"'{name}'" for name in review.draft.partitions if accepts(check, name))  # no name holds a quote
-    return f"partition not in ({names})" if names else "true"
+    wanted = f"partition not in ({names})" if names else "true"
+    if review.draft.annotations and check in WARNINGS and check != "lapsed_annotations":
+        wanted += " and (part, row) not in (select (part, row) from listed where vouched)"
+    return wanted
 
 
 def _count(review: Review, marks: Marks) -> Finding | None:

@@ -10,12 +10,15 @@ from etl_lib.checks.leaks import count_held_out_groups
 from etl_lib.checks.mismatch import too_many_mismatched
 from etl_lib.checks.removals import removed_rows
 from etl_lib.checks.review import Review
+from etl_lib.checks.rules import rule_marks, too_many_matched
 from etl_lib.checks.tally import count_rejects
 from etl_lib.schema.findings import Finding
 from etl_lib.schema.rejects import ASKED_FOR, STOPPING, Reason
+from etl_lib.schema.rows import AUDIO_LAYOUT, UNLABELLED
 from etl_lib.settings import DatasetSettings
 
-_JUDGED_APART = (Reason.MISMATCH, *STOPPING)  # these have a check of their own
+# The rejects that count towards checks.max_rejected. The others, like those of a rule, have a check of their own.
+_COUNTED = tuple(str(reason) for reason in Reason if reason not in (*ASKED_FOR, Reason.MISMATCH, *STOPPING))
 
 
 def too_many_rejected(
@@ -37,7 +40,7 @@ def asked_for(rejects: Mapping[str, int]) -> int:
 
 
 def _commonest(rejects: Mapping[str, int]) -> list[str]:
-    counted = (reason for reason, count in rejects.items() if count and reason not in (*ASKED_FOR, *_JUDGED_APART))
+    counted = (reason for reason, count in rejects.items() if count and reason in _COUNTED)
     return sorted(counted, key=lambda reason: (-rejects[reason], reason))
 
 
@@ -45,17 +48,24 @@ def failures(review: Review) -> list[Finding]:
     """Return what is wrong with a judged and tallied draft."""
     if stops := list(exclusion_failures(review)):  # the other checks would only count those rows again
         return stops
-    return [*_rejects(review), *_empty_training_split(review.draft), *too_many_mismatched(review)]
+    return [
+        *_rejects(review),
+        *_empty_training_split(review.draft),
+        *too_many_mismatched(review),
+        *too_many_matched(review),
+    ]
 
 
 def marks_of(review: Review, failure: Finding) -> Iterator[Marks]:
     """Yield the utterances that a failure is about, unless a warning marks them."""
     rejects: dict[str, str] = {
-        "max_rejected": f"not in {('', *map(str, ASKED_FOR + _JUDGED_APART))}",
+        "max_rejected": f"in {_COUNTED}",
         **{reason: f"= '{reason}'" for reason in STOPPING},
     }
     if failure.check == "max_removed":
         yield from removed_rows(review)
+    elif (rule := review.draft.settings.rules.get(failure.check)) and rule.action == "reject":
+        yield rule_marks(review, failure.check)
     elif failure.check in rejects:
         rows, detail = f"listed where reason {rejects[failure.check]}", "{0[reason]}: {0[detail]}"
         yield Marks(failure.check, rows, str, detail.format, columns=["detail"])
@@ -63,7 +73,7 @@ def marks_of(review: Review, failure: Finding) -> Iterator[Marks]:
 
 def exclusion_failures(review: Review) -> Iterator[Finding]:
     query = f"select part, row from opened where reason = ? order by partition, row limit {WORST}"
-    for finding in exclusions.failures(review.draft.rejects, review.draft.settings):
+    for finding in exclusions.failures(review.draft.rejects, review.draft):
         worst = (row["detail"] for row in review.examples(query, finding.check, columns=["detail"]))
         yield finding.model_copy(update={"worst": tuple(worst)})
 
@@ -73,6 +83,8 @@ def _rejects(review: Review) -> Iterator[Finding]:
     for name, partition in review.draft.partitions.items():
         rejects = count_rejects(partition.parts) if partition.rejected else {}
         check = partial(too_many_rejected, review.draft.settings, name, partition.listed)
+        if partition.layout == AUDIO_LAYOUT:  # bare audio cannot know what is held out
+            rejects.pop(Reason.LEAKED, None)
         if Reason.LEAKED in rejects and any(check(rejects)):  # to hold a speaker out is no fault of this partition's
             rejects[Reason.LEAKED] -= count_held_out_groups(review, name)
         for finding in check(rejects):
@@ -89,7 +101,8 @@ def _rejects(review: Review) -> Iterator[Finding]:
 def _empty_training_split(draft: Snapshot) -> Iterator[Finding]:
     # Dates may run in any order, and the first to run may hold only held-out speakers.
     only_dated = all(partition.dated for partition in draft.partitions.values())
-    if "train" not in draft.splits and draft.settings.checks.require_train and not (only_dated and draft.splits):
+    has_more_to_come = (only_dated and draft.splits) or UNLABELLED in draft.splits
+    if "train" not in draft.splits and draft.settings.checks.require_train and not has_more_to_come:
         message = (
             f"The train split is empty (splits with utterances: {', '.join(draft.splits) or 'none'}). "
             "Add training data, or set checks.require_train=false for a dataset that is only for evaluation."

@@ -12,8 +12,8 @@ from etl_lib.columns.keys import PlacedBy
 
 # By the key of a group: the way of placing that holds one out, and the ways in which a training row may not share it.
 _GROUPS = {
-    "speaker": (PlacedBy.SPEAKER, (PlacedBy.CORPUS, PlacedBy.SPEAKER, PlacedBy.SHARED_SPEAKER)),
-    "recording": (PlacedBy.RECORDING, (PlacedBy.CORPUS, PlacedBy.RECORDING)),
+    "speaker": (PlacedBy.SPEAKER, (PlacedBy.CORPUS, PlacedBy.SPEAKER, PlacedBy.SHARED_SPEAKER, PlacedBy.NOTHING)),
+    "recording": (PlacedBy.RECORDING, (PlacedBy.CORPUS, PlacedBy.RECORDING, PlacedBy.NOTHING)),
 }
 _TOUCHED = """{0} in (select {0} from opened union all select {0} from replaced
     union all select {0} from listed where reason = 'leaked')"""
@@ -21,14 +21,17 @@ _TOUCHED = """{0} in (select {0} from opened union all select {0} from replaced
 _HELD_GROUPS = """
 create or replace table held_{key}s as
 with places as (
-    select {key}, split, partition, placed_by, reason from listed where {key} <> 0 and {among} group by all
+    select {key}, split, partition, placed_by, reason from listed
+    where {key} <> 0 and split <> 'unlabelled' and {among} group by all
 )
 select {key}, coalesce(
     min((split, partition)) filter (split <> 'train' and reason = '' and placed_by = {whole}),
     if(bool_or(split = 'train' and placed_by = {corpus}), null,
-        min((split, partition)) filter (split <> 'train' and reason = '' and placed_by = {corpus}))) as place
+        min((split, partition)) filter (split <> 'train' and reason = '' and placed_by = {corpus}))) as place,
+    coalesce(place, min((split, partition)) filter (split <> 'train' and reason = '' and placed_by = {by_speaker}))
+        as any_place
 from places group by {key}
-having place is not null and bool_or(split = 'train' and placed_by in {bound})
+having any_place is not null and bool_or(split = 'train' and placed_by in {bound})
 """
 _MISJUDGED = """
 with near as materialized (
@@ -36,14 +39,17 @@ with near as materialized (
     where reason in ('', 'leaked') and ({near})
 ), twins as (
     select samples, min((partition, row, part)) as twin from near
-    where split <> 'train' and samples in (select samples from near where split = 'train') group by samples
+    where split not in ('train', 'unlabelled')
+        and samples in (select samples from near where split in ('train', 'unlabelled')) group by samples
 )
-select part, row, twin[3] as twin_part, twin[2] as twin_row, if(voice.place is null, 'recording', 'speaker') as kind,
-    coalesce(voice.place, file.place)[1] as held_split, coalesce(voice.place, file.place)[2] as held_partition
+select * exclude (held) from (select part, row, twin[3] as twin_part, twin[2] as twin_row, if(voice.place is null, 'recording', 'speaker') as kind,
+    coalesce(voice.place, if(placed_by = {bare}, file.any_place, file.place)) as held, held[1] as held_split,
+    held[2] as held_partition
 from near left join twins using (samples)
-    left join held_speakers as voice on near.speaker = voice.speaker and placed_by in {speaker}
-    left join held_recordings as file on near.recording = file.recording and placed_by in {recording}
-where split = 'train' and (reason = 'leaked') <> (twin is not null or held_split is not null)
+    left join held_speakers as voice on near.speaker = voice.speaker and placed_by in {speaker} and split = 'train'
+    left join held_recordings as file on near.recording = file.recording and split = 'train'
+        and placed_by in {recording}
+where split in ('train', 'unlabelled') and (reason = 'leaked') <> (twin is not null or held_split is not null))
 """
 # Where several splits have the group, the lowest rank decides.
 _PLACES = """
@@ -54,7 +60,8 @@ with found as (
             when split = 'train' and coalesce(placed_by in {bound}, true) then 2
             when split <> 'train' then 3 else 4 end as rank
     from listed
-    where {key} in (select key from wanted) and if(partition = $1, $2 and not own_split, reason <> 'leaked')
+    where {key} in (select key from wanted) and split <> 'unlabelled'
+        and if(partition = $1, $2 and not own_split, reason <> 'leaked')
     union all select key, own_split, if(own_split = 'train', 2, 3) from wanted where own_split <> ''
 )
 select name, min((rank, found.split))[2], min(rank) = 0 from wanted join found using (key)
@@ -64,7 +71,8 @@ where own_split = '' group by name
 
 def _spelled(key: str) -> dict[str, object]:
     whole, bound = _GROUPS[key]
-    return {"key": key, "whole": int(whole), "corpus": int(PlacedBy.CORPUS), "bound": tuple(map(int, bound))}
+    ways = {"whole": whole, "corpus": PlacedBy.CORPUS, "by_speaker": PlacedBy.SPEAKER}
+    return {"key": key, "bound": tuple(map(int, bound))} | {name: int(way) for name, way in ways.items()}
 
 
 def find_places(review: Review, partition: str, groups: pa.Table, itself: bool) -> list[tuple[int, str, bool]]:
@@ -87,7 +95,8 @@ def find_leaks(review: Review) -> dict[int, pa.Table]:
     for key, among in (("speaker", "true"), ("recording", _TOUCHED.format("recording") if has_segments else "false")):
         if review.sql(_HELD_GROUPS.format(among=among, **_spelled(key))) != [(0,)]:
             near.append(f"{key} in (select {key} from held_{key}s)")
-    found = review.table(_MISJUDGED.format(near=" or ".join(near), **{key: _spelled(key)["bound"] for key in _GROUPS}))
+    bound = {key: _spelled(key)["bound"] for key in _GROUPS}
+    found = review.table(_MISJUDGED.format(near=" or ".join(near), bare=int(PlacedBy.NOTHING), **bound))
     held_out = found.select(["twin_part", "twin_row"]).drop_null().rename_columns(["part", "row"])
     twins = iter(review.fetch(held_out, ["id", "split", "partition"]).to_pylist())
 
@@ -104,6 +113,6 @@ def find_leaks(review: Review) -> dict[int, pa.Table]:
 
 def count_held_out_groups(review: Review, partition: str) -> int:
     """Return how many of a partition's leaks share only a speaker or a recording with what is held out."""
-    held_out = "select samples from rows where split <> 'train'"
+    held_out = "select samples from rows where split not in ('train', 'unlabelled')"
     query = f"select count(*) from listed where partition = ? and reason = 'leaked' and samples not in ({held_out})"
     return review.sql(query, partition)[0][0]

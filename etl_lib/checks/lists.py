@@ -1,5 +1,6 @@
 """Every utterance that is marked: a version's are worked out when asked for, and a stopped run's are stored."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
@@ -44,6 +45,18 @@ def findings_of(store: Store, version: Snapshot, rows: pa.Table) -> pa.Array:
     sets, which = np.unique(bits, return_inverse=True)
     spelled = [",".join(sorted(check for at, check in enumerate(checks) if bits_set >> at & 1)) for bits_set in sets]
     return pa.array(spelled, TEXT).take(which)
+
+
+def marked_rows(review: Review) -> dict[int, dict[int, str]]:
+    """Return, by part and row, the warnings that mark each of a draft's rows, with commas between."""
+    found = defaultdict[int, dict[int, list[str]]](lambda: defaultdict(list))
+    for marks in run_checks(review):
+        if isinstance(marks, Marks):
+            for part, row in review.sql(
+                f"select part, row from (from {marks.rows}) where {unexpected(review, marks.check)}"
+            ):
+                found[part][row].append(marks.check)
+    return {part: {row: ",".join(sorted(checks)) for row, checks in rows.items()} for part, rows in found.items()}
 
 
 def _marks_of(store: Store, version: Snapshot) -> Iterator[tuple[Review, Marks]]:

@@ -24,6 +24,7 @@ _LEAST_TO_STOP = 5  # in a run of a few corrections, one slip would be a large s
 def reject_mismatched(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
     """Reject them in `train` only: to leave out held-out clips that are hard to hear would flatter the error rates."""
     named = among(rows["fit"], [WRONG, CUT]) & equals(rows["split"], "train") & settings.checks.listen
+    named &= ~equals(rows["decision"], "keep")
     return reject(
         rows, named, Reason.MISMATCH, lambda row: f"{describe_mismatch(row)}. Correct the transcript or the audio."
     )
@@ -80,7 +81,7 @@ def _shift(review: Review, rows: str) -> str:
 
 
 def _why_not(draft: Snapshot, untold: int) -> str:
-    listener, seconds = stored.listener_of(draft), sum(part.seconds for part in draft.parts)
+    listener, seconds = stored.listener_of(draft), sum(part.transcribed_seconds for part in draft.parts)
     if listener and listener.file:
         return (
             f"the listener could not tell for {plural(untold, 'utterance')}. Either their speech is unlike any that it "

@@ -54,7 +54,7 @@ def speaking_rates(review: Review) -> Iterator[Marks]:
     )
     badness = "rate / coalesce(usual, 1)"
     yield Marks("long_transcripts", f"{paced} where {fast}", message.format, describe, badness, ["text"], wrong="true")
-    slow = f"rate < {low}::float and characters < {too_slow} * (seconds - {PAUSE_SECONDS})"
+    slow = f"characters > 0 and rate < {low}::float and characters < {too_slow} * (seconds - {PAUSE_SECONDS})"
     message = (
         "The transcript is too short for the audio in {}. Check for missing words or long silence; correct, segment "
         "or exclude them."

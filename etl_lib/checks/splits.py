@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from etl_lib.catalog.version import SplitRule
 from etl_lib.checks.findings import WORST, Marks, Remark
 from etl_lib.checks.review import Review, Row
+from etl_lib.columns.keys import PlacedBy
+from etl_lib.schema.rows import UNLABELLED
 from etl_lib.wording import percent, plural, shorten, some
 
 # A corpus whose sentences are each read this often repeats them by design, as one of digits does. For short commands,
@@ -20,6 +22,8 @@ def empty_splits(review: Review) -> Iterator[Remark]:
     if "train" not in draft.splits:
         if not draft.settings.checks.require_train:
             remedy = "That is right for a dataset that is only for evaluation; otherwise add training data."
+        elif UNLABELLED in draft.splits:
+            remedy = "Give the unlabelled audio transcripts, with a function or with `speech-etl annotate`."
         elif draft.splits and all(partition.dated for partition in draft.partitions.values()):
             remedy = "So far the drops hold only held-out data; build more dates."
         else:
@@ -31,13 +35,13 @@ def empty_splits(review: Review) -> Iterator[Remark]:
         *(name for part in draft.parts for name in part.splits),
         *(name for rule in drawn for name in rule.shares),
     }
-    if empty := sorted(expected - {"train", *draft.splits}):
+    if empty := sorted(expected - {"train", UNLABELLED, *draft.splits}):
         message = (
             f"No accepted utterance is in {some(empty)}, so a model cannot be measured there. Add more speakers or "
             "utterances, or correct the rejects. For a small corpus, build a new dataset with larger split.shares."
         )
         yield Remark("empty_held_out", message, _rejects_of(review, empty))
-    elif set(draft.splits) == {"train"} and not drawn:
+    elif set(draft.splits) - {UNLABELLED} == {"train"} and not drawn:
         message = (
             "The corpus's own splits hold nothing out, so a model cannot be measured. Add its dev or test part, or "
             "set source.splits=ignore to split it by split.shares."
@@ -69,7 +73,8 @@ def mixed_splits(review: Review) -> Iterator[Marks]:
 
 
 def shared_speakers(review: Review) -> Iterator[Marks]:
-    groups = "select speaker as value, 0 as corpus, split, own_split, utterances from voices where speaker <> 0"
+    groups = f"""select speaker as value, 0 as corpus, split, own_split, utterances from voices
+        where speaker <> 0 and placed_by is distinct from {PlacedBy.NOTHING:d}"""
     if len(review.draft.splits) > 1 and _has_own_splits(review) and _find_shared(review, groups):
         message = (
             "so error rates will be lower than on new voices. To hold speakers out, build a new dataset with "
@@ -81,9 +86,10 @@ def shared_speakers(review: Review) -> Iterator[Marks]:
 def shared_sentences(review: Review) -> Iterator[Marks]:
     if len(review.draft.splits) < 2 or not _has_own_splits(review):
         return
-    groups = """
+    groups = f"""
         select sentence as value, corpus, split, own_split, count(*) as utterances from rows
-        where sentence in (select sentence from rows where split <> $1[1] and not one_word) group by all"""
+        where sentence in (select sentence from rows where split <> $1[1] and not one_word)
+            and placed_by is distinct from {PlacedBy.NOTHING:d} group by all"""
     least = max(MIN_SHARED_SENTENCES * _held_out(review), 1)
     if _find_shared(review, groups) < least:
         return
@@ -125,7 +131,7 @@ def _count_shared(review: Review) -> int:
 
 
 def _held_out(review: Review) -> int:
-    return sum(split.records for name, split in review.draft.splits.items() if name != "train")
+    return sum(split.records for name, split in review.draft.splits.items() if name not in ("train", UNLABELLED))
 
 
 def _shared(review: Review, check: str, key: str, column: str, consequence: str) -> Marks:

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from etl_lib.checks import alphabet, copies, deliveries, markup, reading, sound, splits
-from etl_lib.checks.findings import Remark, Result, settle
+from etl_lib.checks.findings import Marks, Remark, Result, settle
 from etl_lib.checks.mismatch import mismatches
 from etl_lib.checks.review import Review
+from etl_lib.checks.rules import warning_rules
+from etl_lib.columns.user import PENDING, PREFIX
+from etl_lib.schema.findings import Skipped
 from etl_lib.schema.hashes import hash_names
 from etl_lib.unicode_forms import all_forms
 from etl_lib.wording import plural, shorten
@@ -21,6 +24,7 @@ def run_checks(review: Review) -> Iterator[Result]:
     yield from reading.notices(review)
     yield from splits.empty_splits(review)
     yield from _unmatched_exclusions(review)
+    yield from _uncomputed(review)
     for check in CHECKS if review.draft.accepted else ():
         yield from check(review)
 
@@ -42,6 +46,26 @@ def _unmatched_exclusions(review: Review) -> Iterator[Remark]:
         yield Remark("unmatched_exclusions", message, [(None, line) for line in unmatched])
 
 
+def _uncomputed(review: Review) -> Iterator[Skipped]:
+    for name in review.draft.functions:
+        if count := sum(part.tallies.get(PREFIX + name, {}).get(PENDING, 0) for part in review.draft.parts):
+            why = (
+                f"the run lacked the settings functions.{name}, so the function's columns are null for "
+                f"{plural(count, 'utterance')}. Build with the settings file that has them."
+            )
+            yield Skipped(check=name, why=why)
+
+
+def _lapsed_annotations(review: Review) -> Iterator[Marks]:
+    if review.draft.annotations:
+        message = (
+            "The annotations of {} have lapsed, since the audio has changed, or the transcript that was corrected. "
+            "Annotate them again, or take the old ones back with `speech-etl annotate --undo`."
+        )
+        detail = "its {0[lapsed]} has changed since it was annotated"
+        yield Marks("lapsed_annotations", "listed where lapsed <> ''", message.format, detail.format)
+
+
 def _small_vocabulary(review: Review) -> Iterator[Remark]:
     text, size = review.draft.settings.text, len(review.draft.vocabulary)
     if text.tokenizer == "bpe" and not text.bpe_model and size < text.bpe_size:
@@ -58,6 +82,8 @@ CHECKS: tuple[Callable[[Review], Iterable[Result]], ...] = (
     sound.no_speech,
     deliveries.judge_deliveries,
     mismatches,
+    warning_rules,
+    _lapsed_annotations,
     copies.duplicate_audio,
     copies.repeated_ids,
     splits.mixed_splits,

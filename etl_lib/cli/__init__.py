@@ -9,8 +9,9 @@ from collections.abc import Callable
 
 import typer
 
-from etl_lib.cli import build, export, inspect, models, removal, setup, training, versions
+from etl_lib.cli import annotating, build, export, inspect, models, removal, setup, training, versions
 from etl_lib.cli.screen import printable
+from etl_lib.cli.without_pandas import hide_pandas
 from etl_lib.errors import SpeechEtlError
 
 app = typer.Typer(
@@ -27,6 +28,7 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Compare models": (models.models, models.evaluate),
     "Look and check": (inspect.show, inspect.report, inspect.verify, inspect.count),
     "Versions": (versions.log, versions.diff, versions.rollback, versions.expire),
+    "Correct": (annotating.annotate,),
     "Take data out": (removal.exclude, removal.forget, removal.drop),
 }
 for _panel, _commands in _PANELS.items():
@@ -39,14 +41,6 @@ class _Stderr(logging.Handler):
         print(printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
-class _NoPandas:
-    """Hides pandas. Where it is installed, PyArrow imports it only to ask whether a list is one of its types."""
-
-    def find_spec(self, name: str, *_: object, **__: object) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
-
-
 def main() -> None:
     # Our threads are the parallelism; a BLAS pool would only cost start-up time and fight them for the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -54,7 +48,7 @@ def main() -> None:
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
     if sys.argv[1:2] == ["build"]:  # that import is a quarter of a refresh with no change
-        sys.meta_path.insert(0, _NoPandas())
+        hide_pandas()
     log = logging.getLogger("etl_lib")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [_Stderr()], False

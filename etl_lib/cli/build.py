@@ -8,6 +8,7 @@ import typer
 
 from etl_lib.cli.options import ConfigOption, DatasetArgument, JsonOption, SetOption
 from etl_lib.cli.screen import say, say_json, say_summary, say_table
+from etl_lib.cli.without_pandas import show_pandas
 from etl_lib.wording import duration, plural, shorten, some
 
 _LISTS_SHOWN = 12
@@ -44,6 +45,8 @@ def build(
 
     overrides, day = read_overrides(config, assignments or ()), None if date is None else parse_day(date)
     request = make_request(source, dataset, overrides, partition, day, confirm_removal=confirm_removal, repair=repair)
+    if request.of_functions:
+        show_pandas()
     result = preview(request) if dry_run else report_build(request, workers)
     if as_json:
         say_json(result)
@@ -110,6 +113,8 @@ def _say_forecast(forecast: Mapping[str, Any]) -> None:
         say(f"{path} would be replaced.")
     length = duration(3600 * forecast["hours_to_decode"])
     say(f"To decode: {plural(forecast['to_decode'], 'utterance')}, about {length}.")
+    for name, count in forecast["to_compute"].items():
+        say(f"To compute with {name}: {plural(count, 'utterance')}.")
     for refusal in forecast["refusals"]:
         say(f"The build would be refused: {refusal}")
     say("This was a dry run: nothing was written.")

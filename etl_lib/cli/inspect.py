@@ -52,9 +52,9 @@ def show(
     from etl_lib.catalog import history
     from etl_lib.catalog.forgotten import UNFINISHED, is_unfinished, warn_if_unfinished
     from etl_lib.columns import index
+    from etl_lib.columns.table import PublicColumns
     from etl_lib.maintenance.expiry import stored_bytes
     from etl_lib.report import summary
-    from etl_lib.schema.kept import stored_name
     from etl_lib.storage import open_store
     from etl_lib.text.cells import to_csv
 
@@ -75,12 +75,13 @@ def show(
             sys.stdout.buffer.writelines(to_csv(LISTED.names, list_findings(store, shown)))
     elif manifest or rejects:
         languages = ["language"] * any(partition.language for partition in shown.partitions.values())
-        own, kept, keep = (
-            (_MANIFEST + languages, shown.columns, index.accepted) if manifest else (index.REJECTS, (), index.rejected)
-        )
-        columns = [*own, *map(stored_name, kept)]
+        public = PublicColumns(shown)
+        others = public.schema.names[public.schema.names.index("text_from") + 1 :]
+        origins = ["text_from"] * any(part.texts for part in shown.parts)
+        names = [*_MANIFEST, *languages, *origins, *others] if manifest else list(index.REJECTS)
+        columns, keep = (list(map(public.stored, names)), index.accepted) if manifest else (names, index.rejected)
         parts = index.scan_index(store, shown, list(dict.fromkeys([*columns, "reason"])))
-        sys.stdout.buffer.writelines(to_csv([*own, *kept], (keep(rows).select(columns) for rows in parts)))
+        sys.stdout.buffer.writelines(to_csv(names, (keep(rows).select(columns) for rows in parts)))
     elif as_json:
         result = summary.summarize(store, shown) | ({"storage": stored_bytes(store, shown, KEEP)} if storage else {})
         say_json(result | ({"forget_unfinished": True, "green": False} if is_unfinished(store) else {}))

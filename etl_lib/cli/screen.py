@@ -55,6 +55,11 @@ def say_summary(summary: Mapping[str, Any]) -> None:
     shape = "{dim} {kind} at {sample_rate} Hz".format(**features) + (", with deltas" if features["deltas"] else "")
     tokens = f"{plural(len(summary['vocabulary']), 'token')} ({summary['settings']['text']['tokenizer']})"
     say(f"Records     {shape}; {tokens}")
+    if summary["text_from"].keys() - {"source"}:
+        origins = (f"{duration(3600 * texts['hours'])} from {name}" for name, texts in summary["text_from"].items())
+        say(f"Text        {', '.join(origins)}")
+    for name, columns in summary["functions"].items():
+        say(f"Function    {name}: {', '.join(columns) or 'it has had no rows'}")
     partitions = list(summary["partitions"].items())
     for name, partition in partitions[-5:]:
         rule = "the corpus's own splits" if partition["split_by"] == "corpus" else "split by {split_by}: {split_why}"

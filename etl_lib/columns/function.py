@@ -20,10 +20,12 @@ from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.version import Contents, Draft, Model, Part, Snapshot
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
+from etl_lib.storage.archives import Archives
 
 if TYPE_CHECKING:
     from etl_lib.audio.decode import Clip
 
+Work = Callable[[pa.Table], pa.Table]  # from a unit to its results
 Cells = dict[str, Any]  # one row's values, by column
 
 
@@ -57,7 +59,7 @@ class Function(ABC):
     def make_keys(self, rows: pa.Table) -> Mapping[str, Any]:
         return {name: rows[name] for name in self.keys.names}
 
-    def tally(self, accepted: pa.Table) -> dict[str, int]:
+    def tally(self, rows: pa.Table, accepted: np.ndarray) -> dict[str, int]:
         """Count what the version file should say of the results of a part's accepted rows."""
         return {}
 
@@ -118,7 +120,9 @@ class JudgedDraft:
 
     store: Store
     draft: Draft
+    base: Snapshot  # its shards hold the records that the draft's rows have so far
     opened: Sequence[Part]
+    archives: Archives
     read: Callable[[Part, Sequence[str]], pa.Table]  # gives these columns, and the `part` and `row` of each row
 
 
@@ -127,6 +131,8 @@ class MappedFunction(Function):
 
     activity: str  # for progress bars
     unit_columns: tuple[str, ...]  # those of a unit that its results depend on
+    units_in_one = 1  # how many of its units count as one for dag.units_per_task
+    is_thread_safe = True  # whether several units may be worked on at once
     model_folder: str | None = None  # where it keeps the .npz files of its model, if it learns one
 
     def has_work(self, version: Snapshot) -> bool:
@@ -138,5 +144,5 @@ class MappedFunction(Function):
         """Return the model for this run, and the rows to compute, each with the number of its `unit`."""
 
     @abstractmethod
-    def worker(self, store: Store, version: Contents) -> AbstractContextManager[Callable[[pa.Table], pa.Table]]:
-        """Load what the work needs, and give what turns a unit into its results. Several threads may call that."""
+    def worker(self, store: Store, version: Contents, archives: Archives, threads: int) -> AbstractContextManager[Work]:
+        """Load what the work needs, and give what turns a unit into its results."""

@@ -1,6 +1,7 @@
 """The index: a row for each listed utterance of a version, accepted or not, stored as one Parquet file a part.
 
-A part has the columns of INDEX, and each kept column that has a value there, under its `stored_name`.
+A part has the columns of INDEX, and each kept column that has a value there, under its `stored_name`. It
+may have those of schema/added.py too.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -13,10 +14,11 @@ from etl_lib.arrow import TEXT, blank, with_columns
 from etl_lib.catalog.history import reading
 from etl_lib.catalog.migrate.index import needs_converting, read_unconverted
 from etl_lib.catalog.parquet import read_table
-from etl_lib.catalog.version import Part, Snapshot
+from etl_lib.catalog.version import Contents, Part, Snapshot
 from etl_lib.columns.registry import FUNCTIONS, MAKERS
+from etl_lib.schema.added import SHOWN, as_shown
 from etl_lib.schema.kept import stored_name
-from etl_lib.schema.rows import ARRIVAL, LOCATION, ROWS, VERDICT
+from etl_lib.schema.rows import ARRIVAL, GIVEN, LOCATION, ROWS, VERDICT
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
@@ -26,6 +28,7 @@ INDEX = pa.schema(
         *ROWS,
         ("id_hash", pa.uint64()),
         *(field for function in FUNCTIONS for field in function.outputs),
+        *GIVEN,
         ("split", TEXT),
         *VERDICT,
         *LOCATION,
@@ -60,12 +63,25 @@ def read_partitions(
 
     def read(pair: tuple[str, Part]) -> pa.Table:
         name, part = pair
-        return _with_kept(read_part(store, part, columns), columns, version.partitions[name].columns, part.listed)
+        rows = with_added(read_part(store, part, columns), version, columns, part.listed)
+        return _with_kept(rows, columns, version.partitions[name].columns, part.listed)
 
     if needs_converting(version):
         tables = read_unconverted(store, parts, columns)
         return (_with_kept(completed(rows, columns), columns, (), len(rows)) for rows in tables)
     return ordered_map(read, parts, min(store.parallel_requests, _PARTS_AT_ONCE))
+
+
+def with_added(rows: pa.Table, version: Contents, columns: Collection[str], count: int) -> pa.Table:
+    """Give the rows those of the version's added columns that are asked for, with its types. An absent one is null."""
+    cells = {}
+    for field in version.added_schema if version.functions or version.annotations else ():
+        if field.name in columns:
+            is_stored = field.name in rows.column_names and rows[field.name].null_count < count
+            cells[field.name] = (
+                rows[field.name].cast(field.type, safe=False) if is_stored else pa.nulls(count, field.type)
+            )
+    return with_columns(rows, **cells) if cells else rows
 
 
 def _with_kept(rows: pa.Table, columns: Sequence[str], kept: Sequence[str], count: int) -> pa.Table:
@@ -91,10 +107,12 @@ def scan_index(
     """Yield the version's rows, sorted by partition and id, a part at a time. Skip parts with no selected row.
 
     Beside the stored columns there is `shard`, the file that holds the record. `offset` counts from its start.
+    `raw_text` is the transcript that counts, and `text_from` says where that came from.
     """
     wanted = list(columns or (*INDEX.names, "shard"))
     located = not {"shard", "offset"}.isdisjoint(wanted)
-    needed = [*wanted, *(("block", "offset") if located else ()), *(("split",) if split else ())]
+    makings = (making for name in wanted for making in SHOWN.get(name, [name]))
+    needed = [*makings, *(("block", "offset") if located else ()), *(("split",) if split else ())]
     parts = [
         (name, part)
         for name, partition in version.partitions.items()
@@ -107,7 +125,7 @@ def scan_index(
         for rows in read_partitions(store, version, parts, [name for name in dict.fromkeys(needed) if name != "shard"]):
             if split:
                 rows = rows.filter(pc.equal(rows["split"], split))
-            yield (_in_shards(rows, blocks) if blocks is not None else rows).select(wanted)
+            yield as_shown(_in_shards(rows, blocks) if blocks is not None else rows).select(wanted)
 
 
 def read_index(
@@ -122,7 +140,8 @@ def read_index(
     if tables := list(scan_index(store, version, columns, partitions=partitions, split=split)):
         return pa.concat_tables(tables)
     names = columns or (*INDEX.names, "shard")
-    return pa.schema([INDEX.field(name) if name in INDEX.names else (name, TEXT) for name in names]).empty_table()
+    types = {field.name: field.type for field in (*INDEX, *version.added_schema)}
+    return pa.schema([(name, types.get(name, TEXT)) for name in names]).empty_table()
 
 
 def _blocks(version: Snapshot) -> pa.Table:

@@ -14,11 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from etl_lib.arrow import codes, equals, flags, values_of
+from etl_lib.arrow import among, codes, equals, flags, values_of, with_columns
 from etl_lib.catalog.version import Partition, SplitRule
 from etl_lib.columns.registry import FUNCTIONS
+from etl_lib.schema.added import typed_text
 from etl_lib.schema.hashes import hash_cells, hash_names
 from etl_lib.schema.kept import filled_in
+from etl_lib.schema.rows import AUDIO_LAYOUT, UNLABELLED
 from etl_lib.settings import TextSettings
 from etl_lib.text.notation import MAY_HAVE_NOTATION, notation_finder
 
@@ -63,6 +65,9 @@ KEYS = pa.schema(
         ("clipped", pa.float32()),
         ("source_rate", pa.int32()),
         *(field for function in FUNCTIONS for field in function.keys),
+        ("vouched", pa.bool_()),  # whether a person has said to keep it
+        ("lapsed", _NAME),
+        ("warned", _NAME),
         ("pack", _NAME),
         ("block", _NAME),
         ("stored", pa.bool_()),  # whether its block holds the record as it should be now
@@ -88,6 +93,7 @@ class PlacedBy(IntEnum):
     RECORDING = 2  # or its id, if it has its file to itself
     SHARED_SPEAKER = 3  # its id, since the speakers were too few
     UTTERANCE = 4  # its id, as split.by asked
+    NOTHING = 5  # it came as bare audio, which is for training or else unlabelled
 
 
 def placed_by(rows: pa.Table, rule: SplitRule) -> np.ndarray:
@@ -113,7 +119,8 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, 
     text, name = rows["text"], "" if partition.dated else rows["partition"][0].as_py()
     (language, languages), anonymous, segment = codes(rows["language"]), equals(rows["speaker"], ""), is_segment(rows)
     recording = np.zeros(len(rows), np.uint64)
-    recording[anonymous | segment] = hash_cells(rows["audio"].filter(anonymous | segment))
+    is_bare = among(rows["split"], ["train", UNLABELLED]) & (partition.layout == AUDIO_LAYOUT)
+    recording[anonymous | segment | is_bare] = hash_cells(rows["audio"].filter(anonymous | segment | is_bare))
     characters, size = np.asarray(pc.utf8_length(text)), np.asarray(pc.binary_length(text))
     good, seconds = equals(rows["reason"], ""), np.asarray(rows["seconds"])
     times = code_point_counts(text.filter(good))
@@ -126,7 +133,8 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, 
         "sentence": hash_names(values_of(text)),
         "speaker": np.where(anonymous, 0, hash_cells(rows["speaker"])),
         "own_split": ~equals(rows["own_split"], ""),
-        "placed_by": placed_by(rows, rule),
+        "placed_by": np.where(is_bare, PlacedBy.NOTHING, placed_by(rows, rule)),
+        "vouched": equals(rows["decision"], "keep"),
         "segment": segment,
         "recording": recording,
         "characters": characters,
@@ -147,12 +155,15 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, 
     decoded = good & (seconds > 0)
     lengths = np.where(seconds < 2, seconds.round(2), seconds.round(1))
     columns["durations"] = _tallied({"seconds": lengths}, decoded, _DURATION)
-    columns["paces"] = _tallied({key: columns[key] for key in ("corpus", "width", "rate")}, decoded, _PACE)
+    columns["paces"] = _tallied(
+        {key: columns[key] for key in ("corpus", "width", "rate")}, decoded & (characters > 0), _PACE
+    )
     return pa.table({key: columns[key] if key in columns else rows[key] for key in KEYS.names}).cast(KEYS)
 
 
 def _notations(rows: pa.Table, good: np.ndarray, settings: TextSettings) -> tuple[np.ndarray, pa.ListArray]:
     markup, words = np.zeros(len(rows), np.int32), Counter[tuple[int, str]]()
+    rows = with_columns(rows, raw_text=typed_text(rows))
     suspects = (good & flags(pc.match_substring_regex(rows["raw_text"], MAY_HAVE_NOTATION))).nonzero()[0]
     finder = cache(partial(notation_finder, settings))
     for row, typed, language in zip(

@@ -5,17 +5,19 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.arrow import counts, digest, equals
+from etl_lib.arrow import TEXT, counts, digest, equals, with_columns
 from etl_lib.catalog.files import DataFile, write_checked
 from etl_lib.catalog.migrate.index import converted, needs_converting
 from etl_lib.catalog.parquet import to_parquet
 from etl_lib.catalog.version import Contents, Part, Whole
 from etl_lib.columns.index import INDEX, completed, read_part
 from etl_lib.columns.keys import encode_keys, make_keys
-from etl_lib.columns.registry import FUNCTIONS
+from etl_lib.columns.user import functions_of
+from etl_lib.schema.added import RESULT, added_in, typed_text
 from etl_lib.schema.kept import filled_in
 from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import ROWS
@@ -35,7 +37,9 @@ def listing_digest(rows: pa.Table) -> str:
 
 def write_part(store: Store, rows: pa.Table, version: Contents, held: tuple[DataFile, ...] | None = None) -> Part:
     """Store index rows as a part of `version`, and read it back."""
-    rows = rows.select([*INDEX.names, *filled_in(rows)])
+    rows = rows.select(
+        [*INDEX.names, *filled_in(rows), *(name for name in added_in(rows) if name in version.added_schema.names)]
+    )
     part = make_part(rows, version, lambda folder, content: _write(store, folder, content))
     return part.model_copy(update={"held": held or None})
 
@@ -47,28 +51,33 @@ def _write(store: Store, folder: str, content: memoryview) -> DataFile:
 def make_part(rows: pa.Table, version: Contents, write: Callable[[str, memoryview], DataFile]) -> Part:
     """Make a part of the rows. `write` stores the content of a file that belongs in the named folder."""
     name, part, good = rows["partition"][0].as_py(), new_part_id(), equals(rows["reason"], "")
-    splits, kept = {}, filled_in(rows)
-    for split in counts(rows["split"]):
-        seconds = rows["seconds"].filter(good & equals(rows["split"], split))
-        splits[split] = len(seconds), pc.sum(seconds).as_py() or 0.0
+    kept = filled_in(rows)
+    splits = {split: _count(rows, good & equals(rows["split"], split)) for split in counts(rows["split"])}
     # A file that vanished after the listing may come back as it was: its part must not pass for unchanged then.
     settled = not equals(rows["audio_reason"], Reason.MISSING_AUDIO).any()
     keys = make_keys(part, rows, version.partitions[name], version.split_rules[name], version.settings.text)
-    tallies = {
-        function.name: function.tally(rows.select(function.outputs.names).filter(good)) for function in FUNCTIONS
-    }
+    tallies = {function.name: function.tally(rows, good) for function in functions_of(version)}
+    texts = {name: _count(rows, good & equals(rows["given_by"], name)) for name in counts(rows["given_by"]) if name}
+    # A function's results follow from its stamps.
+    notes = {name: pc.fill_null(rows[name].cast(TEXT), "") for name in added_in(rows) if not name.startswith(RESULT)}
+    labels = with_columns(rows.select(["raw_text", *kept]), raw_text=typed_text(rows), **notes)
     return Part(
         id=part,
         digest=listing_digest(rows) if settled else None,
-        labels=digest(rows.select(["raw_text", *kept]).filter(good), *kept)[:16],
+        labels=digest(labels.filter(good), *kept)[:16],
         listed=len(rows),
         index=write("index", to_parquet(rows)),
         keys=write("keys", encode_keys(keys)),
         splits=splits,
+        texts={name: counted for name, counted in texts.items() if counted[0]},
         rejects=counts(rows["reason"].filter(~good)),
         any_own_split=not equals(rows["own_split"], "").all(),
         tallies={name: tally for name, tally in tallies.items() if tally},
     )
+
+
+def _count(rows: pa.Table, chosen: np.ndarray) -> tuple[int, float]:
+    return int(chosen.sum()), pc.sum(rows["seconds"].filter(chosen)).as_py() or 0.0
 
 
 def with_keys(store: Store, version: Whole, damaged: Collection[str] = ()) -> Whole:

@@ -5,16 +5,17 @@ from functools import cache
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.arrow import TEXT, values_of
+from etl_lib.arrow import TEXT, equals, values_of
 from etl_lib.catalog.version import Contents
 from etl_lib.columns.function import RowFunction
+from etl_lib.schema.added import typed_text
 from etl_lib.settings import DatasetSettings
 
 
 class Normalising(RowFunction):
     name = "normalising"
     revision = 2
-    inputs = ("raw_text", "language")
+    inputs = ("raw_text", "given_text", "language")
     outputs = pa.schema([("text", TEXT)])
     public = ("text",)
     marker = "text"
@@ -26,7 +27,7 @@ class Normalising(RowFunction):
         from etl_lib.text.normalize import normalizer
 
         normalizer_of = cache(lambda language: normalizer(version.settings.text, language or None))
-        pairs = zip(values_of(rows["language"]), values_of(rows["raw_text"]), strict=True)
+        pairs = zip(values_of(rows["language"]), values_of(typed_text(rows)), strict=True)
         return pa.table({"text": pa.array((normalizer_of(language)(typed) for language, typed in pairs), TEXT)})
 
 
@@ -41,6 +42,9 @@ class Tokenising(RowFunction):
     )
     public = ("tokens",)
     marker = "tokens"
+
+    def pending(self, rows: pa.Table) -> np.ndarray:
+        return super().pending(rows) & ~equals(rows["text"], "")
 
     def depends_on(self, settings: DatasetSettings) -> object:
         return settings.text

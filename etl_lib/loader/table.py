@@ -34,7 +34,7 @@ def known_columns(version: Version, columns: Names) -> dict[str, str]:
 
     Case is ignored, as in filters: partitions may spell a column differently.
     """
-    known = {name.casefold(): name for name in PublicColumns(version.columns).schema.names}
+    known = {name.casefold(): name for name in PublicColumns(version).schema.names}
     names = as_names(columns, "columns")
     if unknown := [name for name in names if name.casefold() not in known]:
         raise UsageError(f"There is no column {unknown[0]!r}. The columns are {', '.join(known.values())}.")
@@ -79,7 +79,7 @@ class Rows:
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:
         """Return the same rows, with columns of the public table; by default, all."""
-        public = PublicColumns(self.version.columns)
+        public = PublicColumns(self.version)
         names = public.schema.names if columns is None else list(columns)
         rows = self.read([public.stored(name) for name in names if name != "findings"])
         if "findings" in names:
@@ -94,5 +94,5 @@ class Rows:
         """Tell whether each row passes a filter."""
         from etl_lib.filters import parse_filter  # DuckDB is slow to import
 
-        parsed = parse_filter(where, PublicColumns(self.version.columns).schema)
+        parsed = parse_filter(where, PublicColumns(self.version).schema)
         return parsed.mask(self.table(parsed.columns))

@@ -25,8 +25,11 @@ def drop(store: Store, names: Collection[str]) -> Version:
             if left == base.partitions:  # a rival has dropped them
                 return base
             dropped = tuple(sorted({*base.dropped, *base.partitions.keys() - left.keys()}))
+            annotations = {name: said for name, said in base.annotations.items() if name not in names}
             header = base.number + 1, Cause(command="drop"), action
-            draft = with_exclusions(store, base, base.next(*header, partitions=left, dropped=dropped)).next(*header)
+            draft = with_exclusions(
+                store, base, base.next(*header, partitions=left, dropped=dropped, annotations=annotations)
+            ).next(*header)
             # Packs and files of keys can hold several partitions. Those are written again with only what is in use.
             erasure = Erasure(store, Forgotten())
             erasure.scan(draft)

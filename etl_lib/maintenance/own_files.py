@@ -14,6 +14,7 @@ _DATA = {
     "manifests": rf"{UNIQUE}\.csv",
     "features": rf"{UNIQUE}\.npy",
     "audio": rf"{UNIQUE}\.(bin|spent)",
+    "annotations": rf"{UNIQUE}\.parquet",
     "index": rf"{UNIQUE}\.parquet",
     "keys": rf"{UNIQUE}\.parquet",
     **{function.model_folder: rf"{UNIQUE}\.npz" for function in MAPPED_FUNCTIONS.values() if function.model_folder},

@@ -73,10 +73,13 @@ def rollback(store: Store, number: int) -> Version:
 def _as_draft(store: Store, target: Version, current: Version, number: int, settings: DatasetSettings) -> Draft:
     header = number, Cause(command="rollback"), f"rollback to {target.number}"
     newest: dict[str, Any] = {name: getattr(current, name) for name in ("tokenizers", "split_rules", "forgotten")}
-    if settings == target.settings and not is_misjudged(target):
+    returning = {name: said for name, said in target.annotations.items() if name in current.dropped}
+    newest["annotations"] = returning | current.annotations
+    if (settings, newest["annotations"]) == (target.settings, target.annotations) and not is_misjudged(target):
         return with_keys(store, target).next(*header, **newest)
     draft = with_exclusions(store, target, target.next(*header, settings=settings, **newest))
     newest["tokenizers"] = current.tokenizers | {draft.tokenizer: draft.tokenizer_state}
+    newest["annotations"] = draft.annotations
     return draft.next(*header, settings=settings, **newest)
 
 

@@ -7,6 +7,7 @@ from etl_lib.building.changes.survey import Survey
 from etl_lib.building.runtime.request import BaseRequest
 from etl_lib.building.runtime.run import Idle, Outcome, Run
 from etl_lib.building.runtime.scratch import tidy
+from etl_lib.building.steps.compute import Given
 from etl_lib.building.steps.manifest import start_run
 from etl_lib.building.steps.publish import publish, uncommitted
 from etl_lib.catalog import history
@@ -17,7 +18,9 @@ from etl_lib.storage import Store
 from etl_lib.storage.archives import Archives
 
 
-def publish_edit(store: Store, cause: Cause, action: str, edit: Callable[[Version], Version]) -> Outcome:
+def publish_edit(
+    store: Store, cause: Cause, action: str, edit: Callable[[Version], Version], given: Given | None = None
+) -> Outcome:
     """Publish the current version as `edit` makes it. After a lost race, the winner's version is edited."""
     run_id = local_run_id()
 
@@ -26,11 +29,18 @@ def publish_edit(store: Store, cause: Cause, action: str, edit: Callable[[Versio
         draft = (edited := edit(base)).next(known_numbers.last + 1, cause, action)
         idle: Idle | None = "unchanged" if edited == base else None
         return Survey(
-            BaseRequest(dataset=store.root), known_numbers, base, _unplanned(draft), frozenset(), archives, idle
+            BaseRequest(dataset=store.root),
+            known_numbers,
+            base,
+            _unplanned(draft),
+            frozenset(),
+            archives,
+            idle,
+            given=given or {},
         )
 
     def prepare() -> Run:
-        return carry_out(start_run(store, surveyor, run_id))
+        return carry_out(start_run(store, surveyor, run_id), given=given)
 
     try:
         return publish(prepare(), lambda _: prepare())

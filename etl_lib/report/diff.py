@@ -81,8 +81,8 @@ def changed_settings(before: DatasetSettings, after: DatasetSettings) -> dict[st
     """Return each setting that differs in meaning, with its old and new value."""
     old, new = (settings.explicit().model_dump(mode="json") for settings in (before, after))
     return {
-        f"{section}.{name}": (old[section][name], value)
-        for section, values in new.items()
-        for name, value in values.items()
-        if value != old[section][name]
+        f"{section}.{name}": (old[section].get(name), new[section].get(name))
+        for section in new
+        for name in {**old[section], **new[section]}
+        if old[section].get(name) != new[section].get(name)
     }

@@ -24,7 +24,7 @@ _RATE = 16000
 _MP3 = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0.89}  # 24 kbit/s; every browser plays it
 _CLIPS_TIMEOUT = 20  # seconds; the end of a long recording can be slow to reach
 _TEXT = 400  # characters
-_COLUMNS = ["raw_text", "text", "speaker", "seconds", "heard", *FINGERPRINT, "id", *FLAC.outputs.names]
+_COLUMNS = ["raw_text", "given_text", "text", "speaker", "seconds", "heard", *FINGERPRINT, "id", *FLAC.outputs.names]
 
 
 class Evidence(BaseModel, frozen=True):
@@ -54,7 +54,7 @@ def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
     clips = {at: _clip(review, rows.slice(at, 1), archives) for at in turns if time.monotonic() < deadline}
     found: dict[str, list[Evidence]] = {}
     for at, row in enumerate(rows.to_pylist()):
-        words = {"text": shorten(row["raw_text"], _TEXT), "heard": shorten(row["heard"], _TEXT)}
+        words = {"text": shorten(row["given_text"] or row["raw_text"], _TEXT), "heard": shorten(row["heard"], _TEXT)}
         words["speaker"] = shorten(row["speaker"], 20)
         quoted = (f": “{shorten(row['text'])}”", f", heard as “{shorten(row['heard'])}”")
         words["measured"] = lines[at].replace(quoted[0], "").replace(quoted[1], "")

@@ -67,7 +67,7 @@ def _spread(review: Review, sums: str, value: str) -> list[np.ndarray]:
     """Return each value, how many utterances have it, and how many with new audio do."""
     query = f"""select round({value}::double, 2), sum(utterances)::bigint, sum(news)::bigint from (
         select {value}, utterances, 0 as news from (select unnest({sums}, recursive := true) from firsts)
-        union all select {value}, 0, 1 from opened where reason = '' and new_audio and seconds > 0
+        union all select {value}, 0, 1 from opened where reason = '' and new_audio and seconds > 0 and {value} > 0
     ) group by 1"""
     return [np.asarray(column) for column in review.table(query).columns]
 

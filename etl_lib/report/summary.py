@@ -27,6 +27,10 @@ def summarize(store: Store, version: Snapshot) -> dict[str, Any]:
             }
             for name, split in version.splits.items()
         },
+        "text_from": {
+            name: {"records": count, "hours": seconds / 3600} for name, (count, seconds) in version.texts.items()
+        },
+        "functions": {name: list(function.outputs or ()) for name, function in version.functions.items()},
         "partitions": {
             name: {
                 "source": partition.source,

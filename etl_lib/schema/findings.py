@@ -10,7 +10,10 @@ WARNINGS = (
     *("duplicate_audio", "repeated_ids", "shared_speakers", "shared_sentences"),
     *("empty_train", "empty_held_out", "mixed_splits", "fixed_split_rule"),
     *("passed_over", "short_durations", "mixed_channels", "unmatched_exclusions", "small_vocabulary"),
+    "lapsed_annotations",
 )
+
+FAILURES = ("max_removed", "max_rejected", "max_mismatched")
 
 
 class Finding(BaseModel, frozen=True):

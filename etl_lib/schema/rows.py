@@ -29,7 +29,7 @@ ROWS = pa.schema(
 PUBLIC_COLUMNS = (
     *("id", "partition", "split", "subset", "speaker", "language", "text", "raw_text"),
     *("audio", "start", "end", "channel", "seconds", "frames", "tokens", "source_rate", "clipped", "bandwidth"),
-    "findings",
+    *("findings", "text_from"),
 )
 # The header of a partition's stored manifest, before its kept columns.
 MANIFEST_COLUMNS = tuple({"raw_text": "text", "own_split": "split"}.get(name, name) for name in ROWS.names)
@@ -42,3 +42,16 @@ VERDICT = pa.schema([("reason", TEXT), ("detail", TEXT)])
 LOCATION = pa.schema([("block", TEXT), ("offset", pa.int64()), ("length", pa.int64())])
 # The version number of the run that first brought these samples under this id. It tells deliveries apart.
 ARRIVAL = pa.field("arrival", pa.int32())
+# What annotations, the user's functions and rules say of the row. All are worked out whenever its part is planned.
+GIVEN = pa.schema(
+    [
+        ("given_text", TEXT),  # a corrected or a machine's transcript, which takes the place of raw_text
+        ("given_by", TEXT),  # ANNOTATION, or the function's name
+        ("decision", TEXT),  # keep or exclude
+        ("lapsed", TEXT),  # audio or text, if that has changed since the row was annotated
+        ("warned", TEXT),  # the rules that warn of it, each between commas
+    ]
+)
+SOURCE, ANNOTATION = "source", "annotation"  # the values of text_from that are not a function's name
+AUDIO_LAYOUT = "audio"  # its rows need no transcript
+UNLABELLED = "unlabelled"

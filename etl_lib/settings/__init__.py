@@ -3,6 +3,7 @@
 from etl_lib.settings.dag import DagSettings
 from etl_lib.settings.dataset import DatasetSettings, SplitSettings
 from etl_lib.settings.features import Analysis, FeatureSettings
+from etl_lib.settings.functions import FunctionSettings
 from etl_lib.settings.layers import KEYS, Override, Settings, from_mapping, read_overrides, resolve
 from etl_lib.settings.source import SourceSettings
 from etl_lib.settings.text import TextSettings
@@ -14,6 +15,7 @@ __all__ = [
     "DagSettings",
     "DatasetSettings",
     "FeatureSettings",
+    "FunctionSettings",
     "Override",
     "Settings",
     "SourceSettings",

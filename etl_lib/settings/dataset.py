@@ -8,6 +8,7 @@ from etl_lib.settings.base import Section
 from etl_lib.settings.checks import CheckSettings
 from etl_lib.settings.exclude import Excluded, ExcludeSettings
 from etl_lib.settings.features import FeatureSettings
+from etl_lib.settings.functions import Rules
 from etl_lib.settings.text import TextSettings
 
 
@@ -60,6 +61,7 @@ class DatasetSettings(Section):
     checks: CheckSettings = CheckSettings()
     shards: ShardSettings = ShardSettings()
     exclude: ExcludeSettings = ExcludeSettings()
+    rules: Rules = Field({})
     report: ReportSettings = ReportSettings()
 
     @field_validator("shards")

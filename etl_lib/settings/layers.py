@@ -1,20 +1,24 @@
 """Reading settings from `--set` and `--config`, and laying them over a version's."""
 
 import difflib
+import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from etl_lib.errors import UsageError
 from etl_lib.settings.base import Section
 from etl_lib.settings.dag import DagSettings
 from etl_lib.settings.dataset import DatasetSettings
+from etl_lib.settings.functions import Functions
 from etl_lib.settings.source import SourceSettings
 from etl_lib.settings.train import TrainSettings
 
@@ -22,9 +26,13 @@ MAX_FILE_BYTES = 16 * 2**20
 MAX_ALIASED = 2_000_000  # characters that a file's aliases may stand for, in all
 MAX_DEPTH = 50
 
+_NAMED = ("functions", "rules")  # these sections hold one for each name that the user chooses
+_OPTIONS = re.compile(r"(?:^|\.)options(?:$|\.)")
+
 
 class Settings(DatasetSettings):
     source: SourceSettings = SourceSettings()
+    functions: Functions = Field({})
     train: TrainSettings = TrainSettings()
     dag: DagSettings | None = None
 
@@ -47,7 +55,8 @@ def _keys(section: type[Section], prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
         types = () if get_origin(field.annotation) is tuple else (field.annotation, *get_args(field.annotation))
         inner = next((kind for kind in types if isinstance(kind, type) and issubclass(kind, Section)), None)
-        yield from _keys(inner, f"{prefix}{name}.") if inner else [prefix + name]
+        path = f"{prefix}{name}.NAME." if prefix + name in _NAMED else f"{prefix}{name}."
+        yield from _keys(inner, path) if inner else [prefix + name]
 
 
 KEYS = tuple(key for key in _keys(Settings) if key not in ("exclude.by_command", "exclude.given_by"))
@@ -56,14 +65,33 @@ KEYS = tuple(key for key in _keys(Settings) if key not in ("exclude.by_command",
 def read_overrides(config: str | PathLike[str] | None = None, assignments: Iterable[str] = ()) -> list[Override]:
     """Return a YAML file's settings, followed by `KEY=VALUE` texts. Later ones win."""
     in_file = from_mapping(_read_file(Path(config)), str(config)) if config else []
-    overrides = [override.model_copy(update={"file": Path(override.origin).name}) for override in in_file]
+    overrides = [_of_file(override, Path(override.origin)) for override in in_file]
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise UsageError(f"--set {assignment}: write KEY=VALUE, such as features.dim=13.")
-        value = _parse(text, f"--set {key}") if text.startswith(("[", "{")) else text
+        if _OPTIONS.search(key):
+            value = _parse(f"options: {text}", f"--set {key}")["options"]
+        else:
+            value = _parse(text, f"--set {key}") if text.startswith(("[", "{")) else text
         overrides += from_mapping({key.strip(): value}, "--set")
     return overrides
+
+
+def _of_file(override: Override, path: Path) -> Override:
+    """Note the file. A function's own file is sought beside it, since a task's working folder is arbitrary."""
+    value = override.value
+    if _general(override.key) == "functions.NAME.call" and isinstance(value, str) and ".py:" in value:
+        value = str(path.parent / os.path.expanduser(value))
+    return override.model_copy(update={"file": path.name, "value": value})
+
+
+def _general(key: str) -> str:
+    """Return the key as KEYS has it, without the names that the user chose."""
+    section, _, rest = key.partition(".")
+    if section not in _NAMED or not rest:
+        return key
+    return ".".join([section, "NAME", *rest.split(".")[1:]][: 3 if _OPTIONS.search(rest) else None])
 
 
 def from_mapping(values: Mapping[str, Any], origin: str, prefix: str = "") -> list[Override]:
@@ -71,15 +99,15 @@ def from_mapping(values: Mapping[str, Any], origin: str, prefix: str = "") -> li
     overrides = []
     for name, value in values.items():
         key = f"{prefix}{name}"
-        inside = [known for known in KEYS if known.startswith(f"{key}.")]
-        if key in KEYS:
+        inside = [known for known in KEYS if known.startswith(f"{_general(key)}.")]
+        if _general(key) in KEYS:
             if re.search(r"(?<!\\)\\ud[89a-f]", repr(value)):
                 raise UsageError(f"{origin}: the value of {key} is not UTF-8 text.")
             overrides.append(Override(key=key, value=value, origin=origin))
         elif isinstance(value, Mapping) and (inside or not prefix):
             overrides += from_mapping(value, origin, f"{key}.")
         elif not inside:
-            raise UsageError(f"{origin}: there is no setting {key}. Did you mean {_nearest(key)}?")
+            raise UsageError(f"{origin}: there is no setting {key}. Did you mean {_nearest(_general(key))}?")
         elif value:  # a section whose lines are all commented out is empty, and fine
             raise UsageError(f"{origin}: {key} is a section, not a value. Set one of {', '.join(inside)}.")
     return overrides
@@ -95,7 +123,7 @@ def resolve(
         branch = tree
         for section in sections:
             branch = branch.setdefault(section, {})
-        branch[name] = override.value
+        branch[name] = deepcopy(override.value) if _OPTIONS.search(override.key) else override.value
     try:
         return Settings.model_validate(tree)
     except ValidationError as error:
@@ -105,6 +133,7 @@ def resolve(
 def _explain(problem: Mapping[str, Any], overrides: Sequence[Override]) -> str:
     key = ".".join(map(str, problem["loc"]))
     reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    reason = "it is missing" if problem["type"] == "missing" and key.startswith(_NAMED) else reason
     for override in reversed(overrides):
         if f"{key}.".startswith(f"{override.key}."):
             return f"{override.origin}: {override.key} cannot be {override.value!r:.80}: {reason}."
@@ -175,7 +204,24 @@ class _TextLoader(yaml.BaseLoader):
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+        mapping = super().construct_mapping(node, deep)
+        return mapping | {key.value: _typed(value) for key, value in node.value if _is_options(key)}
+
+
+def _is_options(key: yaml.Node) -> bool:
+    return isinstance(key.value, str) and bool(_OPTIONS.search(key.value))
+
+
+def _typed(node: yaml.Node) -> Any:
+    """Read a function's options, which have no field to give them a type. Only JSON's spellings are not text."""
+    if isinstance(node, yaml.MappingNode):
+        return {str(key.value): _typed(value) for key, value in node.value}
+    if isinstance(node, yaml.SequenceNode):
+        return list(map(_typed, node.value))
+    text, is_quoted = node.value, getattr(node, "style", None)
+    if not is_quoted and re.fullmatch(r"-?(0|[1-9]\d{0,30})(\.\d+)?([eE][-+]?\d+)?|(?i:true|false|null)", text):
+        return json.loads(text.lower())
+    return text
 
 
 def _parse(content: str | bytes, origin: str) -> Any:

@@ -43,6 +43,11 @@ def rewriter(rules: Sequence[tuple[str, str]], setting: str = "text.patterns") -
     return rewrite
 
 
+def redactor(rules: Sequence[tuple[str, str]]) -> Callable[[str], str]:
+    """Return the function that applies the rules of `text.redact`, whatever the case."""
+    return rewriter([(f"(?i){pattern}", new) for pattern, new in rules], "text.redact") if rules else str
+
+
 def replacer(rules: Mapping[str, str]) -> Callable[[str], str]:
     """Return the function that applies literal rules in one pass, longest first."""
     pattern = re.compile("|".join(map(re.escape, sorted(rules, key=len, reverse=True))))

@@ -146,7 +146,7 @@ class ManifestOperator(_ReportingOperator):
 
 
 class UnitsOperator(BaseOperator):
-    """Runs one mapped task of extract, judge, listen, shard or validate, whichever its task id names."""
+    """Runs one mapped task of extract, judge, shard or validate, whichever its task id names."""
 
     template_fields = ("reference",)
 
@@ -155,11 +155,26 @@ class UnitsOperator(BaseOperator):
         self.reference, self.share, self.workers = reference, share, workers
 
     def execute(self, context: Context) -> None:
+        with failing_at_once(), share_of_cores(self.workers, self.share.get("alone", False)) as workers:
+            self.work(_as_run(self.reference), self.share["number"], workers)
+
+    def work(self, run: Run, task: int, workers: int) -> None:
         from etl_lib.building.build import run_task
 
-        with failing_at_once(), share_of_cores(self.workers, self.share.get("alone", False)) as workers:
-            run = _as_run(self.reference)
-            run_task("compute" if run.function else self.task_id, run, self.share["number"], workers)
+        run_task(self.task_id, run, task, workers)
+
+
+class ComputeOperator(UnitsOperator):
+    """Runs one mapped task of a function: the listener, or one of the corpus file's."""
+
+    def __init__(self, *, corpus: CorpusFile, **options: Any) -> None:
+        super().__init__(**options)
+        self.corpus = corpus
+
+    def work(self, run: Run, task: int, workers: int) -> None:
+        from etl_lib.building.steps.compute import compute
+
+        compute(run, task, workers, self.corpus.settings.functions)
 
 
 class _ContinuingOperator(_ReportingOperator):
@@ -180,12 +195,19 @@ class PartsOperator(_ContinuingOperator):
             return _pass_to_next(context, share_parts(_as_run(self.reference)))
 
 
-class LearnOperator(_ContinuingOperator):
+class ShareRowsOperator(_ContinuingOperator):
+    """Finds the rows that a function has to compute. For the listener it first trains one, if that would help."""
+
+    def __init__(self, *, function: str, **options: Any) -> None:
+        super().__init__(**options)
+        self.function = function
+
     def execute(self, context: Context) -> list[dict[str, Any]]:
         from etl_lib.building.steps.compute import share_rows
 
         with self.working():
-            return _pass_to_next(context, share_rows(_as_run(self.reference), "listening"))
+            run = share_rows(_as_run(self.reference), self.function, self.corpus.settings.functions)
+            return _pass_to_next(context, run)
 
 
 class PlanOperator(_ContinuingOperator):
@@ -199,11 +221,13 @@ class PlanOperator(_ContinuingOperator):
 class PublishOperator(_ContinuingOperator):
     def execute(self, context: Context) -> None:
         from etl_lib.building.build import finish
+        from etl_lib.building.runtime.request import of_functions
 
         run = _as_run(self.reference)
         assert run.partition, "a DAG's run lists a source"
         with self.working(), share_of_cores(self.corpus.dag.workers, alone=True) as workers:
-            self.conclude(context, run.partition, finish(run, workers), run.idle == "no_data")
+            outcome = finish(run, workers, of_functions(self.corpus.overrides))
+            self.conclude(context, run.partition, outcome, run.idle == "no_data")
 
 
 class LookBackOperator(BaseOperator):

@@ -18,7 +18,7 @@ _LONGEST_CAUSE = 400  # characters
 _SENT_WHOLE = ("max_rejected", "max_removed", "empty_train")
 _CAUSES = {
     "max_mismatched": "Too many new transcripts do not fit their audio (checks.max_mismatched).",
-    "unanswered_rule": "exclude.where cannot be answered for some utterances.",
+    "unanswered_rule": "exclude.where, or another rule, cannot be answered for some utterances.",
     "readmitted": "A new value of exclude.* would let in utterances that the old one excludes.",
 }
 

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from etl_lib.arrow import among, equals, same, with_columns
+from etl_lib.building.changes.annotated import newly_annotated
 from etl_lib.building.changes.listing import Listing, list_files
 from etl_lib.building.changes.moves import follow_move
-from etl_lib.building.changes.redacting import redacted_listing
+from etl_lib.building.changes.redacting import redacted, redacted_listing
 from etl_lib.building.changes.splits import Splitter
 from etl_lib.building.changes.survey import Survey
 from etl_lib.building.planning import carry
@@ -19,7 +20,8 @@ from etl_lib.checks.removals import Losses, too_many_removed
 from etl_lib.checks.review import open_review
 from etl_lib.columns.features import FEATURES
 from etl_lib.columns.index import INDEX, read_partitions
-from etl_lib.columns.text import NORMALISING
+from etl_lib.columns.user import PREFIX
+from etl_lib.schema.added import added_in
 from etl_lib.schema.findings import Finding
 from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.kept import stored_name
@@ -52,6 +54,7 @@ class Refresh:
         self.new_redactions = [rule for rule in found.draft.settings.text.redact if rule not in known_rules]
         self.changes = Counter[str]()  # in the listing; complete, like `losses`, once the parts have been iterated
         self._was_read_otherwise = bool(self.listing and self.known and self.known.reading < self.listing.reading)
+        self._stored = pa.schema([*INDEX, *found.base.added_schema])
         self._gone, self._gone_ids = 0, list[str]()
 
     def __iter__(self) -> Iterator[Part | pa.Table]:
@@ -98,7 +101,7 @@ class Refresh:
         return carry.without_outdated(rows, self._found.base, self._found.draft, self._found.damaged)
 
     def _as_stored(self) -> Iterator[Part | pa.Table]:
-        columns = [*INDEX.names, *map(stored_name, self.known.columns if self.known else ())]
+        columns = [*self._stored.names, *map(stored_name, self.known.columns if self.known else ())]
         for part in self._parts:
             if part.id not in self._outdated:
                 yield part
@@ -117,7 +120,9 @@ class Refresh:
             and part.digest in listing.digests
             and part.rejects.keys().isdisjoint(retried)
         }
-        replaced = Cursor(self.read(part for part in self._parts if part.digest not in stay), INDEX)
+        replaced = Cursor(
+            self.read([part for part in self._parts if part.digest not in stay], self._stored.names), self._stored
+        )
         old_root = self.known.root if self.known else listing.root
         for number, digest in enumerate(listing.digests):
             if digest in stay:
@@ -128,6 +133,7 @@ class Refresh:
                 self._still_listed(stored, rows) for stored in replaced.through(rows["id"][-1].as_py())
             )
             earlier = carry.match_listing(rows, old)
+            earlier = with_columns(earlier, redacted(earlier.select(added_in(earlier)), self.new_redactions))
             if old_root != listing.root:
                 earlier = follow_move(rows, earlier, listing.root, old_root, self._found)
             self._count(rows, old, earlier)
@@ -153,7 +159,7 @@ class Refresh:
         self.changes.update(
             added=int((equals(rows["source_reason"], "") & ~known).sum()),
             changed_audio=int((known & ~same(rows, earlier, *FEATURES.inputs)).sum()),
-            changed_text=int((known & ~same(rows, earlier, *NORMALISING.inputs)).sum()),
+            changed_text=int((known & ~same(rows, earlier, "raw_text", "language")).sum()),
             removed=int(equals(old["source_reason"], "").sum() - known.sum()),
         )
 
@@ -176,13 +182,14 @@ def _outdated_parts(store: Store, found: Survey) -> set[int]:
     base, was, now = found.base, found.base.settings.exclude, found.draft.settings.exclude
     if found.damaged or carry.outdates_every_part(base, found.draft):
         return {part.id for part in base.parts}
-    if was == now or not base.parts:
-        return set()
-    ids, speakers = (
-        pa.table({"hash": hash_names(all_forms(name for _, name in was.entries(kind) ^ now.entries(kind)))})
-        for kind in ("ids", "speakers")
-    )
+    called = [PREFIX + name for name in found.given]
+    waiting = {part.id for part in base.parts if not part.tallies.keys().isdisjoint(called)}
+    if (was == now and base.annotations == found.draft.annotations) or not base.parts:
+        return waiting
+    names = {kind: all_forms(name for _, name in was.entries(kind) ^ now.entries(kind)) for kind in ("ids", "speakers")}
+    names["ids"].update(newly_annotated(store, base, found.draft))
+    ids, speakers = (pa.table({"hash": hash_names(values)}) for values in names.values())
     with open_review(store, base, base) as review:
         review.register(ids=ids, speakers=speakers)
         query = "select distinct part from listed where id_hash in (from ids) or speaker in (from speakers)"
-        return {part for (part,) in review.sql(query)}
+        return waiting | {part for (part,) in review.sql(query)}

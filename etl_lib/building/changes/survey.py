@@ -1,7 +1,7 @@
 """The first stage of every build: whether there is anything to do. It reads the source and one version file."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TypeVar
@@ -16,11 +16,14 @@ from etl_lib.catalog.forgotten import UNFINISHED, Forgotten, read_forgotten
 from etl_lib.catalog.migrate.defaults import TODAYS_DEFAULTS, chosen_settings
 from etl_lib.catalog.verify import find_damage
 from etl_lib.catalog.version import Cause, Draft, Partition, Version
-from etl_lib.checks.exclusions import check_rule
+from etl_lib.checks.rules import check_new_rules
 from etl_lib.columns.registry import FUNCTIONS, MAPPED_FUNCTIONS, revisions
+from etl_lib.columns.user import users_functions
+from etl_lib.columns.user.order import check_functions, declared
 from etl_lib.errors import DataError, UsageError
 from etl_lib.schema.rejects import UNDECODABLE
-from etl_lib.settings import SourceSettings, resolve
+from etl_lib.schema.rows import AUDIO_LAYOUT
+from etl_lib.settings import FunctionSettings, Override, SourceSettings, resolve
 from etl_lib.settings.exclude import ExcludeSettings
 from etl_lib.settings.replacing import Replacing
 from etl_lib.sources.account import READING
@@ -47,6 +50,7 @@ class Survey:
     listing: Listing | None = None
     receipt: str | None = None  # for the listing
     lapsing: ExcludeSettings = field(default_factory=ExcludeSettings)  # what the run gives up, unconfirmed
+    given: Mapping[str, FunctionSettings] = field(default_factory=dict)  # the user's functions that it can call
 
     @cached_property
     def forgotten(self) -> Forgotten:
@@ -88,6 +92,10 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
             frozenset(),
         )
     settings = resolve(request.overrides, chosen_settings(store, base), _stored_source_settings(base, request))
+    if settings.source.layout == AUDIO_LAYOUT and not base.number:  # bare audio is wanted for its samples
+        settings = resolve(
+            [Override(key="shards.audio", value=True, origin="default"), *request.overrides], settings.stored
+        )
     if not is_ready(request.source, settings.source.ready):
         raise DataError(f"{request.source} is not ready: it has no {settings.source.ready}, which source.ready names.")
     cause = Cause(command="repair" if damaged else "build", partition=request.partition)
@@ -100,9 +108,11 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
         "settings": replacing.with_givers(),
         "tokenizer": tokenizer_key(settings.text),
         "revisions": revisions() | TODAYS_DEFAULTS,
+        "functions": declared(base.functions, settings.functions),
     }
     draft = base.next(known_numbers.last + 1, cause, f"{cause.command} {cause.partition}", packs=(), **fresh)
-    found = Survey(request, known_numbers, base, draft, damaged, archives)
+    given = {name: function for name, function in settings.functions.items() if function.call}
+    found = Survey(request, known_numbers, base, draft, damaged, archives, given=given)
     if not request.confirm_removal:
         found = replace(found, lapsing=replacing.lapsing_exclusions())
 
@@ -126,8 +136,9 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
         receipt = listing.files and receipt_path(listing.files, standing)
         return replace(found, idle="unchanged", listing=listing, receipt=receipt)
 
-    if settings.exclude.where != base.settings.exclude.where:
-        check_rule(settings.exclude.where, (*base.columns_without(request.partition), *listing.columns))
+    kept = (*base.columns_without(request.partition), *listing.columns)
+    check_functions(draft, kept, given)
+    check_new_rules(draft, base, kept)
     rules = base.split_rules
     if request.partition not in rules:  # a partition's first version fixes its rule
         rules = rules | {request.partition: first_rule(listing.parts, settings.split)}
@@ -156,7 +167,8 @@ def _standing_contents(found: Survey, request: Request, source: SourceSettings) 
     if known.reading < READING and any(reason in part.rejects for part in known.parts for reason in UNDECODABLE):
         return None
     unchanged = base.settings.explicit() == draft.settings.explicit() and not outdates_every_part(base, draft)
-    has_work = any(function.runs_in(base) and function.has_work(base) for function in MAPPED_FUNCTIONS.values())
+    functions = (*MAPPED_FUNCTIONS.values(), *users_functions(base, given=found.given).values())
+    has_work = any(function.runs_in(base) and function.has_work(base) for function in functions)
     return known.contents if unchanged and not has_work else None
 
 

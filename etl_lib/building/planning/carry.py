@@ -14,6 +14,8 @@ from etl_lib.columns.flac import FLAC
 from etl_lib.columns.function import Function
 from etl_lib.columns.index import completed
 from etl_lib.columns.registry import AUDIO_FUNCTIONS, FUNCTIONS, JUDGING
+from etl_lib.columns.user import users_functions
+from etl_lib.schema.added import added_in
 from etl_lib.schema.rows import LOCATION, ROWS, VERDICT
 
 RECORDED = ("samples_hash", "text", "split")  # what a record is made of
@@ -34,8 +36,9 @@ def outdates_every_part(base: Contents, draft: Contents) -> bool:
     def dependencies(version: Contents) -> tuple[object, ...]:
         settings = version.settings
         functions = ((function.recipe(version), function.runs_in(version)) for function in FUNCTIONS)
-        verdicts = settings.checks.stride, settings.checks.max_seconds, settings.exclude.where
-        return *record_recipe(version), *verdicts, *functions
+        users = [(name, function.recipe(version)) for name, function in users_functions(version).items()]
+        verdicts = settings.checks.stride, settings.checks.max_seconds, settings.exclude.where, settings.rules
+        return *record_recipe(version), *verdicts, *functions, users
 
     return dependencies(base) != dependencies(draft) or is_misjudged(base)
 
@@ -56,6 +59,7 @@ def carry_over(partition: str, listed: pa.Table, earlier: pa.Table, splits: pa.C
     """Make index rows of the listed ones, with the results and the records of the `earlier` rows of their ids."""
     names = pa.repeat(pa.scalar(partition, TEXT), len(listed))
     rows = reopen(completed(with_columns(listed, pa.table({"partition": names}))))
+    rows = with_columns(rows, **{name: pa.nulls(len(rows), earlier[name].type) for name in added_in(earlier)})
     known = same(listed, earlier, "id")
     carried = reopen(earlier).drop_columns(["partition", "id_hash", "split", *VERDICT.names, *ROWS.names])
     rows = with_rows(rows, known.nonzero()[0], carried.filter(known))

@@ -53,6 +53,7 @@ class Change(Contents, frozen=True):
         return (
             current.format == FORMAT
             and current.settings == self.settings
+            and (current.functions, current.annotations) == (self.functions, base.annotations)
             and current.forgotten == self.forgotten
             and not outdates_every_part(current, self)
             and all(_state(base.partitions.get(name)) == _state(current.partitions.get(name)) for name in touched)

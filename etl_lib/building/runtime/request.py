@@ -1,8 +1,9 @@
 """What a build is asked to do, and which partition and source that means."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -24,6 +25,9 @@ class BaseRequest(BaseModel, frozen=True):
     repair: bool = False
     units_per_task: int | None = None  # None puts all of a step's units in one task
 
+    def without_code(self) -> Self:
+        return self
+
 
 class Request(BaseRequest, frozen=True):
     source: str
@@ -31,9 +35,22 @@ class Request(BaseRequest, frozen=True):
     overrides: tuple[Override, ...] = ()
 
     @property
+    def of_functions(self) -> tuple[Override, ...]:
+        return of_functions(self.overrides)
+
+    def without_code(self) -> Self:
+        """Leave out the functions' settings. Whoever can write to a dataset must not choose what its builds import."""
+        others = tuple(override for override in self.overrides if override not in self.of_functions)
+        return self.model_copy(update={"overrides": others})
+
+    @property
     def corpus(self) -> str:
         """Name what all the dates of one source have in common."""
         return without_date(self.partition) if self.dated else self.partition
+
+
+def of_functions(overrides: Iterable[Override]) -> tuple[Override, ...]:
+    return tuple(override for override in overrides if override.key.startswith("functions."))
 
 
 def without_date(partition: str) -> str:

@@ -14,8 +14,9 @@ class Run(BaseModel, frozen=True):
     attempt: str  # names its scratch files; new when the run starts over
     base: int  # the version that it started from
     idle: Idle | None = None
-    functions: tuple[str, ...] = ()  # those that run as mapped tasks of their own, in order
-    function: str | None = None  # the one of them that `tasks` are for
+    functions: tuple[str, ...] = ()  # those that run as mapped tasks of their own, and have yet to share them out
+    function: str | None = None  # the last one that has; `tasks` may be its
+    done: tuple[str, ...] = ()  # the user's functions whose results the run had taken in by then
     tasks: tuple[int, ...] = ()  # for each task of the next step, how many utterances it has
     extracted: int = 0
 

@@ -76,7 +76,7 @@ def run_units(
     threads: int,
     advance: Callable[[int], None],
     lasts: Callable[[Finished], bool] = lambda _: True,
-) -> Finished:
+) -> list[Finished]:
     """Do each of a task's units, but for those that have a receipt for the same digest of their `inputs`."""
 
     def run(unit: pa.Table) -> Finished:
@@ -84,7 +84,7 @@ def run_units(
         advance(len(unit))
         return Finished(finished.files, with_columns(finished.rows, unit.select(["part", "row"])))
 
-    return Finished.join(list(ordered_map(run, read_units(scratch, step, task), threads)))
+    return list(ordered_map(run, read_units(scratch, step, task), threads))
 
 
 def write_results(scratch: Scratch, step: str, task: int, finished: Finished, file_column: str | None = None) -> None:

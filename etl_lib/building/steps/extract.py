@@ -5,6 +5,7 @@ from etl_lib.building.runtime.run import Run
 from etl_lib.building.runtime.scratch import working
 from etl_lib.building.runtime.tasks import run_units, write_results
 from etl_lib.building.steps.manifest import Listed
+from etl_lib.catalog.receipts import Finished
 from etl_lib.columns.decoding import decode_rows
 from etl_lib.columns.recognising import Recogniser
 from etl_lib.columns.registry import AUDIO_FUNCTIONS
@@ -30,4 +31,4 @@ def extract(run: Run, task: int, workers: int) -> None:
             advance=advance,
             lasts=lambda result: not equals(result.rows["audio_reason"], Reason.MISSING_AUDIO).any(),
         )
-        write_results(scratch, "extract", task, finished, "pack")
+        write_results(scratch, "extract", task, Finished.join(finished), "pack")

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from etl_lib.arrow import counts, equals, values_of, with_columns
+from etl_lib.arrow import counts, equals, with_columns
+from etl_lib.building.changes.judging import Judge
 from etl_lib.building.planning.carry import with_arrivals, without_stale
-from etl_lib.building.planning.placement import fill, without_stale_locations
+from etl_lib.building.planning.placement import fill
 from etl_lib.building.runtime.run import Run
 from etl_lib.building.runtime.scratch import Scratch, working
 from etl_lib.building.runtime.tasks import MAX_TASKS, read_results
@@ -18,14 +19,10 @@ from etl_lib.catalog.cutting import PART_ROWS
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.version import Draft, Part, Version
 from etl_lib.checks.exclusions import is_named
-from etl_lib.checks.rejects import judge_audio, judge_results, judge_text, judge_tokens
 from etl_lib.columns.flac import FLAC
-from etl_lib.columns.function import AudioFunction, RowFunction
 from etl_lib.columns.index import read_part
-from etl_lib.columns.registry import AUDIO_FUNCTIONS, FUNCTIONS
-from etl_lib.columns.text import TOKENISING
+from etl_lib.columns.registry import AUDIO_FUNCTIONS
 from etl_lib.progress import track
-from etl_lib.text.tokenizers import learn
 
 
 class Judged(BaseModel):
@@ -50,8 +47,9 @@ def share_parts(run: Run) -> Run:
 def judge(run: Run, task: int, workers: int) -> None:
     with working(run) as scratch, track("Judging", run.tasks[task], "utterances") as advance:
         listed, judged = scratch.read_json("listed", Listed), Judged()
+        by = listed.judge(scratch.store, listed.change, done=())
         for part in _shares(scratch, listed)[task]:
-            _judge_part(scratch, listed, part, judged)
+            _judge_part(scratch, listed, part, judged, by)
             advance(part.listed)
         scratch.write_json(f"judged-{task}", judged)
 
@@ -78,25 +76,11 @@ def _shares(scratch: Scratch, listed: Listed) -> list[list[Part]]:
     return [parts[share] for share in fill(sizes, max(PART_ROWS, 2 * sizes.sum() / (MAX_TASKS - 1)))]
 
 
-def _judge_part(scratch: Scratch, listed: Listed, part: Part, judged: Judged) -> None:
-    change, settings = listed.change, listed.change.settings
-    rows = _with_audio_results(scratch, listed, part, judged)
-    rows = judge_audio(judged.recognised.take_out(rows, listed.forgotten, scratch), settings)
-    for function in FUNCTIONS:
-        if not isinstance(function, AudioFunction):
-            rows = without_stale(rows, function)
-        if isinstance(function, RowFunction) and function is not TOKENISING and function.runs_in(change):
-            rows = function.fill(rows, change)
-    rows = judge_results(listed.judge_exclusions(judge_text(rows, settings), change, final=False), settings)
-    # Tokens come last, so that the vocabulary learns nothing of a reject. New characters can have any ids for now,
-    # since only tokens are counted. Subwords are learnt from all parts, in the plan step.
-    known = change.tokenizers.get(change.tokenizer)
-    if known or settings.text.tokenizer == "characters":
-        tokenizer = learn(settings.text, known, values_of(rows["text"].filter(TOKENISING.pending(rows))), ())
-        judged.characters.update(set(tokenizer.vocabulary) - set(learn(settings.text, known, (), ()).vocabulary))
-        rows = judge_tokens(TOKENISING.fill(rows, change.with_tokenizer(tokenizer)), settings)
-        rows = listed.judge_exclusions(rows, change, final=True)
-    judged.parts[part.id] = scratch.write_part(without_stale_locations(rows), change)
+def _judge_part(scratch: Scratch, listed: Listed, part: Part, judged: Judged, by: Judge) -> None:
+    rows = judged.recognised.take_out(_with_audio_results(scratch, listed, part, judged), listed.forgotten, scratch)
+    rows = by.judge(rows, listed.change.partitions[rows["partition"][0].as_py()])
+    judged.parts[part.id] = scratch.write_part(rows, listed.change)
+    judged.characters |= by.characters
 
 
 def _with_audio_results(scratch: Scratch, listed: Listed, part: Part, judged: Judged) -> pa.Table:

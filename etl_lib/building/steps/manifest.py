@@ -1,13 +1,15 @@
 """The manifest step: list the source, write its CSV, open the parts that differ, and plan what to decode."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
 from pydantic import BaseModel
 
+from etl_lib.building.changes.annotated import renewed_annotations
+from etl_lib.building.changes.judging import Judge
 from etl_lib.building.changes.listing import Listing
 from etl_lib.building.changes.redacting import redacted
 from etl_lib.building.changes.refresh import Refresh, refreshes
@@ -25,13 +27,15 @@ from etl_lib.catalog.forgotten import Forgotten, mend_forgotten
 from etl_lib.catalog.manifest import write_manifest
 from etl_lib.catalog.version import Contents, Draft, Part, Partition, Version
 from etl_lib.checks.gate import exclusion_failures
-from etl_lib.checks.rejects import Exclusions, judge_audio
+from etl_lib.checks.rejects import judge_audio
 from etl_lib.checks.removals import Losses, shortfall
 from etl_lib.checks.review import open_review
+from etl_lib.checks.rules import Rules
 from etl_lib.checks.tally import tally
 from etl_lib.columns.index import addressed, read_part
 from etl_lib.columns.parts import new_part_id, with_keys
 from etl_lib.columns.registry import MAPPED_FUNCTIONS
+from etl_lib.columns.user import PREFIX
 from etl_lib.errors import DataError
 from etl_lib.report.page import stop
 from etl_lib.schema.findings import Finding
@@ -56,9 +60,8 @@ class Listed(BaseModel, frozen=True):
     forgotten: Forgotten
     lapsing: ExcludeSettings
 
-    def judge_exclusions(self, rows: pa.Table, draft: Contents, final: bool) -> pa.Table:
-        own = draft.partitions[rows["partition"][0].as_py()].columns
-        return Exclusions(draft, self.columns, self.lapsing).judge(rows, own, final)
+    def judge(self, store: Store, version: Contents, done: Sequence[str]) -> Judge:
+        return Judge(store, version, self.columns, self.lapsing, done)
 
     def base(self, store: Store, run: Run) -> Version:
         return self.rebuilt or history.read_base(store, run.base)
@@ -99,7 +102,7 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
         draft, extraction, losses = _open_parts(scratch, replace(found, base=base), run_id)
         change, rebuilt = Change.between(base, draft), base if found.damaged or base is not found.base else None
         listed = Listed(
-            request=request,
+            request=request.without_code(),
             change=change,
             damaged=found.damaged,
             rebuilt=rebuilt,
@@ -111,7 +114,8 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
         )
         scratch.write_json("listed", listed)
     functions = tuple(name for name, function in MAPPED_FUNCTIONS.items() if function.runs_in(draft))
-    return run.but(tasks=extraction.sizes, functions=functions)
+    called = (PREFIX + name for name in draft.functions if name in found.given)
+    return run.but(tasks=extraction.sizes, functions=(*called, *functions))
 
 
 def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Draft, Tasks, tuple[Losses, ...]]:
@@ -133,7 +137,7 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Draft, Ta
                 del partitions[refresh.name]
             refusals += refresh.refusals()
         draft = found.draft.but(commit=run_id, partitions=dict(sorted(partitions.items())), split_rules=rules)
-        draft = draft.but(findings=(), expected={}, skipped=())
+        draft = draft.but(findings=(), expected={}, skipped=(), annotations=renewed_annotations(store, found))
         if refusals:
             discard_manifests(store, partitions.values(), found.base)
             raise _stop(scratch, draft, found, refusals)
@@ -182,7 +186,7 @@ def _write_csv(store: Store, refresh: Refresh) -> DataFile:
 
 def _stop(scratch: Scratch, draft: Draft, found: Survey, refusals: list[Finding]) -> DataError:
     """Report the verdicts that need no audio. One confirmation also lets excluded rows in, so it names those too."""
-    exclusions, judged = Exclusions(draft, draft.columns, found.lapsing), {}
+    exclusions, judged = Rules(draft, draft.columns, found.lapsing), {}
     for partition in draft.partitions.values():
         for part in filter(scratch.holds, partition.parts):
             rows = exclusions.foresee(judge_audio(read_part(scratch.store, part), draft.settings), partition.columns)

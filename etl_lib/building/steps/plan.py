@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from etl_lib.arrow import equals, values_of, with_columns
+from etl_lib.arrow import equals, same, texts, values_of, with_columns
 from etl_lib.building.changes.redacting import without_redacted_pieces
 from etl_lib.building.planning.change import Change
 from etl_lib.building.planning.placement import NO_UNIT, assign_units
 from etl_lib.building.runtime.run import Run
 from etl_lib.building.runtime.scratch import Scratch, working
 from etl_lib.building.runtime.tasks import Tasks, write_tasks
-from etl_lib.building.steps.compute import computed_draft
+from etl_lib.building.steps.compute import Progress
 from etl_lib.building.steps.judge import read_judged
 from etl_lib.building.steps.manifest import Listed
 from etl_lib.building.steps.recognised import without_recognised
@@ -22,15 +22,16 @@ from etl_lib.building.steps.revising import revised
 from etl_lib.catalog.version import Draft, Part, Version
 from etl_lib.checks import gate
 from etl_lib.checks.leaks import find_leaks
-from etl_lib.checks.rejects import judge_leaks, judge_tokens
+from etl_lib.checks.lists import marked_rows
+from etl_lib.checks.rejects import judge_leaks
 from etl_lib.checks.removals import too_many_replaced
 from etl_lib.checks.review import Review, open_review
+from etl_lib.checks.rules import Rules
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
 from etl_lib.columns import flac_files, packs
 from etl_lib.columns.flac import FLAC
 from etl_lib.columns.index import accepted, addressed, read_part
-from etl_lib.columns.text import TOKENISING
 from etl_lib.report.figures import Figures, gather
 from etl_lib.report.page import stop
 from etl_lib.schema.findings import Finding
@@ -62,12 +63,15 @@ def plan(run: Run) -> Run:
     with working(run) as scratch:
         listed = scratch.read_json("listed", Listed)
         base, judged = listed.base(scratch.store, run), list(read_judged(scratch, listed))
-        draft = computed_draft(scratch, listed, base, run.functions)
-        draft = without_recognised(scratch, run, listed, draft, base, [task.recognised for task in judged])
-        draft = _with_tokenizer(scratch, listed, draft, base, {letter for task in judged for letter in task.characters})
+        (progress := Progress(scratch, run, listed, base)).callable_next({})
+        draft = without_recognised(scratch, run, listed, progress.draft, base, [task.recognised for task in judged])
+        draft = _with_tokenizer(
+            scratch, listed, draft, base, progress.characters.union(*(task.characters for task in judged))
+        )
 
         with open_review(scratch.store, draft, base) as review:
             _settle_leaks(scratch, review)
+            _apply_rules_on_findings(scratch, review, Rules(draft, listed.columns, listed.lapsing))
             replaced = [finding for losses in listed.losses for finding in too_many_replaced(review, losses)]
             reviewed = hold_to_gate(review, listed.damaged, replaced)
             stale = _stale_blocks(review, listed.damaged) if review.replaces or listed.rebuilt else {}
@@ -102,6 +106,27 @@ def _settle_leaks(scratch: Scratch, review: Review) -> None:
         review.set_draft(draft)
 
 
+def _apply_rules_on_findings(scratch: Scratch, review: Review, rules: Rules) -> None:
+    """The warnings are worked out once with the rows that such rules may reject, and then again without them."""
+    if not rules.read_findings:
+        return
+    draft = review.draft
+    tally(review)
+    marked = marked_rows(review)
+
+    def judged(part: Part, rows: pa.Table) -> pa.Table:
+        findings = texts(marked.get(part.id, {}).get(row, "") for row in range(len(rows)))
+        return rules.judge_findings(rows, draft.partitions[rows["partition"][0].as_py()].columns, findings)
+
+    def changes(part: Part) -> bool:
+        rows = read_part(scratch.store, part)
+        return not same(rows, judged(part, rows), "reason", "warned").all()
+
+    parts = [part for part in draft.parts if (scratch.holds(part) or part.id in marked) and changes(part)]
+    review.set_draft(revised(scratch, draft, parts, judged))
+    _settle_leaks(scratch, review)
+
+
 def _with_tokenizer(scratch: Scratch, listed: Listed, draft: Draft, base: Version, characters: set[str]) -> Draft:
     text, known = draft.settings.text, draft.tokenizers.get(draft.tokenizer)
     if text.redact != base.settings.text.redact:
@@ -117,11 +142,13 @@ def _with_tokenizer(scratch: Scratch, listed: Listed, draft: Draft, base: Versio
             if failures := gate.failures(review):
                 raise stop(review, failures)
     parts = (accepted(read_part(scratch.store, part, ["reason", "split", "text"])) for part in draft.parts)
-    texts = (typed for rows in parts for typed in values_of(rows["text"].filter(equals(rows["split"], "train"))))
-    draft = draft.with_tokenizer(learn(text, None, (), texts))
+    training = (typed for rows in parts for typed in values_of(rows["text"].filter(equals(rows["split"], "train"))))
+    draft = draft.with_tokenizer(learn(text, None, (), training))
+
+    judge = listed.judge(scratch.store, draft, list(draft.functions))
 
     def judged(_: Part, rows: pa.Table) -> pa.Table:
-        return listed.judge_exclusions(judge_tokens(TOKENISING.fill(rows, draft), draft.settings), draft, final=True)
+        return judge.with_tokens(rows, draft.partitions[rows["partition"][0].as_py()].columns, draft)
 
     return revised(scratch, draft, draft.parts, judged)
 

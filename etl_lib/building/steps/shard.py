@@ -87,4 +87,6 @@ def _records(store: Store, unit: pa.Table, draft: Contents) -> Iterator[speech.S
     flacs: Iterable[Bytes] = stored if draft.settings.shards.audio else [b""] * len(unit)
     names, texts = unit["id"].to_pylist(), unit["text"].to_pylist()
     for name, text, static, audio in zip(names, texts, statics, flacs, strict=True):
-        yield speech.SpeechRecord(name, finish(static, features), tokenizer.encode(text), audio)
+        yield speech.SpeechRecord(
+            name, finish(static, features), tokenizer.encode(text) if text else np.zeros(0, np.int64), audio
+        )

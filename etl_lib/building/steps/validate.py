@@ -142,7 +142,7 @@ def _check_record(record: speech.SpeechRecord, row: dict[str, Any], frame: tuple
         raise framing.DamagedRecord(f"{name} has a feature that is NaN or infinite")
     if len(record.token) != row["tokens"]:
         raise framing.DamagedRecord(f"{name} has {len(record.token)} tokens, not {row['tokens']}")
-    if not 0 < record.token.min() <= record.token.max() < vocabulary:
+    if len(record.token) and not 0 < record.token.min() <= record.token.max() < vocabulary:
         raise framing.DamagedRecord(f"{name} has a token outside 1 to {vocabulary - 1}")
     if framing.crc32c(record.audio) != row["flac_crc32c"]:
         raise framing.DamagedRecord(f"{name} does not hold the audio that was extracted for it")

@@ -11,12 +11,13 @@ import pyarrow.compute as pc
 from etl_lib.arrow import TEXT, among, codes, counts, equals, with_columns, with_rows
 from etl_lib.catalog.files import read_file
 from etl_lib.catalog.version import Contents, Model, Part, Snapshot
-from etl_lib.columns.function import JudgedDraft, MappedFunction
+from etl_lib.columns.function import JudgedDraft, MappedFunction, Work
 from etl_lib.columns.listening import stored, utterances
 from etl_lib.listener.verdicts import CUT, FITS, LONG, UNHEARD, UNSURE, WRONG, judge
 from etl_lib.schema.rejects import Reason
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
+from etl_lib.storage.archives import Archives
 
 _UNIT_SECONDS = 1200
 _LEAST_PEERS = 6
@@ -42,11 +43,11 @@ class Listening(MappedFunction):
         return settings.checks.listen
 
     def make_keys(self, rows: pa.Table) -> Mapping[str, Any]:
-        named = np.where(among(rows["fit"], [WRONG, CUT]), np.asarray(rows["mismatch"]), 0)
-        return {"mismatch": named, "shift": rows["shift"], "untold": among(rows["fit"], [UNHEARD, UNSURE])}
+        named = np.where(among(fits := _verdicts(rows), [WRONG, CUT]), np.asarray(rows["mismatch"]), 0)
+        return {"mismatch": named, "shift": rows["shift"], "untold": among(fits, [UNHEARD, UNSURE])}
 
-    def tally(self, accepted: pa.Table) -> dict[str, int]:
-        return counts(accepted["fit"].filter(~self.is_missing(accepted)))
+    def tally(self, rows: pa.Table, accepted: np.ndarray) -> dict[str, int]:
+        return counts(_verdicts(rows).filter(accepted & ~equals(_verdicts(rows), UNHEARD)))
 
     def has_work(self, version: Snapshot) -> bool:
         listener = stored.listener_of(version)
@@ -63,7 +64,7 @@ class Listening(MappedFunction):
         return listener.as_model() if listener else None, _in_units(judged, parts, fits)
 
     @contextmanager
-    def worker(self, store: Store, version: Contents) -> Iterator[Callable[[pa.Table], pa.Table]]:
+    def worker(self, store: Store, version: Contents, archives: Archives, threads: int) -> Iterator[Work]:
         from threadpoolctl import threadpool_limits
 
         from etl_lib.listener.network import Network
@@ -90,6 +91,11 @@ class Listening(MappedFunction):
 
 
 LISTENING = Listening()
+
+
+def _verdicts(rows: pa.Table) -> pa.ChunkedArray:
+    """A row with no transcript has nothing to doubt, and a person's `keep` overrules the listener."""
+    return pc.if_else(utterances.is_settled(rows), FITS, rows["fit"])
 
 
 def _in_units(judged: JudgedDraft, parts: Sequence[Part], fits: Sequence[str]) -> Iterator[pa.Table]:

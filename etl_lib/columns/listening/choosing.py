@@ -57,7 +57,7 @@ def _from_everything(judged: JudgedDraft, earlier: Listener | None) -> Listener:
 
     inputs = digest(rows.select(INPUTS), "first", made_for := stored.made_for(draft))
     file, level = _once(store, inputs, make) if len(rows) >= _LEAST_ROWS else (None, 1.0)
-    seconds = sum(part.seconds for part in draft.parts)
+    seconds = sum(part.transcribed_seconds for part in draft.parts)
     if not file and earlier and earlier.file:
         return earlier.model_copy(update={"seconds": seconds})
     return Listener(file=file, level=level, seconds=seconds, made_for=made_for)
@@ -106,7 +106,7 @@ def _new_seconds(judged: JudgedDraft, part: Part) -> float:
 def _sample(judged: JudgedDraft, parts: Sequence[Part], fits: Sequence[str] | None, seconds: float) -> pa.Table:
     """Draw about that much speech. From each part it takes the lowest id hashes, which lie together in the packs."""
     shuffled = sorted(parts, key=lambda part: part.digest or "")
-    before = accumulate((part.seconds for part in shuffled), initial=0.0)
+    before = accumulate((part.transcribed_seconds for part in shuffled), initial=0.0)
     enough = len(list(takewhile(lambda so_far: so_far < _PARTS_SAMPLED * seconds, before)))
     tables = (rows_to_hear(judged, part, fits) for part in shuffled[: max(enough, _PARTS_SAMPLED)])
     short = (rows.filter(np.asarray(rows["seconds"]) <= _LONGEST_SECONDS) for rows in tables)

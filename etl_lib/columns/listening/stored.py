@@ -50,7 +50,7 @@ def listener_of(version: Snapshot) -> Listener | None:
 
 def needs_new_listener(version: Snapshot, new_seconds: float = 0) -> bool:
     """Tell whether to train anew. `new_seconds` of new audio or text may correct what made the last try fail."""
-    seconds, listener = sum(part.seconds for part in version.parts), listener_of(version)
+    seconds, listener = sum(part.transcribed_seconds for part in version.parts), listener_of(version)
     if seconds < LEAST_SECONDS or not can_learn():
         return False
     if not listener:

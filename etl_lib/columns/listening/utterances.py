@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 
 from etl_lib.arrow import TEXT, among, equals
@@ -10,6 +11,7 @@ from etl_lib.catalog.version import Part
 from etl_lib.columns import packs
 from etl_lib.columns.function import JudgedDraft
 from etl_lib.listener.rivals import DECOYS, NEIGHBOURS, RIVALS, with_rivals
+from etl_lib.schema.rows import UNLABELLED
 from etl_lib.settings.features import Analysis
 from etl_lib.storage import Store
 
@@ -30,10 +32,14 @@ _STORED = (*packs.COLUMNS, "samples_hash", "text", "id_hash", "seconds")
 _ROWS_AT_ONCE = 256
 
 
+def is_settled(rows: pa.Table) -> np.ndarray:
+    return equals(rows["split"], UNLABELLED) | equals(rows["decision"], "keep")
+
+
 def rows_to_hear(judged: JudgedDraft, part: Part, fits: Sequence[str] | None) -> pa.Table:
     """Return the part's accepted rows that have one of those fits, or any for None, with all that listening needs."""
-    rows = judged.read(part, [*_STORED, "origin", "language", "reason", "fit"])
-    chosen = equals(rows["reason"], "") & (fits is None or among(rows["fit"], fits))
+    rows = judged.read(part, [*_STORED, "origin", "language", "reason", "fit", "split", "decision"])
+    chosen = equals(rows["reason"], "") & ~is_settled(rows) & (fits is None or among(rows["fit"], fits))
     return with_rivals(rows).select([*_STORED, *RIVALS, "part", "row"]).filter(chosen).sort_by("id_hash")
 
 

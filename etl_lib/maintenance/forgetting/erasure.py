@@ -17,7 +17,8 @@ from etl_lib.catalog.files import DataFile, check_file, read_file, write_checked
 from etl_lib.catalog.forgotten import Forgotten, nameless
 from etl_lib.catalog.manifest import write_manifest
 from etl_lib.catalog.parquet import read_table
-from etl_lib.catalog.version import Block, Part, Shard, Snapshot, Whole
+from etl_lib.catalog.version import Annotations, Block, Part, Shard, Snapshot, Whole
+from etl_lib.columns.annotations import read_annotations, write_annotations
 from etl_lib.columns.flac_files import hold_rejects, in_records
 from etl_lib.columns.index import INDEX, read_part, read_partitions
 from etl_lib.columns.keys import encode_keys
@@ -97,6 +98,8 @@ class Erasure:
         cuts, files = self._cuts(version), set[DataFile](filter(self._has_unneeded, version.packs))
         packs = {pack.path for pack in files}
         files.update(shard for shard in version.shards if any(block.name in cuts for block in shard.blocks))
+        for name, annotations in version.annotations.items():
+            files.update(annotations.files if self._annotated(name, annotations)[1].any() else ())
         for partition in version.partitions.values():
             for part in partition.parts:
                 seen = self._seen[part.index]
@@ -134,7 +137,24 @@ class Erasure:
             shards = (self._shard(shard, cuts) if shard in outdated else shard for shard in split.shards)
             splits[name] = split.model_copy(update={"shards": tuple(filter(None, shards))})
         kept = (packs[pack.path][0] if pack.path in packs else pack for pack in version.packs if pack.path in used)
-        return erased.but(partitions=partitions, splits=splits, packs=tuple(kept))
+        left = {name: self._annotations(name, said) for name, said in version.annotations.items()}
+        annotations = {name: said for name, said in left.items() if said}
+        return erased.but(partitions=partitions, splits=splits, packs=tuple(kept), annotations=annotations)
+
+    def _annotated(self, partition: str, annotations: Annotations) -> tuple[pa.Table, np.ndarray]:
+        """Return a partition's annotations, and whether each is of a forgotten utterance."""
+
+        def read() -> tuple[pa.Table, np.ndarray]:
+            rows = read_annotations(self._store, annotations)
+            return rows, self._listed.matches(rows, partition)
+
+        return self._once(("annotated", annotations), read)
+
+    def _annotations(self, partition: str, annotations: Annotations) -> Annotations | None:
+        rows, gone = self._annotated(partition, annotations)
+        if not gone.any():
+            return annotations
+        return self._once(annotations, lambda: write_annotations(self._store, rows.filter(~gone), annotations.columns))
 
     def _once(self, key: Hashable, make: Callable[[], Result]) -> Result:
         if key not in self._made:

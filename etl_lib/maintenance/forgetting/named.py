@@ -88,20 +88,20 @@ class Finder:
         """Find the rows that meet a filter. An utterance goes by its newest row, which may be a correction."""
         from etl_lib.filters import parse_filter  # DuckDB is slow to import
 
-        public = PublicColumns(sorted(self._columns))
+        public = PublicColumns(self.current, sorted(self._columns))
         rule = parse_filter(where, public.schema)
         if "findings" in rule.columns:
             raise UsageError("--where cannot read findings. Give --from what `show --findings` prints.")
         found, newer = [], defaultdict[str, np.ndarray](lambda: np.zeros(0, np.uint64))
         for _, file, read in distinct_files(self.store, self._kept):
             with suppress(DataError):
-                rows = read([*_CELLS, "id_hash", *public.needed_for(rule.columns)])
+                rows = read([*_CELLS, "id_hash", "split", *public.needed_for(rule.columns)])
                 for name in (name for name in codes(rows["partition"])[1] if is_within(name, within)):
                     own = rows.filter(equals(rows["partition"], name))
                     own = own.filter(~np.isin(hashes := np.asarray(own["id_hash"]), newer[name]))
                     newer[name] = np.union1d(newer[name], hashes)
-                    cells = {column: public.known_cells(own, column) for column in rule.columns}
-                    found += self._rows(file, own.select(_CELLS).filter(rule.mask(pa.table({"_": own["id"]} | cells))))
+                    cells = public.cells(own, rule.columns)
+                    found += self._rows(file, own.select(_CELLS).filter(rule.mask(cells)))
         return found
 
 

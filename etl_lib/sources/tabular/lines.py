@@ -58,6 +58,15 @@ def chunks(tree: Tree, path: str) -> Generator[str, None, None]:
         yield from _decoded(contents, tree, path)
 
 
+def whole_content(tree: Tree, path: str, most: int) -> bytes:
+    """Return the file's text as UTF-8, or enough of it to show that it is over `most` bytes."""
+    content = bytearray()
+    with closing(chunks(tree, path)) as decoded:
+        while len(content) <= most and (chunk := next(decoded, None)) is not None:
+            content += chunk.encode()
+    return bytes(content)
+
+
 def small_text(tree: Tree, path: str, max_bytes: int) -> str | None:
     """Return a small file's text, in one request, with "\\n" for every line ending.
 

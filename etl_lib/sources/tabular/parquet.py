@@ -41,6 +41,19 @@ def parquet_head(tree: Tree, path: str) -> headers.Head:
     return headers.Head(schema.names, [[row.get(name) or "" for name in schema.names] for row in cells])
 
 
+def read_scalars(tree: Tree, path: str, rows: int) -> dict[str, list[str]]:
+    """Return at least the first `rows` cells of every column, as text. Raises DataError for a column of lists."""
+    columns: dict[str, list[str]] = {
+        name: [] for name in schema_of(tree, path).names if not name.startswith("__index_")
+    }
+    for table in _tables(tree, path, list(columns), 10_000):
+        for name, cells in columns.items():
+            cells += pc.fill_null(_as_text(table[name], f"{tree.store.uri(path)}: {name}"), "").to_pylist()
+        if any(len(cells) >= rows for cells in columns.values()):
+            break
+    return columns
+
+
 def read_parquet(tree: Tree, path: str) -> Iterator[pa.Table]:
     schema, uri = schema_of(tree, path), tree.store.uri(path)
     header = schema.names

@@ -27,15 +27,7 @@ def read_sheet(
     A caller need not read more than MAX_BYTES + 1 bytes. `wanted` says what a file with no header lacks. If the column
     `prose` stands last, it may hold commas without quotes.
     """
-    if len(content) > MAX_BYTES:
-        raise UsageError(
-            f"{name} holds more than {MAX_BYTES // 2**20} MB, which is the limit. Leave out other columns."
-        )
-    encoding = marked_encoding(content)
-    try:
-        text = "".join(decode_blocks([content], encoding))
-    except Undecodable as fault:
-        raise UsageError(f"{fault.describe(name, encoding.upper())} Save it as CSV UTF-8.") from None
+    text = _decoded(name, content)
     if not (header := find_header(text, is_header)):
         raise UsageError(f"{name} has no {wanted}")
     if twice := [column for column in columns if header.names.count(column) > 1]:
@@ -45,6 +37,29 @@ def read_sheet(
     except BadQuotes as fault:
         raise UsageError(f"{name} line {fault.line}: {fault}. Check the quotes up to there.") from None
     return list(rows), {column: unescaped([row.get(column, "") for row in rows.values()]) for column in columns}
+
+
+def read_whole_sheet(name: str, content: bytes, key: str) -> tuple[list[int], dict[str, list[str]]]:
+    """Do as `read_sheet` does, for every column that has a name. The header is the first line that has `key`."""
+    text, wanted = _decoded(name, content), f"column named {key}. Give it a first line such as: {key},text"
+    header = find_header(text, lambda names: key in names)
+    spelled = next(rows_from(text, header.place, header.delimiter, strict=False))[1] if header else []
+    names = {plain(cell): unescaped([cell.strip()])[0] for cell in spelled if plain(cell)}
+    lines, columns = read_sheet(name, content, list(names), lambda names: key in names, wanted, prose="text")
+    return lines, {names[column]: cells for column, cells in columns.items()}
+
+
+def _decoded(name: str, content: bytes) -> str:
+    if len(content) > MAX_BYTES:
+        raise UsageError(
+            f"{name} holds more than {MAX_BYTES // 2**20} MB, which is the limit. Leave out other columns."
+        )
+    encoding = marked_encoding(content)
+    try:
+        text = "".join(decode_blocks([content], encoding))
+    except Undecodable as fault:
+        raise UsageError(f"{fault.describe(name, encoding.upper())} Save it as CSV UTF-8.") from None
+    return text
 
 
 def find_header(text: str, is_header: IsHeader) -> Header | None:
