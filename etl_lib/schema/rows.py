@@ -42,3 +42,4 @@ VERDICT = pa.schema([("reason", TEXT), ("detail", TEXT)])
 LOCATION = pa.schema([("block", TEXT), ("offset", pa.int64()), ("length", pa.int64())])
 # The version number of the run that first brought these samples under this id. It tells deliveries apart.
 ARRIVAL = pa.field("arrival", pa.int32())
+UNLABELLED = "unlabelled"

@@ -13,6 +13,7 @@ from etl_lib.settings.expressions import check_expressions
 
 # Each is a module of etl_lib.sources.layouts. A file that fits two belongs to the earlier one.
 LAYOUTS = ("librispeech", "commonvoice", "ljspeech", "kaldi", "webdataset", "nemo", "lhotse", "sidecar", "table")
+AUDIO_LAYOUT = "audio"  # such a module too, but never guessed: any corpus whose lists were lost would fit it
 CHANNEL_NAMES = {"a": "0", "l": "0", "left": "0", "b": "1", "r": "1", "right": "1", "average": "-1"}
 # Codecs of Python's that no editor saves in. They fail on ordinary text, or give what is not text.
 _NOT_FOR_FILES = {"idna", "punycode", "undefined", "unicode-escape", "raw-unicode-escape", "utf-7"}
@@ -43,10 +44,15 @@ class SourceSettings(Section):
     ready_timeout_hours: float = Field(6, gt=0)
     lookback_days: int = Field(3, ge=0, le=366)
 
+    @property
+    def needs_text(self) -> bool:
+        """Tell whether a row with no transcript is a fault of the source."""
+        return self.layout != AUDIO_LAYOUT
+
     @field_validator("layout")
     @classmethod
     def _is_a_layout(cls, layout: str) -> str:
-        names = ("auto", *LAYOUTS)
+        names = ("auto", *LAYOUTS, AUDIO_LAYOUT)
         if (name := "".join(filter(str.isalnum, layout.lower()))) not in names:
             nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)[0]
             raise ValueError(f"did you mean {nearest}? The layouts are {', '.join(names)}")

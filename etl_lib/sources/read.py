@@ -85,11 +85,16 @@ def _choose_layout(tree: Tree) -> tuple[str, list[str]]:
         )
     signs = "".join(f"\n  {name}: {_layout(name).SIGN}" for name in names)
     chosen = f" with source.lists={','.join(tree.settings.lists)}" if tree.settings.lists else ""
+    bare = " For recordings with no transcripts, set source.layout=audio." if _may_be_audio(tree) else ""
     raise DataError(
         f"{source} fits no layout{chosen}{_contents(tree)}. Give the corpus's own folder or manifest as the source, "
-        f"or change source.layout.{_encoding_hint(tree)} Looked for:{signs}",
+        f"or change source.layout.{bare}{_encoding_hint(tree)} Looked for:{signs}",
         summary=f"{source} fits no layout.",
     )
+
+
+def _may_be_audio(tree: Tree) -> bool:
+    return tree.settings.needs_text and tree.audio_count > 0
 
 
 def _encoding_hint(tree: Tree) -> str:

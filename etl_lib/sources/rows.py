@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from etl_lib.arrow import Column, among, counts, either, equals, join, map_distinct, with_columns
 from etl_lib.errors import DataError
 from etl_lib.schema.rejects import Reason
-from etl_lib.schema.rows import ROWS
+from etl_lib.schema.rows import ROWS, UNLABELLED
 from etl_lib.settings.source import CHANNEL_NAMES, SourceSettings
 from etl_lib.sources import unread
 from etl_lib.sources.cells import numbers, seconds
@@ -80,7 +80,10 @@ def _judged(tree: Tree, lists: Iterable[Listed], usual: str, columns: dict[str, 
         rows = LocatedLists(tree, lists, entries, uris)
         columns |= rows.columns
         uses, others = rows.uses(), unread.unread_files(tree, usual)
-        given, without_repeats = SplitLists(rows, others), repeat_remover(rows, uses)
+        given, without_repeats = (
+            SplitLists(rows, others if tree.settings.needs_text else ()),
+            repeat_remover(rows, uses),
+        )
         conflicts = ConflictingTranscripts(tree, (without_repeats(spooled, piece) for spooled, piece in rows), uses)
         speakers, lengths, unsplit = Speakers(tree, len(rows)), StatedLengths(), set[str]()
         has_splits = False
@@ -115,7 +118,7 @@ def _judged(tree: Tree, lists: Iterable[Listed], usual: str, columns: dict[str, 
 
 def _own_splits(tree: Tree, stated: Column, seen: set[str]) -> Column | str:
     if tree.settings.splits == "ignore":
-        return ""
+        return "" if tree.settings.needs_text else "train"
     seen.update(pc.unique(stated).to_pylist())
     if len(seen) > MAX_SPLITS:
         raise DataError(
@@ -127,6 +130,10 @@ def _own_splits(tree: Tree, stated: Column, seen: set[str]) -> Column | str:
 
 def _with_splits(tree: Tree, spooled: SpooledList, given: Column | str, table: pa.Table) -> pa.Table:
     """Give a piece the split that its surroundings name. `given` is what a list of a split says of its rows."""
+    if not tree.settings.needs_text:
+        # An export says `unlabelled` of a row with no text, which must not hold it there once it has one.
+        stated = pc.if_else(pc.equal(table["split"], UNLABELLED), "", table["split"])
+        return with_columns(table, split=either(stated, "train"), subset=either(table["subset"], stated))
     split = either(either(table["split"], map_distinct(table["subset"], usual_subset)), spooled.subset or given)
     if pc.any(pc.equal(split, "")).as_py():
         paths = pc.replace_substring(

@@ -121,6 +121,8 @@ def with_named_texts(rows: LocatedLists, base: str, piece: pa.Table) -> pa.Table
     entries = list(tree.map(read, zip(paths, files >= 0, strict=True)))
     cells = {name: texts([getattr(entry, name) for entry in entries]) for name in ("text", "reason", "detail")}
     is_open = pc.equal(piece["reason"], "")
+    if not tree.settings.needs_text:
+        is_open = pc.and_(is_open, pc.not_equal(piece["text"], ""))
     return with_columns(piece, **{name: pc.if_else(is_open, column, piece[name]) for name, column in cells.items()})
 
 

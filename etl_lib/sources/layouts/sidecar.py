@@ -53,7 +53,7 @@ def guess(tree: Tree) -> list[str]:
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
-    yield Listed(_pieces(tree, _examples(tree, [_BESIDE, *_ELSEWHERE])[0]))
+    yield Listed(pieces(tree, _examples(tree, [_BESIDE, *_ELSEWHERE])[0]))
 
 
 def _examples(tree: Tree, pairings: Sequence[_Pairing]) -> tuple[_Pairing, list[str]]:
@@ -70,7 +70,8 @@ def _examples(tree: Tree, pairings: Sequence[_Pairing]) -> tuple[_Pairing, list[
     return _BESIDE, []
 
 
-def _pieces(tree: Tree, pairing: _Pairing) -> Iterator[pa.Table]:
+def pieces(tree: Tree, pairing: _Pairing = _BESIDE) -> Iterator[pa.Table]:
+    """Yield the entries of every audio file, with its transcript if it has one."""
     taken = [np.zeros(0, np.uint32)]
     for audio, places in _pairs(tree, pairing):
         sidecars = tree.files["path"].take(places)
@@ -102,6 +103,8 @@ def _account_for_spare_texts(tree: Tree, taken: np.ndarray) -> None:
 
 def _entries(tree: Tree, number: int, audio: str, sidecar: str | None) -> list[Entry]:
     """Read one audio file's entries. Their `line` is the number of the pair."""
+    if sidecar is None and not tree.settings.needs_text:
+        return [Entry(number, audio=audio)]
     if sidecar is None:
         detail = "No .txt or .lab file of its name lies beside it. Add one, or remove the audio."
         return [Entry(number, audio=audio, reason=Reason.MISSING_TRANSCRIPT, detail=detail)]
@@ -119,7 +122,10 @@ def _pairs(tree: Tree, pairing: _Pairing) -> Iterator[tuple[Column, Column]]:
         if len(places := tree.places(ending)):
             stems = (pc.replace_substring_regex(paths, ending, "") for paths in tree.paths(places))
             kinds.append((pa.array(places), Lookup(_keys(piece, pairing) for piece in stems)))
-    for audio in tree.paths(tree.places()) if kinds else ():
+    for audio in tree.paths(tree.places()):
+        if not kinds:
+            yield audio, pa.nulls(len(audio), pa.uint32())
+            continue
         whole = _keys(audio, pairing)
         keys = [without_extension(whole), whole]  # a.txt, or a.wav.txt
         if pairing.ignored:

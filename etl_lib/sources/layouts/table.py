@@ -20,6 +20,7 @@ SIGN = (
     "(source.audio_column and source.text_column name unusual columns)"
 )
 USUAL = "^$"
+METADATA = r"(?i)(^|/)metadata\.((csv|tsv|jsonl)(\.gz)?|parquet)$"
 _EXTENSION = r"\.((csv|tsv|jsonl|ndjson|json)(\.gz)?|parquet)$"
 
 
@@ -30,7 +31,7 @@ def find(tree: Tree) -> list[str]:
             if re.search(rf"(?i){AUDIO_EXTENSION}$|\.(xlsx?|ods|zip|tar|tgz|tar\.gz)$", tree.list_file)
             else [tree.list_file]
         )
-    named = tree.lists(r"(?i)(^|/)metadata\.((csv|tsv|jsonl)(\.gz)?|parquet)$")
+    named = tree.lists(METADATA)
     others = set(tree.lists(f"(?i){_EXTENSION}")).difference(named)
     if tree.settings.lists:
         return sorted({*named, *files_that_fit(tree, others, lambda path: _has_columns(tree, path)), *guess(tree)})

@@ -57,12 +57,13 @@ def read_delimited(tree: Tree, path: str, quoted: bool, made_up: headers.Head | 
     places = headers.require(names, tree.settings, f"{tree.store.uri(path)} line {max(number, 1)}")
     places |= kept.choose(tree, path, names, set(places.values()))
     body = chain([(number + 1, "\n".join(first))], remaining)
-    pieces = (with_origins(path, piece) for piece in _pieces(body, names, places, delimiter, quoted))
+    least = _least(places) if tree.settings.needs_text else places["audio"] + 1
+    pieces = (with_origins(path, piece) for piece in _pieces(body, names, places, delimiter, quoted, least))
     return pieces if delimiter == "," else map(_with_decimal_points, pieces)
 
 
 def _pieces(
-    body: Iterator[Line], names: list[str], places: dict[str, int], delimiter: str, quoted: bool
+    body: Iterator[Line], names: list[str], places: dict[str, int], delimiter: str, quoted: bool, least: int
 ) -> Iterator[pa.Table]:
     for block in body:
         if (piece := _regular(block, names, places, delimiter, quoted)) is not None:
@@ -71,7 +72,7 @@ def _pieces(
         rest = split_lines(chain([block], body))
         unquoted = ((number, line.split(delimiter)) for number, line in rest)
         rows = _rows(rest, delimiter, _least(places)) if quoted else unquoted
-        yield from collect(_entries(rows, names, places, delimiter))
+        yield from collect(_entries(rows, names, places, delimiter, least))
 
 
 def _with_decimal_points(piece: pa.Table) -> pa.Table:
@@ -102,10 +103,9 @@ def _regular(block: Line, names: list[str], places: dict[str, int], delimiter: s
 
 
 def _entries(
-    rows: Iterable[tuple[int, list[str]]], names: list[str], places: dict[str, int], delimiter: str
+    rows: Iterable[tuple[int, list[str]]], names: list[str], places: dict[str, int], delimiter: str, least: int
 ) -> Iterator[Entry]:
     width = max(place for place, name in enumerate(names) if name) + 1
-    least = _least(places)
     pick: Callable[[list], tuple] = itemgetter(-1, *(places.get(cell, -2) for cell in CELLS), -3)
     others = {key: place for key, place in places.items() if key.startswith(KEPT)}
     audio, audio_name = places["audio"], names[places["audio"]]
@@ -126,8 +126,8 @@ def _entries(
 
 
 def _least(places: dict[str, int]) -> int:
-    """Return the fewest cells that make a row."""
-    return max(places["audio"], places["text"]) + 1
+    """Return the fewest cells that hold a row's audio and text."""
+    return max(places["audio"], places.get("text", 0)) + 1
 
 
 def _rows(remaining: Iterator[Line], delimiter: str, least: int) -> Iterator[tuple[int, list[str]]]:

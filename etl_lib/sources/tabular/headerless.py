@@ -14,7 +14,7 @@ from etl_lib.schema.rejects import Reason
 from etl_lib.sources.listed import completed, reject, with_origins
 from etl_lib.sources.locating.names import AUDIO_EXTENSION, stems
 from etl_lib.sources.tabular.csv_rows import cells_of
-from etl_lib.sources.tabular.headers import Head
+from etl_lib.sources.tabular.headers import NO_COLUMN, Head
 from etl_lib.sources.tabular.lines import blocks
 from etl_lib.sources.tree import Tree
 
@@ -43,6 +43,9 @@ _PAIRS = {
     " ": rf"(?P<audio>\S+){_REST}",
 }
 _PATTERNS = _LINES | {f"name{mark}text".replace("\t", "<tab>"): pattern for mark, pattern in _PAIRS.items()}
+# A path, which may hold spaces. A few lines of such a list may have been given a text.
+_PATH = "path"
+_PATTERNS[_PATH] = rf'(?P<audio>[^\t]+?{AUDIO_EXTENSION}"?|[^\t]+)(?: *[\t,;|](?P<text>.*?)[,;]*)?'
 _FLEURS = ["sentence_id", "file_name", "raw_transcription", "transcription", "graphemes", "num_samples", "gender"]
 _AS_FLEURS = re.compile(r"\d+\t\S+\.wav(\t[^\t]*){3}\t\d+\t[A-Z]+")
 _AS_A_CODE = re.compile(r"[^\s]*[\d_/-][^\s]*")
@@ -72,6 +75,8 @@ def guess(tree: Tree, first: Sequence[str]) -> Head | None:
     lines = [line.strip(" ") for line in first if not line.startswith(";;")]
     if _mostly([_AS_FLEURS.fullmatch(line) for line in lines]):
         return Head(_FLEURS, [line.split("\t") for line in lines if _AS_FLEURS.fullmatch(line)], delimiter="\t")
+    if not tree.settings.needs_text and (head := _as_paths(tree, lines)):
+        return head
     numbered = any(str(value).isdecimal() for name, value in tree.settings if name.endswith("_column"))
     if not numbered and not _mostly(["\t" in line and not re.search(r"\t(\S+\t){4}", line) for line in lines]):
         for notation in _LINES:
@@ -102,6 +107,19 @@ def _in_notation(tree: Tree, lines: Sequence[str], notation: str) -> Head | None
     if not _mostly(names_audio(tree, rows["audio"].to_pylist())):
         return None
     return Head(rows.column_names, [list(row.values()) for row in rows.to_pylist()], notation=notation)
+
+
+def _as_paths(tree: Tree, lines: Sequence[str]) -> Head | None:
+    """Return the head of a list whose lines mostly hold a path and no other cell."""
+    lines = [line for line in lines if not re.search(_NO_ROW, line)]
+    if not (head := _in_notation(tree, lines, _PATH)):
+        return None
+    are_bare = [
+        not text and (line[0] == '"' or not re.search(r"[,;|]\S", audio))
+        for line, (audio, text) in zip(lines, head.rows, strict=True)
+    ]
+    has_header = not are_bare[0] and not names_audio(tree, head.rows[0][:1])[0]
+    return head if _mostly(are_bare) and not has_header else None
 
 
 def _is_a_header(tree: Tree, rows: list[list[str]], place: int) -> bool:
@@ -145,7 +163,7 @@ def _parsed(lines: pa.Array, notation: str) -> pa.Table:
     elif "speaker" in table.column_names:  # STM counts channels from 1, and calls that of a mono file NA
         channel = pc.index_in(table["channel"], texts(["1", "A", "2", "B"]))
         table = with_columns(table, channel=pc.fill_null(texts("0011").take(channel), ""))
-    elif notation in ("name,text", "name;text"):
+    elif notation in ("name,text", "name;text", _PATH):
         table = with_columns(table, **{name: _unquoted(table[name]) for name in ("audio", "text")})
     elif notation == "name<tab>text":  # a quote is part of the text, unless a spreadsheet has quoted the name too
         text = pc.if_else(pc.starts_with(table["audio"], '"'), _unquoted(table["text"]), table["text"])
@@ -166,7 +184,9 @@ def read_lines(tree: Tree, path: str, notation: str) -> Iterator[pa.Table]:
             _parsed(lines, notation), line=pa.array(np.arange(len(lines)) + number), reason="", detail=""
         )
         piece = piece.filter(pc.invert(pc.match_substring_regex(lines, _NO_ROW)))
-        if {"start", "id"}.isdisjoint(piece.column_names):
+        if not tree.settings.needs_text:  # its ids are those that a table would give, since it may become one
+            piece = with_columns(piece, text="") if tree.settings.text_column == NO_COLUMN else piece
+        elif {"start", "id"}.isdisjoint(piece.column_names):
             piece = with_columns(piece, id=stems(piece["audio"]))
         detail = f"It is not `{notation}`, as the file's other lines are. Correct or remove it."
         yield with_origins(path, reject(piece, pc.equal(piece["audio"], ""), Reason.MALFORMED_ROW, detail))

@@ -29,7 +29,6 @@ USUAL = {
     "raw_text": "",  # only the product's own manifests have it beside the text
 }
 NO_COLUMN = "none"  # as a setting: the table has no such column, whatever its header seems to say
-_NEEDED = ("audio", "text")
 _FILE_NAME = re.compile(rf"\d{AUDIO_EXTENSION}$")
 _EDGE_OF_SEGMENT = re.compile(
     "(seg|segment|utt|utterance|audio|clip|t|time|sample|frame)?(start|begin|onset|offset|end|stop)(time|ts)?(in)?"
@@ -76,12 +75,16 @@ def match(names: Sequence[str], settings: SourceSettings) -> dict[str, int]:
     return found
 
 
+def _needed(settings: SourceSettings) -> tuple[str, ...]:
+    return ("audio", "text") if settings.needs_text else ("audio",)
+
+
 def is_header(names: Sequence[str], settings: SourceSettings) -> bool:
     """Tell whether the names are a header.
 
     With columns given by number, a row that holds those numbers is no header.
     """
-    return match(names, settings).keys() >= set(_NEEDED) and not any(map(_FILE_NAME.search, names))
+    return match(names, settings).keys() >= set(_needed(settings)) and not any(map(_FILE_NAME.search, names))
 
 
 def require(names: Sequence[str], settings: SourceSettings, where: str, once: bool = True) -> dict[str, int]:
@@ -97,10 +100,12 @@ def require(names: Sequence[str], settings: SourceSettings, where: str, once: bo
                 f"Did you mean {nearest:.40}?",
                 summary=f"source.{cell}_column is {chosen}, but a table of the source has no such column.",
             )
-    if lacking := [cell for cell in _NEEDED if cell not in found]:
+    if lacking := [cell for cell in _needed(settings) if cell not in found]:
         raise DataError(
             f"{where}: no column is known to hold the {' or the '.join(lacking)}. {has} "
-            f"Set {' and '.join(f'source.{cell}_column' for cell in lacking)}, or add a header such as 'audio,text'.",
+            f"Set {' and '.join(f'source.{cell}_column' for cell in lacking)}, or add a header such as 'audio,text'."
+            + " For recordings with no transcripts, set source.layout=audio."
+            * (lacking == ["text"]),
             summary=f"In a table of the source, no column is known to hold the {' or the '.join(lacking)}.",
         )
     for place in found.values():

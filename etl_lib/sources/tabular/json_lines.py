@@ -189,7 +189,7 @@ def read_rows(tree: Tree, path: str, rows: Iterable[tuple[int, Row | None]]) -> 
             entry = malformed(number, f"Its {name:.40} is a list or an object, not text or a number. Correct the line.")
         if _is_skipped(row):
             entry = entry._replace(reason=Reason.EXCLUDED, detail=_SKIPPED)
-        elif "text" not in keys and not entry.reason:
+        elif "text" not in keys and not entry.reason and tree.settings.needs_text:
             entry = entry._replace(reason=Reason.MISSING_TRANSCRIPT, detail="The line has no transcript. Add one.")
         yield entry
 

@@ -141,13 +141,14 @@ def _settled(tree: Tree, path: str, found: Head) -> SourceSettings:
         for key, value in settings
         if key.endswith("_column") and found.delimiter and str(value).isdecimal() and 0 < int(value) <= len(names)
     }
+    may_lack_text = bool(chosen) and not settings.needs_text  # the one other column may be what a number names
     places = headers.match(names, settings.model_copy(update=chosen))
     is_unknown = "audio" not in places and not settings.audio_column
     if is_unknown and (place := headerless.audio_place(tree, found.rows)) is not None:
         chosen["audio_column"] = names[place]
         if place == places.get("id"):
             chosen["id_column"] = names[place]
-    if found.delimiter and "text" not in places and not settings.text_column:
+    if found.delimiter and "text" not in places and not settings.text_column and not may_lack_text:
         chosen["text_column"] = _only_text(tree.store.uri(path), found, chosen.get("audio_column"))
     return settings.model_copy(update=chosen)
 
