@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import nullcontext
 from datetime import date as Date
 from importlib import import_module
 from typing import Any
+
+import pyarrow as pa
 
 from etl_lib.building.runtime.dates import parse_day
 from etl_lib.building.runtime.request import Request, make_request
@@ -20,12 +23,13 @@ from etl_lib.catalog.leases import local_run_id
 from etl_lib.errors import UsageError
 from etl_lib.report.summary import summarize
 from etl_lib.settings import from_mapping, read_overrides
+from etl_lib.sources.in_memory import table_as_source
 from etl_lib.storage import open_store
 from etl_lib.threads import usable_cores
 
 
 def build(
-    source: str | os.PathLike[str],
+    source: str | os.PathLike[str] | pa.Table,
     dataset: str | os.PathLike[str],
     *,
     settings: Mapping[str, Any] | None = None,
@@ -36,13 +40,16 @@ def build(
     confirm_removal: bool = False,
     repair: bool = False,
 ) -> dict[str, Any]:
-    """Bring a partition of `dataset` up to date with `source`, and return what `speech-etl build --json` prints."""
+    """Bring a partition of `dataset` up to date with `source`, and return what `speech-etl build --json` prints.
+
+    The source is a path, or a table: anything that `pyarrow.table` accepts.
+    """
     overrides = read_overrides(config) + from_mapping(settings or {}, "settings")
     day = parse_day(date) if isinstance(date, str) else date
     options = {"confirm_removal": confirm_removal, "repair": repair}
-    return report_build(
-        make_request(os.fspath(source), os.fspath(dataset), overrides, partition, day, **options), workers
-    )
+    dataset, is_path = os.fspath(dataset), isinstance(source, str | os.PathLike)
+    with nullcontext(os.fspath(source)) if is_path else table_as_source(source, dataset, partition or "main") as uri:
+        return report_build(make_request(uri, dataset, overrides, partition, day, **options), workers)
 
 
 def report_build(request: Request, workers: int | None = None) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from etl_lib.arrow import texts, with_columns
 from etl_lib.audio.faults import AudioFault
@@ -19,6 +20,7 @@ from etl_lib.export.split import SplitExport
 from etl_lib.loader.table import Rows
 from etl_lib.storage import locate
 from etl_lib.storage.archives import ARCHIVE_EXTENSION, IN_A_TABLE
+from etl_lib.storage.memory import IN_MEMORY
 from etl_lib.threads import ordered_map
 
 FOLDER = "audio"
@@ -91,6 +93,11 @@ def with_audio_files(split: SplitExport) -> SplitExport:
 
 def with_unpacked_audio(split: SplitExport) -> SplitExport:
     """Copy each file that lies in an archive, where no other tool would find it, and point its rows to the copy."""
+    if pc.any(pc.starts_with(split.rows["audio"], IN_MEMORY)).as_py():
+        raise DataError(
+            f"Audio of {split.name} was in a table in memory, so the export has no file to point to. Build from that "
+            "table again with shards.audio=true."
+        )
     if not any(partition.archives for partition in split.version.partitions.values()):
         return split
     uris, copies = split.rows["audio"].to_pylist(), dict[str, str]()

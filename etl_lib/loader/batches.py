@@ -127,7 +127,7 @@ class Loader:
             frames = round_up(int(self.utterances.frames[items].max(initial=1)), self._bucketing.frame_multiple)
             shape = Shape(shape.rows, frames, self.token_width or int(self.utterances.tokens[items].max(initial=1)))
         samples = self._most_samples(items) if self._pad == "longest" else self._sample_widths[bucket]
-        return _collate(self.utterances, items, shape, samples, **reading)
+        return collate(self.utterances, items, shape, samples, **reading)
 
 
 @dataclass
@@ -298,7 +298,7 @@ class EpochSampler:
         return iter([(epoch, step) for step in self._batches._steps_of(epoch)])
 
 
-def _collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: int, **reading: Any) -> Batch:
+def collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: int, **reading: Any) -> Batch:
     batch = Batch(
         feat=_aligned_floats((shape.rows, shape.frames, *utterances.frame_shape)),
         feat_len=np.zeros(shape.rows, np.int32),

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
@@ -18,7 +18,8 @@ from etl_lib.loader.buckets import Bucketing
 from etl_lib.loader.cache import RecordCache
 from etl_lib.loader.holds import Origin
 from etl_lib.loader.split import Selection, SplitIndex
-from etl_lib.loader.table import Names, Rows, check_split, matching_partitions
+from etl_lib.loader.table import Names, Rows, check_split, known_columns, matching_partitions
+from etl_lib.loader.utterances import Fields, Utterance, read_utterances
 from etl_lib.storage import absolute, open_store
 from etl_lib.text.tokenizers import Tokenizer, load_tokenizer
 
@@ -81,6 +82,26 @@ class Dataset:
             self._check_split(split)
         with self._origin.explaining_losses():
             return Rows(self._store, self._version, split).table()
+
+    def utterances(
+        self,
+        split: str | None = None,
+        audio: bool = False,
+        *,
+        where: str | None = None,
+        partitions: Names = None,
+        columns: Names = None,
+        features: bool = True,
+    ) -> Iterator[Utterance]:
+        """Return a dictionary for each utterance, in the table's order. docs/loader.md has the keys."""
+        if split is not None:
+            self._check_split(split)
+        exact = None if partitions is None else matching_partitions(self._version, partitions)
+        rows = Rows(self._store, self._version, split, exact)
+        with self._origin.explaining_losses():
+            passing = None if where is None else rows.passing(where)
+        fields = Fields(known_columns(self._version, columns), features, audio)
+        return read_utterances(self._origin, rows, passing, fields, self._cache)
 
     def decode(self, tokens: Iterable[int]) -> str:
         """Return the text of a row of tokens. Padding is skipped."""

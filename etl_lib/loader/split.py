@@ -50,7 +50,7 @@ def _reader(rows: Rows, locations: pa.Table | None = None, cache: RecordCache | 
     shards = locations["shard"].combine_chunks().dictionary_encode()
     files = [(rows.store, path) for path in shards.dictionary.to_pylist()]
     # A shard may hold records of other partitions too, which count when an error gives a record's number.
-    whole = None if rows.partitions is None else partial(_reader, replace(rows, partitions=None))
+    whole = None if rows.partitions is None else partial(_reader, replace(rows, partitions=None, part=None))
     offset, length = locations["offset"].to_numpy(), locations["length"].to_numpy()
     return RecordReader(files, shards.indices.to_numpy(), offset, length, REPAIR, cache, whole)
 

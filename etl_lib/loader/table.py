@@ -4,15 +4,15 @@
 """
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 import numpy as np
 import pyarrow as pa
 
 from etl_lib.catalog.history import reading
-from etl_lib.catalog.version import Version
+from etl_lib.catalog.version import Part, Version
 from etl_lib.columns.index import accepted, read_index
 from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import UsageError
@@ -30,12 +30,12 @@ def as_names(names: Names, argument: str) -> tuple[str, ...]:
 
 
 def known_columns(version: Version, columns: Names) -> dict[str, str]:
-    """Return the table's spelling of each name.
+    """Return the table's spelling of each name, or of all its columns for None.
 
     Case is ignored, as in filters: partitions may spell a column differently.
     """
     known = {name.casefold(): name for name in PublicColumns(version.columns).schema.names}
-    names = as_names(columns, "columns")
+    names = tuple(known.values()) if columns is None else as_names(columns, "columns")
     if unknown := [name for name in names if name.casefold() not in known]:
         raise UsageError(f"There is no column {unknown[0]!r}. The columns are {', '.join(known.values())}.")
     return {name: known[name.casefold()] for name in names}
@@ -70,11 +70,26 @@ class Rows:
     version: Version
     split: str | None = None
     partitions: tuple[str, ...] | None = None  # exact names
+    part: Part | None = None  # of the one partition
+
+    def by_part(self) -> Iterator["Rows"]:
+        """Yield the same rows in the same order, a part of the index at a time."""
+        for name, partition in self.version.partitions.items():
+            for part in partition.parts if self.partitions is None or name in self.partitions else ():
+                yield replace(self, partitions=(name,), part=part)
+
+    def _narrowed(self) -> Version:
+        """Return the version, with no other part than the chosen one in the chosen partition."""
+        if self.part is None:
+            return self.version
+        partitions = self.version.partitions
+        own = {name: partitions[name].model_copy(update={"parts": (self.part,)}) for name in self.partitions or ()}
+        return self.version.but(partitions=partitions | own)
 
     def read(self, columns: Sequence[str]) -> pa.Table:
         """Read any columns of the index. Every call gives the same rows."""
         wanted = list(dict.fromkeys([*columns, "reason"]))
-        rows = read_index(self.store, self.version, wanted, partitions=self.partitions, split=self.split)
+        rows = read_index(self.store, self._narrowed(), wanted, partitions=self.partitions, split=self.split)
         return accepted(rows).select(columns)
 
     def table(self, columns: Sequence[str] | None = None) -> pa.Table:

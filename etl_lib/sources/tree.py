@@ -20,6 +20,7 @@ from etl_lib.sources.splits.split_names import plain_subset
 from etl_lib.spill import pieces_of
 from etl_lib.storage import Store, absolute
 from etl_lib.storage.archives import ARCHIVE_EXTENSION, Archives, ArchiveStore, open_folder
+from etl_lib.storage.memory import IN_MEMORY
 from etl_lib.storage.store import FILES
 from etl_lib.threads import ordered_map
 
@@ -65,6 +66,10 @@ class Tree:
     @property
     def prefix(self) -> str:
         return self.store.root.removesuffix("/") + "/"
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.store.root.startswith(IN_MEMORY)
 
     @cached_property
     def is_audio(self) -> Column:
@@ -137,6 +142,13 @@ def list_source(source: str, settings: SourceSettings, ignore: str | None, archi
     store, inside = open_folder(f"{folder}/", archives), archives.find(source)
     is_bucket = store.root.endswith("://")
     list_file = name if name and not is_bucket and store.size(name) is not None else None
+    if source.startswith(IN_MEMORY) and not list_file:
+        raise UsageError(
+            f"This run needs the partition whose source is {source}, which was a table in memory. Make the same change "
+            "with etl_lib.build(table, dataset, partition=...), giving that partition's table. If several partitions "
+            "need theirs, `drop` all but one and build them again afterwards. `speech-etl show` names their sources.",
+            summary="The run needs a partition that was built from a table in memory. The log says what to do.",
+        )
     if inside and not inside[1]:
         list_file, store = None, _top_folder(open_folder(source, archives), archives)
     elif not list_file:

@@ -5,6 +5,7 @@ import re
 
 from etl_lib.errors import UsageError
 from etl_lib.storage.folder import FolderStore
+from etl_lib.storage.memory import IN_MEMORY, MemoryStore
 from etl_lib.storage.store import FILES, Bytes, Store
 
 __all__ = ["FILES", "Bytes", "Store", "absolute", "locate", "open_store"]
@@ -29,6 +30,8 @@ def open_store(uri: str | os.PathLike[str]) -> Store:
     root = absolute(uri)
     if "://" not in root:
         return FolderStore(root)
+    if root.startswith(IN_MEMORY):
+        return MemoryStore(root)
     from etl_lib.storage.gcs import GcsStore
     from etl_lib.storage.remote import RemoteStore
     from etl_lib.storage.s3 import S3Store

@@ -1,5 +1,6 @@
 """Finding each entry's audio file, from the names of files alone."""
 
+import os
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -108,10 +109,12 @@ class Finder:
     def _may_list(self, folder: str) -> bool:
         """Tell whether the folder may be listed.
 
-        A list may lead to a disk, to GCS or to the source's own kind of storage, but not to any server.
+        A list may lead to a disk, to GCS or to the source's own kind of storage, but not to any server. A table in
+        memory has no storage of its own, and may lead to S3 too.
         """
         protocol, separator, rest = folder.partition("://")
-        if separator and (protocol not in ("gs", self._tree.prefix.partition("://")[0]) or not rest):
+        own = "s3" if self._tree.is_in_memory else self._tree.prefix.partition("://")[0]
+        if separator and (protocol not in ("gs", own) or not rest):
             return False
         names = folder.encode()
         return b"\0" not in names and len(names) < 4000 and max(map(len, names.split(b"/"))) < 256
@@ -209,7 +212,7 @@ def audio_roots(tree: Tree) -> list[str]:
     """Return the folders that `source.audio_root` may mean, nearest first. Without it, the source's own."""
     if not (chosen := tree.settings.audio_root):
         return [tree.prefix[:-1]]
-    if re.match(_ABSOLUTE, chosen):
+    if re.match(_ABSOLUTE, chosen) or tree.is_in_memory:
         return [absolute(chosen)]
     return [_tidy(f"{folder}/{chosen}") for folder in _upwards(tree.store.root)]
 
@@ -220,6 +223,8 @@ def _bases(tree: Tree, listed: Listed) -> Iterator[str]:
         folders = [tree.store.root]
     elif chosen:
         folders = audio_roots(tree)
+    elif tree.is_in_memory:
+        folders = [os.getcwd()]
     else:
         folders = list(_upwards(tree.store.uri(listed.list_file).rpartition("/")[0]))
     below = ("", *listed.audio_folders) if chosen else listed.audio_folders
