@@ -68,13 +68,14 @@ def evaluate(
     version: VersionOption = None,
     split: Annotated[str, typer.Option(metavar="NAME", help="The split to score on.")] = "test",
     by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Give the rates for each value of it.")] = None,
+    where: Annotated[str | None, typer.Option(metavar="FILTER", help="Score only the utterances that pass.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score models on the same utterances, and compare each with the first."""
     from etl_lib.storage import open_store
     from etl_lib.training.evaluation import evaluate as evaluation
 
-    found = evaluation.evaluate(open_store(dataset), names, version, split, by)
+    found = evaluation.evaluate(open_store(dataset), names, version, split, by, where)
     if as_json:
         say_json(found)
     else:
@@ -93,7 +94,8 @@ def _percent(figures: Mapping[str, Any], rate: str) -> str:
 def _say_rates(found: Mapping[str, Any]) -> None:
     size, leading = f"{plural(found['utterances'], 'utterance')}, {plural(found['words'], 'word')}", found["leading"]
     left_out = f"; {found['left_out']:,} more left out" if found["left_out"] else ""
-    say("{dataset}, version {version}, split {split}: ".format(**found) + f"{size}{left_out}\n")
+    where = f", where {found['where']}" if found["where"] else ""
+    say("{dataset}, version {version}, split {split}".format(**found) + f"{where}: {size}{left_out}\n")
 
     def change(result: Mapping[str, Any]) -> str:
         if not (own := result.get("difference")):
@@ -124,7 +126,9 @@ def _say_slices(found: Mapping[str, Any]) -> None:
     if not found["by"]:
         return
     slices, rates = [result["by"] for result in found["results"]], ("wer", "cer")
-    values = sorted(slices[0], key=lambda value: -slices[0][value]["utterances"])
+    values = list(slices[0])
+    if not found["in_ranges"]:
+        values.sort(key=lambda value: -slices[0][value]["utterances"])
     say()
     say_table(
         (found["by"], "utterances", *(f"{r.upper()} {n}" for r in rates for n in range(1, len(slices) + 1))),

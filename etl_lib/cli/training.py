@@ -32,8 +32,11 @@ def train(
     settings = resolve([override for override in overrides if override.key.startswith("train.")]).train
     outcome = run.train(dataset, version, settings, again)
     if not outcome.trained:
-        log.info("Nothing was trained. %s Add --again to train anyway.", outcome.reason)
-    print(outcome.model_dump_json(indent=2) if as_json else printable(describe(outcome)))
+        log.info("Nothing was trained. %s%s", outcome.reason, " Add --again to train anyway." * bool(outcome.model))
+    if as_json:
+        print(outcome.model_dump_json(indent=2))
+    elif outcome.model:
+        print(printable(describe(outcome)))
 
 
 def transcribe(

@@ -51,7 +51,7 @@ def _write_csv_npy(split: SplitExport) -> list[str]:
         np.save(array, record.feat[:, :, 0])
         split.target.write(f"{FEATURES_FOLDER}/{split.name}_{number}.npy", array.getvalue())
         split.advance(1)
-        return number, f"{split.name}_{number},{','.join(map(str, record.token.tolist()))}\n"
+        return number, ",".join([f"{split.name}_{number}", *map(str, record.token.tolist())]) + "\n"
 
     lines = sorted(ordered_map(write, _numbered_records(split), _ARRAYS_AT_ONCE))
     split.target.write(f"{split.name}.csv", "".join(line for _, line in lines).encode())

@@ -74,8 +74,7 @@ def _supervision(row: Row, recording: Row, qualify: bool) -> Row:
         "start": round(row["start"] * rate) / rate,
         "duration": row["seconds"],
         "channel": every if row["channel"] < 0 and len(every) > 1 else max(row["channel"], 0),
-        "text": row["text"],
-        **{name: row[name] for name in ("speaker", "language", "gender") if row.get(name)},
+        **{name: row[name] for name in ("text", "speaker", "language", "gender") if row.get(name)},
         "custom": other_fields(row, _WRITTEN, _LHOTSES),
     }
 

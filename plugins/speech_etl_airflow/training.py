@@ -85,7 +85,9 @@ class TrainOperator(BaseOperator):
 
         if not outcome.trained:
             say(f"No training: {outcome.reason}")
-            raise AirflowSkipException(f"{outcome.reason} The model is {outcome.model}.")
+            raise AirflowSkipException(
+                f"{outcome.reason} The model is {outcome.model}." if outcome.model else outcome.reason
+            )
         self.log.info("%s", describe(outcome))
         rates = [f"{split} WER {figures['wer']:.1%}" for split, figures in outcome.metrics.items() if "wer" in figures]
         say(f"Trained {outcome.model} on version {outcome.version}{': ' * bool(rates)}{', '.join(rates)}.")

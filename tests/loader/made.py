@@ -14,6 +14,7 @@ from etl_lib.catalog.parquet import to_parquet
 from etl_lib.catalog.version import Part, Partition, Shard, Split, Version
 from etl_lib.columns.index import INDEX
 from etl_lib.records import speech
+from etl_lib.schema.rows import UNLABELLED
 from etl_lib.settings import DatasetSettings, SourceSettings
 from etl_lib.storage import open_store
 from etl_lib.text.state import TokenizerState
@@ -29,7 +30,8 @@ def held(uri):
 def make_record(name, frames, frame_shape=(2, 3)):
     random = np.random.default_rng(list(name.encode()))
     feat = random.standard_normal((frames, *frame_shape), np.float32)
-    return speech.SpeechRecord(name, feat, random.integers(1, len(VOCABULARY), frames // 8 + 1))
+    tokens = 0 if name.startswith(UNLABELLED) else frames // 8 + 1
+    return speech.SpeechRecord(name, feat, random.integers(1, len(VOCABULARY), tokens))
 
 
 def partition(store, rows):
@@ -39,10 +41,11 @@ def partition(store, rows):
     return Partition(settings=SourceSettings(), manifest=file, listed=len(rows), parts=[part], **described)
 
 
-def write_dataset(uri, lengths, frame_shape=(2, 3), shards=2):
+def write_dataset(uri, lengths, frame_shape=(2, 3), shards=2, audio=""):
     """`lengths` has each split's frame counts. Returns each record by its id, `<split>-<place>`.
 
     Neighbours share a partition (`p0`, `p1`: halves) and a subset (`s0` to `s2`: thirds), as they do in a corpus.
+    Every row names the file `audio`.
     """
     store, rows, records, splits = open_store(uri), [], {}, {}
     for split, counts in lengths.items():
@@ -56,6 +59,7 @@ def write_dataset(uri, lengths, frame_shape=(2, 3), shards=2):
                 placed.append(
                     {"id": name, "split": split, "reason": "", "offset": offset, "length": len(chunks[-1])}
                     | {"partition": f"p{2 * place // len(counts)}", "subset": f"s{3 * place // len(counts)}"}
+                    | {"audio": audio, "end": -1.0, "channel": -1}
                     | {"frames": frames, "seconds": frames / 100, "tokens": len(records[name].token)}
                 )
                 offset += len(chunks[-1])

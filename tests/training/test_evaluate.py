@@ -14,7 +14,7 @@ from etl_lib.settings import TextSettings
 from etl_lib.storage import open_store
 from etl_lib.training.evaluation.comparison import compare
 from etl_lib.training.evaluation.evaluate import evaluate
-from etl_lib.training.evaluation.rates import count_errors, difference, resampled_groups
+from etl_lib.training.evaluation.rates import count_errors, difference, resampled_groups, rows_by_range
 from etl_lib.training.evaluation.verdicts import read_verdicts
 from etl_lib.training.jobs.run import train
 from etl_lib.training.model import models
@@ -75,6 +75,26 @@ def test_rates_are_jiwers_in_all_and_by_a_column(dataset, sheet):
     assert second["difference"]["wer"] < high
     assert ("difference" in first, second["difference"]["verdict"], found["resampled"]) == (False, "worse", "speakers")
     assert (found["warnings"], done.stderr) == ([], "")
+
+
+def test_a_filter_chooses_what_is_scored(dataset, sheet):
+    south = [name for name in TEST if int(name[1:]) % 4 == 0]
+    heard = sheet({name: TEST[name] for name in (*south, "u011")})
+    found = json.loads(cli("evaluate", dataset, heard, "--where", "accent = 'south'", "--json").stdout)
+    assert (found["utterances"], found["left_out"], found["results"][0]["wer"], found["warnings"]) == (12, 0, 0, [])
+    with pytest.raises(UsageError, match="No utterance of test fits"):
+        evaluate(open_store(dataset), [heard], None, "test", None, "seconds > 99")
+
+
+def test_many_numbers_are_put_in_ranges(tmp_path, sheet):
+    corpus = Corpus(tmp_path / "corpus", 12, split="test", snr=lambda row: row / 2 if row else "")
+    corpus.build(dataset := tmp_path / "dataset", {"checks.require_train": False})
+    heard = sheet({name: row["text"] for name, row in corpus.rows.items() if name != "u000"})
+    groups = scored(dataset, heard, by="snr")["results"][0]["by"]
+    assert list(groups) == ["0.5 to 1.5", "2 to 2.5", "3 to 3.5", "4 to 4.5", "5 to 5.5", "(null)"]
+    assert [rates["wer"] for rates in groups.values()] == [0, 0, 0, 0, 0, 1]
+    assert not scored(dataset, heard, by="frames")["in_ranges"]
+    assert list(rows_by_range(np.array([-np.inf, *range(12340, 12350), np.inf])))[1] == "12342 to 12343"
 
 
 def test_people_see_the_commonest_errors_and_what_got_worse(dataset, sheet):

@@ -8,6 +8,7 @@ import numpy as np
 from etl_lib.catalog.history import open_version
 from etl_lib.catalog.leases import hold
 from etl_lib.errors import DataError, UsageError
+from etl_lib.schema.rows import UNLABELLED
 from etl_lib.storage import Store
 from etl_lib.training.evaluation import verdicts
 from etl_lib.training.evaluation.hypotheses import (
@@ -18,6 +19,7 @@ from etl_lib.training.evaluation.hypotheses import (
     training_warnings,
 )
 from etl_lib.training.evaluation.rates import (
+    NULL,
     Errors,
     Rate,
     count_errors,
@@ -61,7 +63,9 @@ def compare(store: Store, model: Model) -> Verdict:
 
 def _compare(store: Store, model: Model, earlier: list[Model]) -> dict[str, Any]:
     version = open_version(store, model.version)
-    held_out = sorted(name for name, split in version.splits.items() if split.records and name != "train")
+    held_out = sorted(
+        name for name, split in version.splits.items() if split.records and name not in ("train", UNLABELLED)
+    )
     if not (split := next((name for kind in ("test", "dev", "") for name in held_out if name.startswith(kind)), None)):
         return {"verdict": "not compared", "notes": ["The dataset has no split but train."]}
     references, rate = References(store, version, split), leading_rate(version)
@@ -127,6 +131,7 @@ def _slices(references: References, rows: np.ndarray, before: Errors, after: Err
     for column in table.column_names:
         for value, own in rows_by_value(table[column].to_pylist()).items():
             earlier, new = before.rate(rate, own), after.rate(rate, own)
-            if value and len(own) >= _FEWEST_IN_A_SLICE and new != earlier and own.tobytes() not in seen:
+            is_slice = value not in ("", NULL) and len(own) >= _FEWEST_IN_A_SLICE
+            if is_slice and new != earlier and own.tobytes() not in seen:
                 seen.add(own.tobytes())
                 yield Slice(column=column, value=value, utterances=len(own), earlier=earlier, new=new)

@@ -1,13 +1,16 @@
 """Runs `evaluate`: counts several models' errors on the same utterances, and compares each with the first."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from etl_lib.catalog.history import open_version
 from etl_lib.errors import UsageError
 from etl_lib.loader.table import known_columns
+from etl_lib.sources.cells import numbers
 from etl_lib.storage import Store
 from etl_lib.training.evaluation.hypotheses import Hypotheses, References, hypotheses_of, training_warnings
 from etl_lib.training.evaluation.rates import (
@@ -17,6 +20,7 @@ from etl_lib.training.evaluation.rates import (
     count_errors,
     difference,
     resampled_groups,
+    rows_by_range,
     rows_by_value,
     verdict,
 )
@@ -26,13 +30,15 @@ from etl_lib.wording import plural, some
 _LISTED = 20  # of the commonest errors, and of the utterances that got worse
 
 
-def evaluate(store: Store, names: Sequence[str], number: int | None, split: str, by: str | None) -> dict[str, Any]:
+def evaluate(
+    store: Store, names: Sequence[str], number: int | None, split: str, by: str | None, where: str | None = None
+) -> dict[str, Any]:
     """Return what `evaluate --json` prints."""
-    references = References(store, version := open_version(store, number), split)
+    references = References(store, version := open_version(store, number), split, where)
     by = known_columns(version, by)[by] if by is not None else None
     first, *others = everyone = [hypotheses_of(references, name) for name in names]
     rows, leading = _fair_rows(references, everyone), leading_rate(version)
-    slices = rows_by_value(references.rows.table([by])[by].take(rows).to_pylist()) if by else {}
+    slices, in_ranges = _slices(references, by, rows) if by else ({}, False)
     results = [_result(references, hypotheses, rows, slices, leading) for hypotheses in everyone]
     for result, other in zip(results[1:], others, strict=True):
         result |= _against(references, first, other, leading)
@@ -47,10 +53,25 @@ def evaluate(store: Store, names: Sequence[str], number: int | None, split: str,
     words = sum(len(references.texts[row].split()) for row in rows)
     return {
         **{"dataset": store.root, "version": version.number, "split": split, "leading": leading, "by": by},
-        **{"utterances": len(rows), "words": words, "left_out": len(references.keys) - len(rows)},
+        **{"in_ranges": in_ranges, "where": where},
+        **{"utterances": len(rows), "words": words, "left_out": int(references.chosen.sum()) - len(rows)},
         "resampled": resampled_groups([references.speakers[row] for row in rows])[0],
         **{"results": results, "warnings": list(dict.fromkeys(warnings))},
     }
+
+
+def _slices(references: References, by: str, rows: np.ndarray) -> tuple[dict[str, np.ndarray], bool]:
+    """Return the places among `rows` of each group, and whether the groups are ranges of numbers."""
+    column, values = references.rows.table([by])[by].take(rows), None
+    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+        values = np.array(column.to_pylist(), float)
+    elif by in references.version.columns and pa.types.is_large_string(column.type):
+        # A kept column is text. Whole numbers there may be names, such as a book's, so only fractions make a measure.
+        cells = column.fill_null("")
+        if np.isfinite(typed := numbers(cells, 0)).all() and (typed % 1).any():
+            values = numbers(cells, np.nan)
+    ranges = None if values is None else rows_by_range(values)
+    return ranges or rows_by_value(column.to_pylist()), bool(ranges)
 
 
 def _fair_rows(references: References, models: Sequence[Hypotheses]) -> np.ndarray:
@@ -59,7 +80,7 @@ def _fair_rows(references: References, models: Sequence[Hypotheses]) -> np.ndarr
     One that a model lacks, or has learnt by heart, would favour some of them. A model by itself must answer every row.
     What was learnt stays if the split is train, or nothing else is left.
     """
-    usable = references.covered(*models) if len(models) > 1 else np.ones(len(references.keys), bool)
+    usable = references.chosen & references.covered(*models) if len(models) > 1 else references.chosen
     if not usable.any():
         raise UsageError(
             f"{some([model.name for model in models])} have no utterance of {references.split} in common, "
@@ -109,13 +130,13 @@ def _against(references: References, first: Hypotheses, other: Hypotheses, leadi
 
 
 def _missing(references: References, hypotheses: Hypotheses) -> list[str]:
-    return [key[1] for key in references.keys if key not in hypotheses.texts]
+    return [key[1] for key in compress(references.keys, references.chosen) if key not in hypotheses.texts]
 
 
 def _unmatched(references: References, hypotheses: Hypotheses, is_compared: bool) -> list[str]:
     found = []
     if missing := _missing(references, hypotheses):
-        count = f"{len(missing):,} of the {plural(len(references.keys), 'utterance')}"
+        count = f"{len(missing):,} of the {plural(int(references.chosen.sum()), 'utterance')}"
         effect = "those are left out for every model" if is_compared else "all their words count as errors"
         found.append(f"{hypotheses.name} is missing {count}, so {effect}: {some(missing)}.")
     if hypotheses.unknown:

@@ -17,6 +17,7 @@ from etl_lib.errors import DataError, SpeechEtlError, UsageError
 from etl_lib.loader.dataset import Dataset
 from etl_lib.loader.holds import Origin
 from etl_lib.loader.table import Rows, check_split
+from etl_lib.schema.rows import UNLABELLED
 from etl_lib.sources.tabular.sheets import MAX_BYTES, read_sheet
 from etl_lib.storage import Store, absolute, locate, open_store
 from etl_lib.text.normalize import normalizer
@@ -32,12 +33,18 @@ class NoHypotheses(UsageError):
 class References:
     """Holds the utterances of one split of one version, and the transcripts that every model is scored against."""
 
-    def __init__(self, store: Store, version: Version, split: str) -> None:
+    def __init__(self, store: Store, version: Version, split: str, where: str | None = None) -> None:
         check_split(store, version, split)
+        if split == UNLABELLED:
+            raise UsageError(f"The split {split} has no transcripts to score against. Name another with --split.")
         self.store, self.version, self.split, self.rows = store, version, split, Rows(store, version, split)
         table = self.rows.read(["partition", "id", "text", "speaker", "language", "samples_hash"])
         if not len(table):
             raise UsageError(f"The split {split} of version {version.number} is empty. Name another with --split.")
+        # The others stay known, so that a hypothesis for one of them is not taken for a wrong id.
+        self.chosen = np.ones(len(table), bool) if where is None else self.rows.passing(where)
+        if not self.chosen.any():
+            raise UsageError(f"No utterance of {split} fits --where {where!r}. Widen the filter.")
         self.keys: list[Key] = list(zip(table["partition"].to_pylist(), table["id"].to_pylist(), strict=True))
         self.texts: list[str] = table["text"].to_pylist()
         self.speakers: list[str] = table["speaker"].to_pylist()

@@ -13,6 +13,9 @@ from scipy.special import ndtri, stdtrit
 Rate = Literal["wer", "cer"]
 RATES: tuple[Rate, ...] = ("wer", "cer")
 
+NULL = "(null)"  # names the group of the rows that have no value
+
+_MOST_NUMBERS, _RANGES = 10, 5
 _FEWEST_SPEAKERS, _RESAMPLES, _TAILS = 8, 4000, (0.025, 0.975)
 
 
@@ -67,8 +70,26 @@ def confusions(references: Sequence[str], hypotheses: Sequence[str], rate: Rate)
 def rows_by_value(values: Sequence[object]) -> dict[str, np.ndarray]:
     rows = defaultdict(list)
     for row, value in enumerate(values):
-        rows["" if value is None else str(value)].append(row)
+        rows[NULL if value is None else str(value)].append(row)
     return {value: np.array(rows[value]) for value in sorted(rows)}
+
+
+def rows_by_range(numbers: np.ndarray) -> dict[str, np.ndarray] | None:
+    """Divide the rows into rising ranges of about equal size, and then those of NaN. Return None for few values."""
+    known = numbers[~np.isnan(numbers)]
+    if len(np.unique(known)) <= _MOST_NUMBERS:
+        return None
+    tops = np.unique(np.quantile(known, np.arange(1, _RANGES + 1) / _RANGES, method="lower"))
+    places = np.searchsorted(tops, numbers)  # NaN comes after the last
+    groups = [np.flatnonzero(places == place) for place in range(len(tops))]
+    edges = sorted({float(edge) for rows in groups for edge in (numbers[rows].min(), numbers[rows].max())})
+    whole_digits = max(len(f"{abs(edge):.0f}") for edge in edges)
+    for digits in count(3):  # the fewest that tell the edges apart
+        shown = {edge: np.format_float_positional(edge, digits, fractional=False, trim="-") for edge in edges}
+        if len(set(shown.values())) == len(edges) and digits >= whole_digits:
+            break
+    ranges = {f"{shown[float(numbers[rows].min())]} to {shown[float(numbers[rows].max())]}": rows for rows in groups}
+    return ranges | ({NULL: np.flatnonzero(np.isnan(numbers))} if len(known) < len(numbers) else {})
 
 
 def resampled_groups(speakers: Sequence[str]) -> tuple[str, np.ndarray]:

@@ -7,6 +7,7 @@ import xxhash
 
 from etl_lib.catalog.history import read_version
 from etl_lib.catalog.version import Version
+from etl_lib.schema.rows import UNLABELLED
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import Store
 from etl_lib.text.normalize import leads_with_cer
@@ -21,6 +22,8 @@ def training_key(version: Version, settings: TrainSettings) -> str:
     shards = {
         name: sorted((shard.size, shard.crc32c) for shard in split.shards) for name, split in version.splits.items()
     }
+    if not settings.command:  # only the user's own trainer can learn from audio with no text
+        shards.pop(UNLABELLED, None)
     grounds = [shards, version.settings.checks.stride, settings.recipe]
     # The user's own trainer may take the transcripts as written, or filter by a column. Neither is in a shard.
     if settings.command and (version.settings.shards.audio or version.columns):

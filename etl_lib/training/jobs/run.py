@@ -15,6 +15,7 @@ from etl_lib.catalog.history import open_version, read_version
 from etl_lib.catalog.leases import hold
 from etl_lib.catalog.version import Version
 from etl_lib.errors import DataError, SpeechEtlError, StorageError
+from etl_lib.schema.rows import UNLABELLED
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import absolute, open_store
 from etl_lib.training.jobs import claims
@@ -35,7 +36,7 @@ _SUBMIT_SECONDS = 60  # for which a claimed job may be unknown to its launcher
 
 
 class TrainResult(BaseModel, frozen=True):
-    model: str  # its URI: the new model's, or the stored one's that made training needless
+    model: str | None  # the new model's URI, or that of the one that made training needless; None with no train split
     version: int  # that the model was trained on
     metrics: models.Metrics
     trained: bool
@@ -83,6 +84,9 @@ class Training:
         with hold(self.store, "train", version=number):
             version = open_version(self.store, number)  # after the lease: it may have expired meanwhile
             if "train" not in version.splits or not version.splits["train"].records:
+                if UNLABELLED in version.splits and version.splits[UNLABELLED].records:
+                    reason = f"Version {number} has no train split yet: its audio in {UNLABELLED} has no transcripts."
+                    return TrainResult(model=None, version=number, metrics={}, trained=False, reason=reason)
                 summary = f"Version {number} of {self.store.root} has no train split."
                 raise DataError(f"{summary} Add training data.", summary=summary)
             key, stored = training_key(version, self.settings), models.list_models(self.store)

@@ -17,6 +17,7 @@ from etl_lib.errors import SpeechEtlError, UsageError
 from etl_lib.loader.dataset import Dataset
 from etl_lib.loader.table import Rows
 from etl_lib.progress import Advance, track
+from etl_lib.schema.rows import UNLABELLED
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import Store, open_store
 from etl_lib.text.cells import to_csv
@@ -118,7 +119,9 @@ class Trainer:
         rows = progress.row_multiple = progress.row_multiple or len(devices)
         self.inputs = Inputs(dataset, preset, shapes, self.design.stride, settings.seed, rows, streamed)
         self.steps = self.epochs * self.inputs.steps_an_epoch
-        self.scored = [name for name, split in version.splits.items() if name != "train" and split.records]
+        self.scored = [
+            name for name, split in version.splits.items() if name not in ("train", UNLABELLED) and split.records
+        ]
         self.dev = tuple(name for name in self.scored if name.startswith("dev"))
         self.network = make_network(self.design)
         self.optimizer = make_optimizer(preset, self.steps)
