@@ -42,7 +42,8 @@ with near as materialized (
     where split not in ('train', 'unlabelled')
         and samples in (select samples from near where split in ('train', 'unlabelled')) group by samples
 )
-select * exclude (held) from (select part, row, twin[3] as twin_part, twin[2] as twin_row, if(voice.place is null, 'recording', 'speaker') as kind,
+select * exclude (held) from (select part, row, twin[3] as twin_part, twin[2] as twin_row,
+    if(voice.place is null, 'recording', 'speaker') as kind,
     coalesce(voice.place, if(placed_by = {bare}, file.any_place, file.place)) as held, held[1] as held_split,
     held[2] as held_partition
 from near left join twins using (samples)

@@ -54,7 +54,7 @@ def _filled(rows: pa.Table, column: str) -> np.ndarray:
 
 
 def lapses(rows: pa.Table, said: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-    """Tell, for rows and their annotations side by side, which have other audio now, and which other text to correct."""
+    """Tell, for rows beside their annotations, which have other audio now, and which another text to correct."""
     is_known = ~equals(rows["samples_hash"], _UNDECODED) & flags(pc.not_equal(said["samples_hash"], _UNDECODED))
     other_audio = is_known & ~equals(rows["samples_hash"], said["samples_hash"])
     return other_audio, _filled(said, "given_text") & ~equals(rows["raw_text"], said["raw_text"])

@@ -18,7 +18,7 @@ from etl_lib.building.steps.judge import judged_draft
 from etl_lib.building.steps.manifest import Listed
 from etl_lib.building.steps.revising import revised
 from etl_lib.catalog.receipts import Finished
-from etl_lib.catalog.version import Contents, Part, Version
+from etl_lib.catalog.version import Contents, Model, Part, Version
 from etl_lib.checks.rejects import judge_results
 from etl_lib.columns.function import JudgedDraft, MappedFunction
 from etl_lib.columns.index import addressed, read_part
@@ -38,7 +38,8 @@ Given = Mapping[str, FunctionSettings]  # by the user's name for each
 class Shared(BaseModel, frozen=True):
     """What the first step leaves for the second."""
 
-    change: Change  # with the function's model, and none of its new results
+    change: Change  # with none of the function's new results
+    models: dict[str, Model]  # all the draft's, where the change has only those that are new
     tasks: Tasks
     characters: set[str]  # those that the vocabulary lacks
 
@@ -126,8 +127,11 @@ def share_rows(run: Run, name: str | None, given: Given) -> Run:
         model, rows = function.prepare(JudgedDraft(store, draft, base, opened, archives, read))
         per_task = listed.request.units_per_task
         tasks = write_tasks(scratch, _step(name), rows, ["id_hash"], per_task and per_task * function.units_in_one)
-        change = Change.between(base, draft.but(models=draft.models | {name: model}) if model else draft)
-        scratch.write_json(_step(name), Shared(change=change, tasks=tasks, characters=progress.characters))
+        draft = draft.but(models=draft.models | {name: model}) if model else draft
+        shared = Shared(
+            change=Change.between(base, draft), models=draft.models, tasks=tasks, characters=progress.characters
+        )
+        scratch.write_json(_step(name), shared)
     others = tuple(other for other in run.functions if other != name)
     return run.but(functions=others, function=name, done=tuple(progress.done), tasks=tasks.sizes)
 
@@ -135,7 +139,8 @@ def share_rows(run: Run, name: str | None, given: Given) -> Run:
 def compute(run: Run, task: int, workers: int, given: Given) -> None:
     assert run.function, "share_rows gives a run its tasks"
     with working(run) as scratch:
-        change, step = scratch.read_json(_step(run.function), Shared).change, _step(run.function)
+        shared = scratch.read_json(step := _step(run.function), Shared)
+        change = shared.change.but(models=shared.models)
         function = _function(run.function, change, scratch.read_json("listed", Listed), given)
         dependencies = function.name, function.recipe(change), change.models.get(function.name)
         with (

@@ -1,6 +1,6 @@
 """The listener's score: how well an utterance's transcript fits its audio. docs/listening.md gives the method."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 

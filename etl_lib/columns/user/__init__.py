@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT, either, equals, flags, join, values_of, with_columns, with_rows
+from etl_lib.arrow import TEXT, equals, flags, join, values_of, with_columns, with_rows
 from etl_lib.catalog.version import Contents, Model, Part, Snapshot
 from etl_lib.columns import flac_files, packs
 from etl_lib.columns.features import FEATURES
 from etl_lib.columns.function import Function, JudgedDraft, MappedFunction, Work
-from etl_lib.columns.index import INDEX, with_added
+from etl_lib.columns.index import with_added
 from etl_lib.columns.registry import FUNCTIONS
 from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import UsageError

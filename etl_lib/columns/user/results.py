@@ -83,8 +83,8 @@ def common_outputs(function: str, found: Iterable[Mapping[str, str]]) -> dict[st
         return {name: _common_kind(name, (kinds[name] for kinds in batches)) for name in first}
     except ValueError as problem:
         raise DataError(
-            f"The function {function} failed: {problem}. Correct it, and raise its revision if that is set. Nothing was "
-            "published.",
+            f"The function {function} failed: {problem}. Correct it, and raise its revision if that is set. "
+            "Nothing was published.",
             summary=f"The results of the function {function} do not agree with each other.",
         ) from None
 
