@@ -46,6 +46,8 @@ def speaking_rates(review: Review) -> Iterator[Marks]:
         f"greatest(usual / {SLOW}, {SLOWEST})",
     )
     ((low, high),) = review.sql(f"select max({too_slow}) + 0.1, min({too_fast}) - 0.1 from usual")
+    if low is None:  # no row has a text
+        return
     paced = "rows join usual using (corpus, width)"
     fast = f"rate > {high}::float and characters > {too_fast} * (seconds + {SLACK_SECONDS})"
     message = (

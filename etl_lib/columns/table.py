@@ -71,7 +71,7 @@ class PublicColumns:
             # Until a function has had a row, any unknown column may be one of its own.
             reads = names - self._fields.keys() if function.outputs is None else names & function.outputs.keys()
             if reads and added.stamp_column(name) in rows.column_names:
-                found |= equals(rows[added.stamp_column(name)], added.NOT_MEANT)
+                found |= equals(rows[added.stamp_column(name)], pa.scalar(added.NOT_MEANT, pa.uint64()))
         return found
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NoReturn
 import pyarrow as pa
 
 from etl_lib.catalog.forgotten import warn_if_unfinished
-from etl_lib.catalog.history import open_version
+from etl_lib.catalog.history import open_version, reading
 from etl_lib.errors import UsageError
 from etl_lib.loader.arguments import check_whole
 from etl_lib.loader.batches import Batches, Loader, Pad
@@ -80,7 +80,7 @@ class Dataset:
         """Return a row for each accepted utterance, sorted by partition and id. docs/loader.md has the columns."""
         if split is not None:
             self._check_split(split)
-        with self._origin.explaining_losses():
+        with reading(self._origin.store, self._origin.version):
             return Rows(self._store, self._version, split).table()
 
     def utterances(
@@ -98,7 +98,7 @@ class Dataset:
             self._check_split(split)
         exact = None if partitions is None else matching_partitions(self._version, partitions)
         rows = Rows(self._store, self._version, split, exact)
-        with self._origin.explaining_losses():
+        with reading(self._origin.store, self._origin.version):
             passing = None if where is None else rows.passing(where)
         fields = Fields(known_columns(self._version, columns), features, audio)
         return read_utterances(self._origin, rows, passing, fields, self._cache)
@@ -147,7 +147,7 @@ class Dataset:
             batch_frames, max_shapes, boundaries, batch_sizes, row_multiple, frame_multiple, world_size
         )
         selection = Selection(subsets, min_seconds, max_seconds, where, weights)
-        with self._origin.explaining_losses():
+        with reading(self._origin.store, self._origin.version):
             utterances = self._index(split, partitions).select(selection, columns, audio, shuffle == "window")
         shuffled = split == "train" if shuffle is None else shuffle
         loader = Loader(utterances, bucketing, seed if shuffled else None, rank, pad)

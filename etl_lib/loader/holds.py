@@ -21,7 +21,7 @@ from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.leases import TERM_SECONDS, Lease, release_all
 from etl_lib.catalog.processes import this_process
 from etl_lib.catalog.version import Version
-from etl_lib.errors import DataError, SpeechEtlError, UsageError
+from etl_lib.errors import SpeechEtlError
 from etl_lib.storage import Store
 
 log = logging.getLogger(__name__)
@@ -39,22 +39,6 @@ class Origin:
     def __init__(self, store: Store, version: Version, holds: bool = True) -> None:
         self.store, self.version, self.holds, self.owner = store, version, holds, unique_name()
         _at_end(self, partial(_release_for_workers, store, self.owner))
-
-    @contextmanager
-    def explaining_losses(self) -> Iterator[None]:
-        """Say so if a read fails because the version has gone.
-
-        A file that `expire` or `forget` took is not damage, and no repair would bring it back.
-        """
-        try:
-            yield
-        except DataError:
-            name, number = f"Version {self.version.number} of {self.store.root}", self.version.number
-            if number in history.expired_numbers(self.store):
-                raise UsageError(f"{name} has expired since it was opened. Open a version that is kept.") from None
-            if any(head.altered != self.version.altered for head in history.heads(self.store, [number])):
-                raise UsageError(f"{name} was rewritten by `forget` since it was opened. Open it again.") from None
-            raise
 
 
 def _release_for_workers(store: Store, owner: str) -> None:
@@ -98,7 +82,7 @@ class Hold:
         if not (lease := self._leases.get(os.getpid())):
             lease = self._leases.setdefault(os.getpid(), _ReaderLease(origin, self))
         writer = lease.renew_if_due()
-        with origin.explaining_losses():
+        with history.reading(origin.store, origin.version):
             yield
         if writer and origin.store.root not in _unwritable:
             writer.join(_PATIENCE_SECONDS)

@@ -124,9 +124,9 @@ def _placed(
 ) -> dict[Key, dict[str, str]]:
     """Return the cells for each of the utterances that the sheet's rows mean, among those that were `found`."""
     holders, cells_of = defaultdict[str, dict[str, str]](dict), defaultdict[Key, dict[str, str]](dict)
-    for partition, name in found:
-        for form in all_forms([name]):
-            holders[form][partition] = name
+    for partition, stored in found:
+        for form in all_forms([stored]):
+            holders[form][partition] = stored
     result.unknown, partitions = [], set(partitions)
     for name, cells in sheet.entries:
         own = holders.get(name.value, {})

@@ -46,6 +46,11 @@ def table_as_source(data: Any, dataset: str, partition: str) -> Iterator[str]:
         yield f"{root}/{name}"
 
 
+def is_table_of_paths(source: str) -> bool:
+    """Tell whether a partition was built from a table whose audio is all in files, and so outlasts the table."""
+    return source.startswith(IN_MEMORY) and source.endswith(f"/{_OF_PATHS}")
+
+
 def _as_paths(column: pa.ChunkedArray, root: str, files: dict[str, pa.Buffer]) -> pa.StructArray:
     """Add each cell's bytes to `files`, and return the paths. A cell with no bytes keeps its own path.
 

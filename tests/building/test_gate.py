@@ -7,7 +7,7 @@ import pytest
 from etl_lib import DataError
 from etl_lib.catalog.history import latest_number
 from etl_lib.storage import open_store
-from tests.corpus import Corpus
+from tests.corpus import Corpus, splits_of
 
 
 def test_too_many_rejects_publish_nothing_but_a_report(corpus, dataset):
@@ -34,8 +34,8 @@ def test_an_empty_training_split_fails_unless_that_is_meant(tmp_path, dataset):
 def test_a_speaker_may_not_end_up_in_two_splits(tmp_path, dataset):
     first, second = (Corpus(tmp_path / name, 12, speaker=lambda number: f"s{number}") for name in "ab")
     first.build(dataset, {"split.by": "speaker"}, partition="a")
-    with pytest.raises(DataError, match="speakers would be in two splits"):
-        second.build(dataset, {"split.shares": "20/40/40"}, partition="b")
+    assert second.build(dataset, {"split.shares": "20/40/40"}, partition="b")["accepted"] == 24
+    assert {len(splits) for splits in splits_of(dataset).values()} == {1}
 
 
 def test_a_large_removal_needs_confirming_each_time(corpus, dataset):

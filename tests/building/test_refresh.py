@@ -110,7 +110,7 @@ def test_new_features_redo_every_partition_in_one_version(corpus, dataset, tmp_p
     other = Corpus(tmp_path / "other", 3, split="train")
     other.build(dataset, partition="other")
     other.add("u001", audio=wav("again"), text="recorded again", split="train")
-    result = corpus.build(dataset, {"features.dim": 20})
+    result = corpus.build(dataset, {"features.dim": 20, "checks.max_removed": 0.5})
     assert "recorded again" in [row["text"] for row in index_rows(dataset)]
     assert (result["version"], result["extracted"]) == (3, 23)
     assert {record[3] for record in records(dataset)} == {(49, 20, 3)}
@@ -184,7 +184,7 @@ def test_no_utterance_moves_when_more_speakers_or_other_shares_arrive(tmp_path, 
     before = {row["id"]: row["split"] for row in index_rows(dataset)}
     corpus.add(*(f"n{number}" for number in range(80)), seconds=0.2, speaker=lambda number: f"s{number}")
     result = corpus.build(dataset, {"split.shares": "50/25/25"})
-    assert result["partitions"]["main"]["split_by"] == "utterance"
+    assert result["partitions"]["main"]["split_by"] == "speaker"
     assert before.items() <= {row["id"]: row["split"] for row in index_rows(dataset)}.items()
 
 

@@ -47,6 +47,12 @@ def test_a_frame_of_paths_is_incremental(clips, tmp_path, caplog):
         list(etl_lib.open_dataset("dataset").utterances(audio=True))
 
 
+def test_another_partition_finds_a_tables_files(clips, tmp_path):
+    etl_lib.build({"audio": clips, "text": TEXTS, "split": ["train"] * 3}, "dataset")
+    Corpus(tmp_path / "other", 1, split="train").build("dataset", OTHER_FEATURES, partition="other")
+    assert [row["feat"].shape[1] for row in etl_lib.open_dataset("dataset").utterances()] == [10] * 4
+
+
 def test_a_hugging_face_dataset_of_bytes_and_paths(clips, tmp_path, caplog, monkeypatch):
     import datasets
 

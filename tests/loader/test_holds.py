@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from etl_lib import UsageError, open_dataset
+from etl_lib import DataError, open_dataset
 from etl_lib.catalog.leases import TERM_SECONDS, Busy
 from etl_lib.loader import holds
 from etl_lib.maintenance.expiry import expire
@@ -48,7 +48,7 @@ def test_expire_spares_the_version_until_the_epoch_ends(superseded):
     assert len(flat([first, *reading])) == 16
     assert expire(store, 1, timedelta(0)).expired == [1]
     for read in (lambda: list(batches), lambda: batches[0], superseded.table):
-        with pytest.raises(UsageError, match=r"Version 1 of .* has expired since it was opened"):
+        with pytest.raises(DataError, match=r"Version 1 of .* has expired since it was opened"):
             read()
 
 
@@ -60,7 +60,7 @@ def test_forget_gives_way_to_a_loader_as_to_a_job(superseded):
             run(*command)
         break
     run(*command)
-    with pytest.raises(UsageError, match="rewritten by `forget` since it was opened"):
+    with pytest.raises(DataError, match="rewritten by `speech-etl forget`"):
         list(batches)
 
 

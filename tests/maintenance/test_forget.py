@@ -241,7 +241,7 @@ def test_an_unfinished_run_shows_everywhere_and_needs_no_names(corpus, dataset, 
     refused = (
         ("rollback", dataset, 1),
         ("verify", dataset),
-        ("export", dataset, tmp_path / "out", "--layout", "tfrecord"),
+        ("export", dataset, tmp_path / "out", "--as", "tfrecord"),
     )
     for command in (*refused, ("log", dataset), ("show", dataset), ("show", dataset, "--manifest")):
         assert ("was cut short" in (result := run(*command)).said, bool(result.status)) == (True, command in refused)
@@ -266,7 +266,7 @@ def test_it_first_shows_what_it_will_do(corpus, dataset, monkeypatch):
     assert not writes
     assert "Zelda, in main: 4 utterances (2.0 s)\n    secret-0  “zebra”" in said
     assert "differ only in case, and stay unless you name them too: ZELDA." in said
-    assert "In another case it has ZELDA, Zelda." in run("forget", dataset, "--speaker", "zelda", "--yes").said
+    assert "In another case it has ZELDA, Zelda." in run("forget", dataset, "--speaker", "ZeLda", "--yes").said
     assert "stay unless you name them too: copy (partition main)" in said
     monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
     said = succeed("forget", dataset, "--speaker", "Zelda")
@@ -472,5 +472,5 @@ def test_a_dataset_of_the_first_release(corpus, dataset, tmp_path, first_release
     assert holders(dataset, traces) == set()
     assert all_records(dataset) == less_hers(before | {4: before[3]})
     assert_whole(dataset)
-    assert "format 2" in first_release.run("build", corpus.uri, dataset).stderr
+    assert "format 3" in first_release.run("build", corpus.uri, dataset).stderr
     assert not corpus.build(dataset)["published"]

@@ -25,13 +25,14 @@ def test_a_rule_stands_for_later_rows_and_other_partitions(corpus, dataset, tmp_
     corpus.build(dataset)
     Corpus(tmp_path / "plain", 2, split="train").build(dataset, partition="plain")
     Corpus(tmp_path / "more", 2, split="train", confidence=0.1).build(dataset, partition="more")
-    result = corpus.build(dataset, {"exclude.where": "confidence < 0.3"})
+    result = corpus.build(dataset, {"exclude.where": "confidence is not null and confidence < 0.3"})
     assert (result["rejects"], result["extracted"]) == ({"excluded": 4}, 0)
     corpus.add("new", split="train", Confidence=0.25, text="да")
     corpus.edit("u000", Confidence=0.9)
     assert "д" not in corpus.build(dataset)["vocabulary"]
     assert shown(dataset)["rejects"] == {"excluded": 4}
-    assert "no longer excludes the rows where confidence < 0.3" in succeed("rollback", dataset, 1)
+    succeed("rollback", dataset, 1)
+    assert shown(dataset)["rejects"] == {"excluded": 2}
 
 
 @pytest.mark.parametrize("tokenizer", [{}, {"text.tokenizer": "bpe", "text.bpe_size": 24}])

@@ -26,6 +26,7 @@ from etl_lib.schema.findings import Finding
 from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.kept import stored_name
 from etl_lib.schema.rejects import UNDECODABLE, Reason
+from etl_lib.sources.in_memory import is_table_of_paths
 from etl_lib.storage import Store
 from etl_lib.unicode_forms import all_forms
 
@@ -92,6 +93,9 @@ class Refresh:
         return self.known is not None and sum(part.listed for part in self._parts) < self.known.listed
 
     def _needs_audio(self, parts: Sequence[Part]) -> bool:
+        # A table cannot be listed again. Its stored rows serve, and a file that has changed since is a reject.
+        if self.known and is_table_of_paths(self.known.source):
+            return False
         draft = self._found.draft
         return any(carry.needs_decoding(self._less_outdated(rows), draft).any() for rows in self.read(parts))
 

@@ -1,6 +1,5 @@
 """Calling the user's function on one batch: making its inputs, and holding its result to the rules."""
 
-import inspect
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -67,7 +66,7 @@ class Caller:
                 )
             with self._users_code("as it was loaded"):
                 found, options = code.load(self._name, self._given), self._given.options
-                _made[key] = found(**options) if inspect.isclass(found) else partial(found, **options)
+                _made[key] = found(**options) if isinstance(found, type) else partial(found, **options)
         return _made[key]
 
     @property

@@ -26,7 +26,7 @@ def training_key(version: Version, settings: TrainSettings) -> str:
         shards.pop(UNLABELLED, None)
     grounds = [shards, version.settings.checks.stride, settings.recipe]
     # The user's own trainer may take the transcripts as written, or filter by a column. Neither is in a shard.
-    if settings.command and (version.settings.shards.audio or version.columns):
+    if settings.command and (version.settings.shards.audio or version.columns or version.added_columns):
         grounds.append([part.labels for _, partition in sorted(version.partitions.items()) for part in partition.parts])
     return _hash(grounds)
 
@@ -37,11 +37,16 @@ def _hash(value: Any) -> str:
 
 def new_hours(store: Store, since: int, version: Version) -> float | None:
     """Return the hours added or changed after version `since`. None if other settings have made every record new."""
-    before, now = read_version(store, since).settings.explicit(), version.settings.explicit()
+    before, now = (earlier := read_version(store, since)).settings.explicit(), version.settings.explicit()
     if (before.features, before.text, before.checks.stride) != (now.features, now.text, now.checks.stride):
         return None
     changes = [read_version(store, number).changes for number in range(since + 1, version.number + 1)]
-    return sum(change.added.seconds + change.changed.seconds for change in changes) / 3600
+    bare_before, bare_now = (
+        state.splits[UNLABELLED].seconds if UNLABELLED in state.splits else 0 for state in (earlier, version)
+    )
+    return (
+        sum(change.added.seconds + change.changed.seconds for change in changes) - max(bare_now - bare_before, 0)
+    ) / 3600
 
 
 def leading_rate(version: Version) -> Literal["wer", "cer"]:
