@@ -5,7 +5,20 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import alarms, audio, bucket, drops, kernels, listening, loader, mixing, pipeline, refresh, speech
+from benchmarks import (
+    alarms,
+    audio,
+    bucket,
+    drops,
+    functions,
+    kernels,
+    listening,
+    loader,
+    mixing,
+    pipeline,
+    refresh,
+    speech,
+)
 from benchmarks.measure import Table, hardware
 
 PARTS = {
@@ -17,6 +30,7 @@ PARTS = {
         *(refresh.one_clip, refresh.growth),
         *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
         *(refresh.first, refresh.scale),
+        *(functions.functions, functions.many_rows),
         *(alarms.alarms, alarms.faults),
         listening.listening,
     )

@@ -2,6 +2,7 @@
 
 audio_peers.py shar CORPUS OUTPUT       Lhotse's export to Shar, with FLAC and features
 audio_peers.py arrow CORPUS OUTPUT      a Hugging Face dataset that holds the FLAC files
+audio_peers.py mapped CORPUS FOLDER NAME...    prints the CPU time of a batched `map` with these functions of trivial.py
 audio_peers.py epoch LOADER FOLDER      prints the hours of an epoch, and the hours a CPU-second of the best of three
 """
 
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import trivial
 from peers import RATE, lhotse_cuts, lhotse_extractor, utterances
 
 BATCH_SECONDS = 200  # the loader's default of 20,000 frames
@@ -49,6 +51,21 @@ def arrow(corpus: str, output: str) -> None:
         for path, text in utterances(corpus)
     ]
     datasets.Dataset.from_list(rows).cast_column("audio", datasets.Audio(decode=False)).save_to_disk(output)
+
+
+def mapped(corpus: str, folder: str, *names: str) -> None:
+    """It decodes by soundfile, which is faster than its own decoder, once for all functions, and writes only results."""
+    import datasets
+
+    def compute(batch: dict) -> dict:
+        batch = {"audio": [soundfile.read(path, dtype="float32")[0] for path in batch["path"]], "text": batch["text"]}
+        return {column: cells for name in names for column, cells in getattr(trivial, name)(batch).items()}
+
+    dataset = datasets.Dataset.from_list([{"path": str(path), "text": text} for path, text in utterances(corpus)])
+    options = {"remove_columns": dataset.column_names, "cache_file_name": f"{folder}/results.arrow"}
+    started = time.process_time()
+    dataset.map(compute, batched=True, batch_size=32, load_from_cache_file=False, **options)
+    print(json.dumps({"seconds": time.process_time() - started}))
 
 
 def _padded(clips: list[np.ndarray]) -> Padded:
@@ -132,4 +149,4 @@ def epoch(loader: str, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    {each.__name__: each for each in (shar, arrow, epoch)}[sys.argv[1]](*sys.argv[2:])
+    {each.__name__: each for each in (shar, arrow, mapped, epoch)}[sys.argv[1]](*sys.argv[2:])

@@ -43,12 +43,18 @@ def _many(folder: Path, utterances: int) -> Path:
     return folder
 
 
+def many_built(bench: Bench, size: int) -> tuple[Path, Path]:
+    """Return such a corpus and its dataset, which is kept for the next time."""
+    corpus, dataset = _many(bench.scratch / f"many-{size}", size), bench.scratch / f"many-{size}-dataset"
+    if not (dataset / "versions").exists():
+        build(corpus, dataset, *_NO_TRAINING, cores=2)
+    return corpus, dataset
+
+
 def scale(bench: Bench) -> None:
     table, seconds = bench.table, []
     for size in (100_000, 1_000_000):
-        corpus, dataset = _many(bench.scratch / f"many-{size}", size), bench.scratch / f"many-{size}-dataset"
-        if not (dataset / "versions").exists():  # it is kept for the next time
-            build(corpus, dataset, *_NO_TRAINING, cores=2)
+        corpus, dataset = many_built(bench, size)
         bare, refresh, corrected = in_turns(
             partial(run, sys.executable, "-c", _BARE, corpus),
             partial(build, corpus, dataset),

@@ -71,7 +71,7 @@ model.eval()
 plain = jiwer.Compose([jiwer.ToLowerCase(), jiwer.RemovePunctuation(), jiwer.RemoveMultipleSpaces(), jiwer.Strip()])
 metrics, hypotheses = {}, {}
 short = dataset.table().filter(pc.field("seconds") <= 30)  # a split of only long clips has nothing to score
-for split in sorted(set(short["split"].to_pylist()) - {"train"}):
+for split in sorted(set(short["split"].to_pylist()) - {"train", "unlabelled"}):
     said, heard, ids = [], [], []
     for inputs, texts, names in batches(split):
         tokens = model.generate(**inputs, **prompt)

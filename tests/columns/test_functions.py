@@ -54,14 +54,15 @@ def test_each_row_is_computed_once_and_again_only_if_its_inputs_change(corpus, d
     assert json.loads(next((tmp_path / "nemo").glob("train*")).read_text().splitlines()[0])["letters"] == 2
 
 
-def test_a_settings_file_gives_typed_options_and_a_dry_run_counts(corpus, dataset, function, calls, tmp_path):
+def test_a_settings_file_gives_typed_options_and_a_dry_run_counts(corpus, dataset, function, calls, tmp_path, caplog):
     (config := tmp_path / "corpus.yaml").write_text(
         "functions:\n  level: {call: 'mine.py:level', options: {floor: -3}, where: \"id < 'u004'\", batch_size: 3}\n"
         "  letters: {call: 'mine.py:letters', inputs: [text]}\nshards: {audio: true}\n"
     )
     command = "build", corpus.uri, dataset, "--config", config
     assert ask(*command, "--dry-run")["dry_run"]["to_compute"] == {"level": 4, "letters": 6}
-    assert "Computing level: 4 of 4" in succeed(*command)
+    caplog.set_level("INFO", "etl_lib")
+    assert "Computing level: 4 of 4" in run(*command).said
     assert list(column(dataset, "db").values()) == [-3] * 4 + [None] * 2
     calls()
 

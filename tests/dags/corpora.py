@@ -5,6 +5,8 @@ import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import yaml
+
 from etl_lib.catalog import history
 from etl_lib.storage import open_store
 from etl_lib.training.jobs.contract import OUTPUT
@@ -34,6 +36,8 @@ open_store(sys.argv[3]).write("hypotheses/test.csv", "\\n".join(["id,hypothesis"
 """
 _EXAMPLE = Path(__file__).parents[2] / "examples/finetune_whisper.py"
 _WHISPER = f"{sys.executable} {_EXAMPLE} {{dataset}} {{output}} --version {{version}} --epochs 1"
+_TEACHER = yaml.safe_load(_EXAMPLE.with_name("teacher.yaml").read_text())
+_PLACED_TEACHER = {"call": f"{_EXAMPLE.with_name('teacher.py')}:Teacher", "queue": "gpu"}
 _SLACK = {"connection": "slack", "events": "stopped"}
 
 CONSUMER = """
@@ -61,6 +65,12 @@ def corpus_files():
             "train": {"epochs": 8},
         },
         "whisper": {"dag": dated("whisper"), "shards": {"audio": True}, "train": {"command": _WHISPER}},
+        "teacher": {
+            **_TEACHER,
+            "dag": dated("teacher"),
+            "functions": {"teacher": _TEACHER["functions"]["teacher"] | _PLACED_TEACHER},
+            "train": {"epochs": 1},
+        },
         "learning": {
             "dag": {"source": "learning", "dataset": "learning-dataset"},
             "train": {"command": [sys.executable, "-c", _LEARNING_TRAINER, "{dataset}", "{version}", "{output}"]},

@@ -8,6 +8,7 @@ import etl_lib
 from etl_lib.catalog import history
 from etl_lib.storage import open_store
 from etl_lib.training.model.models import list_models
+from tests.columns.taught import assert_taught, bare_speech
 from tests.corpus import records
 from tests.dags.corpora import LAST_END, delivery, partitions
 from tests.histories.commands import succeed
@@ -125,3 +126,13 @@ def test_a_run_waits_for_its_marker_without_a_worker_and_then_fails(airflow, fol
     assert airflow.finish("marked", hopeless, "failed")["wait_for_source"] == "failed"
     assert "2024-03-02 has no _SUCCESS after 0.004 hours" in airflow.failure("marked", hopeless, "wait_for_source")
     assert partitions(folder / "marked-dataset") == ["2024-03-01"]
+
+
+def test_bare_audio_arrives_is_labelled_and_filtered_and_a_model_is_trained(data, airflow, folder):
+    pytest.importorskip("transformers", reason="transformers is not installed")
+    bare_speech(folder / "teacher/2024-03-01", data)
+    run = airflow.trigger("teacher", date="2024-03-01")
+    assert airflow.finish("teacher", run)["train"] == "success"
+    assert [task["queue"] for task in airflow.tasks("teacher", run) if task["task_id"] == "compute_teacher"] == ["gpu"]
+    assert_taught(dataset := folder / "teacher-dataset")
+    assert len(list_models(open_store(dataset))) == 1

@@ -24,6 +24,10 @@ Line = tuple[int, str]
 class NotText(DataError):
     """The file is not in `source.encoding`."""
 
+    def __init__(self, problem: str) -> None:
+        super().__init__(f"{problem} {SAVE_AS_UTF8}")
+        self.problem = problem
+
 
 def lines(tree: Tree, path: str) -> Iterator[Line]:
     """Return each line's number and text, without its ending. Blank lines are among them."""
@@ -137,6 +141,4 @@ def _decoded(contents: Iterable[bytes], tree: Tree, path: str) -> Iterator[str]:
     try:
         yield from decode_blocks(contents, tree.settings.encoding)
     except Undecodable as fault:
-        raise NotText(
-            f"{fault.describe(tree.store.uri(path), tree.settings.encoding.upper())} {SAVE_AS_UTF8}"
-        ) from None
+        raise NotText(fault.describe(tree.store.uri(path), tree.settings.encoding.upper())) from None

@@ -7,9 +7,10 @@ from itertools import islice
 from etl_lib.errors import UsageError
 from etl_lib.settings import SourceSettings
 from etl_lib.sources.tabular import json_lines, parquet, sheets
-from etl_lib.sources.tabular.lines import whole_content
+from etl_lib.sources.tabular.lines import NotText, whole_content
 from etl_lib.sources.tabular.tables import is_parquet
-from etl_lib.sources.tree import list_source
+from etl_lib.sources.tree import Tree, list_source
+from etl_lib.text.decoding import marked_encoding
 
 MAX_ROWS, MAX_COLUMNS = 1_000_000, 200
 
@@ -19,18 +20,25 @@ def read_plain_table(uri: str, key: str) -> tuple[list[int], dict[str, list[str]
     tree = list_source(uri, SourceSettings(), None)
     if not (path := tree.list_file):
         raise UsageError(f"There is no file {uri}.")
-    if is_parquet(path):
-        columns = parquet.read_scalars(tree, path, MAX_ROWS + 1)
-        lines = list(range(1, 1 + len(next(iter(columns.values()), ()))))
-    elif json_lines.is_json(tree, path):
-        lines, columns = _from_objects(uri, json_lines.objects(tree, path, lambda row: key in map(str.lower, row)))
-    else:
-        lines, columns = sheets.read_whole_sheet(uri, whole_content(tree, path, sheets.MAX_BYTES), key)
+    try:
+        encoding = marked_encoding(tree.store.read(path, 0, 4))
+        lines, columns = _read(list_source(uri, SourceSettings(encoding=encoding), None), path, uri, key)
+    except NotText as error:
+        raise UsageError(f"{error.problem} Save it as CSV UTF-8.") from None
     if len(lines) > MAX_ROWS or len(columns) > MAX_COLUMNS:
         raise UsageError(f"{uri} may have at most {MAX_ROWS:,} rows and {MAX_COLUMNS} columns. Divide it.")
     if twice := [name for name, count in Counter(map(str.casefold, columns)).items() if count > 1]:
         raise UsageError(f"{uri} has two columns named {twice[0]}. Remove one.")
     return lines, columns
+
+
+def _read(tree: Tree, path: str, uri: str, key: str) -> tuple[list[int], dict[str, list[str]]]:
+    if is_parquet(path):
+        columns = parquet.read_scalars(tree, path, MAX_ROWS + 1)
+        return list(range(1, 1 + len(next(iter(columns.values()), ())))), columns
+    if json_lines.is_json(tree, path):
+        return _from_objects(uri, json_lines.objects(tree, path, lambda row: key in map(str.lower, row)))
+    return sheets.read_whole_sheet(uri, whole_content(tree, path, sheets.MAX_BYTES), key)
 
 
 def _from_objects(uri: str, objects: Iterable[tuple[int, dict | None]]) -> tuple[list[int], dict[str, list[str]]]:
