@@ -3,8 +3,8 @@
 import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, dropwhile, islice
-from operator import itemgetter
+from itertools import chain, dropwhile, groupby, islice
+from operator import attrgetter, itemgetter
 
 import numpy as np
 import pyarrow as pa
@@ -30,12 +30,12 @@ _NAMES_AUDIO = re.compile(rf"{AUDIO_EXTENSION}\b")
 
 def find_header(first: Sequence[str], settings: SourceSettings) -> Header:
     """Choose the first line that is a header or, if none is, the one with the most known names."""
+    for _, of_one_line in groupby(possible_headers(first, _DELIMITERS), attrgetter("place")):
+        if found := [header for header in of_one_line if headers.is_header(header.names[:1000], settings)]:
+            return max(found, key=lambda header: len(header.names))
 
-    def likeness(header: Header) -> tuple[bool, int, int]:
-        names = header.names[:1000]
-        if headers.is_header(names, settings):
-            return True, -header.place, len(header.names)
-        return False, len(headers.match(names, settings)), len(header.names)
+    def likeness(header: Header) -> tuple[int, int]:
+        return len(headers.match(header.names[:1000], settings)), len(header.names)
 
     return max(possible_headers(first, _DELIMITERS), key=likeness, default=Header(0, ",", []))
 
