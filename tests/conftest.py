@@ -55,6 +55,14 @@ def pytest_runtest_makereport():
     return report
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_waiting_for_the_disk():
+    """No test cuts the power, and a small build makes 60 of these calls. Child processes still make them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of real speech corpora."""
@@ -100,7 +108,7 @@ def s3_bucket(minio):
 
 @pytest.fixture(params=["folder", "gcs", "s3"])
 def place(request, tmp_path):
-    """An empty place to write to, once on each backend."""
+    """An empty place to write to, once on each backend, or on those that `only_on` names."""
     if request.param == "folder":
         return str(tmp_path / "place")
     return f"{request.getfixturevalue('bucket' if request.param == 'gcs' else 's3_bucket')}/place"

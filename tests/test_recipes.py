@@ -38,7 +38,8 @@ assert not build("raw", "dataset")["published"]
 
 soundfile.write("raw/u001.wav", samples / 300, rate)
 result = build("raw", "dataset")
-assert (result["extracted"], [each["utterances"] for each in result["findings"] if each["check"] == "quiet"]) == (1, [1])
+quiet = [finding["utterances"] for finding in result["findings"] if finding["check"] == "quiet"]
+assert (result["extracted"], quiet) == (1, [1])
 assert build("raw", "dataset", settings={"exclude.where": "loudness < -50"})["accepted"] == 2
 assert build("voxforge", "other")["partitions"]["main"]["layout"] == "prompts"
 assert etl_lib.open_dataset("other").table()["text"].to_pylist() == ["go on"]

@@ -70,7 +70,11 @@ def opened(monkeypatch):
     return names
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    ("place", "kind"),
+    [*(("folder", kind) for kind in KINDS), ("gcs", "zip"), ("gcs", "tar.gz"), ("s3", "tar")],
+    indirect=["place"],
+)
 def test_an_archive_gives_its_folders_records_and_leaves_no_scratch(corpus, dataset, place, kind, opened):
     source = saved(place, f"corpus.{kind}", files_of(corpus, "top/") | {"__MACOSX/top/._u000.wav": b"\0"})
     corpus.build(dataset)

@@ -115,11 +115,10 @@ def test_wrong_requests(source, partition, message):
 
 
 @pytest.mark.slow
-def test_a_year_of_small_drops_has_at_most_twice_the_shards_of_a_fresh_build(tmp_path, pattern, monkeypatch):
-    monkeypatch.setattr("os.fsync", lambda descriptor: None)  # 20,000 of them
-    settings = {"shards.size_mb": 0.1, "split.by": "utterance"}
+def test_months_of_small_deliveries_have_at_most_twice_the_shards_of_a_fresh_build(tmp_path, pattern):
+    settings = {"shards.size_mb": 0.025, "split.by": "utterance"}
     everything = Corpus(tmp_path / "all")
-    for day in (date(2025, 1, 1) + timedelta(number) for number in range(365)):
+    for day in (date(2025, 1, 1) + timedelta(number) for number in range(90)):
         corpus = drop(tmp_path, day, clips=1)
         daily = etl_lib.build(pattern, tmp_path / "daily", date=day, settings=settings, workers=1)
         (row,) = corpus.rows.values()

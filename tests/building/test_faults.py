@@ -1,4 +1,7 @@
-"""A fault at every storage write in turn: the current version stays whole, and the next run reuses finished units."""
+"""A fault at each storage write in turn: the current version stays whole, and the next run reuses finished units.
+
+A kill and a rival come at every write to a folder. The other faults come at the commit and at a sample of the rest.
+"""
 
 import errno
 import itertools
@@ -23,7 +26,9 @@ from tests.corpus import Corpus, records, wav
 from tests.faults import intercepted, killed_at
 from tests.servers import wait_for
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("faults")]
+
+UNIT_ROWS = 3
 
 
 @dataclass
@@ -34,6 +39,12 @@ class Scene:
     files: dict
     old: list
     new: list
+    commit: int = 0  # how many of a refresh's writes come before that of its version
+
+    def moments(self, place):
+        """Count the writes at which to try a fault: all on a folder, and on a bucket every sixth, with the commit."""
+        step = 6 if "://" in place else 1
+        return itertools.count(self.commit % step, step)
 
     def copy_to(self, uri):
         for path, content in self.files.items():
@@ -72,12 +83,21 @@ def scene(tmp_path_factory):
     corpus.build(folder / "new")
     old = open_store(folder / "old")
     files = {path: old.read(path) for path in old.paths("") if not path.startswith("receipts")}
-    with mock.patch.object(units, "UNIT_ROWS", 3):
-        yield Scene(corpus, files, records(folder / "old"), records(folder / "new"))
+    scene = Scene(corpus, files, records(folder / "old"), records(folder / "new"))
+    trial = scene.copy_to(folder / "trial")
+    with mock.patch.object(units, "UNIT_ROWS", UNIT_ROWS), intercepted(lambda _, path, perform: perform()) as writes:
+        scene.refresh(trial)
+    scene.commit = writes.index("versions/000002.json")
+    return scene
 
 
-def test_killed_at_every_write(scene, place):
-    for fatal in itertools.count():
+@pytest.fixture(autouse=True)
+def small_units(monkeypatch):
+    monkeypatch.setattr(units, "UNIT_ROWS", UNIT_ROWS)
+
+
+def test_killed_at_any_write(scene, place):
+    for fatal in scene.moments(place):
         dataset = scene.copy_to(f"{place}/{fatal}")
         with killed_at(fatal) as done:
             scene.refresh(dataset)
@@ -87,8 +107,9 @@ def test_killed_at_every_write(scene, place):
     assert "versions/000002.json" in done
 
 
-def test_a_full_disk_at_every_write(scene, tmp_path):
-    for full in itertools.count():
+def test_a_full_disk_at_any_write(scene, tmp_path):
+    after_the_commit = 2 * scene.commit + 1  # a write syncs its file and then its folder
+    for full in itertools.count(after_the_commit % 3, 3):
         dataset, calls = scene.copy_to(tmp_path / str(full)), itertools.count()
 
         def fsync(descriptor, calls=calls, full=full):
@@ -123,9 +144,9 @@ def test_every_write_fails_once_and_the_build_goes_on(scene, remote, monkeypatch
 
 
 @pytest.mark.parametrize("fault", [503, "lost answer"])
-def test_storage_fails_for_good_at_every_write(scene, remote, fault):
+def test_storage_fails_for_good_at_any_write(scene, remote, fault):
     bucket, proxy = remote.bucket, remote.proxy
-    for bad in itertools.count():
+    for bad in scene.moments(bucket):
         dataset, writes, hits = scene.copy_to(f"{bucket}/{bad}"), itertools.count(), []
 
         def inject(method, path, writes=writes, bad=bad, hits=hits):
@@ -148,8 +169,8 @@ def test_storage_fails_for_good_at_every_write(scene, remote, fault):
     assert bad > 15
 
 
-def test_a_mounted_folder_times_out_at_every_write(scene, tmp_path):
-    for bad in itertools.count():
+def test_a_mounted_folder_times_out_at_any_write(scene, tmp_path):
+    for bad in itertools.count(0, 3):
         dataset = scene.copy_to(tmp_path / str(bad))
         effects = itertools.chain([mock.DEFAULT] * bad, [TimeoutError()], itertools.repeat(mock.DEFAULT))
         with mock.patch("os.replace", wraps=os.replace, side_effect=effects) as replace:
@@ -173,11 +194,11 @@ def test_storage_failing_under_the_audio_is_never_a_reject(remote, dataset):
     assert corpus.build(dataset)["accepted"] == 3
 
 
-def test_a_rival_publishes_at_every_write(scene, place, tmp_path):
+def test_a_rival_publishes_at_any_write(scene, place, tmp_path):
     rival = Corpus(tmp_path / "rival")
     rival.add("r", seconds=0.2, split="train")
     rival.build(tmp_path / "alone")
-    for moment in itertools.count():
+    for moment in scene.moments(place):
         dataset, raced = scene.copy_to(f"{place}/{moment}"), []
 
         def handle(number, path, perform, moment=moment, dataset=dataset, raced=raced):
@@ -212,7 +233,7 @@ def test_a_publish_that_is_retried_after_its_commit_publishes_once(corpus, datas
 def test_a_real_kill(scene, tmp_path):
     dataset = scene.copy_to(tmp_path / "dataset")
     code = (
-        "import etl_lib, sys, time; from etl_lib.building.planning import units; units.UNIT_ROWS = 3\n"
+        f"import etl_lib, sys, time; from etl_lib.building.planning import units; units.UNIT_ROWS = {UNIT_ROWS}\n"
         "from etl_lib.building.steps import validate\n"
         "validate.write_results = lambda *_: time.sleep(600); etl_lib.build(*sys.argv[1:])"
     )

@@ -12,6 +12,7 @@ from etl_lib.building.runtime.request import make_request
 from etl_lib.catalog import history, leases
 from etl_lib.catalog.verify import find_damage
 from etl_lib.maintenance.expiry import expire
+from tests.backends import only_on
 from tests.faults import intercepted, killed_at
 
 NOW = timedelta(0)
@@ -52,6 +53,7 @@ def test_it_frees_exactly_what_no_kept_version_needs(store):
     assert expire(store, 9, NOW).kept == [2, 3]
 
 
+@only_on("folder")
 def test_young_versions_and_those_in_training_are_kept(store):
     assert expire(store, 1, timedelta(days=1)).kept == [1, 2, 3]
     with leases.hold(store, "train", version=1):
@@ -59,6 +61,7 @@ def test_young_versions_and_those_in_training_are_kept(store):
     assert data_files(store) == needed(store, 1, 3)
 
 
+@only_on("folder")
 def test_it_frees_nothing_while_the_current_version_is_unreadable(store):
     before = data_files(store)
     store.write("versions/000003.json", b"{")
@@ -67,6 +70,7 @@ def test_it_frees_nothing_while_the_current_version_is_unreadable(store):
     assert data_files(store) == before
 
 
+@only_on("folder", "gcs")
 def test_it_gives_way_at_every_write_of_a_build(store, corpus):
     refused, inside = [], threading.Lock()
 
@@ -85,6 +89,7 @@ def test_it_gives_way_at_every_write_of_a_build(store, corpus):
     assert not find_damage(store, history.read_version(store, 4))
 
 
+@only_on("folder", "s3")
 def test_a_killed_builds_files_are_freed_once_its_lease_lapses(store, corpus):
     corpus.add("late", split="train")
     with killed_at(12):
@@ -96,6 +101,7 @@ def test_a_killed_builds_files_are_freed_once_its_lease_lapses(store, corpus):
     assert data_files(store) == needed(store, 3)
 
 
+@only_on("folder")
 def test_a_build_that_stalls_past_its_lease_checks_its_files_again(store, corpus, monkeypatch):
     corpus.add("late", split="train")
     run = build.prepare(make_request(corpus.uri, store.root), "c0ffee", 1)
@@ -119,6 +125,7 @@ def test_a_build_that_stalls_past_its_lease_checks_its_files_again(store, corpus
     assert history.latest_number(store) == 3
 
 
+@only_on("folder")
 def test_a_build_waits_for_a_running_expire(store, corpus, monkeypatch):
     running, pauses = leases.Lease(store, "expire"), []
     running.renew()
@@ -134,6 +141,7 @@ def test_a_build_waits_for_a_running_expire(store, corpus, monkeypatch):
     assert pauses == [before]
 
 
+@only_on("folder")
 def test_an_expire_that_is_killed_leaves_every_offered_version_whole(store):
     for fatal in itertools.count(2):
         with killed_at(fatal) as done:

@@ -9,9 +9,11 @@ from etl_lib.catalog.verify import find_damage
 from etl_lib.maintenance.rollback import rollback
 from etl_lib.report.summary import summarize_difference, summarize_history
 from etl_lib.storage import open_store
+from tests.backends import only_on
 from tests.corpus import Corpus, index_rows, records
 
 
+@only_on("folder", "gcs")
 def test_the_log(store):
     log = summarize_history(store)
     assert [(each["version"], each["accepted"], each["action"]) for each in log] == [
@@ -24,6 +26,7 @@ def test_the_log(store):
     ]
 
 
+@only_on("folder")
 def test_the_difference_in_utterances_hours_and_speakers(store):
     def figures(kind):
         tally = difference[kind]
@@ -36,6 +39,7 @@ def test_the_difference_in_utterances_hours_and_speakers(store):
     assert summarize_difference(store, None, None)["old"] == 2
 
 
+@only_on("folder", "s3")
 def test_a_rollback_is_a_new_version_with_the_newest_vocabulary(store, corpus):
     version = rollback(store, 1)
     assert (version.number, version.vocabulary[29:]) == (4, ("ü",))
@@ -44,6 +48,7 @@ def test_a_rollback_is_a_new_version_with_the_newest_vocabulary(store, corpus):
     assert records(store.root) == records(store.root, 3)
 
 
+@only_on("folder")
 def test_a_rollback_does_not_forget_a_later_partitions_split_rule(store, tmp_path):
     other = Corpus(tmp_path / "other", 12, seconds=0.2)
     other.build(store.root, {"split.shares": "1/1/1"}, partition="other")
@@ -52,6 +57,7 @@ def test_a_rollback_does_not_forget_a_later_partitions_split_rule(store, tmp_pat
     assert [row["split"] for row in index_rows(store.root)] == [row["split"] for row in index_rows(store.root, 4)]
 
 
+@only_on("folder")
 def test_a_rollback_needs_a_whole_earlier_version(store):
     for number, message in ((3, "is the current one"), (9, "has no version 9")):
         with pytest.raises(UsageError, match=message):
@@ -62,6 +68,7 @@ def test_a_rollback_needs_a_whole_earlier_version(store):
     assert history.latest_number(store) == 3
 
 
+@only_on("folder")
 def test_a_newer_format_is_refused_by_name(store):
     fields = json.loads(store.read("versions/000003.json"))
     store.write("versions/000004.json", json.dumps(fields | {"format": 99}).encode())

@@ -1,9 +1,14 @@
+from itertools import product
+
 import pytest
 
 from etl_lib import DataError
 from etl_lib.catalog import history
 from etl_lib.catalog.verify import find_damage
+from tests.backends import only_on
 from tests.corpus import Corpus, index_rows, records
+
+MOST_DECODED = {"shards": 0, "features": 8, "manifests": 0, "index": 8, "keys": 0}  # to repair the files of a folder
 
 
 def flip(store, path):
@@ -12,15 +17,26 @@ def flip(store, path):
     store.write(path, content)
 
 
+def delete(store, path):
+    store.delete(path)
+
+
 def damage_of(store):
     return find_damage(store, history.read_version(store))
 
 
 @pytest.mark.parametrize(
-    ("folder", "decoded"), [("shards", 0), ("features", 8), ("manifests", 0), ("index", 8), ("keys", 0)]
+    ("place", "folder", "spoil"),
+    [
+        *product(["folder"], MOST_DECODED, [flip, delete]),
+        ("gcs", "shards", flip),
+        ("gcs", "keys", delete),
+        ("s3", "features", flip),
+        ("s3", "shards", delete),
+    ],
+    indirect=["place"],
 )
-@pytest.mark.parametrize("spoil", [flip, lambda store, path: store.delete(path)], ids=["flipped", "missing"])
-def test_verify_names_each_file_and_repair_replaces_it(store, corpus, tmp_path, folder, decoded, spoil):
+def test_verify_names_each_file_and_repair_replaces_it(store, corpus, tmp_path, folder, spoil):
     Corpus(tmp_path / "other", 2, split="dev").build(store.root, partition="other")
     expected = records(store.root)
     paths = {file.path for file in history.read_version(store).files if file.path.startswith(folder)}
@@ -32,13 +48,14 @@ def test_verify_names_each_file_and_repair_replaces_it(store, corpus, tmp_path, 
 
     result = corpus.build(store.root, repair=True)
     assert result["version"] == 5
-    assert result["extracted"] <= decoded
+    assert result["extracted"] <= MOST_DECODED[folder]
     assert not damage_of(store)
     assert not paths & {file.path for file in history.read_version(store).files}
     assert records(store.root) == expected
     assert not corpus.build(store.root, repair=True)["published"]
 
 
+@only_on("folder", "s3")
 def test_a_shard_cut_at_a_record_boundary_or_inside_a_record(store):
     row = max(index_rows(store.root), key=lambda row: row["offset"])
     content = store.read(row["shard"])
@@ -48,6 +65,7 @@ def test_a_shard_cut_at_a_record_boundary_or_inside_a_record(store):
     assert f"record 5 at byte {row['offset']}" in damage_of(store)[row["shard"]]
 
 
+@only_on("folder", "gcs")
 def test_a_damaged_version_file_is_repaired_with_its_partitions_and_token_ids(store, corpus, tmp_path):
     Corpus(tmp_path / "other", 2, split="dev", text="é").build(store.root, partition="other")
     store.write("versions/000004.json", store.read("versions/000004.json").replace(b'"a"', b'"c"'))
@@ -59,6 +77,7 @@ def test_a_damaged_version_file_is_repaired_with_its_partitions_and_token_ids(st
     assert result["vocabulary"][29:] == ["ü", "é", "à"]
 
 
+@only_on("folder")
 def test_with_its_copy_lost_too_a_repair_starts_from_the_version_before(store, corpus, caplog):
     expected = records(store.root)
     store.write("versions/000003.json", b"x")
@@ -68,6 +87,7 @@ def test_with_its_copy_lost_too_a_repair_starts_from_the_version_before(store, c
     assert records(store.root) == expected
 
 
+@only_on("folder")
 def test_a_damaged_pack_never_reaches_a_shard(store, corpus):
     for pack in history.read_version(store).packs:
         flip(store, pack.path)

@@ -13,7 +13,7 @@ import yaml
 from etl_lib.cli.demo import DAG_ID, prepare
 from tests.dags.account import Account
 from tests.dags.corpora import CONSUMER, corpus_files
-from tests.dags.stack import Airflow, parse_seldom
+from tests.dags.stack import Airflow, import_once, parse_seldom
 from tests.servers import free_port, is_listening, wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -25,6 +25,7 @@ def folder(tmp_path_factory):
     home = tmp_path_factory.mktemp("ui")
     prepare(home)
     parse_seldom(home)
+    import_once(home)
     sample = home / "dags/sample.yaml"  # the demo's own test trains its listener
     sample.write_text(sample.read_text() + "checks.listen: false\n")
     for name, content in corpus_files().items():

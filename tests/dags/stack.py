@@ -16,6 +16,18 @@ from tests.servers import wait_for
 
 AIRFLOW = [sys.executable, "-m", "airflow"]
 PARSE_SECONDS = 3600  # parsing the DAG files every 30 seconds, the default, takes a third of a core
+_SCHEDULER_IMPORTS = """
+import sys
+
+__all__ = []
+if "scheduler" in sys.argv:
+    import gcsfs.core, pandas, s3fs, scipy.linalg
+    import etl_lib.building.build, etl_lib.building.steps.extract, etl_lib.building.steps.validate
+    import etl_lib.training.jobs.run
+    from numba.core.registry import cpu_target
+
+    cpu_target.target_context.refresh()  # Numba would import most of itself at a kernel's first call
+"""
 
 
 def parse_seldom(home):
@@ -30,6 +42,15 @@ def parse_seldom(home):
         f"[core]\ndagbag_import_timeout = 180\nfernet_key = {key}\n"
         f"[api]\nsecret_key = {key}\n[api_auth]\njwt_secret = {secrets.token_hex(64)}\n"
     )
+
+
+def import_once(home):
+    """Have the scheduler import what the tasks need, which is most of a small task's work. They are forked from it.
+
+    The demo and the Celery stack run their tasks without this.
+    """
+    (home / "airflow/config").mkdir()
+    (home / "airflow/config/airflow_local_settings.py").write_text(_SCHEDULER_IMPORTS)
 
 
 class Airflow:

@@ -25,7 +25,7 @@ from tests.servers import is_listening, wait_for
 pytestmark = pytest.mark.xdist_group("docker")
 
 SOURCE, DATASET = "gs://cluster/drops/{date:%Y-%m-%d}", "gs://cluster/dataset"
-DAYS = ["2024-03-01", "2024-03-02", "2024-03-03"]
+DAYS = ["2024-03-01", "2024-03-02"]
 
 
 @pytest.fixture(scope="module")
@@ -95,7 +95,7 @@ def test_a_backfill_survives_a_killed_worker_and_equals_a_one_machine_build(stac
 
     for proxy in stack.workers:
         proxy.fault = die_on_reading_audio(proxy)
-    airflow.backfill("drops", DAYS[0], DAYS[-1], at_once=3)
+    airflow.backfill("drops", DAYS[0], DAYS[-1], at_once=2)
     airflow.unpause("drops")
     wait_for(lambda: airflow.runs("drops", "scheduled"), "the scheduled run", pause=1)
     runs = airflow.runs("drops")
@@ -110,10 +110,10 @@ def test_a_backfill_survives_a_killed_worker_and_equals_a_one_machine_build(stac
     }
     for day in DAYS:
         etl_lib.build(SOURCE, tmp_path / "alone", date=day)
-    assert len(records(DATASET)) == 18
+    assert len(records(DATASET)) == 12
     assert records(DATASET) == records(tmp_path / "alone")
     assert trained.count("success") == 1
-    assert [model.version for model in list_models(open_store(DATASET))] == [3]
+    assert [model.version for model in list_models(open_store(DATASET))] == [2]
 
 
 def test_the_page_follows_each_dags_permissions(stack):

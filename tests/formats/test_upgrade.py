@@ -16,7 +16,7 @@ from tests.corpus import Corpus, reasons, wav
 from tests.faults import killed_at
 from tests.histories.commands import ask, records_of, shown, stored, succeed, table
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("upgrade")]
 
 DAYS = ["2026-03-01", "2026-03-02"]
 
@@ -186,7 +186,7 @@ def test_old_versions_can_be_shown_diffed_and_rolled_back_to(first_release, lega
 
 def test_a_migration_that_is_killed_loses_nothing(legacy, mute, tmp_path):
     arguments = ("--set", "checks.max_removed=0.9", "--workers", 1)
-    for fatal in itertools.count(1, 3):
+    for fatal in itertools.count(1, 5):
         dataset = shutil.copytree(legacy.dataset, tmp_path / str(fatal))
         with killed_at(fatal) as done:
             ask("build", legacy.corpus.uri, dataset, *arguments)

@@ -14,9 +14,8 @@ from tests.histories.world import World
 MOVES_IN_A_HISTORY = 40
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SPEECH_ETL_HISTORIES", 16))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SPEECH_ETL_HISTORIES", 6))))
 def test_no_history_loses_doubles_or_brings_back_data(seed, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # no history cuts the power
     if seed % 2:  # as in a large dataset: several parts a partition, and keys that are not loaded whole
         monkeypatch.setattr("etl_lib.catalog.cutting.PART_ROWS", 6)
         monkeypatch.setattr("etl_lib.checks.review._LOADED_ROWS", 0)

@@ -20,6 +20,8 @@ from tests.cli.conftest import cli  # noqa: F401
 from tests.corpus import Corpus, index_rows, reasons, records
 from tests.histories.commands import shown
 
+pytestmark = pytest.mark.xdist_group("listener")
+
 LISTEN = {"checks.listen": True}
 
 

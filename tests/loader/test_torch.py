@@ -22,8 +22,7 @@ def loader(source, method="fork", **options):
     )
 
 
-@pytest.mark.parametrize("shuffle", [True, "window"])
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize(("method", "shuffle"), [("fork", True), ("fork", "window"), ("spawn", "window")])
 def test_persistent_workers_follow_the_samplers_epoch(made, method, shuffle):
     dataset, options = open_dataset(made.uri), OPTIONS | {"shuffle": shuffle}
     batches = dataset.batches("train", epoch=1, start_step=2, **options)

@@ -418,9 +418,13 @@ def test_a_reader_that_meets_it_is_told_to_open_the_version_again(corpus, datase
 def test_a_build_waits_for_it_and_expire_gives_way(corpus, dataset):
     corpus.build(dataset, SETTINGS)
     corpus.add("new", split="train")
-    lease = {"kind": "forget", "until": (until := time.time() + 2)}
-    open_store(dataset).write("leases/forget--1.json", json.dumps(lease).encode())
+
+    def hold_until(until):
+        open_store(dataset).write("leases/forget--1.json", json.dumps({"kind": "forget", "until": until}).encode())
+
+    hold_until(time.time() + 600)
     assert "holds a lease" in run("expire", dataset).said
+    hold_until(until := time.time() + 2)
     assert corpus.build(dataset)["published"]
     assert time.time() > until
 

@@ -29,6 +29,8 @@ from tests.corpus import Corpus, wav
 from tests.report.made import HAN, reviewed, rows
 from tests.servers import wait_for
 
+pytestmark = pytest.mark.xdist_group("report")
+
 
 @pytest.fixture
 def corpus(tmp_path):

@@ -20,6 +20,7 @@ from etl_lib.training.jobs.run import train
 from etl_lib.training.model import models
 from etl_lib.training.model.language import training_texts
 from tests.corpus import Corpus, wav
+from tests.histories.commands import ask, succeed
 from tests.training.test_job import cli
 
 WORDS = ["red", "green", "blue", "black", "white", "grey"]
@@ -83,7 +84,7 @@ def test_people_see_the_commonest_errors_and_what_got_worse(dataset, sheet):
     second = scored(dataset, *names)["results"][1]
     assert {"reference": "red", "hypothesis": "rod", "count": 1} in second["errors"]
     assert [(row["id"], row["more_errors"]) for row in second["worse"]] == [("u010", 2), ("u011", 1)]
-    shown = cli("evaluate", dataset, *names, "--by", "speaker").stdout
+    shown = succeed("evaluate", dataset, *names, "--by", "speaker")
     assert all(text in shown for text in ("no clear change", "rod", "0 utterances got better and 2 worse", "s9"))
 
 
@@ -234,15 +235,15 @@ def test_a_new_model_is_set_against_the_best_earlier_one(dataset, trained_to_say
     assert dict(found[2].slices[0]) == {"column": "accent", "value": "north", "utterances": 38, "earlier": 0, "new": 1}
     assert "has no hypotheses/test.csv" in str(found[3])
 
-    listed = json.loads(cli("models", dataset, "--json").stdout)
+    listed = ask("models", dataset)
     assert [(model["name"], model["comparison"]["verdict"]) for model in listed] == [
         (verdict.model, verdict.verdict) for verdict in reversed(found)
     ]
-    assert "no clear change" in cli("models", dataset).stdout
+    assert "no clear change" in succeed("models", dataset)
     by_name, by_uri = scored(dataset, found[1].model, listed[-1]["uri"])["results"]
     assert (by_name["wer"], by_name["trained_on"], by_uri["wer"]) == (0, 0, found[1].earlier)
 
-    assert cli("forget", dataset, "--speaker", "s1", "--yes").returncode == 0
+    succeed("forget", dataset, "--speaker", "s1", "--yes")
     assert not any(verdict.slices for verdict in read_verdicts(open_store(dataset)).values())
 
 
@@ -282,7 +283,7 @@ def test_forget_reaches_hypotheses_in_any_form_that_is_scored(dataset, trained_t
         [("Hypothesis", "ID"), *map(reversed, TEST.items())],
     )
     path.write_text("\n".join(["A title", *map(delimiter.join, rows)]), encoding)
-    assert cli("forget", dataset, "--id", "u010", "--yes").returncode == 0
+    succeed("forget", dataset, "--id", "u010", "--yes")
     assert ("u010" in path.read_text(), scored(dataset, model)["warnings"]) == (False, [])
 
 
@@ -295,5 +296,5 @@ def test_what_a_model_was_trained_on_is_left_out(corpus, dataset, trained_to_say
     found = scored(dataset, model, honest.model)
     assert (found["utterances"], found["results"][1]["difference"]["wer"]) == (50, 0)
     assert (found["results"][0]["trained_on"], "was trained on 1 of the 51" in found["warnings"][0]) == (1, True)
-    assert cli("expire", dataset, "--keep", "1").returncode == 0
+    succeed("expire", dataset, "--keep", "1")
     assert "may have been trained on" in scored(dataset, model)["warnings"][0]

@@ -32,7 +32,10 @@ from etl_lib.training.model.recognizer import Transcription
 from etl_lib.training.model.transcriber import Transcriber
 from etl_lib.training.model.transfer import carry_over, find_start
 from tests.corpus import Corpus
+from tests.histories.commands import succeed
 from tests.servers import running, wait_for
+
+pytestmark = pytest.mark.xdist_group("job")
 
 WITHOUT_TENSORFLOW = "import sys; sys.modules['tensorflow'] = None"
 
@@ -328,7 +331,7 @@ def test_forget_learns_the_language_model_again_without_the_words(trained, tmp_p
     model = open_store(models.output_uri(store, Path(outcome["model"]).name))
     if has_expired:
         build(folder / "corpus", store.root, settings={"text.replace": {"a": "é"}})
-        assert cli("expire", store.root, "--keep", "1").returncode == 0
+        succeed("expire", store.root, "--keep", "1")
     store.write(stray := f"models/dead0123456789ab-1/{models.LANGUAGE}", model.read(models.LANGUAGE))
 
     def letters():
@@ -336,7 +339,7 @@ def test_forget_learns_the_language_model_again_without_the_words(trained, tmp_p
         return {card.design.tokenizer.vocabulary[token] for token in models.read_language(model, card)["tokens"]}
 
     before = letters()
-    assert cli("forget", store.root, "--id", "u007", "--yes").returncode == 0
+    succeed("forget", store.root, "--id", "u007", "--yes")
     assert (before - letters(), store.size(stray)) == ({"h"}, None)
     assert Transcriber(model.root).transcribe(str(folder / "corpus/u000.wav")) == "a x"
     model.delete(models.LANGUAGE)
@@ -349,8 +352,8 @@ def test_a_language_model_loses_a_dropped_partition_when_that_expires(trained, t
     store = open_store(shutil.copytree(folder / "dataset", tmp_path / "dataset"))
     model = open_store(models.output_uri(store, Path(outcome["model"]).name))
     build(folder / "corpus", store.root, partition="later")
-    assert cli("drop", store.root, "--partition", "main", "--yes").returncode == 0
-    assert cli("expire", store.root, "--keep", "1").returncode == 0
+    succeed("drop", store.root, "--partition", "main", "--yes")
+    succeed("expire", store.root, "--keep", "1")
     assert set(models.read_language(model, models.read_card(model))["tokens"]) <= {models.BLANK}
     assert Transcriber(model.root).transcribe(str(folder / "corpus/u000.wav")) == "a x"
 
