@@ -54,7 +54,7 @@ def arrow(corpus: str, output: str) -> None:
 
 
 def mapped(corpus: str, folder: str, *names: str) -> None:
-    """It decodes by soundfile, which is faster than its own decoder, once for all functions, and writes only results."""
+    """It decodes once for all functions, by soundfile, which is faster than its own decoder. It writes only results."""
     import datasets
 
     def compute(batch: dict) -> dict:
