@@ -57,7 +57,7 @@ def test_the_demo_runs_from_the_wheel(site):
     assert not re.search("Warning|Not run", first)
     assert "test: WER" in model
     assert model.count(".opus") == 4
-    assert "880 listed = 880 accepted" in second
+    assert "880 listed = 877 accepted" in second
     assert "80 need decoding" in demo.stderr
     findings = run(site, "-m", "etl_lib", "show", "demo/dataset", "--findings").stdout.splitlines()[1:]
     wrong = {f"synthetic-en-gb-x-rp-{name},main,mismatch" for name in ("m3-07", "m3-29", "f1-12")}
