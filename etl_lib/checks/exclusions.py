@@ -49,7 +49,7 @@ def failures(rejects: Mapping[str, int], version: Contents) -> Iterator[Finding]
             f"{plural(count, 'utterance')}: a column that it reads is missing or empty, or holds what cannot be read "
             "as a number, a date, or true or false. Correct the source, or say what such rows mean: "
             "`age is null or age < 18` excludes them, and `age is not null and age < 18` keeps the empty ones."
-        ) + " If the column is a function's, build with that function's settings." * has_functions
+        ) + " If the column is a function's, give its settings with --config." * has_functions
         yield Finding(check=Reason.UNANSWERED_RULE, severity="failure", message=message)
     if count := rejects.get(Reason.READMITTED):
         message = (

@@ -14,6 +14,7 @@ from etl_lib.columns.keys import PlacedBy
 _GROUPS = {
     "speaker": (PlacedBy.SPEAKER, (PlacedBy.CORPUS, PlacedBy.SPEAKER, PlacedBy.SHARED_SPEAKER, PlacedBy.NOTHING)),
     "recording": (PlacedBy.RECORDING, (PlacedBy.CORPUS, PlacedBy.RECORDING, PlacedBy.NOTHING)),
+    "file": (PlacedBy.RECORDING, (PlacedBy.NOTHING,)),  # bare audio is often a copy of the recordings
 }
 _TOUCHED = """{0} in (select {0} from opened union all select {0} from replaced
     union all select {0} from listed where reason = 'leaked')"""
@@ -35,7 +36,7 @@ having any_place is not null and bool_or(split = 'train' and placed_by in {bound
 """
 _MISJUDGED = """
 with near as materialized (
-    select part, row, partition, samples, speaker, recording, placed_by, split, reason from listed
+    select part, row, partition, samples, speaker, recording, file, placed_by, split, reason from listed
     where reason in ('', 'leaked') and ({near})
 ), twins as (
     select samples, min((partition, row, part)) as twin from near
@@ -44,12 +45,13 @@ with near as materialized (
 )
 select * exclude (held) from (select part, row, twin[3] as twin_part, twin[2] as twin_row,
     if(voice.place is null, 'recording', 'speaker') as kind,
-    coalesce(voice.place, if(placed_by = {bare}, file.any_place, file.place)) as held, held[1] as held_split,
-    held[2] as held_partition
+    coalesce(voice.place, if(placed_by = {bare}, coalesce(same.any_place, copied.any_place), same.place)) as held,
+    held[1] as held_split, held[2] as held_partition
 from near left join twins using (samples)
     left join held_speakers as voice on near.speaker = voice.speaker and placed_by in {speaker} and split = 'train'
-    left join held_recordings as file on near.recording = file.recording and split = 'train'
+    left join held_recordings as same on near.recording = same.recording and split = 'train'
         and placed_by in {recording}
+    left join held_files as copied on near.file = copied.file and split = 'train'
 where split in ('train', 'unlabelled') and (reason = 'leaked') <> (twin is not null or held_split is not null))
 """
 # Where several splits have the group, the lowest rank decides.
@@ -73,7 +75,7 @@ where own_split = '' group by name
 def _spelled(key: str) -> dict[str, object]:
     whole, bound = _GROUPS[key]
     ways = {"whole": whole, "corpus": PlacedBy.CORPUS, "by_speaker": PlacedBy.SPEAKER}
-    return {"key": key, "bound": tuple(map(int, bound))} | {name: int(way) for name, way in ways.items()}
+    return {"key": key, "bound": list(map(int, bound))} | {name: int(way) for name, way in ways.items()}
 
 
 def find_places(review: Review, partition: str, groups: pa.Table, itself: bool) -> list[tuple[int, str, bool]]:
@@ -82,7 +84,7 @@ def find_places(review: Review, partition: str, groups: pa.Table, itself: bool) 
     The partition's stored rows count only with `itself`.
     """
     found = []
-    for key in _GROUPS:
+    for key in ("speaker", "recording"):
         if len(wanted := groups.filter(equals(groups["is_speaker"], key == "speaker"))):
             review.register(wanted=wanted)
             found += review.sql(_PLACES.format(**_spelled(key)), partition, itself)
@@ -93,7 +95,8 @@ def find_leaks(review: Review) -> dict[int, pa.Table]:
     """Find, by part, each `row` that has become a leak, with its `detail`, or has ceased to be one, with null."""
     has_segments = review.sql("select 1 from listed where segment limit 1")  # whole files are known by their samples
     near = [_TOUCHED.format("samples")]
-    for key, among in (("speaker", "true"), ("recording", _TOUCHED.format("recording") if has_segments else "false")):
+    for key in _GROUPS:
+        among = "true" if key == "speaker" else _TOUCHED.format(key) if has_segments else "false"
         if review.sql(_HELD_GROUPS.format(among=among, **_spelled(key))) != [(0,)]:
             near.append(f"{key} in (select {key} from held_{key}s)")
     bound = {key: _spelled(key)["bound"] for key in _GROUPS}

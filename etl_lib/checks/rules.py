@@ -20,7 +20,7 @@ from etl_lib.checks.rejecting import is_accepted, reject, set_verdicts
 from etl_lib.checks.review import Review, Row
 from etl_lib.checks.tally import count_rejects
 from etl_lib.columns.table import PublicColumns
-from etl_lib.errors import UsageError
+from etl_lib.errors import DataError, UsageError
 from etl_lib.schema.findings import Finding
 from etl_lib.schema.kept import stored_name
 from etl_lib.schema.rejects import ASKED_FOR, Reason
@@ -52,7 +52,7 @@ def standing_rule(
     return rule
 
 
-def check_new_rules(draft: Contents, base: Contents, kept: Sequence[str]) -> None:
+def check_rules(draft: Contents, base: Snapshot, kept: Sequence[str]) -> None:
     """Raise UsageError unless each new rule is a condition on the table, as far as its columns are known."""
 
     def wheres(version: Contents) -> dict[str, str | None]:
@@ -62,6 +62,19 @@ def check_new_rules(draft: Contents, base: Contents, kept: Sequence[str]) -> Non
     may_gain_columns = any(function.outputs is None for function in draft.functions.values())
     for key, where in wheres(draft).items() - wheres(base).items():
         standing_rule(where, PublicColumns(draft, kept), key, any_column=may_gain_columns)
+    # A column that the source has lost must not pass for one of a function that has had no rows.
+    if any(function.outputs is None for name, function in base.functions.items() if name in draft.functions):
+        for key, name in unknown_in_rules(draft, kept):
+            if PublicColumns(base).spelling(name) and name not in base.added_columns:
+                raise DataError(f"{key} reads {name}, which the source no longer has. Restore it, or change the rule.")
+
+
+def unknown_in_rules(version: Contents, kept: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield the key of each named rule that reads a column which the table lacks, and that column."""
+    public = PublicColumns(version, kept)
+    for name, settings in version.settings.rules.items():
+        rule = standing_rule(settings.where, public, key := f"rules.{name}.where")
+        yield from ((key, column) for column in sorted(rule.columns if rule else ()) if not public.spelling(column))
 
 
 class Rules:
@@ -137,7 +150,11 @@ class Rules:
         unstated = [name for name in _OPTIONAL if name in rule.columns and equals(cells[name], "").all()]
         cells = with_columns(cells, **dict.fromkeys(unstated, pa.nulls(len(cells), TEXT)))
         unknown = flags(rule.answers(cells).is_null()) & is_accepted(rows)
-        unknown &= ~self._public.is_not_meant(rows, rule.columns)
+        if key != _EXCLUDE and unknown.any():
+            # It passes over a row that a function is not meant for, unless another of the row's cells is null too.
+            left_out = np.array([self._public.is_not_meant(rows, name) for name in rule.columns], bool)
+            nulls = np.array([flags(cells[name].is_null()) for name in rule.columns], bool)
+            unknown &= ~(left_out.any(0) & (left_out == nulls).all(0))
         absent = {name for name in rule.columns if name in unstated or self._public.stored(name) == stored_name(name)}
         details = (f"{key} cannot be answered for it: {found}." for found in _described(cells, unknown, absent))
         return _set(rows, unknown, Reason.UNANSWERED_RULE, details)
@@ -181,7 +198,7 @@ def rule_marks(review: Review, name: str) -> Marks:
     where = shorten(rule.where, 200)
 
     def message(how_many: str) -> str:
-        return f"The rule {name} ({where}) matches {how_many}. Look at them, and correct, exclude or keep them."
+        return f"The rule {name} ({where}) matches {how_many}. Look at them, and correct or exclude them."
 
     def describe(_: Row) -> str:
         return f"it matches {where}"

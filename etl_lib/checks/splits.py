@@ -6,7 +6,7 @@ from etl_lib.catalog.version import SplitRule
 from etl_lib.checks.findings import WORST, Marks, Remark
 from etl_lib.checks.review import Review, Row
 from etl_lib.columns.keys import PlacedBy
-from etl_lib.schema.rows import UNLABELLED
+from etl_lib.schema.rows import AUDIO_LAYOUT, UNLABELLED
 from etl_lib.wording import percent, plural, shorten, some
 
 # A corpus whose sentences are each read this often repeats them by design, as one of digits does. For short commands,
@@ -46,6 +46,8 @@ def empty_splits(review: Review) -> Iterator[Remark]:
             "The corpus's own splits hold nothing out, so a model cannot be measured. Add its dev or test part, or "
             "set source.splits=ignore to split it by split.shares."
         )
+        if all(partition.layout == AUDIO_LAYOUT for partition in draft.partitions.values()):
+            message = "Nothing is held out, so a model cannot be measured. Add a partition with people's transcripts."
         yield Remark("empty_held_out", message)
 
 

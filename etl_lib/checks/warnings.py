@@ -6,12 +6,13 @@ from etl_lib.checks import alphabet, copies, deliveries, markup, reading, sound,
 from etl_lib.checks.findings import Marks, Remark, Result, settle
 from etl_lib.checks.mismatch import mismatches
 from etl_lib.checks.review import Review
-from etl_lib.checks.rules import warning_rules
-from etl_lib.columns.user import PENDING, PREFIX
+from etl_lib.checks.rules import unknown_in_rules, warning_rules
+from etl_lib.columns.user import PENDING, PREFIX, users_functions
+from etl_lib.columns.user.order import lacking
 from etl_lib.schema.findings import Skipped
 from etl_lib.schema.hashes import hash_names
 from etl_lib.unicode_forms import all_forms
-from etl_lib.wording import plural, shorten
+from etl_lib.wording import plural, shorten, some
 
 
 def find_warnings(review: Review) -> None:
@@ -54,6 +55,16 @@ def _uncomputed(review: Review) -> Iterator[Skipped]:
                 f"{plural(count, 'utterance')}. Build with the settings file that has them."
             )
             yield Skipped(check=name, why=why)
+    draft = review.draft
+    if idle := [name for name, function in draft.functions.items() if function.outputs is None]:
+        functions = users_functions(draft).values()
+        inputs = ((own.name, name) for own in functions for name in lacking(own, draft, draft.columns, draft.functions))
+        for key, column in (*inputs, *unknown_in_rules(draft, draft.columns)):
+            why = (
+                f"{key} reads {column}, which is not a column yet. That is right only if {some(idle)}, which has had "
+                "no rows so far, gives it. Otherwise correct its spelling."
+            )
+            yield Skipped(check=key.split(".")[1], why=why)
 
 
 def _lapsed_annotations(review: Review) -> Iterator[Marks]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from etl_lib.cli.options import ConfigOption, DatasetArgument, JsonOption
+from etl_lib.cli.options import DatasetArgument, FunctionsOption, JsonOption, given_functions
 from etl_lib.cli.screen import say, say_json
 from etl_lib.errors import UsageError
 from etl_lib.wording import plural
@@ -21,17 +21,15 @@ def annotate(
     print_list: Annotated[
         bool, typer.Option("--list", help="Print all annotations as CSV, and change nothing.")
     ] = False,
-    config: ConfigOption = None,
+    config: FunctionsOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Publish a version with corrected transcripts, decisions and new columns, by id. It needs no source."""
     if print_list == bool(file) or (print_list and (undo or config or as_json)):
         raise UsageError("Give a table of annotations, or --list alone.")
-    from etl_lib.building.runtime.request import of_functions
     from etl_lib.catalog import history
     from etl_lib.maintenance import annotate as step
     from etl_lib.report.summary import summarize
-    from etl_lib.settings import read_overrides, resolve
     from etl_lib.storage import open_store
     from etl_lib.text.cells import to_csv
 
@@ -39,8 +37,7 @@ def annotate(
     if not file:
         sys.stdout.buffer.writelines(to_csv(*step.listed_annotations(store)))
         return
-    functions = resolve(of_functions(read_overrides(config))).functions
-    result = step.annotate(store, file, undo, {name: function for name, function in functions.items() if function.call})
+    result = step.annotate(store, file, undo, given_functions(config))
     version = history.read_version(store, result.outcome.version)
     if as_json:
         own = {"annotated": result.changed, "unknown": [name.value for name in result.unknown]}

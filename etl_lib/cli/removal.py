@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from etl_lib.cli.options import DatasetArgument, JsonOption
+from etl_lib.cli.options import DatasetArgument, FunctionsOption, JsonOption, given_functions
 from etl_lib.cli.screen import printable, say, say_json
 from etl_lib.errors import UsageError
 from etl_lib.wording import duration, megabytes, plural, shorten, some
@@ -53,6 +53,7 @@ def exclude(
     check: Annotated[str | None, typer.Option(metavar="NAME", help="Take only this check's rows of the CSV.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Take these names off the list instead.")] = False,
     print_list: Annotated[bool, typer.Option("--list", help="Print the list as CSV, and change nothing.")] = False,
+    config: FunctionsOption = None,
 ) -> None:
     """Publish a version without some utterances or speakers, and keep them out. It needs no source."""
     given = bool(ids or speakers or table)
@@ -73,7 +74,7 @@ def exclude(
     if not (names := _names(ids, speakers, table, check)):
         say(f"{table} names nothing. Nothing changed.")
         return
-    outcome = step.exclude(store, names, undo)
+    outcome = step.exclude(store, names, undo, given_functions(config))
     if not outcome.version:
         say("The dataset has no version yet. Its first build will follow this list.")
     elif not outcome.published:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from etl_lib.cli.options import KEEP, DatasetArgument, JsonOption
+from etl_lib.cli.options import KEEP, DatasetArgument, FunctionsOption, JsonOption, given_functions
 from etl_lib.cli.screen import say, say_json, say_table
 from etl_lib.errors import UsageError
 from etl_lib.wording import duration, megabytes, plural
@@ -74,14 +74,16 @@ def diff(
 
 
 def rollback(
-    dataset: DatasetArgument, version: Annotated[int, typer.Argument(min=1, help="The version to go back to.")]
+    dataset: DatasetArgument,
+    version: Annotated[int, typer.Argument(min=1, help="The version to go back to.")],
+    config: FunctionsOption = None,
 ) -> None:
     """Publish an earlier version's data again, as a new version."""
     from etl_lib.maintenance import rollback as step
     from etl_lib.settings.exclude import ExcludeSettings
     from etl_lib.storage import open_store
 
-    published = step.rollback(open_store(dataset), version)
+    published = step.rollback(open_store(dataset), version, given_functions(config))
     say(f"Published version {published.number}, with the {plural(published.accepted, 'record')} of version {version}.")
     if published.settings.exclude != ExcludeSettings():
         say("What was excluded stays out.")

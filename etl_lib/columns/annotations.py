@@ -17,6 +17,7 @@ from etl_lib.catalog.version import Annotations
 from etl_lib.columns.index import INDEX
 from etl_lib.errors import DataError
 from etl_lib.schema.added import NOTE, note_column
+from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import ANNOTATION, GIVEN
 from etl_lib.storage import Store
 
@@ -66,7 +67,8 @@ def with_annotations(rows: pa.Table, annotations: pa.Table) -> pa.Table:
     rows = with_columns(rows.drop_columns(old_notes), blank(GIVEN, len(rows)))
     if not len(annotations):
         return rows
-    said = annotations.take(pc.index_in(rows["id"], annotations["id"]))
+    ids = pc.if_else(equals(rows["source_reason"], Reason.DUPLICATE_ID), None, rows["id"])
+    said = annotations.take(pc.index_in(ids, annotations["id"]))
     other_audio, other_text = lapses(rows, said)
     cells = {name: pc.if_else(other_audio, None, said[name]) for name in said.column_names[len(SUBJECT) :]}
     corrected = pc.fill_null(pc.if_else(other_text, "", cells.pop("given_text")), "")

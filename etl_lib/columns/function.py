@@ -111,7 +111,8 @@ class RowFunction(Function):
     def fill(self, rows: pa.Table, version: Contents) -> pa.Table:
         if not (pending := self.pending(rows)).any():
             return rows
-        return with_rows(rows, pending.nonzero()[0], self.compute(rows.select(self.inputs).filter(pending), version))
+        results = self.compute(rows.select(self.inputs).filter(pending), version)
+        return with_rows(rows, pending.nonzero()[0], results.select(self.outputs.names).cast(self.outputs))
 
 
 @dataclass(frozen=True)

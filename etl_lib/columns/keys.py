@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from etl_lib.arrow import among, codes, equals, flags, values_of, with_columns
+from etl_lib.arrow import among, codes, equals, flags, join, values_of, with_columns
 from etl_lib.catalog.version import Partition, SplitRule
 from etl_lib.columns.registry import FUNCTIONS
 from etl_lib.schema.added import typed_text
@@ -50,6 +50,7 @@ KEYS = pa.schema(
         ("placed_by", pa.int8()),  # a PlacedBy
         ("segment", pa.bool_()),  # whether it is only a stretch or a channel of its file
         ("recording", pa.uint64()),  # a hash of the file's path; 0 for a whole file with a known speaker
+        ("file", pa.uint64()),  # a hash of the file's name and size, for bare audio and held-out segments; else 0
         ("reason", _NAME),
         ("seconds", pa.float64()),
         ("characters", pa.int32()),
@@ -137,6 +138,7 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, 
         "vouched": equals(rows["decision"], "keep"),
         "segment": segment,
         "recording": recording,
+        "file": _file_keys(rows, is_bare | (segment & ~equals(rows["split"], "train"))),
         "characters": characters,
         "rate": (characters / np.where(seconds, seconds, np.inf)).round(1),
         "width": np.rint(size / np.maximum(characters, 1)),
@@ -159,6 +161,13 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, 
         {key: columns[key] for key in ("corpus", "width", "rate")}, decoded & (characters > 0), _PACE
     )
     return pa.table({key: columns[key] if key in columns else rows[key] for key in KEYS.names}).cast(KEYS)
+
+
+def _file_keys(rows: pa.Table, chosen: np.ndarray) -> np.ndarray:
+    """Hash what a copy of a file in another folder has in common with it."""
+    keys, files = np.zeros(len(rows), np.uint64), rows.select(["audio", "size"]).filter(chosen)
+    keys[chosen] = hash_cells(join(pc.replace_substring_regex(files["audio"], "^.*/", ""), "/", files["size"]))
+    return keys
 
 
 def _notations(rows: pa.Table, good: np.ndarray, settings: TextSettings) -> tuple[np.ndarray, pa.ListArray]:

@@ -64,14 +64,14 @@ class PublicColumns:
         stored = {making for name in map(self.stored, names) for making in added.SHOWN.get(name, [name])}
         return stored | {output for name in stored & MAKERS.keys() for output in MAKERS[name].outputs.names}
 
-    def is_not_meant(self, rows: pa.Table, names: Iterable[str]) -> np.ndarray:
-        """Tell for which rows one of these columns is null because its function's `where` leaves the row out."""
-        found, names = np.zeros(len(rows), bool), set(names)
-        for name, function in self._version.functions.items():
+    def is_not_meant(self, rows: pa.Table, name: str) -> np.ndarray:
+        """Tell for which rows a column is null because its function's `where` leaves the row out."""
+        found = np.zeros(len(rows), bool)
+        for own, function in self._version.functions.items():
             # Until a function has had a row, any unknown column may be one of its own.
-            reads = names - self._fields.keys() if function.outputs is None else names & function.outputs.keys()
-            if reads and added.stamp_column(name) in rows.column_names:
-                found |= equals(rows[added.stamp_column(name)], pa.scalar(added.NOT_MEANT, pa.uint64()))
+            is_its_own = name not in self._fields if function.outputs is None else name in function.outputs
+            if is_its_own and added.stamp_column(own) in rows.column_names:
+                found |= equals(rows[added.stamp_column(own)], pa.scalar(added.NOT_MEANT, pa.uint64()))
         return found
 
 

@@ -4,6 +4,7 @@ They know an utterance's audio only by the columns in `AUDIO_COLUMNS`, so to poi
 """
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -36,7 +37,8 @@ def pages(rows: pa.Table) -> Iterator[list[Row]]:
 
 def json_lines(objects: list[Row]) -> bytes:
     # In ASCII, because these tools open a manifest in the locale's encoding.
-    return "".join(f"{json.dumps(fields)}\n" for fields in objects).encode()
+    finite = ({key: None if cell in (math.inf, -math.inf) else cell for key, cell in row.items()} for row in objects)
+    return "".join(f"{json.dumps(fields)}\n" for fields in finite).encode()
 
 
 def is_segment(row: Row) -> bool:

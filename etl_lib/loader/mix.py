@@ -1,11 +1,12 @@
 """Works out from weights how often each utterance comes in each epoch."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from numbers import Real
 
 import numpy as np
+import pyarrow as pa
 
 from etl_lib.catalog.version import Version
 from etl_lib.errors import UsageError
@@ -15,21 +16,37 @@ MOST_WEIGHT = 1000
 _FINEST = 10**6  # weights are exact fractions, so that 0.1 is once in ten epochs for ever
 
 
-def partition_weights(version: Version, weights: Mapping[str, float]) -> dict[str, Fraction]:
-    """Return the weight of each partition that a pattern matches.
+def row_weights(
+    version: Version,
+    weights: Mapping[str, float],
+    partitions: pa.DictionaryArray,
+    passing: Callable[[str], np.ndarray],
+) -> tuple[np.ndarray, list[Fraction]]:
+    """Return each row's group, and each group's weight: its partition's, times those of the filters that it passes.
 
-    Of several, the one that spells most of the name counts.
+    Of several patterns for a partition, the one that spells most of the name counts.
     """
-    if not isinstance(weights, Mapping) or not all(isinstance(pattern, str) for pattern in weights):
+    if not isinstance(weights, Mapping) or not all(isinstance(key, str) for key in weights):
         raise UsageError(f"weights is {weights!r}. Give a number for each partition pattern, as in {{'app-*': 3}}.")
+    filters = sorted(key for key in weights if " " in key)  # no partition's name has a space
     found: dict[str, Fraction] = {}
-    for pattern in sorted(weights, key=_vagueness):
-        weight = weights[pattern]
-        if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= weight <= MOST_WEIGHT:
-            raise UsageError(f"The weight of {pattern!r} is {weight!r}. Give a number from 0 to {MOST_WEIGHT}.")
-        for name in matching_partitions(version, pattern):
-            found.setdefault(name, Fraction(float(weight)).limit_denominator(_FINEST))
-    return found
+    for pattern in sorted(weights.keys() - filters, key=_vagueness):
+        weight = _fraction(pattern, weights[pattern])
+        found = dict.fromkeys(matching_partitions(version, pattern), weight) | found
+    group = partitions.indices.to_numpy()
+    of_group = [found.get(name, Fraction(1)) for name in partitions.dictionary.to_pylist()]
+    for where in filters:
+        weight = _fraction(where, weights[where])
+        pairs, group = np.unique(2 * group + passing(where), return_inverse=True)
+        products = (of_group[pair // 2] * (weight if pair % 2 else 1) for pair in pairs)
+        of_group = [_fraction(where, float(product)) for product in products]
+    return group, of_group
+
+
+def _fraction(key: str, weight: object) -> Fraction:
+    if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) <= MOST_WEIGHT:
+        raise UsageError(f"The weight of {key!r} is {weight!r}. Give a number from 0 to {MOST_WEIGHT}.")
+    return Fraction(float(weight)).limit_denominator(_FINEST)
 
 
 def _vagueness(pattern: str) -> tuple[int, int, str]:

@@ -3,8 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
-from functools import partial
+from functools import lru_cache, partial
 from numbers import Real
 
 import numpy as np
@@ -16,7 +15,7 @@ from etl_lib.catalog.history import reading
 from etl_lib.errors import DataError, UsageError
 from etl_lib.loader.batches import Labels, Utterances
 from etl_lib.loader.cache import RecordCache
-from etl_lib.loader.mix import Mix, partition_weights
+from etl_lib.loader.mix import Mix, row_weights
 from etl_lib.loader.reader import RecordReader
 from etl_lib.loader.table import Names, Rows, as_names, known_columns
 from etl_lib.records import example, speech
@@ -58,7 +57,7 @@ def _reader(rows: Rows, locations: pa.Table | None = None, cache: RecordCache | 
 class SplitIndex:
     """Selects and reads a split's utterances.
 
-    It keeps the columns and the last filter's answer, since each epoch asks for the same again.
+    It keeps the columns and the last filters' answers, since each epoch asks for the same again.
     """
 
     def __init__(self, rows: Rows, cache: RecordCache | None = None) -> None:
@@ -74,7 +73,7 @@ class SplitIndex:
         )
         self._seconds, self._frames, self._tokens = (index[name].to_numpy() for name in ("seconds", "frames", "tokens"))
         self._columns: dict[str, pa.Array] = {}
-        self._filtered: tuple[str, np.ndarray] | None = None
+        self._passing = lru_cache(maxsize=8)(rows.passing)
         self.reader = _reader(rows, index, cache)
 
     def select(
@@ -93,9 +92,10 @@ class SplitIndex:
             keep &= self._seconds <= selection.max_seconds
         if selection.where is not None:
             keep &= self._passing(selection.where)
-        partition, weights = self._partitions.indices.to_numpy(), self._weights(selection.weights)
+        partition, given = self._partitions.indices.to_numpy(), {} if selection.weights is None else selection.weights
+        group, weights = row_weights(self._rows.version, given, self._partitions, self._passing)
         if not all(weights):
-            keep &= np.array(list(map(bool, weights)))[partition]
+            keep &= np.array(list(map(bool, weights)))[group]
         if not keep.any():
             self._refuse_nothing(selection)
         chosen = np.flatnonzero(keep)
@@ -106,7 +106,7 @@ class SplitIndex:
             self._frame_shape,
             partial(self._read, chosen),
             max(1 if windows else self.reader.threads, min(usable_cores(), _DECODING_THREADS) if audio else 1),
-            mix=Mix(frames, partition[chosen], weights) if set(weights) - {0, 1} else None,
+            mix=Mix(frames, group[chosen], weights) if set(weights) - {0, 1} else None,
             columns=None if columns is None else partial(_cells, self._column_arrays(columns), chosen),
             samples=self._samples[chosen] if audio and self._samples is not None else None,
             stored=self.reader.only(chosen) if windows else None,
@@ -136,16 +136,6 @@ class SplitIndex:
                 there = f"Its subsets are {', '.join(sorted(every))}" if any(every) else "Its corpus names no subsets"
                 raise UsageError(f"The split {self._rows.split} has no subset {unknown[0]!r}. {there}.")
         return np.array([name in wanted for name in known], bool)[self._subsets.indices.to_numpy()]
-
-    def _passing(self, where: str) -> np.ndarray:
-        if not (filtered := self._filtered) or filtered[0] != where:
-            filtered = self._filtered = where, self._rows.passing(where)
-        return filtered[1]
-
-    def _weights(self, weights: Mapping[str, float] | None) -> list[Fraction]:
-        """Return the weight of each partition in this index."""
-        given = {} if weights is None else partition_weights(self._rows.version, weights)
-        return [given.get(name, Fraction(1)) for name in self._partitions.dictionary.to_pylist()]
 
     def _column_arrays(self, columns: Names) -> dict[str, pa.Array]:
         names = known_columns(self._rows.version, columns)

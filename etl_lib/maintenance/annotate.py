@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 
 from etl_lib.arrow import TEXT, with_columns
-from etl_lib.building.changes.redacting import redacted
 from etl_lib.building.runtime.run import Outcome
 from etl_lib.building.steps.compute import Given
 from etl_lib.catalog import history
@@ -19,17 +18,18 @@ from etl_lib.checks.review import open_review
 from etl_lib.columns.annotations import SCHEMA, SUBJECT, changed_ids, lapses, read_annotations, write_annotations
 from etl_lib.columns.parts import reviewable
 from etl_lib.columns.table import PublicColumns
-from etl_lib.columns.user.order import check_functions, declared
 from etl_lib.errors import UsageError
 from etl_lib.maintenance.names import Name, place, spelled
 from etl_lib.maintenance.sourceless import publish_edit
 from etl_lib.schema.added import NOTE, note_column
 from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.kept import spellings
+from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import ANNOTATION
 from etl_lib.sources.listed import MAX_TRANSCRIPT
 from etl_lib.sources.tabular.plain_table import read_plain_table
 from etl_lib.storage import Store
+from etl_lib.text.patterns import redactor
 from etl_lib.unicode_forms import all_forms
 from etl_lib.wording import shorten, some
 
@@ -61,7 +61,7 @@ class Annotated:
 
 def annotate(store: Store, uri: str, undo: bool, given: Given) -> Annotated:
     """`given` are the settings of the user's functions, for those that read what is corrected."""
-    sheet = _read_sheet(uri, history.read_version(store))
+    sheet = _read_sheet(uri, history.read_version(store), undo)
     result = Annotated(passed_over=sheet.passed_over)
     if sheet.passed_over and not undo:
         log.warning("These columns are not attached, since the dataset has its own: %s.", some(sheet.passed_over, 20))
@@ -70,7 +70,6 @@ def annotate(store: Store, uri: str, undo: bool, given: Given) -> Annotated:
         result.changed, annotations = 0, dict(base.annotations)
         tables = _undone(store, base, sheet, result) if undo else _applied(store, base, sheet, result)
         for partition, rows in tables:
-            rows = redacted(rows, base.settings.text.redact) if len(rows) else rows
             before = base.annotations.get(partition)
             if changed := changed_ids(read_annotations(store, before), rows):
                 result.changed += len(changed)
@@ -78,11 +77,7 @@ def annotate(store: Store, uri: str, undo: bool, given: Given) -> Annotated:
                 annotations.pop(partition, None)
                 if written := write_annotations(store, rows, columns):
                     annotations[partition] = written
-        edited = base.but(
-            annotations=annotations, functions=declared(base.functions, given) if given else base.functions
-        )
-        check_functions(edited, base.columns, given)
-        return edited
+        return base.but(annotations=annotations)
 
     with hold(store, "write"):  # or `expire` could take the new files before the run begins
         action = "annotate --undo" if undo else "annotate"
@@ -90,13 +85,13 @@ def annotate(store: Store, uri: str, undo: bool, given: Given) -> Annotated:
     return result
 
 
-def _read_sheet(uri: str, version: Version) -> Sheet:
+def _read_sheet(uri: str, version: Version, undo: bool) -> Sheet:
     lines, columns = read_plain_table(uri, "id")
     known = {name.casefold(): name for name in columns}
     if "id" not in known:
         raise UsageError(f"{uri} has no column named id. Its columns are {some(list(columns), 20) or 'none'}.")
     own = PublicColumns(version.but(annotations={}))
-    others = [name for name in columns if name.casefold() not in ("id", "partition", *_MEANT)]
+    others = [name for name in columns if name.casefold() not in ("id", "partition", "lapsed", *_MEANT)]
     is_our_list = "detail" in known and not known.keys().isdisjoint(["check", "reason"])  # as `show` prints
     notes = [
         name for name in others if not (own.spelling(name) or (is_our_list and name in ("check", "reason", "detail")))
@@ -114,7 +109,7 @@ def _read_sheet(uri: str, version: Version) -> Sheet:
             cells["decision"] = decision.lower()
         if any(len(cell) > MAX_TRANSCRIPT for cell in cells.values()):
             raise UsageError(f"{uri} line {line}: a cell may have at most {MAX_TRANSCRIPT:,} characters.")
-        if name or cells:
+        if (name or cells) and (undo or "lapsed" not in known or not columns[known["lapsed"]][row]):
             entries.append((Name("ids", name, partition, line), cells))
     return Sheet(uri, entries, notes, [name for name in others if name not in notes])
 
@@ -160,6 +155,7 @@ def _applied(store: Store, base: Version, sheet: Sheet, result: Annotated) -> It
     utterances = _utterances(store, base, {name.value for name, _ in sheet.entries})
     cells_of = _placed(sheet, utterances, base.partitions, result)
     _report_unknown(sheet, result, "utterance")
+    redact = redactor(base.settings.text.redact)
     for partition in sorted({partition for partition, _ in cells_of}):
         stored = read_annotations(store, base.annotations.get(partition))
         names = [name for own, name in cells_of if own == partition]
@@ -169,11 +165,13 @@ def _applied(store: Store, base: Version, sheet: Sheet, result: Annotated) -> It
         for name, other_audio, other_text in zip(names, *lapses(subjects, earlier), strict=True):
             utterance, cells = utterances[partition, name], dict(cells_of[partition, name])
             # A manifest that was edited has every transcript, and those that stand as they were are no corrections.
+            # In any other table, a machine's text that stands as it was is one that a person has confirmed.
             if cells.get("given_text") in (utterance["text"], utterance["given_text"] or utterance["raw_text"]):
-                is_machines = utterance["given_by"] not in ("", ANNOTATION)
-                cells = cells if is_machines else {key: cell for key, cell in cells.items() if key != "given_text"}
+                confirms = utterance["given_by"] not in ("", ANNOTATION) and "text_from" not in sheet.passed_over
+                cells = cells if confirms else {key: cell for key, cell in cells.items() if key != "given_text"}
+            cells = {key: cell if key == "decision" else redact(cell) for key, cell in cells.items()}
             kept = {} if other_audio else rows.get(name, {}) | ({"given_text": ""} if other_text else {})
-            if cells or (name in rows and cells_of[partition, name]):
+            if cells.items() - kept.items() or ((other_audio or other_text) and cells_of[partition, name]):
                 rows[name] = kept | {column: utterance[column] for column in SUBJECT} | cells
         notes = {*stored.column_names[len(SCHEMA) :], *map(note_column, sheet.notes)}
         yield partition, _as_table(rows.values(), notes)
@@ -202,23 +200,33 @@ def _as_table(rows: Iterable[Row], notes: Iterable[str]) -> pa.Table:
 
 def _utterances(store: Store, version: Version, ids: set[str]) -> dict[Key, Row]:
     """Find the rows of these ids. Of two rows with one id, the one that is not a duplicate counts."""
-    query = (
-        "select part, row from listed where id_hash in (from wanted) and reason not in ('duplicate_id', 'forgotten')"
-    )
+    query = "select part, row from listed where id_hash in (from wanted) and reason <> 'forgotten'"
     with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
         review.register(wanted=pa.table({"hash": hash_names(all_forms(ids))}))
-        rows = review.fetch(review.table(query), ["partition", *SUBJECT, "text", "given_text", "given_by"])
-    return {(row["partition"], row["id"]): row for row in rows.to_pylist()}
+        columns = ["partition", *SUBJECT, "text", "given_text", "given_by", "source_reason"]
+        rows = review.fetch(review.table(query), columns).to_pylist()
+    return {(row["partition"], row["id"]): row for row in rows if row["source_reason"] != Reason.DUPLICATE_ID}
+
+
+def _lapsed(store: Store, version: Version) -> dict[Key, str]:
+    with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
+        rows = review.fetch(
+            review.table("select part, row from listed where lapsed <> ''"), ["partition", "id", "lapsed"]
+        )
+    return {(row["partition"], row["id"]): row["lapsed"] for row in rows.to_pylist()}
 
 
 def listed_annotations(store: Store) -> tuple[list[str], list[pa.Table]]:
     """Return the header and the rows of a table that `annotate` would take."""
     version = history.read_version(store)
     notes = [name for name, column in version.added_columns.items() if column.name.startswith(NOTE)]
-    tables = []
+    tables, lapsed = [], _lapsed(store, version)
+    marks = ["lapsed"] if lapsed else []
     for partition, annotations in sorted(version.annotations.items()):
-        rows = with_columns(read_annotations(store, annotations), partition=partition)
+        rows = read_annotations(store, annotations)
+        causes = pa.array([lapsed.get((partition, name), "") for name in rows["id"].to_pylist()], TEXT)
+        rows = with_columns(rows, partition=partition, lapsed=causes)
         absent = {note_column(name): "" for name in notes if note_column(name) not in rows.column_names}
-        columns = ["id", "partition", *_MEANT.values(), *map(note_column, notes)]
+        columns = ["id", "partition", *_MEANT.values(), *map(note_column, notes), *marks]
         tables.append(with_columns(rows, **absent).select(columns))
-    return ["id", "partition", *_MEANT, *notes], tables
+    return ["id", "partition", *_MEANT, *notes, *marks], tables

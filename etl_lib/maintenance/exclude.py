@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from etl_lib.building.runtime.run import Outcome
+from etl_lib.building.steps.compute import Given
 from etl_lib.catalog import history
 from etl_lib.catalog.forgotten import EVERYWHERE
 from etl_lib.catalog.version import Cause, Version
@@ -31,7 +32,7 @@ log = logging.getLogger(__name__)
 Places = dict[tuple[str, str], set[str]]  # for each kind and name, the partitions that have it
 
 
-def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
+def exclude(store: Store, names: Sequence[Name], undo: bool = False, given: Given | None = None) -> Outcome:
     """Add names to the list, or take them off. If there is no version yet, the list waits for the first."""
     current = current_version(store)
     places: Places = defaultdict(set)
@@ -57,7 +58,7 @@ def exclude(store: Store, names: Sequence[Name], undo: bool = False) -> Outcome:
         return base.but(settings=base.settings.excluding(edit(base.settings.exclude.by_command)))
 
     if current.number:
-        return publish_edit(store, Cause(command="exclude"), "exclude --undo" if undo else "exclude", edited)
+        return publish_edit(store, Cause(command="exclude"), "exclude --undo" if undo else "exclude", edited, given)
     history.write_early_exclusions(store, edit(current.settings.exclude.by_command))
     return Outcome(version=0, published=False)
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from etl_lib.building.planning.carry import is_misjudged
+from etl_lib.building.steps.compute import Given
 from etl_lib.catalog import history
 from etl_lib.catalog.commit import commit_checked
 from etl_lib.catalog.forgotten import UNFINISHED, read_forgotten
@@ -35,7 +36,7 @@ _RETURNING = (
 )
 
 
-def rollback(store: Store, number: int) -> Version:
+def rollback(store: Store, number: int, given: Given | None = None) -> Version:
     """Publish an earlier version again, with the newest tokenizers and split rules, so that no id or split moves.
 
     What the current version excludes or redacts stays out too.
@@ -53,11 +54,11 @@ def rollback(store: Store, number: int) -> Version:
             if not read_forgotten(store, known_numbers.forgotten, current).finished:
                 raise UsageError(f"{UNFINISHED} Until then a rollback could bring back what it erases.")
             settings = target.settings.keeping_out(current.settings)
-            version = _as_draft(store, target, current, known_numbers.last + 1, settings)
+            version = _as_draft(store, target, current, known_numbers.last + 1, settings, given)
             if returning := _returning(store, version, current):
                 log.warning(_RETURNING, plural(len(returning), "utterance"), number)
                 settings = settings.excluding(with_names(returning, settings.exclude.by_command))
-                version = _as_draft(store, target, current, known_numbers.last + 1, settings)
+                version = _as_draft(store, target, current, known_numbers.last + 1, settings, given)
             try:
                 changes, figures = _review(store, version, with_keys(store, current))
             except DataError:  # a damaged version is a reason to roll back, and must not prevent it
@@ -70,14 +71,16 @@ def rollback(store: Store, number: int) -> Version:
                 return Version.of(version)
 
 
-def _as_draft(store: Store, target: Version, current: Version, number: int, settings: DatasetSettings) -> Draft:
+def _as_draft(
+    store: Store, target: Version, current: Version, number: int, settings: DatasetSettings, given: Given | None
+) -> Draft:
     header = number, Cause(command="rollback"), f"rollback to {target.number}"
     newest: dict[str, Any] = {name: getattr(current, name) for name in ("tokenizers", "split_rules", "forgotten")}
     returning = {name: said for name, said in target.annotations.items() if name in current.dropped}
     newest["annotations"] = returning | current.annotations
     if (settings, newest["annotations"]) == (target.settings, target.annotations) and not is_misjudged(target):
         return with_keys(store, target).next(*header, **newest)
-    draft = with_exclusions(store, target, target.next(*header, settings=settings, **newest))
+    draft = with_exclusions(store, target, target.next(*header, settings=settings, **newest), given)
     newest["tokenizers"] = current.tokenizers | {draft.tokenizer: draft.tokenizer_state}
     newest["annotations"] = draft.annotations
     return draft.next(*header, settings=settings, **newest)

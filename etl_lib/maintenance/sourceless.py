@@ -1,6 +1,7 @@
 """A run that lists no source: the steps of a build, for a draft with other exclusions or fewer partitions."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from etl_lib.building.build import carry_out
 from etl_lib.building.changes.survey import Survey
@@ -14,8 +15,11 @@ from etl_lib.catalog import history
 from etl_lib.catalog.leases import local_run_id
 from etl_lib.catalog.version import Cause, Draft, Version
 from etl_lib.columns.registry import JUDGING
+from etl_lib.columns.user.order import check_functions, declared
 from etl_lib.storage import Store
 from etl_lib.storage.archives import Archives
+
+Whole = TypeVar("Whole", Version, Draft)
 
 
 def publish_edit(
@@ -26,7 +30,7 @@ def publish_edit(
 
     def surveyor(store: Store, known_numbers: history.StoredNumbers, archives: Archives) -> Survey:
         base = history.read_version(store, known_numbers.last)
-        draft = (edited := edit(base)).next(known_numbers.last + 1, cause, action)
+        draft = (edited := _declaring(edit(base), given or {})).next(known_numbers.last + 1, cause, action)
         idle: Idle | None = "unchanged" if edited == base else None
         return Survey(
             BaseRequest(dataset=store.root),
@@ -49,17 +53,25 @@ def publish_edit(
         raise
 
 
-def with_exclusions(store: Store, base: Version, draft: Draft) -> Draft:
+def with_exclusions(store: Store, base: Version, draft: Draft, given: Given | None = None) -> Draft:
     """Return the draft, with the parts and shards that its list calls for. The caller holds a lease, and commits it."""
     run_id = local_run_id()
 
     def surveyor(store: Store, known_numbers: history.StoredNumbers, archives: Archives) -> Survey:
-        return Survey(BaseRequest(dataset=store.root), known_numbers, base, _unplanned(draft), frozenset(), archives)
+        request, unplanned = BaseRequest(dataset=store.root), _unplanned(_declaring(draft, given or {}))
+        return Survey(request, known_numbers, base, unplanned, frozenset(), archives, given=given or {})
 
     try:
-        return uncommitted(carry_out(start_run(store, surveyor, run_id)))
+        return uncommitted(carry_out(start_run(store, surveyor, run_id), given=given))
     finally:
         tidy(store, run_id)
+
+
+def _declaring(version: Whole, given: Given) -> Whole:
+    """Give a version the functions that the command has the settings of."""
+    version = version.but(functions=declared(version.functions, given))
+    check_functions(version, version.columns, given)
+    return version
 
 
 def _unplanned(draft: Draft) -> Draft:

@@ -8,6 +8,7 @@ from etl_lib.schema.rows import SOURCE
 
 RESULT, STAMP, NOTE = ADDED = "result:", "stamp:", "note:"  # as with kept columns, no user's name can meet one of ours
 TRANSCRIPT = "transcript"  # the output that becomes the text of a row that has none
+FROM_TRANSCRIPT = frozenset({"text", "raw_text", "text_from", "split"})  # the columns that it changes
 # By its name in a version file. A column that has held only nulls is text until it is known to be something else.
 TYPES = {"null": TEXT, "text": TEXT, "boolean": pa.bool_(), "integer": pa.int64(), "number": pa.float64()}
 # A function's stamp is a hash of all that a row's results came from. It is null while they are yet to be computed.

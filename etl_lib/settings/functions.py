@@ -51,9 +51,9 @@ class RuleSettings(Section):
 
 
 def in_running_order(functions: Mapping[str, FunctionSettings]) -> list[str]:
-    """Name the functions to call. Those that read only the sound come first, since others may read their columns."""
+    """Name the functions to call, as they are listed. Those that read nothing but the sound come first."""
     called = {name: function for name, function in functions.items() if function.call}
-    return sorted(called, key=lambda name: (not set(called[name].inputs) <= set(SIGNALS), bool(called[name].where)))
+    return sorted(called, key=lambda name: bool(called[name].where or set(called[name].inputs) - set(SIGNALS)))
 
 
 def _with_free_names(named: dict[str, Named]) -> dict[str, Named]:

@@ -82,6 +82,7 @@ def test_one_lapses_when_its_audio_or_the_text_that_it_corrects_changes(corpus, 
     rows, lapsed = rows_of(dataset), [row for row in table("show", dataset, "--findings") if "lapsed" in row["check"]]
     assert (rows["u000"]["text"], "u001" in rows, rows["u002"]["Rating"]) == ("on", True, "4")
     assert [(row["id"], row["detail"].split()[1]) for row in lapsed] == [("u000", "text"), ("u001", "audio")]
+    assert "Nothing changed" in annotate(succeed("annotate", dataset, "--list")).said
     annotate("id,Rating\nu000,1\nu001,2\n")
     assert ("lapsed" in str(shown(dataset)["findings"]), reasons(dataset)) == (False, {})
 
@@ -139,3 +140,12 @@ def test_a_correction_reaches_the_functions_of_the_text_alone(corpus, dataset, a
     assert "Not run     letters" in annotate("id,text\nu000,yes\n").said
     annotate("id,text\nu001,no no\n", "--config", config)
     assert calls() == {"letters": ["u000", "u001"]}
+
+
+def test_a_correction_holds_beside_a_duplicate_id_and_a_redaction_that_matches_itself(corpus, dataset, annotate):
+    corpus.add("twin", id="u001", text="on", split="train")
+    corpus.edit("u001", text="go")
+    corpus.build(dataset, {"checks.max_rejected": 1, "text.redact": {"go": "go on"}})
+    for content in ("id,text\nu001,no\n", "id,decision\nu001,exclude\n", "id,decision\nu001,keep\n"):
+        assert annotate(content).status == 0
+    assert (rows_of(dataset)["u001"]["text"], "lapsed" in str(shown(dataset)["findings"])) == ("no", False)

@@ -114,6 +114,7 @@ def test_what_can_be_seen_is_refused_before_any_work(corpus, dataset, function, 
         (function("long", inputs="letters") | function("letters", inputs="is_long"), "in a cycle"),
         (function("level", where="findings <> ''"), "cannot read findings"),
         ({"functions.x.call": "absent.py:level"}, "cannot be read"),
+        (function("level") | function("absent"), "no function or class named absent"),
         ({"functions.x.inputs": "text"}, "functions.x.call: it is missing"),
         ({"functions.x.cal": "a:b"}, "Did you mean functions.NAME.call"),
         ({"rules.clipping.where": "true"}, "speech-etl's own checks"),
@@ -222,3 +223,62 @@ def test_bare_audio_is_unlabelled_until_a_teacher_or_a_person_labels_it(corpus, 
     assert [column(dataset, "text_from")[name] for name in ("b0", "b1", "b3")] == ["teacher", "annotation", "source"]
     assert (calls(), shown(dataset)["rejects"]) == ({}, {"leaked": 1})
     assert build({"functions.teacher.call": "", "rules.unsure.where": ""})["splits"]["unlabelled"]["records"] == 2
+
+
+def test_a_functions_where_excuses_only_its_own_nulls(corpus, dataset, function, tmp_path):
+    idle = function("Teacher", where="split = 'unlabelled'")
+    corpus.edit("u001", consent="no")
+    rules = {"rules.refused.where": "consent = 'no' or db < -60", "rules.unsure.where": "sure < 0.5"}
+    result = corpus.build(dataset, settings := idle | function("level", where="partition = 'main'") | rules)
+    assert [check["check"] for check in result["skipped"] if "reads sure" in check["why"]] == ["unsure"]
+    with pytest.raises(DataError, match="its partition has no column consent"):
+        Corpus(tmp_path / "other", 1, split="train").build(dataset, settings, partition="other")
+    corpus.rows["u001"]["agreed"] = corpus.rows["u001"].pop("consent")
+    corpus.save()
+    with pytest.raises(DataError, match="reads consent, which the source no longer has"):
+        corpus.build(dataset, settings)
+    with pytest.raises(DataError, match=r"exclude.where cannot be answered"):
+        corpus.build(tmp_path / "new", idle | {"exclude.where": "consent = 'no'"})
+
+
+def test_functions_of_the_text_see_a_teachers_and_a_redaction_reaches_its_receipts(dataset, function, calls, tmp_path):
+    def build(settings):
+        return etl_lib.build(source, dataset, settings={"source.layout": "audio"} | settings)
+
+    source, teacher = bare(tmp_path / "bare", b0="cy"), function("Teacher", inputs="audio, language")
+    with pytest.raises(UsageError, match=r"level reads the text or the split.*List it after teacher"):
+        build(function("level", where="split = 'train'") | teacher)
+    build(function("letters", inputs="text") | teacher | {"text.redact": {"on": "away"}})
+    assert (column(dataset, "text"), column(dataset, "letters")) == ({"b0": "go away"}, {"b0": 7})
+    assert calls()["letters"] == ["b0"]
+
+
+def test_a_copy_of_a_held_out_recording_is_not_labelled_into_train(corpus, dataset, function, tmp_path):
+    corpus.add_segments("talk", [0, 1, 2], split="test")
+    corpus.build(dataset)
+    source = bare(tmp_path / "bare", b0="cy").parent
+    (source / "talk.wav").write_bytes(corpus.store.read("talk.wav"))
+    etl_lib.build(source, dataset, partition="bare", settings={"source.layout": "audio"} | function("Teacher"))
+    assert reasons(dataset) == {"talk": "leaked"}
+
+    (manifest := tmp_path / "manifest.csv").write_text(succeed("show", dataset, "--manifest"))
+    assert "Nothing changed" in succeed("annotate", dataset, manifest)
+    batches = etl_lib.open_dataset(dataset).batches("train", weights={"text_from = 'teacher'": 3, "main": 0})
+    assert [name for batch in batches for name in batch.id if name] == ["b0"] * 3
+
+
+def test_a_rollback_and_an_undo_can_call_the_functions_that_a_rule_needs(corpus, dataset, function, tmp_path):
+    settings = function("letters", inputs="text") | {"rules.long.where": "letters > 9"}
+    (config := tmp_path / "corpus.json").write_text(json.dumps(settings))
+    corpus.build(dataset)
+    succeed("exclude", dataset, "--id", "u001")
+    corpus.build(dataset, config=config)
+    (fixes := tmp_path / "fixes.csv").write_text("id,text\nu000,yes\n")
+    for command in (
+        ("exclude", dataset, "--id", "u001", "--undo"),
+        ("annotate", dataset, fixes),
+        ("rollback", dataset, 4),
+    ):
+        assert "give its settings with --config" in run(*command).said
+        succeed(*command, "--config", config)
+    assert [column(dataset, "letters")[name] for name in ("u000", "u001")] == [3, 2]

@@ -67,7 +67,7 @@ def words(page, selector):
 
 
 def test_the_page_shows_a_refresh(corpus, store, show):
-    corpus.build(store.root)
+    corpus.build(store.root, {"checks.listen": False})
     assert words(show(), "#verdict") == "✓ Published, with no warnings"
     corpus.add("n1", "n2", split="train", speaker="ann", text="rosé")
     corpus.add("bad", audio=b"not audio", split="train")
@@ -113,7 +113,7 @@ def test_the_page_gives_the_audio_by_each_column_of_few_values(tmp_path, store, 
 
 def test_an_old_warning_is_not_news(corpus, store, show):
     corpus.edit("u000", speaker="s2")
-    corpus.build(store.root)
+    corpus.build(store.root, {"checks.listen": False})
     corpus.edit("u002", text="left")
     corpus.build(store.root)
     assert (

@@ -16,7 +16,7 @@ from etl_lib.catalog.forgotten import UNFINISHED, Forgotten, read_forgotten
 from etl_lib.catalog.migrate.defaults import TODAYS_DEFAULTS, chosen_settings
 from etl_lib.catalog.verify import find_damage
 from etl_lib.catalog.version import Cause, Draft, Partition, Version
-from etl_lib.checks.rules import check_new_rules
+from etl_lib.checks.rules import check_rules
 from etl_lib.columns.registry import FUNCTIONS, MAPPED_FUNCTIONS, revisions
 from etl_lib.columns.user import users_functions
 from etl_lib.columns.user.order import check_functions, declared
@@ -138,7 +138,7 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
 
     kept = (*base.columns_without(request.partition), *listing.columns)
     check_functions(draft, kept, given)
-    check_new_rules(draft, base, kept)
+    check_rules(draft, base, kept)
     rules = base.split_rules
     if request.partition not in rules:  # a partition's first version fixes its rule
         rules = rules | {request.partition: first_rule(listing.parts, settings.split)}

@@ -28,6 +28,7 @@ from etl_lib.columns.user.order import lacking, ready
 from etl_lib.columns.user.results import as_stored, common_outputs, kinds_of
 from etl_lib.errors import UsageError
 from etl_lib.progress import track
+from etl_lib.schema.added import TRANSCRIPT
 from etl_lib.settings import FunctionSettings
 from etl_lib.storage.archives import Archives
 from etl_lib.wording import some
@@ -92,6 +93,7 @@ class Progress:
         found = (scratch.read_json(f"{step}-{task}-outputs", Outputs).kinds for task in range(len(tasks.sizes)))
         stored = stored.model_copy(update={"outputs": common_outputs(name, [*filter(None, [stored.outputs]), *found])})
         draft = self.draft.but(functions=self.draft.functions | {name: stored})
+        earlier = [UsersFunction(own, draft, self._listed.columns) for own in self.done]
         self.done.append(name)
         function, parts = UsersFunction(name, draft, self._listed.columns), {}
         judge = self._listed.judge(scratch.store, draft, self.done)
@@ -100,7 +102,14 @@ class Progress:
                 results = read_results(scratch, step, tasks, part.id)
                 rows = read_part(scratch.store, part)
                 rows = function.settle(rows, as_stored(results.rows) if results else None, partition.columns)
-                parts[part.id] = scratch.write_part(judge.judge(rows, partition), draft)
+                rows = judge.judge(rows, partition)
+                for other in earlier if TRANSCRIPT in (stored.outputs or ()) else ():
+                    if other.is_overtaken(rows, partition.columns):
+                        raise UsageError(
+                            f"The function {other.own_name} reads the text or the split, which {name} changes. List "
+                            f"it after {name}, in one settings file. The results of {name} are kept for that run."
+                        )
+                parts[part.id] = scratch.write_part(rows, draft)
         self.draft, self.characters = draft.with_parts(parts), self.characters | judge.characters
 
 
@@ -142,7 +151,9 @@ def compute(run: Run, task: int, workers: int, given: Given) -> None:
         shared = scratch.read_json(step := _step(run.function), Shared)
         change = shared.change.but(models=shared.models)
         function = _function(run.function, change, scratch.read_json("listed", Listed), given)
-        dependencies = function.name, function.recipe(change), change.models.get(function.name)
+        # A result may hold words, and those are redacted before its receipt is written.
+        model, redact = change.models.get(function.name), change.settings.text.redact
+        dependencies = function.name, function.recipe(change), model, redact
         with (
             track(function.activity, run.tasks[task], "utterances") as advance,
             function.worker(scratch.store, change, scratch.archives, workers) as work,

@@ -22,7 +22,7 @@ from etl_lib.columns.index import with_added
 from etl_lib.columns.registry import FUNCTIONS
 from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import UsageError
-from etl_lib.schema.added import NOT_MEANT, TYPES, result_column, stamp_column
+from etl_lib.schema.added import FROM_TRANSCRIPT, NOT_MEANT, TRANSCRIPT, TYPES, result_column, stamp_column
 from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.rows import FINGERPRINT
 from etl_lib.settings import FunctionSettings
@@ -115,6 +115,13 @@ class UsersFunction(MappedFunction):
             else np.zeros(len(rows), bool)
         )
         return stamps, holds, self._where.mask(cells) if self._where else np.ones(len(rows), bool)
+
+    def is_overtaken(self, rows: pa.Table, own: Sequence[str]) -> bool:
+        """Tell whether it has yet to compute a row that it has had its turn for, since that row now has a text."""
+        if FROM_TRANSCRIPT.isdisjoint(self.columns_read) or TRANSCRIPT in (self.stored.outputs or ()):
+            return False
+        _, holds, is_meant = self.compare(rows, own)
+        return bool((is_meant & ~holds & flags(rows[self._stamp].is_valid()) & equals(rows["reason"], "")).any())
 
     def prepare(self, judged: JudgedDraft) -> tuple[Model | None, Iterable[pa.Table]]:
         return None, (self._pending(judged, part, number) for number, part in enumerate(judged.opened) if self.given)

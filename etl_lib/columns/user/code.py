@@ -19,7 +19,11 @@ _loaded: dict[str, bytes] = {}  # by module, the source that it had when it was 
 def revision_of(name: str, function: FunctionSettings) -> str:
     """Digest what the results depend on, beside the inputs. Moving the function's file changes nothing."""
     place, attribute = _split(function)
-    revision = function.revision or xxhash.xxh3_128_hexdigest(_source(name, place))
+    if not (revision := function.revision):
+        source = _source(name, place)
+        if not any(sign.encode() in source for sign in (attribute, "import *", "__getattr__")):
+            raise _absent(name, place, attribute)  # now, and not once the functions before it have run
+        revision = xxhash.xxh3_128_hexdigest(source)
     return xxhash.xxh3_64_hexdigest(json.dumps([revision, attribute, function.options], sort_keys=True).encode())
 
 
@@ -28,8 +32,12 @@ def load(name: str, function: FunctionSettings) -> Any:
     place, attribute = _split(function)
     module = _from_file(name, place) if place.endswith(".py") else _imported(place)
     if not callable(found := getattr(module, attribute, None)):
-        raise UsageError(f"functions.{name}.call: {place} has no function or class named {attribute}.")
+        raise _absent(name, place, attribute)
     return found
+
+
+def _absent(name: str, place: str, attribute: str) -> UsageError:
+    return UsageError(f"functions.{name}.call: {place} has no function or class named {attribute}.")
 
 
 def _split(function: FunctionSettings) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from etl_lib.catalog.version import Contents, UserFunction
 from etl_lib.columns.table import PublicColumns
 from etl_lib.columns.user import UsersFunction, code, users_functions
 from etl_lib.errors import UsageError
+from etl_lib.schema.added import FROM_TRANSCRIPT
 from etl_lib.settings import FunctionSettings
 from etl_lib.settings.functions import in_running_order
 from etl_lib.wording import some
@@ -42,10 +43,13 @@ def lacking(function: UsersFunction, version: Contents, kept: Iterable[str], don
 def ready(
     functions: Mapping[str, UsersFunction], version: Contents, kept: Sequence[str], done: Collection[str]
 ) -> list[str]:
-    """Name the functions that can run next. If a function has had no rows, what it would have given is null."""
+    """Name the functions that can run next. Those of the text come last, since another may give a transcript.
+
+    If a function has had no rows, what it would have given is null.
+    """
     waiting = [name for name in functions if name not in done]
     if able := [name for name in waiting if not lacking(functions[name], version, kept, done)]:
-        return able
+        return sorted(able, key=lambda name: not FROM_TRANSCRIPT.isdisjoint(map(str.lower, functions[name].inputs)))
     has_unknown_columns = any(version.functions[name].outputs is None for name in done)
     if able := [name for name in waiting if has_unknown_columns or not functions[name].given]:
         return able
