@@ -69,6 +69,8 @@ class Recognizer:
 def open_recognizer(folder: Store) -> Recognizer:
     card = read_card(folder)
     weights, language = read_weights(folder, card), read_language(folder, card)
+    if language and (language["tokens"] == BLANK).all():
+        language = None  # all of its text has been erased, so it would only make every token less likely
     load_keras()
     from etl_lib.training.model.network import make_network
 
