@@ -43,6 +43,7 @@ A run takes five steps. Open one in the graph to see its tasks.
 | Step | Task | Does |
 |---|---|---|
 | **1. Manifest** | `wait_for_source` | With `source.ready`, waits for that marker |
+| | `recordings`, `cut` | With `source.cut_seconds` or `source.retime`, find the long recordings, and cut each |
 | | `manifest` | Lists the source, writes the CSV manifest, and finds what changed |
 | **2. Features** | `extract` | Decodes new audio into `.npy` packs; skipped when there is none |
 | | `parts`, `judge` | Share out the parts of the index that changed, and reject their bad utterances |
@@ -156,9 +157,15 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
         publishes = {"inlets": [asset], "outlets": [asset]}
 
         with _group("manifest", "1. Manifest"):
-            manifest = operators.ManifestOperator(task_id="manifest", corpus=corpus)
+            first: BaseOperator
+            if source.cuts:
+                first = operators.RecordingsOperator(task_id="recordings", corpus=corpus)
+                manifest = operators.ManifestOperator(task_id="manifest", corpus=corpus, trigger_rule="none_failed")
+                first >> mapped("cut", first) >> manifest
+            else:
+                first = manifest = operators.ManifestOperator(task_id="manifest", corpus=corpus)
             if source.ready:
-                operators.SourceReadySensor(task_id="wait_for_source", corpus=corpus) >> manifest
+                operators.SourceReadySensor(task_id="wait_for_source", corpus=corpus) >> first
 
         with _group("features", "2. Features"):
             extract = mapped("extract", manifest)

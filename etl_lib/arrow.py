@@ -85,6 +85,13 @@ def groups(labels: np.ndarray) -> Iterator[slice]:
     return (slice(start, end) for start, end in pairwise(edges) if end > start)
 
 
+def grouped(rows: pa.Table, keys: pa.ChunkedArray) -> Iterator[tuple[Any, pa.Table]]:
+    """Yield each key with its rows, in the order in which the keys first occur."""
+    which, distinct = codes(keys)
+    order = np.argsort(which, kind="stable")
+    return ((distinct[which[order[span.start]]], rows.take(order[span])) for span in groups(which[order]))
+
+
 def values_of(column: pa.ChunkedArray) -> Iterator[Any]:
     """Yield a column's values, made a few thousand at a time."""
     for start in range(0, len(column), 4096):

@@ -14,9 +14,10 @@ from etl_lib.audio.sides import apartness
 from etl_lib.audio.streams import Stream, open_stream
 from etl_lib.schema.rejects import Reason
 
-__all__ = ["AudioFault", "Clip", "Segment", "decode", "probe_seconds"]
+__all__ = ["AudioFault", "Clip", "Segment", "decode", "measure_seconds", "outside", "probe_seconds", "stream_mono"]
 
 OVERSHOOT_SECONDS = 0.1  # a segment that ends at most this far past its audio is clamped
+MAX_HOURS = 24  # of a recording that is cut
 _BLOCK_SAMPLES = 2**20  # of all channels together
 _MAX_SAMPLE = 2.0**31  # 65,536 times full scale; much more would overflow a float32 power spectrum
 
@@ -73,6 +74,42 @@ def probe_seconds(file: BinaryIO) -> float | None:
             return stream.seconds
     except AudioFault:
         return None
+
+
+def measure_seconds(file: BinaryIO, enough: float) -> float:
+    """Return the length that the file states. If it states none, decode it until it has lasted over `enough`.
+
+    Return 0 if it is not audio.
+    """
+    try:
+        with open_stream(file, header_only=True) as stream:
+            if stream.seconds is not None:
+                return stream.seconds
+            frames = 0
+            while frames <= enough * stream.rate and len(block := stream.read(stream.rate)):
+                frames += len(block)
+            return frames / stream.rate
+    except AudioFault:
+        return 0
+
+
+def stream_mono(file: BinaryIO, channel: int, sample_rate: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield all of a file's samples, a block at a time: as they are, and at `sample_rate`. Raises AudioFault."""
+    with open_stream(file) as stream:
+        _check_channel(stream, channel)
+        resampler, size = soxr.ResampleStream(stream.rate, sample_rate, 1), _BLOCK_SAMPLES // stream.channels
+        reached, is_last = 0, False
+        while not is_last:
+            if (seconds := max(stream.seconds or 0, reached / stream.rate)) > MAX_HOURS * 3600:
+                detail = f"It lasts {seconds / 3600:,.1f} hours or more, and at most {MAX_HOURS} can be cut. Divide it."
+                raise AudioFault(Reason.TOO_LONG, detail)
+            mono = _mono(stream.read(size), channel)
+            reached, is_last = reached + len(mono), len(mono) < size
+            _check_range(mono.min(initial=0), mono.max(initial=0))
+            yield mono, mono if stream.rate == sample_rate else resampler.resample_chunk(mono, is_last)
+        if stream.frames is None or reached < stream.frames:
+            _check_whole(stream, reached)
+        _check_inside(stream, Segment(), reached)
 
 
 class _Window:
@@ -139,12 +176,7 @@ def _mono(frames: np.ndarray, channel: int) -> np.ndarray:
 
 def _samples(window: _Window, segment: Segment, max_seconds: float) -> np.ndarray:
     stream = window.stream
-    if segment.channel >= stream.channels:
-        raise AudioFault(
-            Reason.BAD_SEGMENT,
-            f"Channel {segment.channel} is asked for, but the file has {stream.channels}, counted from 0. "
-            "Correct the channel, or source.channel.",
-        )
+    _check_channel(stream, segment.channel)
     first, last = (round(min(seconds, 1e12) * stream.rate) for seconds in segment[:2])
     to_end, most = segment.end < 0, int(max_seconds * stream.rate)
     if stream.frames is not None:
@@ -158,12 +190,31 @@ def _samples(window: _Window, segment: Segment, max_seconds: float) -> np.ndarra
     if len(samples) > most:
         raise _too_long("more", max_seconds)
     if first + len(samples) < last:
-        if stream.damage:
-            raise unreadable(f"It is damaged after {window.reached / stream.rate:,.1f} s ({stream.damage})")
-        if stream.frames is not None:
-            raise truncated(stream.cut or f"it holds less than the {stream.frames / stream.rate:,.2f} s that it states")
+        _check_whole(stream, window.reached)
         _check_inside(stream, segment, window.reached)
     return samples
+
+
+def _check_channel(stream: Stream, channel: int) -> None:
+    if channel >= stream.channels:
+        raise AudioFault(
+            Reason.BAD_SEGMENT,
+            f"Channel {channel} is asked for, but the file has {stream.channels}, counted from 0. "
+            "Correct the channel, or source.channel.",
+        )
+
+
+def _check_whole(stream: Stream, reached: int) -> None:
+    """Raise the fault of a stream that has ended sooner than was asked of it, if it has one."""
+    if stream.damage:
+        raise unreadable(f"It is damaged after {reached / stream.rate:,.1f} s ({stream.damage})")
+    if stream.frames is not None:
+        raise truncated(stream.cut or f"it holds less than the {stream.frames / stream.rate:,.2f} s that it states")
+
+
+def _check_range(low: float, high: float) -> None:
+    if not -_MAX_SAMPLE <= low <= high <= _MAX_SAMPLE:
+        raise unreadable("Some of its samples are NaN, infinite or absurdly large")
 
 
 def _check_inside(stream: Stream, segment: Segment, frames: int) -> None:
@@ -172,19 +223,27 @@ def _check_inside(stream: Stream, segment: Segment, frames: int) -> None:
         raise truncated(stream.cut)
     if not frames:
         raise unreadable("It has a header, but no samples")
-    if segment.start >= seconds or segment.end > seconds + OVERSHOOT_SECONDS:
-        edge, time = ("starts", segment.start) if segment.start >= seconds else ("ends", segment.end)
-        raise AudioFault(
-            Reason.BAD_SEGMENT,
-            f"The audio ends at {seconds:,.2f} s, but its segment {edge} at {time:,.2f} s. "
-            "Correct the times, which are in seconds, or remove the row.",
-        )
+    if fault := outside(segment, seconds):
+        raise fault
+
+
+def outside(segment: Segment, seconds: float) -> AudioFault | None:
+    """Return the fault of a segment that audio of this length does not hold."""
+    if segment.start < seconds and segment.end <= seconds + OVERSHOOT_SECONDS:
+        return None
+    edge, time = ("starts", segment.start) if segment.start >= seconds else ("ends", segment.end)
+    return AudioFault(
+        Reason.BAD_SEGMENT,
+        f"The audio ends at {seconds:,.2f} s, but its segment {edge} at {time:,.2f} s. "
+        "Correct the times, which are in seconds, or remove the row.",
+    )
 
 
 def _too_long(length: str, max_seconds: float) -> AudioFault:
     return AudioFault(
         Reason.TOO_LONG,
-        f"checks.max_seconds is {max_seconds:g}, and it lasts {length}. Cut it into segments, or raise that setting.",
+        f"checks.max_seconds is {max_seconds:g}, and it lasts {length}. "
+        "Set source.cut_seconds to cut it into utterances, or raise that setting.",
     )
 
 
@@ -192,8 +251,7 @@ def _clip(mono: np.ndarray, stream: Stream, sample_rate: int) -> Clip:
     if len(mono) * sample_rate < stream.rate:
         raise AudioFault(Reason.BAD_SEGMENT, "It is shorter than one sample. Correct its times, or remove it.")
     low, high = float(mono.min()), float(mono.max())
-    if not -_MAX_SAMPLE <= low <= high <= _MAX_SAMPLE:
-        raise unreadable("Some of its samples are NaN, infinite or absurdly large")
+    _check_range(low, high)
     if low == high == 0:
         remedy = "Choose another channel with source.channel" if stream.channels > 1 else "Replace the recording"
         raise AudioFault(Reason.SILENT, f"Every sample is zero. {remedy}, or remove the utterance.")

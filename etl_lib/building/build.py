@@ -54,7 +54,8 @@ def build(
 
 def report_build(request: Request, workers: int | None = None) -> dict[str, Any]:
     store, outcome = open_store(request.dataset), run_build(request, workers)
-    return summarize(store, history.read_base(store, outcome.version)) | outcome.model_dump(exclude={"version"})
+    summary = summarize(store, history.read_base(store, outcome.version), recordings_of=[request.partition])
+    return summary | outcome.model_dump(exclude={"version"})
 
 
 def run_build(request: Request, workers: int | None = None) -> Outcome:
@@ -70,7 +71,7 @@ def run_build(request: Request, workers: int | None = None) -> Outcome:
 
 def prepare(request: Request, run_id: str, workers: int | None) -> Run:
     """Run every step before publish."""
-    run = manifest(request.model_copy(update={"units_per_task": None}), run_id)
+    run = manifest(request.model_copy(update={"units_per_task": None}), run_id, workers or usable_cores())
     return carry_out(run, workers, resolve(request.of_functions).functions)
 
 

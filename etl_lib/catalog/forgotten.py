@@ -177,6 +177,11 @@ class Forgotten(BaseModel, frozen=True):
             found |= np.fromiter((hashed in self.samples for hashed in hashes), bool)
         return found
 
+    def without_stretches(self) -> Self:
+        """Return the list without the recordings of which only some stretches are forgotten."""
+        whole = {key: recording for key, recording in self.recordings.items() if Stretch() in recording.stretches}
+        return self.model_copy(update={"recordings": whole})
+
     def unnamed_in(self, settings: DatasetSettings) -> DatasetSettings:
         """Remove from `exclude.*` the names that are forgotten everywhere, or a corpus file would store them again."""
         lists = {
@@ -230,6 +235,8 @@ def nameless(rows: pa.Table, gone: np.ndarray) -> pa.Table:
     if "partition" in rows.column_names:
         cells |= _JUDGED | {"partition": rows["partition"][0].as_py()}
     filled = {name: pa.repeat(pa.scalar(value, rows.schema.field(name).type), count) for name, value in cells.items()}
+    if "cut_inputs" in rows.column_names:  # so that the same recording is not cut again
+        filled["cut_inputs"] = rows["cut_inputs"].filter(gone).sort()
     return pa.concat_tables([with_columns(blank(rows.schema, count), pa.table(filled)), rows.filter(~gone)])
 
 

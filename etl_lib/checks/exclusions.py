@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,8 @@ from etl_lib.settings.exclude import ExcludeSettings
 from etl_lib.unicode_forms import all_forms
 from etl_lib.wording import plural, shorten
 
+_COLUMNS = {"ids": ("id", "cut_from"), "speakers": ("speaker",)}  # a recording's id names all of its pieces
+
 
 def is_excluded(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
     return is_named(rows, settings) | is_taken_out(rows, settings)
@@ -27,16 +29,21 @@ def is_named(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
 
 
 def is_among(rows: pa.Table, exclude: ExcludeSettings) -> np.ndarray:
-    return among(rows["id"], all_forms(exclude.ids)) | among(rows["speaker"], all_forms(exclude.speakers))
+    return _has_name(rows, "ids", exclude.ids) | _has_name(rows, "speakers", exclude.speakers)
 
 
 def is_taken_out(rows: pa.Table, settings: DatasetSettings) -> np.ndarray:
     """Tell whether the exclude command has named each row of a part."""
     found, listed = np.zeros(len(rows), bool), settings.exclude.by_command
-    for column in ("id", "speaker") if len(rows) else ():
-        if names := listed.names(f"{column}s", rows["partition"][0].as_py()):
-            found |= among(rows[column], all_forms(names))
+    for kind in _COLUMNS if len(rows) else ():
+        if names := listed.names(kind, rows["partition"][0].as_py()):
+            found |= _has_name(rows, kind, names)
     return found
+
+
+def _has_name(rows: pa.Table, kind: str, names: Iterable[str]) -> np.ndarray:
+    forms = all_forms(names)
+    return np.logical_or.reduce([among(rows[column], forms) for column in _COLUMNS[kind]])
 
 
 def failures(rejects: Mapping[str, int], version: Contents) -> Iterator[Finding]:

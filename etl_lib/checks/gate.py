@@ -17,8 +17,9 @@ from etl_lib.schema.rejects import ASKED_FOR, STOPPING, Reason
 from etl_lib.schema.rows import AUDIO_LAYOUT, UNLABELLED
 from etl_lib.settings import DatasetSettings
 
-# The rejects that count towards checks.max_rejected. The others, like those of a rule, have a check of their own.
-_COUNTED = tuple(str(reason) for reason in Reason if reason not in (*ASKED_FOR, Reason.MISMATCH, *STOPPING))
+# The rejects that count towards checks.max_rejected. The others are usual, or have a check of their own as rules do.
+_UNCOUNTED = (*ASKED_FOR, Reason.LEFT_OUT, Reason.MISMATCH, *STOPPING)
+_COUNTED = tuple(str(reason) for reason in Reason if reason not in _UNCOUNTED)
 
 
 def too_many_rejected(

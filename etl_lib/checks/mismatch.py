@@ -39,7 +39,7 @@ def mismatches(review: Review) -> Iterator[Marks | Skipped]:
     if held_out or rejected:
         message = (
             "The transcript does not fit the audio in {}. "
-            + _shift(review, _NAMED)
+            + _cause(review, _NAMED)
             + f"The {rejected:,} of train are left out. " * bool(rejected)
             + f"The {held_out:,} that are held out stay, and count in the error rates. " * bool(held_out)
             + "Play the worst, and correct those that are wrong or take them out with `speech-etl exclude`."
@@ -55,7 +55,9 @@ def _fits(version: Snapshot) -> Counter[str]:
 
 
 def describe_mismatch(row: Row) -> str:
-    if row["shift"]:
+    if row["delay"]:
+        cause = f"the cues of its file are {_off(row['delay'])} here, which source.retime=true corrects"
+    elif row["shift"]:
         cause = f"the transcript {_away(row['shift'])} fits its audio"
     elif row["fit"] == CUT:
         cause = "the audio seems to stop before the transcript does"
@@ -66,6 +68,24 @@ def describe_mismatch(row: Row) -> str:
 
 def _away(shift: int) -> str:
     return f"{plural(abs(shift), 'row')} {'below' if shift > 0 else 'above'}"
+
+
+def _off(delay: float) -> str:
+    return f"{abs(delay):.1f} s {'late' if delay > 0 else 'early'}"
+
+
+def _cause(review: Review, rows: str) -> str:
+    """Return a sentence for the file with the most cues that are off, and one for a shift of rows."""
+    query = f"""select count(*) over (), quantile_disc(delay, [0.1, 0.5, 0.9]) from {rows} and delay <> 0
+        group by recording order by count(*) desc, 2 limit 1"""
+    said = ""
+    for files, (least, usual, most) in review.sql(query):
+        off = _off(usual) if most - least < 1 else f"from {_off(least)} to {_off(most)}"
+        said = (
+            f"The cues of {plural(files, 'file')} are off{', such as' * (files > 1) or ':'} {off}. "
+            "Set source.retime=true to move them to where their text is spoken. "
+        )
+    return said + _shift(review, rows)
 
 
 def _shift(review: Review, rows: str) -> str:
@@ -92,7 +112,8 @@ def _why_not(draft: Snapshot, untold: int) -> str:
     if listener:
         return (
             f"the listener could not learn to hear from {seconds / 60:.0f} minutes. Either that is too little speech "
-            "of this kind, or most transcripts are wrong. It will try again when half as much again has come."
+            "of this kind, or most transcripts are wrong. It will try again when half as much again has come. "
+            "If they are subtitles, which may be off, set source.retime=true."
         )
     return (
         f"there is too little speech for the listener to learn from: {seconds / 60:.1f} minutes, where it needs at "
@@ -116,7 +137,7 @@ def too_many_mismatched(review: Review) -> Iterator[Finding]:
         message = (
             f"The transcript does not fit the audio in {named:,} of this run's {new:,} new utterances "
             f"({named / new:.0%}; checks.max_mismatched is {checks.max_mismatched:g}). "
-            f"{_shift(review, f'{_NAMED} and new')}"
+            f"{_cause(review, f'{_NAMED} and new')}"
             "`speech-etl show --stopped --findings` lists them. Correct the source, or raise checks.max_mismatched."
         )
         yield Finding(check="max_mismatched", severity="failure", message=message)

@@ -15,6 +15,7 @@ from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import UNLABELLED, VERDICT
 from etl_lib.settings import DatasetSettings
 from etl_lib.text.normalize import is_spreadsheet_error, unknown_characters
+from etl_lib.wording import shorten
 
 
 def judge_tokens(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
@@ -36,6 +37,7 @@ def judge_audio(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
         rows, is_taken_out(rows, settings), Reason.EXCLUDED, "`speech-etl exclude` took it out; see its --undo."
     )
     rows = reject(rows, equals(rows["decision"], "exclude"), Reason.EXCLUDED, "an annotation says to exclude it.")
+    rows = reject(rows, equals(rows["source_reason"], Reason.LEFT_OUT), Reason.LEFT_OUT, _describe_left_out)
     for reason, detail in (("source_reason", "source_detail"), ("audio_reason", "audio_detail")):
         positions = (is_accepted(rows) & ~equals(rows[reason], "")).nonzero()[0]
         rows = set_verdicts(rows, positions, rows[reason].take(positions), rows[detail].take(positions))
@@ -43,8 +45,16 @@ def judge_audio(rows: pa.Table, settings: DatasetSettings) -> pa.Table:
         rows,
         np.asarray(rows["seconds"]) > limit,
         Reason.TOO_LONG,
-        lambda row: f"it lasts {row['seconds']:.1f} s, past {limit:g} s. Segment it, or raise checks.max_seconds.",
+        lambda row: (
+            f"it lasts {row['seconds']:.1f} s, past {limit:g} s. Set source.cut_seconds, or raise checks.max_seconds."
+        ),
     )
+
+
+def _describe_left_out(row: dict[str, Any]) -> str:
+    if not row["raw_text"]:
+        return f"no text was found for {row['end'] - row['start']:.1f} s of sound. If it is speech, add it to the text."
+    return f"its text was not found in the audio beyond doubt: “{shorten(row['raw_text'], 300)}”"
 
 
 def _reject_empty(rows: pa.Table, empty: np.ndarray) -> pa.Table:

@@ -32,7 +32,10 @@ def run_checks(review: Review) -> Iterator[Result]:
 
 def _unmatched_exclusions(review: Review) -> Iterator[Remark]:
     exclude, unmatched = review.draft.settings.exclude, []
-    for noun, key, names in (("id", "id_hash", exclude.ids), ("speaker", "speaker", exclude.speakers)):
+    for noun, key, names in (
+        ("id", "unnest([id_hash, cut_from])", exclude.ids),
+        ("speaker", "speaker", exclude.speakers),
+    ):
         if names:
             matched = {
                 hashed for (hashed,) in review.sql(f"select distinct {key} from listed where reason = 'excluded'")

@@ -113,6 +113,8 @@ def _say_forecast(forecast: Mapping[str, Any]) -> None:
         say(f"{path} would be replaced.")
     length = duration(3600 * forecast["hours_to_decode"])
     say(f"To decode: {plural(forecast['to_decode'], 'utterance')}, about {length}.")
+    if forecast["to_cut"]:
+        say(f"To cut: {plural(forecast['to_cut'], 'recording')}. Their new pieces are not counted above.")
     for name, count in forecast["to_compute"].items():
         say(f"To compute with {name}: {plural(count, 'utterance')}.")
     for refusal in forecast["refusals"]:

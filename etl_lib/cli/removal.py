@@ -25,6 +25,10 @@ Speakers = Annotated[list[str] | None, typer.Option("--speaker", metavar="NAME",
 Table = Annotated[
     Path | None, typer.Option("--from", metavar="CSV", help="A table of ids, such as `show --findings` prints.")
 ]
+Recordings = Annotated[
+    list[str] | None,
+    typer.Option("--recording", metavar="PATTERN", help="An audio file, such as 'calls/17*'; may be repeated."),
+]
 Yes = Annotated[bool, typer.Option("--yes", help="Go on without asking.")]
 
 
@@ -50,15 +54,18 @@ def exclude(
     ids: Ids = None,
     speakers: Speakers = None,
     table: Table = None,
+    recordings: Recordings = None,
     check: Annotated[str | None, typer.Option(metavar="NAME", help="Take only this check's rows of the CSV.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Take these names off the list instead.")] = False,
     print_list: Annotated[bool, typer.Option("--list", help="Print the list as CSV, and change nothing.")] = False,
     config: FunctionsOption = None,
 ) -> None:
     """Publish a version without some utterances or speakers, and keep them out. It needs no source."""
-    given = bool(ids or speakers or table)
+    given = bool(ids or speakers or table or recordings)
     if print_list == given or (print_list and undo):
-        raise UsageError("Name what to exclude or to undo, with --id, --speaker or --from. Or give --list alone.")
+        raise UsageError(
+            "Name what to exclude or to undo, with --id, --speaker, --recording or --from. Or give --list alone."
+        )
     if check is not None and not table:
         raise UsageError("--check chooses among the rows of a CSV. Give one with --from.")
     from etl_lib.catalog import history
@@ -71,7 +78,7 @@ def exclude(
         listed = step.listed_exclusions(store)
         sys.stdout.buffer.writelines(to_csv(listed.column_names, [listed]))
         return
-    if not (names := _names(ids, speakers, table, check)):
+    if not (names := _names(ids, speakers, table, check) + step.recording_names(store, recordings or ())):
         say(f"{table} names nothing. Nothing changed.")
         return
     outcome = step.exclude(store, names, undo, given_functions(config))
@@ -93,10 +100,7 @@ def forget(
     ids: Ids = None,
     speakers: Speakers = None,
     table: Table = None,
-    recordings: Annotated[
-        list[str] | None,
-        typer.Option("--recording", metavar="PATTERN", help="An audio file, such as 'calls/17*'; may be repeated."),
-    ] = None,
+    recordings: Recordings = None,
     where: Annotated[str | None, typer.Option(metavar="FILTER", help="The rows that meet an SQL condition.")] = None,
     partitions: Annotated[
         list[str] | None,

@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from etl_lib.wording import duration, plural
+from etl_lib.wording import duration, plural, shorten
+
+_RECORDINGS_SHOWN = 10
 
 
 def printable(text: str) -> str:
@@ -66,6 +68,7 @@ def say_summary(summary: Mapping[str, Any]) -> None:
         say(f"Partition   {name}: " + f"{{source}} ({{layout}}), {rule}".format(**partition))
     if len(partitions) > 5:
         say(f"            and {len(partitions) - 5:,} more; see `show --json`")
+    _say_recordings(summary["recordings"])
     for finding in summary["findings"]:
         say(f"Warning     {finding['check']}{'' if finding['new'] else ', as before'}: {finding['message']}")
     if any(finding["utterances"] for finding in summary["findings"]):
@@ -76,3 +79,18 @@ def say_summary(summary: Mapping[str, Any]) -> None:
         if skipped["due"]:
             say("Not run     {check}: {why}".format(**skipped))
     say(f"Report      {summary['report']}")
+
+
+def _say_recordings(recordings: Sequence[Mapping[str, Any]]) -> None:
+    """Print the recordings of which most was left out."""
+
+    def times(some: Sequence[Mapping[str, Any]]) -> str:
+        kept, silent, lost = (duration(sum(one[key] for one in some)) for key in ("kept", "silent", "left_out"))
+        words = sum(len(text.split()) for one in some for text in one["text_not_found"])
+        return f"{kept} kept, {silent} silent, {lost} left out; {plural(words, 'word')} not found"
+
+    worst = sorted(recordings, key=lambda one: (one["kept"] + one["silent"]) / max(one["seconds"], 1))
+    for recording in worst[:_RECORDINGS_SHOWN]:
+        say(f"Recording   {shorten(recording['audio'].rpartition('/')[2], 40)}: {times([recording])}")
+    if rest := worst[_RECORDINGS_SHOWN:]:
+        say(f"            and {len(rest):,} more: {times(rest)}; see `show --json`")

@@ -52,21 +52,25 @@ def read_clips(
     for (listed, segments), content in zip(files.items(), fetched, strict=True):
         positions = list(segments)
         try:
-            with io.BytesIO(content) if content is not None else _open_listed(archives, *listed) as file:
+            with io.BytesIO(content) if content is not None else open_listed(archives, *listed) as file:
                 for number, clip in decode(file, list(segments.values()), *limits):
                     yield positions[number], clip
         except FileNotFoundError:
-            detail = "the file was listed, but has since been changed or removed. Build again, or remove the row."
-            yield from ((position, AudioFault(Reason.MISSING_AUDIO, detail)) for position in positions)
+            yield from ((position, vanished()) for position in positions)
 
 
-def _open_listed(archives: Archives, uri: str, size: int, stamp: int) -> AbstractContextManager[BinaryIO]:
+def vanished() -> AudioFault:
+    detail = "the file was listed, but has since been changed or removed. Build again, or remove the row."
+    return AudioFault(Reason.MISSING_AUDIO, detail)
+
+
+def open_listed(archives: Archives, uri: str, size: int, stamp: int) -> AbstractContextManager[BinaryIO]:
     store, name = _locate(uri, archives)
     return store.open_listed(name, size, stamp, whole=size <= _WHOLE_FILE_BYTES)
 
 
 def _fetch(archives: Archives, listed: tuple[str, int, int]) -> bytes | None:
     if listed[1] <= _WHOLE_FILE_BYTES:
-        with suppress(FileNotFoundError), _open_listed(archives, *listed) as file:  # read_clips reports a missing file
+        with suppress(FileNotFoundError), open_listed(archives, *listed) as file:  # read_clips reports a missing file
             return file.read()
     return None

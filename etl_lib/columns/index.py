@@ -18,7 +18,7 @@ from etl_lib.catalog.version import Contents, Part, Snapshot
 from etl_lib.columns.registry import FUNCTIONS, MAKERS
 from etl_lib.schema.added import SHOWN, as_shown
 from etl_lib.schema.kept import stored_name
-from etl_lib.schema.rows import ARRIVAL, GIVEN, LOCATION, ROWS, VERDICT
+from etl_lib.schema.rows import ARRIVAL, CUT, GIVEN, LOCATION, ROWS, VERDICT
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
@@ -33,6 +33,7 @@ INDEX = pa.schema(
         *VERDICT,
         *LOCATION,
         ARRIVAL,
+        *CUT,
     ]
 )
 REJECTS = ("id", "audio", "reason", "detail", "partition")  # what a list of them shows

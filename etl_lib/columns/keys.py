@@ -51,6 +51,10 @@ KEYS = pa.schema(
         ("segment", pa.bool_()),  # whether it is only a stretch or a channel of its file
         ("recording", pa.uint64()),  # a hash of the file's path; 0 for a whole file with a known speaker
         ("file", pa.uint64()),  # a hash of the file's name and size, for bare audio and held-out segments; else 0
+        ("cut_from", pa.uint64()),  # a hash of that id; 0 unless it is a stretch of the source's row
+        ("cut_inputs", pa.uint64()),  # a hash that tells the recordings apart that were cut; else 0
+        ("cut_seconds", pa.float64()),
+        ("cut_silent", pa.float64()),
         ("reason", _NAME),
         ("seconds", pa.float64()),
         ("characters", pa.int32()),
@@ -104,7 +108,12 @@ def placed_by(rows: pa.Table, rule: SplitRule) -> np.ndarray:
         ways[equals(rows["speaker"], "")] = PlacedBy.RECORDING
     else:
         ways = np.full(len(rows), PlacedBy[rule.by.upper()])
+    ways[is_piece(rows) & (ways != PlacedBy.SPEAKER)] = PlacedBy.RECORDING
     return np.where(equals(rows["own_split"], ""), ways, PlacedBy.CORPUS)
+
+
+def is_piece(rows: pa.Table) -> np.ndarray:
+    return ~equals(rows["cut_from"], "") if "cut_from" in rows.column_names else np.zeros(len(rows), bool)
 
 
 def is_segment(rows: pa.Table) -> np.ndarray:
@@ -139,6 +148,7 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, 
         "segment": segment,
         "recording": recording,
         "file": _file_keys(rows, is_bare | (segment & ~equals(rows["split"], "train"))),
+        **{key: np.where(equals(rows[key], ""), 0, hash_cells(rows[key])) for key in ("cut_from", "cut_inputs")},
         "characters": characters,
         "rate": (characters / np.where(seconds, seconds, np.inf)).round(1),
         "width": np.rint(size / np.maximum(characters, 1)),

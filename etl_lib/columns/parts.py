@@ -32,7 +32,8 @@ def new_part_id() -> int:
 def listing_digest(rows: pa.Table) -> str:
     """Digest the rows without their origins, so that saving a table in another order is no change."""
     kept = filled_in(rows)
-    return digest(rows.select([*(name for name in ROWS.names if name != "origin"), *kept]), *kept)
+    cuts = ["cut_inputs"] * ("cut_inputs" in rows.column_names and not equals(rows["cut_inputs"], "").all())
+    return digest(rows.select([*(name for name in ROWS.names if name != "origin"), *kept, *cuts]), *kept)
 
 
 def write_part(store: Store, rows: pa.Table, version: Contents, held: tuple[DataFile, ...] | None = None) -> Part:

@@ -33,7 +33,7 @@ class Recogniser:
         self, rows: pa.Table, settings: DatasetSettings, archives: Archives
     ) -> Iterator[tuple[int, Clip | AudioFault]]:
         """Read as `clips.read_clips` does, but give forgotten audio the fault Reason.FORGOTTEN."""
-        forgotten, recut = self._forgotten, set(self._recut(rows, settings, archives)) if self._segments else set()
+        forgotten, recut = self._forgotten, set(self.recut(rows, settings, archives))
         for position, clip in read_clips(rows, settings, archives):
             is_known = forgotten.samples and isinstance(clip, Clip) and self._hash(clip) in forgotten.samples
             yield position, AudioFault(Reason.FORGOTTEN, "") if is_known or position in recut else clip
@@ -41,8 +41,11 @@ class Recogniser:
     def _hash(self, clip: Clip) -> str:
         return self._forgotten.samples_hash(clip.samples_hash)
 
+    def recut(self, rows: pa.Table, settings: DatasetSettings, archives: Archives) -> list[int]:
+        """Return the positions of the rows that overlap a forgotten stretch of a renamed or copied recording."""
+        return list(self._recut(rows, settings, archives)) if self._segments else []
+
     def _recut(self, rows: pa.Table, settings: DatasetSettings, archives: Archives) -> Iterator[int]:
-        """Yield the positions of the rows that overlap a forgotten stretch of a renamed or copied recording."""
         files = defaultdict[str, dict[int, Row]](dict)
         for position, row in enumerate(rows.select(FINGERPRINT).to_pylist()):
             files[row["audio"]][position] = row

@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from etl_lib.listener import ctc
-from etl_lib.listener.network import CHANNELS, DILATIONS, OUTPUT_MS, Network, Tensor, logits, spelling, windows
+from etl_lib.listener.network import CHANNELS, DILATIONS, Network, Tensor, logits, spelling, stride_for, windows
 from etl_lib.listener.scoring import Utterance, score
 from etl_lib.listener.verdicts import level, threshold
 from etl_lib.progress import muted, track
@@ -33,7 +33,7 @@ _EPOCHS_TO_MEMORISE = 5  # with fewer, looking is not worth its time
 
 
 def untrained(utterances: Sequence[Utterance], analysis: Analysis) -> Network:
-    stride = max(1, round(OUTPUT_MS / analysis.step_ms))
+    stride = stride_for(analysis)
     random, scale = (
         np.random.default_rng(0),
         np.concat([utterance.sound for utterance in utterances[:500]]).std(axis=0) + 1e-3,

@@ -1,8 +1,8 @@
 """The listener's network, and the form in which it takes sound and text. Listening needs only NumPy."""
 
 import io
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -18,20 +18,32 @@ Tensor = Any  # NumPy's or TensorFlow's
 CHANNELS = 128
 DILATIONS = (1, 2, 1, 2, 1)  # one for each block. An output hears about half a second
 OUTPUT_MS = 30
+LOUDNESS_RANGE = 14  # in nats, 60 dB: digital silence lies far below that, and would swamp an utterance's mean
 
 _CEPSTRA = 13
-_LOUDNESS_RANGE = 14  # in nats, 60 dB: digital silence lies far below that, and would swamp an utterance's mean
 _UNSPOKEN = regex.compile(r"[^\p{L}\p{M}\p{N}']+")
 
 
 def cepstra(static: np.ndarray, analysis: Analysis) -> np.ndarray:
     """Turn any kind of static features into the listener's input: loudness and 12 cepstra, less their means."""
+    return centred(plain_cepstra(static, analysis))
+
+
+def plain_cepstra(static: np.ndarray, analysis: Analysis) -> np.ndarray:
     if analysis.kind == "mfcc":
-        sound = static[:, :_CEPSTRA].copy()
-    else:
-        sound = dct(static, norm="ortho")[:, :_CEPSTRA] / np.float32(static.shape[1] ** 0.5)
-    sound[:, 0] = np.maximum(sound[:, 0], sound[:, 0].max() - _LOUDNESS_RANGE)
+        return static[:, :_CEPSTRA]
+    return dct(static, norm="ortho")[:, :_CEPSTRA] / np.float32(static.shape[1] ** 0.5)
+
+
+def centred(plain: np.ndarray) -> np.ndarray:
+    sound = plain.astype(np.float32)
+    sound[:, 0] = np.maximum(sound[:, 0], sound[:, 0].max() - LOUDNESS_RANGE)
     return sound - sound.mean(axis=0)
+
+
+def stride_for(analysis: Analysis) -> int:
+    """Return how many frames make one output."""
+    return max(1, round(OUTPUT_MS / analysis.step_ms))
 
 
 def spelling(text: str) -> str:
@@ -68,6 +80,13 @@ def logits(
     return layer(weights[-1], normalised(hidden))
 
 
+def best_tokens(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the output at which each token of the listener's own best guess begins, and those tokens."""
+    path = costs.argmin(axis=1)
+    begins = np.flatnonzero((path > 0) & (path != np.r_[0, path[:-1]]))
+    return begins, path[begins]
+
+
 @dataclass(frozen=True)
 class Network:
     alphabet: str  # token 0 is the blank, and these follow
@@ -79,6 +98,11 @@ class Network:
     def _tokens(self) -> dict[str, int]:
         return {character: token for token, character in enumerate(self.alphabet, 1)}
 
+    @property
+    def space(self) -> list[int]:
+        """Return the token that parts words, or none if it has learnt only single words."""
+        return [self._tokens[" "]] if " " in self._tokens else []
+
     def tokens(self, text: str) -> np.ndarray:
         """Encode the text, without the characters that the network does not know."""
         return np.fromiter(filter(None, map(self._tokens.get, spelling(text))), np.uint32)
@@ -89,9 +113,14 @@ class Network:
         found = logits(np, self.weights, inputs, np.ones((len(inputs), 1), np.float32), lambda values, _: values)
         return found.max(axis=1, keepdims=True) - found
 
+    def knowing_only(self, characters: Collection[str]) -> Self:
+        """Return the network without the other characters' outputs, which would only take memory."""
+        alphabet = "".join(character for character in self.alphabet if character in characters)
+        last = self.weights[-1][:, [0, *map(self._tokens.__getitem__, alphabet)]]
+        return replace(self, alphabet=alphabet, weights=(*self.weights[:-1], last))
+
     def best_text(self, costs: np.ndarray) -> str:
-        path = costs.argmin(axis=1)
-        said = path[(path > 0) & (path != np.r_[0, path[:-1]])]
+        said = best_tokens(costs)[1]
         return " ".join(normalized("NFC", "".join(self.alphabet[token - 1] for token in said)).split())
 
     def to_bytes(self) -> bytes:

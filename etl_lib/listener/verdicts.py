@@ -38,7 +38,7 @@ def judge(
     `least_level` is the listener's on speech that it has not learnt from: what it has scores better than is fair.
     """
     verdicts, order = np.full(len(ratio), FITS, object), np.argsort(peers, kind="stable")
-    for group in np.split(order, np.flatnonzero(np.diff(peers[order])) + 1):
+    for group in np.split(order, np.flatnonzero(np.diff(peers[order])) + 1) if len(ratio) else ():
         # Audio that fits a neighbour's transcript has been heard well, whatever its own ratio.
         usual = max(level(np.where(shift[group], 0, ratio[group])), least_level)
         if usual >= CLEAR:

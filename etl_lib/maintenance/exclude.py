@@ -9,6 +9,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.csv
 
+from etl_lib.arrow import among, counts
 from etl_lib.building.runtime.run import Outcome
 from etl_lib.building.steps.compute import Given
 from etl_lib.catalog import history
@@ -16,12 +17,14 @@ from etl_lib.catalog.forgotten import EVERYWHERE
 from etl_lib.catalog.version import Cause, Version
 from etl_lib.checks.lists import read_list, stopped_path
 from etl_lib.checks.review import open_review
+from etl_lib.columns.index import scan_index
 from etl_lib.columns.parts import reviewable
 from etl_lib.errors import UsageError
-from etl_lib.maintenance.names import Name, current_version, place, spelled, unmatched
+from etl_lib.maintenance.names import Name, current_version, is_recording, place, spelled, unmatched
 from etl_lib.maintenance.sourceless import publish_edit
 from etl_lib.report.page import last_stop
 from etl_lib.schema.hashes import hash_names
+from etl_lib.schema.rows import listed_ids
 from etl_lib.settings.exclude import Excluded
 from etl_lib.storage import Store
 from etl_lib.text.cells import restore
@@ -61,6 +64,21 @@ def exclude(store: Store, names: Sequence[Name], undo: bool = False, given: Give
         return publish_edit(store, Cause(command="exclude"), "exclude --undo" if undo else "exclude", edited, given)
     history.write_early_exclusions(store, edit(current.settings.exclude.by_command))
     return Outcome(version=0, published=False)
+
+
+def recording_names(store: Store, patterns: Sequence[str]) -> list[Name]:
+    """Return the ids that the sources give to the audio files that match. Raises UsageError for one that none does."""
+    names, unused = set[Name](), set(patterns)
+    for rows in scan_index(store, current_version(store), ["partition", "audio", "id", "cut_from"]) if patterns else ():
+        for pattern in patterns:
+            own = rows.filter(
+                among(rows["audio"], [uri for uri in counts(rows["audio"]) if is_recording(uri, pattern)])
+            )
+            names.update(Name("ids", name, own["partition"][0].as_py()) for name in counts(listed_ids(own)))
+            unused -= {pattern} if len(own) else set()
+    if unused:
+        raise UsageError(f"No utterance's audio matches {min(unused)!r}. Nothing was changed.")
+    return sorted(names)
 
 
 def listed_exclusions(store: Store) -> pa.Table:
@@ -114,7 +132,7 @@ def _without(names: Sequence[Name], excluded: Excluded) -> Excluded:
 def _listed(store: Store, version: Version, names: Sequence[Name]) -> Iterator[Name]:
     """Yield those of the names that the version lists, once for each partition."""
     with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
-        for kind, key in (("ids", "id_hash"), ("speakers", "speaker")):
+        for kind, key in (("ids", "id_hash"), ("ids", "cut_from"), ("speakers", "speaker")):
             if pairs := [(name.value, form) for name in names if name.kind == kind for form in all_forms([name.value])]:
                 values, forms = zip(*pairs, strict=True)
                 review.register(wanted=pa.table({key: hash_names(forms), "value": values}))

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from etl_lib.catalog import history
-from etl_lib.catalog.forgotten import EVERYWHERE
+from etl_lib.catalog.forgotten import EVERYWHERE, canonical
 from etl_lib.catalog.version import Version
 from etl_lib.errors import UsageError
 from etl_lib.report.page import last_stop
@@ -70,6 +71,17 @@ def place(name: Name, holders: set[str], partitions: set[str]) -> Name | None:
             f"{some(sorted(named))}. A spreadsheet may have rewritten that column: open it as text."
         )
     return name._replace(partition=min(named, default=EVERYWHERE)) if holders else None
+
+
+def is_recording(uri: str, pattern: str) -> bool:
+    """Tell whether a glob or plain text matches the path. It may leave out the first folders and the extension."""
+    uri, pattern = canonical(uri), canonical(pattern)
+    folder, _, name = uri.rpartition("/")
+    paths = uri, f"{folder}/{name.rsplit('.', 1)[0]}"
+    return bool(uri) and any(
+        fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}") or f"/{path}".endswith(f"/{pattern}")
+        for path in paths
+    )
 
 
 def spelled(names: Sequence[Name]) -> str:

@@ -3,13 +3,14 @@
 import base64
 import io
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
-from etl_lib.arrow import with_columns
+from etl_lib.arrow import equals, grouped, with_columns
 from etl_lib.checks.review import Review
 from etl_lib.columns.flac import FLAC
 from etl_lib.columns.flac_files import located, read_flacs
@@ -24,7 +25,8 @@ _RATE = 16000
 _MP3 = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0.89}  # 24 kbit/s; every browser plays it
 _CLIPS_TIMEOUT = 20  # seconds; the end of a long recording can be slow to reach
 _TEXT = 400  # characters
-_COLUMNS = ["raw_text", "given_text", "text", "speaker", "seconds", "heard", *FINGERPRINT, "id", *FLAC.outputs.names]
+CLIP_COLUMNS = ["id", "seconds", *FINGERPRINT, *FLAC.outputs.names]
+_COLUMNS = ["raw_text", "given_text", "text", "speaker", "heard", *CLIP_COLUMNS]
 
 
 class Evidence(BaseModel, frozen=True):
@@ -48,10 +50,9 @@ def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
         return {}
     checks, ranks, parts, places, lines = zip(*chosen, strict=True)
     rows = review.fetch(pa.table({"part": parts, "row": places}), _COLUMNS)
-    archives, deadline = Archives(review.store, review.draft.commit), time.monotonic() + _CLIPS_TIMEOUT
     # Each finding gets one clip before any gets a second.
-    turns = np.argsort(ranks, kind="stable")[: CLIPS if review.draft.settings.report.clips else 0].tolist()
-    clips = {at: _clip(review, rows.slice(at, 1), archives) for at in turns if time.monotonic() < deadline}
+    turns = np.argsort(ranks, kind="stable")[:CLIPS].tolist()
+    clips = dict(zip(turns, clips_of(review, rows.take(turns)), strict=True))
     found: dict[str, list[Evidence]] = {}
     for at, row in enumerate(rows.to_pylist()):
         words = {"text": shorten(row["given_text"] or row["raw_text"], _TEXT), "heard": shorten(row["heard"], _TEXT)}
@@ -63,31 +64,40 @@ def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
     return found
 
 
-def _clip(review: Review, row: pa.Table, archives: Archives) -> str | None:
-    """Return the clip as a `data:` URI, or None if the audio is out of reach, which must not stop a version."""
+def clips_of(review: Review, rows: pa.Table) -> list[str | None]:
+    """Return the start of each row's audio as a `data:` URI. Audio that is out of reach must not stop a version."""
     import soundfile  # here, so that a run with no finding does not pay for the decoders
 
-    with suppress(SpeechEtlError, OSError):
-        if (samples := _samples(review, row, archives)) is not None:
-            soundfile.write(file := io.BytesIO(), np.clip(samples / 2**15, -1, 1), _RATE, **_MP3)
-            return f"data:audio/mpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-    return None
+    from etl_lib.audio.decode import Clip
+
+    clips, deadline = list[str | None]([None] * len(rows)), time.monotonic() + _CLIPS_TIMEOUT
+    archives, numbered = Archives(review.store, review.draft.commit), with_columns(rows, place=np.arange(len(rows)))
+    for _, own in grouped(numbered, rows["audio"]) if review.draft.settings.report.clips else ():
+        with suppress(SpeechEtlError, OSError):
+            for at, clip in _beginnings(review, own, archives) if time.monotonic() < deadline else ():
+                if isinstance(clip, Clip):
+                    soundfile.write(file := io.BytesIO(), np.clip(clip.samples / 2**15, -1, 1), _RATE, **_MP3)
+                    clips[own["place"][at].as_py()] = (
+                        f"data:audio/mpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+                    )
+    return clips
 
 
-def _samples(review: Review, row: pa.Table, archives: Archives) -> np.ndarray | None:
-    """Return the start of the utterance: from the dataset if it keeps the samples, and else from the source."""
-    from etl_lib.audio.decode import Clip, Segment, decode
+def _beginnings(review: Review, rows: pa.Table, archives: Archives) -> Iterator[tuple[int, object]]:
+    """Decode the rows of one file: from the dataset where it keeps the samples, and else from the source."""
+    from etl_lib.audio.decode import Segment, decode
     from etl_lib.columns.clips import read_clips
 
-    (values,), settings = row.to_pylist(), review.draft.settings
-    is_long = values["seconds"] > CLIP_SECONDS
-    if values["flac_file"]:
-        (content,) = read_flacs(review.store, located(row, review.draft if review.draft.shards else review.base))
-        found = list(
-            decode(io.BytesIO(content), [Segment(0, CLIP_SECONDS if is_long else -1)], _RATE, CLIP_SECONDS + 1)
+    is_long, is_stored = np.asarray(rows["seconds"]) > CLIP_SECONDS, ~equals(rows["flac_file"], "")
+    for at in is_stored.nonzero()[0].tolist():
+        (content,) = read_flacs(
+            review.store, located(rows.slice(at, 1), review.draft if review.draft.shards else review.base)
         )
-    else:
-        start = with_columns(row, pa.table({"end": [values["start"] + CLIP_SECONDS]})) if is_long else row
-        at_rate = settings.model_copy(update={"features": settings.features.model_copy(update={"sample_rate": _RATE})})
-        found = list(read_clips(start, at_rate, archives))
-    return clip.samples if isinstance(clip := found[-1][1], Clip) else None
+        ((_, clip),) = decode(
+            io.BytesIO(content), [Segment(0, CLIP_SECONDS if is_long[at] else -1)], _RATE, CLIP_SECONDS + 1
+        )
+        yield at, clip
+    starts = with_columns(rows, end=np.where(is_long, np.asarray(rows["start"]) + CLIP_SECONDS, rows["end"]))
+    settings, others = review.draft.settings, (~is_stored).nonzero()[0].tolist()
+    at_rate = settings.model_copy(update={"features": settings.features.model_copy(update={"sample_rate": _RATE})})
+    yield from ((others[at], clip) for at, clip in read_clips(starts.filter(~is_stored), at_rate, archives))

@@ -11,6 +11,7 @@ from etl_lib.checks.review import Review
 from etl_lib.columns.keys import FEW_VALUES
 from etl_lib.report.evidence import Evidence, gather_evidence
 from etl_lib.report.pictures import Histogram, histogram
+from etl_lib.report.recordings import Recordings, gather_recordings
 from etl_lib.schema.kept import spellings
 
 LIMITS = {"findings": 20, "splits": 12, "partitions": 8, "examples": 3, "commonest": 100, "rarest": 30, "samples": 4}
@@ -37,6 +38,7 @@ class Figures(BaseModel, frozen=True):
     samples: list[dict[str, Any]]  # chosen by hash, so that they are a fair draw; this run's where it has any
     breakdowns: list[Breakdown]
     evidence: dict[str, list[Evidence]]
+    recordings: Recordings = Recordings()
 
 
 def gather(review: Review) -> Figures:
@@ -56,6 +58,7 @@ def gather(review: Review) -> Figures:
         samples=_samples(review),
         breakdowns=_breakdowns(review),
         evidence=gather_evidence(review),
+        recordings=gather_recordings(review),
     )
 
 

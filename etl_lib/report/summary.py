@@ -1,14 +1,24 @@
 """Versions as programs see them: the JSON of `show`, `build`, `log` and `diff`."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from etl_lib.catalog import history
 from etl_lib.catalog.version import Changes, Snapshot
+from etl_lib.errors import DataError
 from etl_lib.report import diff
 from etl_lib.storage import Store
 
 
-def summarize(store: Store, version: Snapshot) -> dict[str, Any]:
+def summarize(store: Store, version: Snapshot, recordings_of: Collection[str] | None = None) -> dict[str, Any]:
+    """The `recordings` are read from the index, for these partitions or for all."""
+    recordings = list[dict[str, Any]]()
+    if any(partition.settings.cuts for partition in version.partitions.values()):
+        from etl_lib.report.recordings import accounts  # `show` has to start quickly
+
+        with suppress(DataError):  # `verify` names a damaged index
+            recordings += (account.model_dump() for account in accounts(store, version, recordings_of))
     return {
         "dataset": store.root,
         "version": version.number or None,
@@ -43,6 +53,7 @@ def summarize(store: Store, version: Snapshot) -> dict[str, Any]:
             }
             for name, partition in version.partitions.items()
         },
+        "recordings": recordings,
         "settings": version.settings.explicit().model_dump(mode="json"),
         "changes": summarize_changes(version.changes),
         "findings": [finding.model_dump(mode="json") for finding in version.findings],

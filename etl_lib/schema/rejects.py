@@ -21,6 +21,9 @@ class Reason(StrEnum):
     TRUNCATED = auto()
     SILENT = auto()
     TOO_LONG = auto()
+    # Cutting gives these.
+    LEFT_OUT = auto()
+    UNALIGNED = auto()
     # The checks give these.
     EMPTY_TEXT = auto()
     UNKNOWN_CHARACTER = auto()

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from etl_lib.arrow import TEXT
+from etl_lib.arrow import TEXT, either
 
 # No cell is null: each column has a value for "unknown".
 ROWS = pa.schema(
@@ -22,6 +22,16 @@ ROWS = pa.schema(
         ("origin", TEXT),  # where the row stands, for messages: "train.tsv line 412"
         ("source_reason", TEXT),  # why the row cannot be used, where that shows with no audio read
         ("source_detail", TEXT),  # the cause and the remedy, without the origin
+    ]
+)
+# What a row knows of the recording that it was cut from or moved in. All are empty or 0 in any other row.
+CUT = pa.schema(
+    [
+        ("cut_from", TEXT),  # the id of the source's row, if this is only a stretch of that
+        ("cut_inputs", TEXT),  # a digest of the recording's rows in the source. While they are the same, so are these
+        ("cut_audio", TEXT),  # a hash of the file's samples, and the settings. While they are the same, no cut moves
+        ("cut_seconds", pa.float64()),  # the file's length
+        ("cut_silent", pa.float64()),  # how much of that is silence, outside its pieces
     ]
 )
 
@@ -55,3 +65,8 @@ GIVEN = pa.schema(
 SOURCE, ANNOTATION = "source", "annotation"  # the values of text_from that are not a function's name
 AUDIO_LAYOUT = "audio"  # its rows need no transcript
 UNLABELLED = "unlabelled"
+
+
+def listed_ids(rows: pa.Table) -> pa.ChunkedArray:
+    """Return, for each row, the id of the source's row that it comes from."""
+    return either(rows["cut_from"], rows["id"])

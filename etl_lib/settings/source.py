@@ -29,6 +29,8 @@ class SourceSettings(Section):
     splits: Literal["own", "ignore"] = "own"
     speaker_pattern: str | None = None
     cut_to_duration: bool = False
+    cut_seconds: float | None = Field(None, ge=1, le=3600)
+    retime: bool = False
     id_column: str | None = None
     audio_column: str | None = None
     text_column: str | None = None
@@ -48,6 +50,11 @@ class SourceSettings(Section):
     def needs_text(self) -> bool:
         """Tell whether a row with no transcript is a fault of the source."""
         return self.layout != AUDIO_LAYOUT
+
+    @property
+    def cuts(self) -> bool:
+        """Tell whether recordings are cut, or their segments moved."""
+        return bool(self.cut_seconds or self.retime)
 
     @field_validator("layout")
     @classmethod

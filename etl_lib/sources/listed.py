@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import TEXT, Column, join, with_columns
 from etl_lib.schema.rejects import Reason
+from etl_lib.settings.source import SourceSettings
 
 MAX_TRANSCRIPT = 100_000  # characters; an hour of speech has about 55,000
+MAX_CUT_TRANSCRIPT = 2_000_000  # with source.cut_seconds
 MAX_NAME = 1024  # characters of an id, a path, a speaker or a split
 
 _SHARED_NAMES = ("audio", "speaker", "split", "subset", "language")
@@ -59,6 +61,10 @@ class Listed:
     has_lengths: bool = False  # whether its own tools read only as much of a file as its `duration` says
 
 
+def max_transcript(settings: SourceSettings) -> int:
+    return MAX_CUT_TRANSCRIPT if settings.cut_seconds else MAX_TRANSCRIPT
+
+
 def malformed(line: int, detail: str, id: str = "") -> Entry:
     return Entry(line, id=id, reason=Reason.MALFORMED_ROW, detail=detail)
 
@@ -67,8 +73,8 @@ def collect(entries: Iterable[Entry]) -> Iterator[pa.Table]:
     """Yield the entries as columns, in pieces. A piece lacks the columns that none of its entries uses."""
     batch, characters = [], 0
     for entry in entries:
-        if len(entry.text) > MAX_TRANSCRIPT:
-            entry = entry._replace(text=entry.text[: MAX_TRANSCRIPT + 1])
+        if len(entry.text) > MAX_CUT_TRANSCRIPT:
+            entry = entry._replace(text=entry.text[: MAX_CUT_TRANSCRIPT + 1])
         names = len(entry.audio) + len(entry.speaker) + len(entry.split) + len(entry.subset) + len(entry.language)
         if names > MAX_NAME:  # a recording's segments all share these, so one long name would be copied for each
             entry = entry._replace(**{name: getattr(entry, name)[: MAX_NAME + 1] for name in _SHARED_NAMES})

@@ -13,7 +13,7 @@ from etl_lib.arrow import Column, join, with_columns
 from etl_lib.schema.kept import filled_in, spellings, stored_name
 from etl_lib.schema.rejects import Reason
 from etl_lib.sources import kept
-from etl_lib.sources.listed import CELLS, MAX_NAME, MAX_TRANSCRIPT, Listed, completed, reject
+from etl_lib.sources.listed import CELLS, MAX_NAME, MAX_TRANSCRIPT, Listed, completed, max_transcript, reject
 from etl_lib.sources.locating import moved
 from etl_lib.sources.locating.locate import Finder, choose_bases, relative, resolve, sample
 from etl_lib.sources.splits.split_names import subset_in_folders, subset_of_list
@@ -125,7 +125,7 @@ class LocatedLists:
         places, counts, keys, spool = [], [], set[str](), self._entries
         for piece in filter(len, listed.pieces):
             keys.update(others := kept.kept_in(piece))
-            piece = _within_limits(completed(piece, (*_CELLS, *others)))
+            piece = _within_limits(completed(piece, (*_CELLS, *others)), max_transcript(self.tree.settings))
             kept.check_values(self.tree, piece)
             if listed.list_file and pc.any(pc.match_substring_regex(piece["audio"], _VARIABLE)).as_py():
                 piece = with_columns(piece, audio=pc.replace_substring_regex(piece["audio"], _VARIABLE, ""))
@@ -136,10 +136,11 @@ class LocatedLists:
         return SpooledList(listed, places, paths, kept.final_names(keys))
 
 
-def _within_limits(table: pa.Table) -> pa.Table:
-    long = pc.or_(*(_longer(table[name], MAX_TRANSCRIPT) for name in ("text", "raw_text")))
+def _within_limits(table: pa.Table, longest: int) -> pa.Table:
+    long = pc.or_(*(_longer(table[name], longest) for name in ("text", "raw_text")))
     if pc.any(long).as_py():
-        detail = f"A transcript may hold at most {MAX_TRANSCRIPT:,} characters. Cut the recording into segments."
+        remedy = "Set source.cut_seconds" if longest == MAX_TRANSCRIPT else "Divide the recording"
+        detail = f"A transcript may hold at most {longest:,} characters. {remedy}, or give it segments."
         table = with_columns(
             reject(table, long, Reason.TEXT_TOO_LONG, detail),
             **{name: pc.if_else(long, "", table[name]) for name in ("text", "raw_text")},

@@ -14,7 +14,7 @@ from etl_lib.errors import DataError
 from etl_lib.schema.rejects import Reason
 from etl_lib.sources.cells import numbers, seconds
 from etl_lib.sources.layouts.timed_text import entries_of
-from etl_lib.sources.listed import MAX_TRANSCRIPT, Entry, reject
+from etl_lib.sources.listed import Entry, max_transcript, reject
 from etl_lib.sources.located import LocatedLists, SpooledList
 from etl_lib.sources.locating.locate import choose_bases, relative, resolve
 from etl_lib.sources.locating.names import AUDIO_EXTENSION
@@ -36,7 +36,7 @@ _PLAIN_TEXT = re.compile(r"(?i)\.(txt|lab|trn|text|transcript)$")
 def read_transcript(tree: Tree, path: str) -> list[Entry]:
     """Read a file that holds one recording's text, as one entry or as one for each of its timed lines."""
     try:
-        text = small_text(tree, path, 4 * MAX_TRANSCRIPT)
+        text = small_text(tree, path, 4 * max_transcript(tree.settings))
     except NotText:
         detail = (
             f"Its transcript is not {tree.settings.encoding.upper()} text. Save that as the others are or, if all "
@@ -44,7 +44,7 @@ def read_transcript(tree: Tree, path: str) -> list[Entry]:
         )
         return [Entry(1, reason=Reason.MALFORMED_ROW, detail=detail)]
     if text is None:
-        return [Entry(1, text=" " * (MAX_TRANSCRIPT + 1))]  # refused as any transcript past the limit is
+        return [Entry(1, text=" " * (max_transcript(tree.settings) + 1))]  # refused as any transcript past the limit is
     return entries_of(text)
 
 
@@ -111,10 +111,8 @@ def with_named_texts(rows: LocatedLists, base: str, piece: pa.Table) -> pa.Table
         first, *rest = read_transcript(replace(tree, store=store), name)
         if rest or first.start:
             return Entry(1, reason=Reason.BAD_SEGMENT, detail=f"{uri} holds times. Write a row for each segment.")
-        if len(first.text) > MAX_TRANSCRIPT:
-            return Entry(
-                1, reason=Reason.TEXT_TOO_LONG, detail=f"{uri} is over {MAX_TRANSCRIPT:,} characters. Divide it."
-            )
+        if len(first.text) > (longest := max_transcript(tree.settings)):
+            return Entry(1, reason=Reason.TEXT_TOO_LONG, detail=f"{uri} is over {longest:,} characters. Divide it.")
         return first
 
     paths = rows.finder.describe(uris, files)["path"].to_pylist()

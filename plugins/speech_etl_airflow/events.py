@@ -33,7 +33,7 @@ def _figures(store: Store, version: Version) -> dict[str, Any]:
     """Return those of `speech-etl show --json` that stay small, however large the dataset."""
     from etl_lib.report.summary import summarize
 
-    summary = summarize(store, version)
+    summary = summarize(store, version, recordings_of=())
     names = ("dataset", "version", "created", "listed", "accepted", "rejected", "changes", "report")
     splits = {name: {key: split[key] for key in ("records", "hours")} for name, split in summary["splits"].items()}
     hours = sum(split["hours"] for split in splits.values())

@@ -133,20 +133,37 @@ class _ReportingOperator(BaseOperator):
         announce(context, self.corpus.asset, store, version, partition)
 
 
-class ManifestOperator(_ReportingOperator):
+class RecordingsOperator(_ReportingOperator):
+    """Finds the recordings that have to be cut. It first trains a listener on them, if they need one."""
+
     def execute(self, context: Context) -> list[dict[str, Any]]:
-        from etl_lib.building.steps.manifest import manifest
+        from etl_lib.building.steps.cut import share_recordings
         from etl_lib.catalog.files import unique_name
 
         with self.working():
-            run = manifest(request := run_request(self.corpus, context), unique_name())
+            return _pass_to_next(context, share_recordings(run_request(self.corpus, context), unique_name()))
+
+
+class ManifestOperator(_ReportingOperator):
+    def execute(self, context: Context) -> list[dict[str, Any]]:
+        from etl_lib.building.runtime.scratch import tidy
+        from etl_lib.building.steps.manifest import manifest
+        from etl_lib.catalog.files import unique_name
+        from etl_lib.storage import open_store
+
+        try:
+            with self.working():
+                run = manifest(request := run_request(self.corpus, context), unique_name())
+        finally:  # only now, since the lease of the run that did the cutting has kept its receipts
+            if cutting := self.corpus.settings.source.cuts and context["ti"].xcom_pull("recordings", key="run"):
+                tidy(open_store(cutting["dataset"]), cutting["id"])
         if run.idle == "no_data":
             say(f"There is no data for {run.partition}: nothing lies at {request.source}.", no_data=True)
         return _pass_to_next(context, run)
 
 
 class UnitsOperator(BaseOperator):
-    """Runs one mapped task of extract, judge, shard or validate, whichever its task id names."""
+    """Runs one mapped task of cut, extract, judge, shard or validate, whichever its task id names."""
 
     template_fields = ("reference",)
 

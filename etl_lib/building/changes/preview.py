@@ -78,6 +78,7 @@ def _forecast(store: Store, found: Survey) -> dict[str, Any]:
         "would_publish": not (found.idle or refusals),
         **changes,
         "to_decode": len(to_decode),
+        "to_cut": found.listing.uncut if found.listing else 0,
         "to_compute": dict(to_compute),
         "hours_to_decode": estimate_seconds(to_decode, found.archives) / 3600,
         "settings": changed_settings(found.base.settings, settings) if found.base.number else {},
@@ -118,13 +119,13 @@ def _to_compute(
 def _reading(store: Store, found: Survey, listing: Listing, rules: dict[str, SplitRule]) -> dict[str, Any]:
     """Return how the source was read, for a user who is looking for its settings."""
     splitter = Splitter(store, found.base, rules, listing.name, listing.dated)
-    splitter.learn(listing.parts, listing.root)
+    splitter.learn(listing.parts, listing.root, listing.settings.cuts)
     rule, account = rules[listing.name], listing.account
     sizes, voices = Counter[str](), defaultdict[str, set[str]](set)
     rejects, examples = Counter[str](), dict[str, str]()
     for rows in listing.parts:
         for reason, count in counts(rows["source_reason"]).items():
-            if reason:
+            if reason not in ("", Reason.LEFT_OUT):
                 rejects[reason] += count
                 row = rows.filter(equals(rows["source_reason"], reason))[:1].to_pylist()[0]
                 examples.setdefault(reason, "{origin}: {source_detail}".format(**row))

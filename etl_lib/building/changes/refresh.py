@@ -1,7 +1,7 @@
 """Which parts a run has to open, and their rows as the source gives them now. The other parts are not read."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -30,12 +30,14 @@ from etl_lib.sources.in_memory import is_table_of_paths
 from etl_lib.storage import Store
 from etl_lib.unicode_forms import all_forms
 
+Cut = Callable[[Listing], None] | None  # gives a listing's recordings their pieces. A dry run has none
+
 
 class Refresh:
     """One partition, brought up to date. Iterating gives each part that stays, and the rows of each that is opened."""
 
     def __init__(
-        self, store: Store, found: Survey, name: str, outdated: Sequence[Part], rules: dict[str, SplitRule]
+        self, store: Store, found: Survey, name: str, outdated: Sequence[Part], rules: dict[str, SplitRule], cut: Cut
     ) -> None:
         self._store, self._found, self._outdated = store, found, {part.id for part in outdated}
         self.name, self.known = name, found.base.partitions.get(name)
@@ -45,12 +47,14 @@ class Refresh:
         if self.known and not self.listing and (self._has_lost_parts() or self._needs_audio(outdated)):
             trees = [list_files(store, self.known.source, self.known.settings, found.archives)]
             source, dated = self.known.source, self.known.dated
-            self.listing = Listing(name, source, dated, trees.pop(), found.draft, found.forgotten)
+            self.listing = Listing(name, source, dated, trees.pop(), found.draft, found.forgotten, found.reader(name))
+        if cut and self.listing and self.listing.uncut:
+            cut(self.listing)
         self.splitter = Splitter(
             store, found.base, rules, name, self.known.dated if self.known else found.request.dated
         )
         if self.listing:
-            self.splitter.learn(self.listing.parts, self.listing.root)
+            self.splitter.learn(self.listing.parts, self.listing.root, self.listing.settings.cuts)
         known_rules = found.base.settings.text.redact
         self.new_redactions = [rule for rule in found.draft.settings.text.redact if rule not in known_rules]
         self.changes = Counter[str]()  # in the listing; complete, like `losses`, once the parts have been iterated
@@ -151,6 +155,9 @@ class Refresh:
         listed = among(old["id"], rows["id"])
         # This release may give a file's utterances other ids than an earlier one did, which is no loss.
         gone = ~listed & ~among(old["audio"], rows["audio"]) if self._was_read_otherwise else ~listed
+        if gone.any() and "cut_from" in rows.column_names:  # nor is it one if a recording is cut, or its text edited
+            is_recut = among(old["cut_audio"], rows["cut_audio"]) & ~equals(old["cut_audio"], "")
+            gone &= ~is_recut & ~among(old["id"], rows["cut_from"]) & ~equals(old["source_reason"], Reason.LEFT_OUT)
         if gone.any():
             gone &= ~equals(old["source_reason"], Reason.FORGOTTEN) & ~self._found.forgotten.matches(old, self.name)
         self._gone += int(gone.sum())
@@ -168,7 +175,7 @@ class Refresh:
         )
 
 
-def refreshes(store: Store, found: Survey, rules: dict[str, SplitRule]) -> Iterator[Refresh]:
+def refreshes(store: Store, found: Survey, rules: dict[str, SplitRule], cut: Cut = None) -> Iterator[Refresh]:
     """Yield the named partition, and each other that has a part to open. Each updates its entry in `rules`."""
     base, outdated = found.base, _outdated_parts(store, found)
     for name, partition in base.partitions.items():
@@ -176,9 +183,9 @@ def refreshes(store: Store, found: Survey, rules: dict[str, SplitRule]) -> Itera
             continue
         parts = [part for part in partition.parts if part.id in outdated]
         if parts or found.damaged or name == found.request.partition:
-            yield Refresh(store, found, name, parts, rules)
+            yield Refresh(store, found, name, parts, rules, cut)
     if found.listing and found.listing.name not in base.partitions:
-        yield Refresh(store, found, found.listing.name, (), rules)
+        yield Refresh(store, found, found.listing.name, (), rules, cut)
 
 
 def _outdated_parts(store: Store, found: Survey) -> set[int]:
@@ -195,5 +202,6 @@ def _outdated_parts(store: Store, found: Survey) -> set[int]:
     ids, speakers = (pa.table({"hash": hash_names(values)}) for values in names.values())
     with open_review(store, base, base) as review:
         review.register(ids=ids, speakers=speakers)
-        query = "select distinct part from listed where id_hash in (from ids) or speaker in (from speakers)"
+        query = "select distinct part from listed where speaker in (from speakers)"
+        query += " or id_hash in (from ids) or cut_from in (from ids)"
         return waiting | {part for (part,) in review.sql(query)}

@@ -34,9 +34,12 @@ class Splitter:
             self._mended = mended_splits(grouping)
             self._extend(grouping)
 
-    def learn(self, listing: Iterable[pa.Table], root: str) -> None:
+    def learn(self, listing: Iterable[pa.Table], root: str, is_cut: bool) -> None:
         """Take in all of the partition's rows, as its source has them now."""
-        self._extend(group(listing, self._rules[self._name], root))
+        before = self._rules[self._name]
+        self._extend(group(listing, before, root))
+        if is_cut and self._rules[self._name].shared != before.shared:  # those speakers' pieces now go by recording
+            self._extend(group(listing, self._rules[self._name], root))
 
     def splits(self, rows: pa.Table) -> pa.ChunkedArray:
         """Return each row's split. A stored row keeps its own, unless an earlier release gave it."""

@@ -7,16 +7,19 @@ from functools import cached_property, partial
 from typing import TypeVar
 
 from etl_lib.building.changes.listing import Listing, files_digest, list_files, receipt_path
+from etl_lib.building.cutting.recordings import ReadStored
 from etl_lib.building.planning.carry import outdates_every_part
 from etl_lib.building.planning.splitting import first_rule
 from etl_lib.building.runtime.request import BaseRequest, Request, is_ready, without_date
-from etl_lib.building.runtime.run import Idle
+from etl_lib.building.runtime.run import Idle, Run
 from etl_lib.catalog import history
+from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.forgotten import UNFINISHED, Forgotten, read_forgotten
 from etl_lib.catalog.migrate.defaults import TODAYS_DEFAULTS, chosen_settings
 from etl_lib.catalog.verify import find_damage
 from etl_lib.catalog.version import Cause, Draft, Partition, Version
 from etl_lib.checks.rules import check_rules
+from etl_lib.columns.index import read_partitions
 from etl_lib.columns.registry import FUNCTIONS, MAPPED_FUNCTIONS, revisions
 from etl_lib.columns.user import users_functions
 from etl_lib.columns.user.order import check_functions, declared
@@ -55,6 +58,14 @@ class Survey:
     @cached_property
     def forgotten(self) -> Forgotten:
         return read_forgotten(open_store(self.request.dataset), self.known_numbers.forgotten, self.base)
+
+    def reader(self, name: str) -> ReadStored:
+        parts = [(name, part) for part in self.base.partitions[name].parts] if name in self.base.partitions else []
+        return partial(read_partitions, open_store(self.request.dataset), self.base, parts)
+
+    def run(self, store: Store, run_id: str) -> Run:
+        names = {"id": run_id, "attempt": f"{run_id}-{unique_name()[:8]}"}
+        return Run(dataset=store.root, partition=self.request.partition, base=self.base.number, idle=self.idle, **names)
 
 
 Surveyor = Callable[[Store, history.StoredNumbers, Archives], Survey]
@@ -124,7 +135,8 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
         and store.size(receipt_path(files, standing)) is not None
     ):
         return replace(found, idle="unchanged")
-    listing = Listing(request.partition, request.source, request.dated, trees.pop(), draft, forgotten)
+    read = found.reader(request.partition)
+    listing = Listing(request.partition, request.source, request.dated, trees.pop(), draft, forgotten, read)
     if not listing.listed and request.partition not in base.partitions:
         if not request.dated:
             raise UsageError(
@@ -132,7 +144,8 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
                 summary=f"{request.source} does not exist or holds no utterances.",
             )
         return found if damaged else replace(found, idle="no_data")
-    if standing and standing == listing.contents and _notices_still_apply(base.partitions[request.partition], listing):
+    is_same = standing == listing.contents and not listing.uncut
+    if standing and is_same and _notices_still_apply(base.partitions[request.partition], listing):
         receipt = listing.files and receipt_path(listing.files, standing)
         return replace(found, idle="unchanged", listing=listing, receipt=receipt)
 

@@ -16,7 +16,7 @@ from etl_lib.columns.index import completed
 from etl_lib.columns.registry import AUDIO_FUNCTIONS, FUNCTIONS, JUDGING
 from etl_lib.columns.user import users_functions
 from etl_lib.schema.added import added_in
-from etl_lib.schema.rows import LOCATION, ROWS, VERDICT
+from etl_lib.schema.rows import CUT, LOCATION, ROWS, VERDICT
 
 RECORDED = ("samples_hash", "text", "split")  # what a record is made of
 # A run works some inputs out again. So an opened part also says what those were when its results were stored.
@@ -61,7 +61,7 @@ def carry_over(partition: str, listed: pa.Table, earlier: pa.Table, splits: pa.C
     rows = reopen(completed(with_columns(listed, pa.table({"partition": names}))))
     rows = with_columns(rows, **{name: pa.nulls(len(rows), earlier[name].type) for name in added_in(earlier)})
     known = same(listed, earlier, "id")
-    carried = reopen(earlier).drop_columns(["partition", "id_hash", "split", *VERDICT.names, *ROWS.names])
+    carried = reopen(earlier).drop_columns(["partition", "id_hash", "split", *VERDICT.names, *ROWS.names, *CUT.names])
     rows = with_rows(rows, known.nonzero()[0], carried.filter(known))
     return without_relisted(with_columns(rows, pa.table({"split": splits})), earlier)
 

@@ -15,13 +15,14 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import TEXT, codes, equals
 from etl_lib.catalog.version import SplitRule
-from etl_lib.columns.keys import PlacedBy, is_segment, placed_by
+from etl_lib.columns.keys import PlacedBy, is_piece, is_segment, placed_by
 from etl_lib.errors import UsageError
 from etl_lib.schema.hashes import hash_cells, hash_names
 from etl_lib.settings import SplitSettings
 from etl_lib.sources.listed import completed
 
-COLUMNS = ("id_hash", "speaker", "audio", "start", "end", "channel", "own_split", "source_reason")  # all that it reads
+# All that it reads.
+COLUMNS = ("id_hash", "speaker", "audio", "start", "end", "channel", "own_split", "source_reason", "cut_from")
 
 _GROUPS = pa.schema(
     [
@@ -58,21 +59,24 @@ class Grouping:
 
 
 def group(tables: Iterable[pa.Table], rule: SplitRule, root: str) -> Grouping:
-    pieces, segments, splits = [_GROUPS.empty_table()], [], set[str]()
+    pieces, segments, splits, were_cut = [_GROUPS.empty_table()], [], set[str](), [np.zeros(0, np.uint64)]
     for table in tables:
         rows = completed(table, [*COLUMNS, "split"]).filter(~equals(table["audio"], ""))
         named, own = ~equals(rows["speaker"], "") & rule.keeps_speakers_whole, ~equals(rows["own_split"], "")
-        speakers = _distinct(rows.select(["speaker", "own_split", "split"]).filter(named))
+        by_recording = placed_by(rows, rule) == PlacedBy.RECORDING
+        speakers = _distinct(rows.select(["speaker", "own_split", "split"]).filter(named & ~by_recording))
         pieces.append(_as_groups(True, hashes := hash_cells(speakers["speaker"]), hashes, speakers))
-        cut = is_segment(rows) & (own | (placed_by(rows, rule) == PlacedBy.RECORDING))
+        cut = is_segment(rows) & (own | by_recording)
         some = rows.filter(cut & equals(rows["source_reason"], ""))
         by_id = _as_groups(False, hash_cells(some["audio"]), np.asarray(some["id_hash"]), some)
+        were_cut.append(np.unique(np.asarray(by_id["key"])[is_piece(some)]))
         segments.append((by_id, _recording_names(some["audio"], root)))
         alone = np.asarray(rows["id_hash"])[~named & ~own & ~cut]
         splits.update(_draw(alone, rule).unique().to_pylist(), rows["own_split"].filter(own).unique().to_pylist())
     drawn = [np.asarray(by_id["key"])[equals(by_id["own_split"], "")] for by_id, _ in segments]
     files, counts = np.unique(np.concatenate([np.zeros(0, np.uint64), *drawn]), return_counts=True)
-    cut_files = files if rule.asked and rule.by == "recording" else files[counts > 1]
+    is_cut = (counts > 1) | np.isin(files, np.concatenate(were_cut))
+    cut_files = files if rule.asked and rule.by == "recording" else files[is_cut]
     for by_id, names in segments:
         keys = np.asarray(by_id["key"])
         by_file = _as_groups(False, keys, np.where(np.isin(keys, cut_files), names, by_id["name"]), by_id)
@@ -172,6 +176,8 @@ def _described(rule: SplitRule, whole: int, shared: int, has_recordings: bool) -
         by, why = "utterance", f"too few speakers ({shared}) to fill every split"
     elif rule.shared is None:
         by, why = "recording" if has_recordings else "utterance", "the speakers are unknown"
+    elif has_recordings and rule.shared:
+        by, why = "recording", f"too few speakers ({len(rule.shared)}) to fill every split"
     else:
         return rule
     return rule.model_copy(update={"by": by, "why": why})

@@ -67,21 +67,20 @@ class Listed(BaseModel, frozen=True):
         return self.rebuilt or history.read_base(store, run.base)
 
 
-def manifest(request: Request, run_id: str) -> Run:
-    return start_run(open_store(request.dataset), source_surveyor(request), run_id)
+def manifest(request: Request, run_id: str, workers: int = 1) -> Run:
+    return start_run(open_store(request.dataset), source_surveyor(request), run_id, workers)
 
 
-def start_run(store: Store, surveyor: Surveyor, run_id: str) -> Run:
+def start_run(store: Store, surveyor: Surveyor, run_id: str, workers: int = 1) -> Run:
     with unpacking(store, run_id) as archives:
-        run = survey(store, surveyor, partial(_start, store, run_id), archives)
+        run = survey(store, surveyor, partial(_start, store, run_id, workers), archives)
     if run.idle and archives.has_written:
         tidy(store, run_id)
     return run
 
 
-def _start(store: Store, run_id: str, found: Survey) -> Run:
-    request, names = found.request, {"id": run_id, "attempt": f"{run_id}-{unique_name()[:8]}"}
-    run = Run(dataset=store.root, partition=request.partition, base=found.base.number, idle=found.idle, **names)
+def _start(store: Store, run_id: str, workers: int, found: Survey) -> Run:
+    request, run = found.request, found.run(store, run_id)
     if not found.idle:
         store.check_commits()
     history.mend(store, found.known_numbers, thorough=request.repair)
@@ -99,7 +98,7 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
         if history.is_outdated(store, found.known_numbers):  # before the lease began; from now on it cannot be
             raise DataError(f"Version {run.base} has expired or been altered.")  # the survey starts again
         base = with_keys(store, found.base, found.damaged)
-        draft, extraction, losses = _open_parts(scratch, replace(found, base=base), run_id)
+        draft, extraction, losses = _open_parts(scratch, replace(found, base=base), run_id, workers)
         change, rebuilt = Change.between(base, draft), base if found.damaged or base is not found.base else None
         listed = Listed(
             request=request.without_code(),
@@ -118,9 +117,16 @@ def _start(store: Store, run_id: str, found: Survey) -> Run:
     return run.but(tasks=extraction.sizes, functions=(*called, *functions))
 
 
-def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Draft, Tasks, tuple[Losses, ...]]:
+def _open_parts(scratch: Scratch, found: Survey, run_id: str, workers: int) -> tuple[Draft, Tasks, tuple[Losses, ...]]:
     store, refusals, losses, rules = scratch.store, list[Finding](), list[Losses](), dict(found.draft.split_rules)
     partitions = {name: found.base.partitions[name] for name in found.draft.partitions}
+    models = dict(found.draft.models)
+
+    def cut(listing: Listing) -> None:
+        from etl_lib.building.steps.cut import cut_listing  # Numba takes longer to load than many a refresh
+
+        models.update(cut_listing(store, replace(found, draft=found.draft.but(models=models)), listing, workers))
+
     with Spool() as pending:
 
         def keep(rows: pa.Table) -> Part:
@@ -129,7 +135,7 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Draft, Ta
                 pending.append(addressed(rows.select([*FINGERPRINT, "split", "id_hash"]), part).filter(chosen))
             return part
 
-        for refresh in refreshes(store, found, rules):
+        for refresh in refreshes(store, found, rules, cut):
             if parts := tuple(piece if isinstance(piece, Part) else keep(piece) for piece in refresh):
                 partitions[refresh.name] = _describe(store, refresh, parts, found)
                 losses += filter(None, [refresh.losses])
@@ -138,6 +144,7 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Draft, Ta
             refusals += refresh.refusals()
         draft = found.draft.but(commit=run_id, partitions=dict(sorted(partitions.items())), split_rules=rules)
         draft = draft.but(findings=(), expected={}, skipped=(), annotations=renewed_annotations(store, found))
+        draft = draft.but(models=models)
         if refusals:
             discard_manifests(store, partitions.values(), found.base)
             raise _stop(scratch, draft, found, refusals)

@@ -26,17 +26,24 @@ _LEAST_PEERS = 6
 class Listening(MappedFunction):
     name = stored.NAME
     inputs = ("samples_hash", "text")  # a later listener leaves a score alone
-    outputs = pa.schema([*utterances.SCORES, ("fit", TEXT)])  # the last is one of listener/verdicts.py
+    outputs = pa.schema(
+        [
+            *utterances.SCORES,
+            ("delay", pa.float32()),  # if its file's cues are off there, how many seconds after its words it comes
+            ("fit", TEXT),  # one of listener/verdicts.py
+        ]
+    )
     marker = "fit"
     keys = pa.schema(
         [
             ("mismatch", pa.float32()),  # 0 unless the listener has named it
             ("shift", pa.int8()),
+            ("delay", pa.float32()),
             ("untold", pa.bool_()),  # whether the listener has no verdict on it
         ]
     )
     activity = "Listening"
-    unit_columns = utterances.INPUTS
+    unit_columns = (*utterances.INPUTS, "cue_of", "start")
     model_folder = stored.FOLDER
 
     def is_enabled(self, settings: DatasetSettings) -> bool:
@@ -44,7 +51,9 @@ class Listening(MappedFunction):
 
     def make_keys(self, rows: pa.Table) -> Mapping[str, Any]:
         named = np.where(among(fits := _verdicts(rows), [WRONG, CUT]), np.asarray(rows["mismatch"]), 0)
-        return {"mismatch": named, "shift": rows["shift"], "untold": among(fits, [UNHEARD, UNSURE])}
+        named = np.where(among(fits, [WRONG]) & ~equals(rows["delay"], 0), np.maximum(named, 1), named)
+        untold = among(fits, [UNHEARD, UNSURE])
+        return {"mismatch": named, "shift": rows["shift"], "delay": rows["delay"], "untold": untold}
 
     def tally(self, rows: pa.Table, accepted: np.ndarray) -> dict[str, int]:
         return counts(_verdicts(rows).filter(accepted & ~equals(_verdicts(rows), UNHEARD)))
@@ -72,17 +81,24 @@ class Listening(MappedFunction):
         file, analysis = version.models[self.name].file, version.settings.features.analysis
         assert file, "there are tasks only with a listener that can hear"
         network = Network.from_bytes(read_file(store, file))
+
+        def work(unit: pa.Table) -> pa.Table:
+            heard = utterances.read_utterances(store, unit, analysis)
+            delays = utterances.delays_of(network, unit, heard, analysis)
+            return with_columns(utterances.score_all(network, heard), delay=delays)
+
         with threadpool_limits(1, "blas"):  # its threads would fight the workers for the cores
-            yield lambda unit: utterances.score_all(network, utterances.read_utterances(store, unit, analysis))
+            yield work
 
     def merge(self, rows: pa.Table, results: pa.Table, version: Contents) -> pa.Table:
         """Give the rows their scores, and verdicts that set each score against those of its peers."""
         positions, least_level = np.asarray(results["row"]), stored.Listener.of(version.models[self.name]).level
-        rows = with_rows(rows, positions, results.select(utterances.SCORES.names))
+        rows = _with_delays_of_files(with_rows(rows, positions, results.select([*utterances.SCORES.names, "delay"])))
         scored = ~self.is_missing(rows) & among(rows["reason"], ["", Reason.MISMATCH])
         scored[positions] = True
+        scored &= ~(is_off := ~equals(rows["delay"], 0))
         ratio, looks_cut, shift = (np.asarray(rows[name])[scored] for name in ("mismatch", "looks_cut", "shift"))
-        fits = np.full(len(rows), UNHEARD, object)
+        fits = np.where(is_off, WRONG, UNHEARD).astype(object)
         is_long = np.asarray(pc.utf8_length(rows["text"]))[scored] >= LONG
         fits[scored] = judge(ratio, looks_cut, shift, is_long, _peers(rows.filter(scored)), least_level)
         heard = np.where(fits[positions] == FITS, "", results["heard"].to_numpy())  # stored only for doubtful rows
@@ -98,9 +114,22 @@ def _verdicts(rows: pa.Table) -> pa.ChunkedArray:
     return pc.if_else(utterances.is_settled(rows), FITS, rows["fit"])
 
 
+def _with_delays_of_files(rows: pa.Table) -> pa.Table:
+    """Give a cue that was heard alone, as a corrected one is, the delay that most cues of its file have."""
+    delays = np.array(rows["delay"])
+    if not (unknown := np.isnan(delays)).any():
+        return rows
+    files = codes(rows["audio"])[0]
+    delays[unknown] = 0
+    for file in np.intersect1d(files[unknown], files[delays != 0]):
+        delays[unknown & (files == file)] = np.median(delays[~unknown & (files == file)])
+    return with_columns(rows, delay=delays)
+
+
 def _in_units(judged: JudgedDraft, parts: Sequence[Part], fits: Sequence[str]) -> Iterator[pa.Table]:
     for number, part in enumerate(parts):
-        rows = utterances.rows_to_hear(judged, part, fits)
+        # A file's cues stay together, to be judged as a whole.
+        rows = utterances.rows_to_hear(judged, part, fits).sort_by([("cue_of", "ascending"), ("start", "ascending")])
         unit = (number << 32) + (np.cumsum(np.asarray(rows["seconds"])) // _UNIT_SECONDS).astype(np.int64)
         yield with_columns(rows, pa.table({"unit": unit}))
 

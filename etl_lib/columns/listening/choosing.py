@@ -16,12 +16,13 @@ from etl_lib.catalog.version import Part
 from etl_lib.columns.function import JudgedDraft
 from etl_lib.columns.listening import stored
 from etl_lib.columns.listening.stored import Listener
-from etl_lib.columns.listening.utterances import INPUTS, read_utterances, rows_to_hear
+from etl_lib.columns.listening.utterances import INPUTS, cues_by_file, read_utterances, rows_to_hear
 from etl_lib.listener.verdicts import FITS, UNHEARD
 from etl_lib.storage import Store
 
 if TYPE_CHECKING:  # it loads Numba, and most runs train nothing
     from etl_lib.listener.making import Made
+    from etl_lib.listener.scoring import Utterance
 
 log = logging.getLogger(__name__)
 
@@ -46,17 +47,19 @@ def choose_listener(judged: JudgedDraft) -> tuple[Listener | None, bool]:
 
 def _from_everything(judged: JudgedDraft, earlier: Listener | None) -> Listener:
     """Train a listener on a sample of the whole dataset. If that fails, keep an earlier one that works."""
-    from etl_lib.listener.making import first_listener
+    from etl_lib.listener.making import first_listener, listener_from_cues
 
     draft, store = judged.draft, judged.store
     rows, analysis = _sample(judged, draft.parts, None, stored.MOST_SECONDS), draft.settings.features.analysis
 
     def make() -> "Made":
         log.info("Training a listener on %.0f minutes of speech.", np.sum(rows["seconds"]) / 60)
-        return first_listener(read_utterances(store, rows, analysis), analysis)
+        made = first_listener(utterances := read_utterances(store, rows, analysis), analysis)
+        files = [cues for _, cues in cues_by_file(rows, utterances)] if not made[0] else []
+        return listener_from_cues(files, analysis) if 2 * sum(map(len, files)) > len(rows) else made
 
     inputs = digest(rows.select(INPUTS), "first", made_for := stored.made_for(draft))
-    file, level = _once(store, inputs, make) if len(rows) >= _LEAST_ROWS else (None, 1.0)
+    file, level = made_once(store, inputs, make) if len(rows) >= _LEAST_ROWS else (None, 1.0)
     seconds = sum(part.transcribed_seconds for part in draft.parts)
     if not file and earlier and earlier.file:
         return earlier.model_copy(update={"seconds": seconds})
@@ -80,14 +83,20 @@ def _further(judged: JudgedDraft, listener: Listener, waiting: Sequence[Part], k
             Network.from_bytes(read_file(judged.store, before)),
             probe=read(rows[:: -(-len(rows) // PROBED)]),
             new=lambda: read(rows),
-            known=lambda: read(_sample(judged, judged.draft.parts, known, _FURTHER_SECONDS)),
+            known=lambda: known_speech(judged, known),
         )
 
-    file, level = _once(judged.store, digest(rows.select(INPUTS), "further", before.path), make)
+    file, level = made_once(judged.store, digest(rows.select(INPUTS), "further", before.path), make)
     return listener.model_copy(update={"file": file, "level": max(level, listener.level)}) if file else listener
 
 
-def _once(store: Store, inputs: str, make: Callable[[], "Made"]) -> tuple[DataFile | None, float]:
+def known_speech(judged: JudgedDraft, fits: Sequence[str] | None) -> list["Utterance"]:
+    """Draw what a listener is reminded of while it learns new speech."""
+    rows = _sample(judged, judged.draft.parts, fits, _FURTHER_SECONDS) if judged.draft.parts else None
+    return read_utterances(judged.store, rows, judged.draft.settings.features.analysis) if rows else []
+
+
+def made_once(store: Store, inputs: str, make: Callable[[], "Made"]) -> tuple[DataFile | None, float]:
     def work() -> Finished:
         network, usual = make()
         files = [write_checked(store, stored.FOLDER, ".npz", [network.to_bytes()])] if network else []

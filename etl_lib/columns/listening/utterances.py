@@ -1,12 +1,13 @@
 """From index rows to what the listener hears, and from its scores to columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT, among, equals
+from etl_lib.arrow import TEXT, among, counts, equals, join, with_columns
 from etl_lib.catalog.version import Part
 from etl_lib.columns import packs
 from etl_lib.columns.function import JudgedDraft
@@ -17,6 +18,7 @@ from etl_lib.storage import Store
 
 if TYPE_CHECKING:  # they load Numba
     from etl_lib.listener.network import Network
+    from etl_lib.listener.recordings.cues import Cue
     from etl_lib.listener.scoring import Utterance
 
 INPUTS = ("samples_hash", "text", *RIVALS)  # all that a score depends on, beside the listener
@@ -28,7 +30,8 @@ SCORES = pa.schema(
         ("heard", TEXT),  # empty if the transcript fits
     ]
 )
-_STORED = (*packs.COLUMNS, "samples_hash", "text", "id_hash", "seconds")
+_STORED = (*packs.COLUMNS, "samples_hash", "text", "id_hash", "seconds", "start")
+_OF_CUES = ("audio", "channel", "end", "cut_inputs")
 _ROWS_AT_ONCE = 256
 
 
@@ -37,10 +40,15 @@ def is_settled(rows: pa.Table) -> np.ndarray:
 
 
 def rows_to_hear(judged: JudgedDraft, part: Part, fits: Sequence[str] | None) -> pa.Table:
-    """Return the part's accepted rows that have one of those fits, or any for None, with all that listening needs."""
-    rows = judged.read(part, [*_STORED, "origin", "language", "reason", "fit", "split", "decision"])
+    """Return the part's accepted rows that have one of those fits, or any for None, with all that listening needs.
+
+    `cue_of` names the file of a segment that has its times from the source, and is empty for any other row.
+    """
+    rows = judged.read(part, [*_STORED, "origin", "language", "reason", "fit", "split", "decision", *_OF_CUES])
+    is_cue = (np.asarray(rows["end"]) >= 0) & equals(rows["cut_inputs"], "")
+    rows = with_columns(rows, cue_of=pc.if_else(is_cue, join(rows["audio"], "#", rows["channel"]), ""))
     chosen = equals(rows["reason"], "") & ~is_settled(rows) & (fits is None or among(rows["fit"], fits))
-    return with_rivals(rows).select([*_STORED, *RIVALS, "part", "row"]).filter(chosen).sort_by("id_hash")
+    return with_rivals(rows).select([*_STORED, *RIVALS, "cue_of", "part", "row"]).filter(chosen).sort_by("id_hash")
 
 
 def read_utterances(store: Store, rows: pa.Table, analysis: Analysis) -> list["Utterance"]:
@@ -66,3 +74,24 @@ def score_all(network: "Network", utterances: Sequence["Utterance"]) -> pa.Table
     scores = [score(network, utterance) for utterance in utterances]
     rows = [(found.ratio, int(found.looks_cut), found.shift, found.heard) for found in scores]
     return pa.table(list(zip(*rows, strict=True)), schema=SCORES)
+
+
+def cues_by_file(rows: pa.Table, utterances: Sequence["Utterance"]) -> Iterator[tuple[np.ndarray, list["Cue"]]]:
+    """Yield the positions and the cues of each file that has several among these rows, in order of time."""
+    from etl_lib.listener.recordings.cues import LEAST_CUES, Cue
+
+    starts = np.asarray(rows["start"])
+    for file in (file for file, count in counts(rows["cue_of"]).items() if file and count >= LEAST_CUES):
+        own = equals(rows["cue_of"], file).nonzero()[0]
+        own = own[np.argsort(starts[own])]
+        yield own, [Cue(starts[at], utterances[at]) for at in own.tolist()]
+
+
+def delays_of(network: "Network", rows: pa.Table, utterances: Sequence["Utterance"], analysis: Analysis) -> np.ndarray:
+    """Return each row's `delay`. It is NaN for a cue that has too few others beside it here."""
+    from etl_lib.listener.recordings.cues import delays
+
+    found = np.where(equals(rows["cue_of"], ""), 0, np.nan).astype(np.float32)
+    for positions, cues in cues_by_file(rows, utterances):
+        found[positions] = delays(network, cues, 1000 / analysis.step_ms)
+    return found

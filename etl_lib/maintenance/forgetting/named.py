@@ -19,7 +19,7 @@ from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import DataError, UsageError
 from etl_lib.maintenance.forgetting import mentions
 from etl_lib.maintenance.forgetting.scanning import IDENTITY, distinct_files, is_forgotten
-from etl_lib.maintenance.names import Name, place, spelled, unmatched
+from etl_lib.maintenance.names import Name, is_recording, place, spelled, unmatched
 from etl_lib.schema.rejects import Reason
 from etl_lib.storage import Store
 from etl_lib.wording import shorten, some
@@ -28,7 +28,7 @@ from etl_lib.wording import shorten, some
 # the patterns of the partitions that the request is for, or none for all.
 Row = dict[str, Any]
 
-_CELLS = [*IDENTITY, "seconds", "reason"]
+_CELLS = [*IDENTITY, "seconds", "reason", "cut_from"]
 _COLUMNS: dict[Kind, str] = {"ids": "id", "speakers": "speaker"}
 
 
@@ -129,29 +129,18 @@ def _distinct_mask(column: pa.ChunkedArray, test: Callable[[str], bool]) -> np.n
     return np.fromiter(map(test, values), bool, len(values))[which]
 
 
-def _is_recording(uri: str, pattern: str) -> bool:
-    """Tell whether a glob or plain text matches the path. It may leave out the first folders and the extension."""
-    uri, pattern = canonical(uri), canonical(pattern)
-    folder, _, name = uri.rpartition("/")
-    paths = uri, f"{folder}/{name.rsplit('.', 1)[0]}"
-    return bool(uri) and any(
-        fnmatchcase(path, pattern) or fnmatchcase(path, f"*/{pattern}") or f"/{path}".endswith(f"/{pattern}")
-        for path in paths
-    )
-
-
 def _of_recordings(finder: Finder, asked: Asked) -> list[Row]:
     if not asked.recordings:
         return []
 
     def is_meant(uri: str) -> bool:
-        return any(_is_recording(uri, pattern) for pattern in asked.recordings)
+        return any(is_recording(uri, pattern) for pattern in asked.recordings)
 
     rows = finder.find(["audio"], lambda rows: _distinct_mask(rows["audio"], is_meant))
     rows = [row | {"whole_file": True} for row in rows if is_within(row["partition"], asked.partitions)]
     files = {row["audio"] for row in rows}
     for pattern in asked.recordings:
-        if not any(_is_recording(uri, pattern) for uri in files):
+        if not any(is_recording(uri, pattern) for uri in files):
             _refuse_unless_resuming(finder, f"No utterance's audio matches {pattern!r}.")
     # The same path may have held another's recording before.
     newest = defaultdict[str, int](int)

@@ -69,6 +69,7 @@ def _with_names(listed: Forgotten, named: Named, theirs: list[Row], copies: list
     """Add the rows and names to the list. An id that is only a position counts only if no samples are known."""
     marks = [(row, listed.marks(row, by_id=not (_is_position(row) and _is_decoded(row)))) for row in theirs]
     marks += [(row, listed.marks(row, by_id=False)) for row in copies]
+    marks += [(row, {listed.name_hash(row["cut_from"])}) for row in theirs if row["cut_from"] and row.get("whole_file")]
     listed = listed.adding(("clips", row["partition"], mark) for row, own in marks for mark in own)
     listed = listed.adding(
         ("clips", name.partition, mark)
