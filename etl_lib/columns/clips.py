@@ -7,10 +7,13 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import lru_cache, partial
 from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 
+from etl_lib.audio import flac
 from etl_lib.audio.decode import AudioFault, Clip, Segment, decode
 from etl_lib.schema.rejects import Reason
+from etl_lib.schema.rows import FINGERPRINT
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store, open_store
 from etl_lib.storage.archives import Archives, ArchiveStore
@@ -58,6 +61,26 @@ def read_clips(
         except FileNotFoundError:
             detail = "the file was listed, but has since been changed or removed. Build again, or remove the row."
             yield from ((position, AudioFault(Reason.MISSING_AUDIO, detail)) for position in positions)
+
+
+def read_samples(rows: pa.Table, settings: DatasetSettings, archives: Archives) -> list[np.ndarray | AudioFault]:
+    """Return the samples of rows that a build has accepted, from -1 to 1. The rows need their `source_rate` too."""
+    rate, found = settings.features.sample_rate, dict[int, np.ndarray | AudioFault]()
+    # Such a file needs no cutting, mixing, resampling or checking, which take as long as decoding it does.
+    plain = {
+        position: (row["audio"], row["size"], row["stamp"])
+        for position, row in enumerate(rows.select([*FINGERPRINT, "source_rate"]).to_pylist())
+        if row["audio"].endswith(".flac") and (row["start"], row["end"], row["source_rate"]) == (0, -1, rate)
+    }
+    threads = max((_locate(uri, archives)[0].parallel_requests for uri, *_ in plain.values()), default=1)
+    for position, content in zip(plain, ordered_map(partial(_fetch, archives), plain.values(), threads), strict=True):
+        count = stated[1] if content and (stated := flac.describe(content)) else 0
+        if content and count and flac.decode_into(content, samples := np.empty(count, np.float32)):
+            found[position] = samples
+    others = np.array([position for position in range(len(rows)) if position not in found], int)
+    for number, clip in read_clips(rows.take(others), settings, archives):
+        found[others[number]] = clip if isinstance(clip, AudioFault) else (clip.samples / 2**15).clip(-1, 1)
+    return [found[position] for position in range(len(rows))]
 
 
 def _open_listed(archives: Archives, uri: str, size: int, stamp: int) -> AbstractContextManager[BinaryIO]:

@@ -20,7 +20,6 @@ from etl_lib.storage.memory import IN_MEMORY
 Utterance = dict[str, Any]
 
 _ROWS_AT_ONCE = 32
-_FULL_SCALE = np.float32(2**15)
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def _groups(
     # Findings come from checks across the whole dataset, which must not run again for each part.
     findings = rows.table(["findings"])["findings"] if "findings" in names else None
     for part in rows.by_part():
-        sources = part.read(["id", *FINGERPRINT])
+        sources = part.read(["id", "source_rate", *FINGERPRINT])
         own = slice(first, first := first + len(sources))
         if not len(chosen := np.arange(len(sources)) if passing is None else np.flatnonzero(passing[own])):
             continue
@@ -93,9 +92,9 @@ def _from_records(records: Utterances, items: np.ndarray, features: bool) -> dic
 
 def _from_source(rows: Rows, sources: pa.Table, archives: Archives) -> list[np.ndarray]:
     from etl_lib.audio.faults import AudioFault
-    from etl_lib.columns.clips import read_clips  # the decoders are slow to import
+    from etl_lib.columns.clips import read_samples  # the decoders are slow to import
 
-    clips, samples = dict(read_clips(sources, rows.version.settings, archives)), []
+    clips, samples = read_samples(sources, rows.version.settings, archives), []
     for place, source in enumerate(sources.to_pylist()):
         if isinstance(clip := clips[place], AudioFault):
             is_gone = source["audio"].startswith(IN_MEMORY)
@@ -104,5 +103,5 @@ def _from_source(rows: Rows, sources: pa.Table, archives: Archives) -> list[np.n
                 f"The audio of {source['id']} cannot be read from {source['audio']}: {cause} With shards.audio=true, "
                 "a dataset keeps its own copy."
             )
-        samples.append(np.clip(clip.samples / _FULL_SCALE, -1, 1))
+        samples.append(clip)
     return samples

@@ -100,12 +100,12 @@ def test_a_corrected_transcript_is_heard_again_and_cleared(first, dataset, named
 
 def test_no_version_is_green_while_it_holds_a_wrong_transcript(first, dataset, named, heard, cli, tmp_path):  # noqa: F811
     before, drop = named(), Corpus(tmp_path / "drop")
-    for split, (clip, other) in {"train": first.new[:2], "test": first.new[2:4]}.items():
-        drop.add(split, audio=Path(clip.audio).read_bytes(), text=f"{other.text} {other.text}", split=split)
-    for clip in first.new[4:12]:
+    new = sorted(first.new[:12], key=lambda clip: -len(clip.text))  # so that no wrong text is too long for CTC
+    for split, (clip, other) in {"train": new[0:4:2], "test": new[1:4:2]}.items():
+        drop.add(split, audio=Path(clip.audio).read_bytes(), text=other.text, split=split)
+    for clip in new[4:]:
         drop.add(clip.id, audio=Path(clip.audio).read_bytes(), text=clip.text, split="train")
-    accept = {"checks.accept": "long_transcripts"}
-    drop.build(dataset, accept, partition="drop")
+    drop.build(dataset, partition="drop")
     assert named().keys() - before.keys() == {"train", "test"}
     assert ("train" in reasons(dataset), "test" in reasons(dataset)) == (True, False)
     assert not drop.build(dataset, {"checks.max_removed": 0.3}, partition="drop")["green"]

@@ -129,7 +129,7 @@ class UsersFunction(MappedFunction):
     def _pending(self, judged: JudgedDraft, part: Part, number: int) -> pa.Table:
         """Return a part's rows to compute. A unit is one batch, so that a fault loses no other's results."""
         assert self.given, "only a function that can be called has tasks"
-        located = {"audio": (*FINGERPRINT, *flac_files.COLUMNS), "features": packs.COLUMNS}
+        located = {"audio": (*FINGERPRINT, "source_rate", *flac_files.COLUMNS), "features": packs.COLUMNS}
         passed = list(
             dict.fromkeys(["id", "id_hash", *(column for name in self.inputs for column in located.get(name, ()))])
         )

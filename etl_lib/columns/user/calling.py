@@ -2,7 +2,7 @@
 
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from typing import Any
@@ -117,17 +117,17 @@ class Caller:
     def _decoded(self, rows: pa.Table) -> list[np.ndarray]:
         from etl_lib.audio import flac
         from etl_lib.audio.decode import AudioFault
-        from etl_lib.columns.clips import read_clips
+        from etl_lib.columns.clips import read_samples
 
         if not equals(rows["flac_file"], "").any():
             arrays = [np.empty(count, np.float32) for count in rows["flac_samples"].to_pylist()]
             if all(map(flac.decode_into, map(bytes, flac_files.read_flacs(self._store, rows)), arrays)):
                 return arrays
-        clips: Mapping[int, Any] = dict(read_clips(rows, self._version.settings, self._archives))
-        if lost := [rows["id"][row].as_py() for row, clip in clips.items() if isinstance(clip, AudioFault)]:
+        clips = read_samples(rows, self._version.settings, self._archives)
+        if lost := [rows["id"][row].as_py() for row, clip in enumerate(clips) if isinstance(clip, AudioFault)]:
             raise DataError(
                 f"The function {self._name} needs the audio of {some(lost)}, which has changed or gone since it was "
                 "listed. Restore it, or first build its partition without the function. With shards.audio=true a "
                 "function needs no source."
             )
-        return [(clips[row].samples * np.float32(2**-15)).clip(-1, 1) for row in range(len(rows))]
+        return [clip for clip in clips if isinstance(clip, np.ndarray)]
