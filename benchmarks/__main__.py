@@ -33,6 +33,7 @@ PARTS = {
         *(functions.functions, functions.many_rows),
         *(alarms.alarms, alarms.faults),
         listening.listening,
+        *(cutting.cutting, cutting.long_recording, cutting.beside_ctc_segmentation, cutting.cut_and_trained),
     )
 }
 

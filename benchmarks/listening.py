@@ -39,7 +39,7 @@ _PEER_CLIPS = 50  # healthy ones, which set the peer's threshold
 Named = dict[str, list[bool]]  # by fault, and "" for none: whether each such clip was named
 
 
-def _as_wav(bench: Bench, corpus: str) -> list[Clip]:
+def as_wav(bench: Bench, corpus: str) -> list[Clip]:
     """Decoded once, since Opus would take most of each build's time."""
     (folder := bench.scratch / f"{corpus}-wav").mkdir(parents=True, exist_ok=True)
     clips = read_clips(speech.data_folder() / corpus)
@@ -70,7 +70,7 @@ def _add(first: Path, clips: Sequence[Clip], listen: bool = True) -> tuple[Path,
 
 def _first(bench: Bench, corpus: str, draw: random.Random, named: Named) -> tuple[Path, list[Clip]]:
     """A dataset whose listener has learnt from faulty speech, and the healthy clips of speakers that it lacks."""
-    folder, (most, new) = bench.output(), hold_out(_as_wav(bench, corpus), NEW_SPEAKERS[corpus], draw)
+    folder, (most, new) = bench.output(), hold_out(as_wav(bench, corpus), NEW_SPEAKERS[corpus], draw)
     planted = plant(most, dict.fromkeys((*GROSS, *FINE), round(_IN_FIRST * len(most))), draw, folder / "faults")
     timing = build(write_source(planted, folder / "source"), folder / "first", *_LISTEN, cores=2)
     bench.table.time(f"{corpus}: a first build, with its listener", timing)

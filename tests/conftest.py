@@ -23,7 +23,7 @@ settings.load_profile("seeded")
 
 # Folders and files whose tests start servers, train, or each build several datasets.
 SLOW_PATHS = (
-    *("dags", "docker", "histories", "listener", "report", "training", "maintenance"),
+    *("cutting", "dags", "docker", "histories", "listener", "report", "training", "maintenance"),
     *("catalog/test_full_disk.py", "catalog/test_verify.py", "checks/test_findings.py", "cli/test_exclude.py"),
     *("building/test_archives.py", "building/test_audio.py", "building/test_dates.py", "building/test_kept_columns.py"),
     *("building/test_parts.py", "building/test_validate.py"),

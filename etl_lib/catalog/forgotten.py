@@ -231,7 +231,9 @@ def nameless(rows: pa.Table, gone: np.ndarray) -> pa.Table:
     if not gone.any():
         return rows
     count = int((gone := gone | equals(rows["source_reason"], Reason.FORGOTTEN)).sum())
-    cells: dict[str, object] = _NAMELESS | {"id_hash": int(hash_names([""])[0])}
+    cells: dict[str, object] = dict(_NAMELESS)
+    if "id_hash" in rows.column_names:
+        cells["id_hash"] = int(hash_names([""])[0])
     if "partition" in rows.column_names:
         cells |= _JUDGED | {"partition": rows["partition"][0].as_py()}
     filled = {name: pa.repeat(pa.scalar(value, rows.schema.field(name).type), count) for name, value in cells.items()}

@@ -12,6 +12,7 @@ from etl_lib.checks.review import Review
 from etl_lib.columns.index import scan_index
 from etl_lib.report.evidence import CLIP_COLUMNS, clips_of
 from etl_lib.schema.rejects import Reason
+from etl_lib.schema.rows import NEAR_SECONDS
 from etl_lib.storage import Store
 from etl_lib.wording import shorten
 
@@ -115,14 +116,16 @@ def _timeline(review: Review, table: pa.Table, account: Account) -> Timeline:
             bars[-1] = bars[-1][0], row["end"], kind
         else:
             bars.append((row["start"], row["end"], kind))
-    # The sound of a forgotten or excluded utterance must not be stored, and it may lie in what is left out.
+    # The sound of a forgotten utterance must not be stored, and it may lie in what is left out.
     may_play = {""} if review.draft.forgotten else {"", Reason.LEFT_OUT, Reason.UNALIGNED}
     lost = sorted(
         (at for at, row in enumerate(rows) if row["reason"]), key=lambda at: rows[at]["start"] - rows[at]["end"]
     )
     near = dict.fromkeys([*(at + step for at in lost for step in (0, 1)), *range(len(rows))])
     audible = [at for at in near if at < len(rows) and rows[at]["end"] - rows[at]["start"] > 0.1]
-    chosen = sorted([at for at in audible if rows[at]["reason"] in may_play][:_PLAYED])
+    can_jump = account.audio.lower().endswith((".wav", ".flac"))
+    reached = [at for at in audible if can_jump or rows[at]["flac_file"] or rows[at]["start"] < NEAR_SECONDS]
+    chosen = sorted([at for at in reached if rows[at]["reason"] in may_play][:_PLAYED])
     lengths = pa.array([rows[at]["end"] - rows[at]["start"] for at in chosen], pa.float64())
     clips = clips_of(review, with_columns(table.take(pa.array(chosen, pa.int64())), seconds=lengths))
     played = [

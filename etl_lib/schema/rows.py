@@ -34,6 +34,8 @@ CUT = pa.schema(
         ("cut_silent", pa.float64()),  # how much of that is silence, outside its pieces
     ]
 )
+# To reach a piece of an MP3 takes decoding all before it. So spot checks and reports keep to the first ones.
+NEAR_SECONDS = 900
 
 # The product's own columns in the table that users see. A kept column can have any name but these.
 PUBLIC_COLUMNS = (

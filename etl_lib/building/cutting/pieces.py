@@ -76,6 +76,8 @@ class Cutting:
         listed = with_columns(listed, is_cue=is_cue(listed, self.source), to_cut=is_to_cut(listed, self.source))
         self._uncut, self._listed = (listed.filter(equals(listed["to_cut"], cut)).to_pylist() for cut in (False, True))
         self._words = {row["id"]: words_of(row, self.settings) for row in self._listed}
+        self._decoded: Heard | None = None
+        self._cues: dict[str, tuple[Alignment, Piece]] | None = None
         self._stored = defaultdict[str, list[Row]](list)
         for row in self.recording.filter(equals(self.recording["stored"], True)).to_pylist():
             self._stored[row["cut_from"] or row["id"]] += [row] * bool(row["cut_audio"])
@@ -99,7 +101,7 @@ class Cutting:
         if sum(not row["source_reason"] for row in cues) < _LEAST_FOUND * len(cues):
             rows = [row for row in rows if not row["is_cue"]]
             rows += [self._unaligned(row) for row in self._listed if row["is_cue"]]
-        if "_heard" not in vars(self):
+        if not self._decoded:
             known = self._same_file or {"cut_seconds": 0, "cut_silent": 0}
             return [row | {name: known[name] for name in ("cut_seconds", "cut_silent")} for row in rows]
         times = [
@@ -110,9 +112,11 @@ class Cutting:
         account = {"cut_seconds": self._heard.seconds, "cut_silent": silent_seconds(self._heard.sound, *times)}
         return [row | account for row in rows]
 
-    @cached_property
+    @property
     def _heard(self) -> Heard:
-        return hear(self._listed[0], self.settings.features.analysis, self.archives)
+        """Decode the file if that has not been done. In Python 3.11, `cached_property` would hold up other threads."""
+        self._decoded = self._decoded or hear(self._listed[0], self.settings.features.analysis, self.archives)
+        return self._decoded
 
     @cached_property
     def _same_file(self) -> Row | None:
@@ -187,8 +191,7 @@ class Cutting:
         speech = sum(span.end - span.start for span in found)
         return seconds > 0 and (words >= _LEAST_FOUND * whole.last or seconds >= _LEAST_FOUND * speech)
 
-    @cached_property
-    def _cues(self) -> dict[str, tuple[Alignment, Piece]]:
+    def _find_cues(self) -> dict[str, tuple[Alignment, Piece]]:
         """Seek the words of all cues in the whole file. Return, by its id, where each cue is found."""
         if not self.network:
             return {}
@@ -201,6 +204,7 @@ class Cutting:
         return {name: (alignment, found) for name, found in moved if found}
 
     def _moved(self, row: Row, whole: Span) -> list[Span]:
+        self._cues = self._find_cues() if self._cues is None else self._cues
         if row["id"] not in self._cues:
             return [whole._replace(is_piece=False)]
         alignment, found = self._cues[row["id"]]

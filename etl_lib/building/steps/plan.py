@@ -35,7 +35,7 @@ from etl_lib.columns.index import accepted, addressed, read_part
 from etl_lib.report.figures import Figures, gather
 from etl_lib.report.page import stop
 from etl_lib.schema.findings import Finding
-from etl_lib.schema.rows import FINGERPRINT
+from etl_lib.schema.rows import FINGERPRINT, NEAR_SECONDS
 from etl_lib.text.tokenizers import learn
 
 SPOT_CHECKS = 32
@@ -171,9 +171,10 @@ def _shard_rows(scratch: Scratch, draft: Draft, base: Version, stale: list[str])
     numbers, spots = count(), SPOT_CHECKS
     rewritten, opened = dict(zip(stale, numbers, strict=False)), list(filter(scratch.holds, draft.parts))
     for number, part in enumerate(opened):
-        rows = read_part(scratch.store, part, [*_SHARD_COLUMNS, "reason", "block", "fresh"])
+        rows = read_part(scratch.store, part, [*_SHARD_COLUMNS, "reason", "block", "fresh", "cut_inputs"])
         unit, spot = assign_units(rows, draft, rewritten, numbers), np.zeros(len(rows), bool)
-        candidates = (equals(rows["fresh"], True) & (unit != NO_UNIT)).nonzero()[0]
+        is_near = equals(rows["cut_inputs"], "") | (np.asarray(rows["start"]) < NEAR_SECONDS)
+        candidates = (equals(rows["fresh"], True) & (unit != NO_UNIT) & is_near).nonzero()[0]
         drawn = candidates[np.argsort(np.asarray(rows["id_hash"])[candidates] >> 8 & 0xFFFF, kind="stable")]
         spot[drawn[: -(-spots // (len(opened) - number))]] = True
         spots -= int(spot.sum())

@@ -18,18 +18,19 @@ from etl_lib.listener.recordings.search import Found, cost_of_a_wrong_token, fin
 from etl_lib.listener.recordings.sound import Sound, covered
 
 # In seconds.
-_CLEAR_PAUSE = 0.15
+_CLEAR_PAUSE = 0.1
 _BETWEEN_WORDS = 0.25  # a pause this long is not inside a word
 _SLACK = 0.04  # how far into a pause the listener may put a letter
-_LEAD, _TAIL = 0.12, 0.25  # how long a word may sound before its first letter, and after its last
+_LEAD, _TAIL = 0.08, 0.2  # how long a word may sound before its first letter, and after its last
 _UNEXPLAINED = 0.7  # this much sound between two words is speech that the text lacks
 
 # A phrase's loss is set against a limit that lies this far from the usual score towards 1, and no higher than that.
 _DOUBT, _WORST_FIT = 0.4, 0.65
 # In wrong tokens.
 _BAD = 6  # a phrase that is this far over the limit is left out
-_GOOD = 3  # one beside a gap must be this far under it
-_SURE = 0.3  # and must fit this much better than with other words at that end
+_GOOD = 2  # one beside a gap must be this far under it
+_SURE = 0.1  # and must fit this much better than with other words at that end
+_LEAST_RUN = 15  # and all phrases between two gaps this far
 _IN_A_PAUSE = 4  # what a letter costs there
 
 _SHIFT = 2  # words, by which a phrase's ends are tried earlier and later
@@ -146,7 +147,7 @@ class Alignment:
             good = [at for at in range(before + 1, after) if margins[at] >= _GOOD]
             first = next((at for at in good if fits[at].starts.min() > _SURE), after)
             last = next((at for at in reversed(good) if fits[at].ends.min() > _SURE), before)
-            if first <= last:
+            if first <= last and (sum(margins[first : last + 1]) >= _LEAST_RUN or len(run.words) == len(self._words)):
                 yield run.between(clear[first], clear[last + 1])
 
     def _margin(self, fit: Fit) -> float:

@@ -67,7 +67,7 @@ def cut_run(sound: Sound, run: Run, words: Sequence[Word], most_seconds: float) 
     marks = np.array(
         [0, *(1 if _SENTENCE_END.search(word) else 0.5 * bool(_CLAUSE_END.search(word)) for word in typed)]
     )
-    penalties = _IN_A_SENTENCE * (marks.max() - marks) + _IN_DOUBT * run.doubts
+    penalties = _IN_A_SENTENCE * (marks.max() - marks) + _IN_DOUBT * run.doubts * (1 - marks / 2)
     return (run.between(*piece[2:]).as_piece(sound) for piece in _cut(sound, run.pauses, penalties, most_seconds))
 
 

@@ -51,7 +51,7 @@ def find_words(network: Network, costs: np.ndarray, words: Sequence[str], unit: 
         first, last = max(start - _OVERLAP, 0), start + _WINDOW + _OVERLAP
         chosen = _candidates(anchors, edges, first, last)
         own = [tokens[at] for at in chosen]
-        path = _best_path(
+        path = best_path(
             costs[first:last].astype(np.float32),
             np.concat(own),
             np.cumsum([0, *map(len, own)]),
@@ -106,7 +106,7 @@ def cost_of_a_wrong_token(costs: np.ndarray, text: np.ndarray) -> float:
 
 
 @compiled
-def _best_path(
+def best_path(
     costs: np.ndarray, text: np.ndarray, edges: np.ndarray, spaces: int, gain: float, toll: float
 ) -> np.ndarray:
     """Return the words on the best path, the last first: each one's number, start, end, and whether it `follows`.

@@ -10,8 +10,9 @@ from scipy.ndimage import uniform_filter1d
 from etl_lib.listener.network import LOUDNESS_RANGE, Network, centred
 
 _FLOOR_SECONDS = 10  # the noise is measured anew this often
-_QUIET = 0.3  # of the way from the noise to the loudest speech
+_QUIET = 0.33  # of the way from the noise to the loudest speech
 _LEAST_RANGE = 3  # in nats: a steady sound that is this near the loudest is no pause
+_NOTHING = -10  # a level that only digital silence is under
 _CLICK_SECONDS = 0.05  # a sound this short does not end a pause
 _HEARD_SECONDS, _AROUND_SECONDS = 15, 1  # the listener has learnt from clips of about that length, less their means
 
@@ -48,7 +49,7 @@ class Sound:
             audible = around[around > loudest - 2 * LOUDNESS_RANGE]  # digital silence says nothing of the noise
             noise = max(np.quantile(audible, 0.03) if len(audible) else -np.inf, loudest - LOUDNESS_RANGE)
             limit = min(noise + _QUIET * (loudest - noise), loudest - _LEAST_RANGE)
-            quiet[start : start + step] = self.level[start : start + step] < limit
+            quiet[start : start + step] = self.level[start : start + step] < max(limit, _NOTHING)
         edges = np.flatnonzero(np.diff(quiet, prepend=False, append=False)).reshape(-1, 2)
         is_click = edges[1:, 0] - edges[:-1, 1] < self.frames(_CLICK_SECONDS)
         return np.delete(edges.ravel(), np.flatnonzero(np.repeat(is_click, 2)) + 1).reshape(-1, 2)
