@@ -9,6 +9,7 @@ from benchmarks import (
     alarms,
     audio,
     bucket,
+    cutting,
     drops,
     functions,
     kernels,

@@ -1,7 +1,8 @@
 """The listener's network, and the form in which it takes sound and text. Listening needs only NumPy."""
 
 import io
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -18,6 +19,7 @@ Tensor = Any  # NumPy's or TensorFlow's
 CHANNELS = 128
 DILATIONS = (1, 2, 1, 2, 1)  # one for each block. An output hears about half a second
 OUTPUT_MS = 30
+MOST_LETTERS = 300  # that a long recording's text is sought by. A script with more is no alphabet
 LOUDNESS_RANGE = 14  # in nats, 60 dB: digital silence lies far below that, and would swamp an utterance's mean
 
 _CEPSTRA = 13
@@ -113,8 +115,9 @@ class Network:
         found = logits(np, self.weights, inputs, np.ones((len(inputs), 1), np.float32), lambda values, _: values)
         return found.max(axis=1, keepdims=True) - found
 
-    def knowing_only(self, characters: Collection[str]) -> Self:
-        """Return the network without the other characters' outputs, which would only take memory."""
+    def narrowed_to(self, text: str) -> Self:
+        """Return the network with outputs for this text's commonest characters alone. Others would only take memory."""
+        characters = dict(Counter(spelling(text)).most_common(MOST_LETTERS)).keys() | {" "}
         alphabet = "".join(character for character in self.alphabet if character in characters)
         last = self.weights[-1][:, [0, *map(self._tokens.__getitem__, alphabet)]]
         return replace(self, alphabet=alphabet, weights=(*self.weights[:-1], last))

@@ -17,12 +17,12 @@ from etl_lib.storage import Store
 from etl_lib.wording import shorten
 
 LISTED, DRAWN = 40, 4  # recordings, on a page
-_PLAYED, _QUOTED, _MOST_BARS = 4, 5, 500  # for each that is drawn
+_PLAYED, _QUOTED, _MOST_BARS = 3, 5, 500  # for each that is drawn
 
-_COLUMNS = ["partition", "id", "audio", "channel", "start", "end", "raw_text", "seconds", "reason", "source_reason"]
+_COLUMNS = ["partition", "id", "audio", "channel", "start", "end", "raw_text", "seconds", "reason"]
 _COLUMNS += ["cut_inputs", "cut_seconds", "cut_silent"]
 _WORST = f"""select partition, cut_inputs, count(*) over () from listed where cut_inputs <> 0 group by 1, 2
-    having bool_or(reason <> 'forgotten') order by
+    having bool_or(reason not in ('forgotten', 'excluded')) order by
     (max(cut_silent) + coalesce(sum(seconds) filter (reason = ''), 0)) / greatest(max(cut_seconds), 1), 1, 2
     limit {LISTED}"""
 
@@ -82,7 +82,7 @@ def _account(rows: list[Row]) -> Account:
         end = max(row["start"] + row["seconds"], reached)
         kept, reached = kept + end - max(row["start"], reached), end
     seconds, silent = (max(row[name] for row in rows) for name in ("cut_seconds", "cut_silent"))
-    unfound = (row["raw_text"] for row in rows if row["source_reason"] in (Reason.LEFT_OUT, Reason.UNALIGNED))
+    unfound = (row["raw_text"] for row in rows if row["reason"] in (Reason.LEFT_OUT, Reason.UNALIGNED))
     times = {"seconds": seconds, "kept": kept, "silent": silent, "left_out": max(seconds - kept - silent, 0)}
     return Account(
         **{name: rows[0][name] for name in ("partition", "audio", "channel")},

@@ -88,7 +88,7 @@ def test_the_summary_and_the_report_account_for_each_recording(dataset):
     assert len(re.findall(r"chapter-0\d.wav: .* kept, .* silent, .* left out; ", succeed("show", dataset))) == 4
     page = open_store(dataset).read(history.read_version(open_store(dataset)).report).decode()
     section = page.partition('<section id="recordings">')[2].partition("</section>")[0]
-    assert (section.count("<svg"), section.count("<audio"), "Zanzibar" in section) == (4, 16, True)
+    assert (section.count("<svg"), section.count("<audio"), "Zanzibar" in section) == (4, 12, True)
 
 
 def test_a_refresh_or_a_copy_moves_no_cut_whatever_the_listener(first, source, dataset, monkeypatch):

@@ -75,6 +75,10 @@ def corpus_files():
             "dag": {"source": "learning", "dataset": "learning-dataset"},
             "train": {"command": [sys.executable, "-c", _LEARNING_TRAINER, "{dataset}", "{version}", "{output}"]},
         },
+        "calls": {
+            "dag": {"source": "calls", "dataset": "calls-dataset", "train": False},
+            "source": {"layout": "audio", "cut_seconds": 5},
+        },
         "bad": {"dag": {"source": "bad", "dataset": "bad-dataset"}},
         "backfill": backfilled("backfill"),
         "failing": backfilled("failing"),

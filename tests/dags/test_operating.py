@@ -10,7 +10,7 @@ from etl_lib.catalog import history
 from etl_lib.catalog.verify import find_damage
 from etl_lib.storage import open_store
 from etl_lib.training.model.models import list_models
-from tests.corpus import Corpus
+from tests.corpus import Corpus, index_rows, wav
 from tests.servers import wait_for
 
 pytestmark = pytest.mark.xdist_group("airflow")
@@ -162,3 +162,14 @@ def test_parsing_again_makes_no_new_dag_version(airflow):
     airflow.api("PUT", f"parseDagFile/{airflow.api('GET', 'dags/late')['file_token']}")
     wait_for(lambda: parsed() != before, "the next parse", 120, pause=1)
     assert airflow.api("GET", "dags/late/dagVersions")["total_entries"] == 1
+
+
+def test_each_long_recording_is_cut_by_a_task_of_its_own(airflow, folder):
+    (folder / "calls").mkdir()
+    for name in ("one", "two"):
+        (folder / f"calls/{name}.wav").write_bytes(wav(name, 12))
+    run = airflow.trigger("calls")
+    assert airflow.finish("calls", run)["publish"] == "success"
+    assert [task["state"] for task in airflow.tasks("calls", run) if task["task_id"] == "cut"] == ["success"] * 2
+    assert {row["cut_from"] for row in index_rows(folder / "calls-dataset")} == {"one", "two"}
+    assert not any((folder / "calls-dataset").glob("work/*"))

@@ -38,7 +38,7 @@ from etl_lib.storage import Store
 log = logging.getLogger(__name__)
 
 _MOST_SECONDS, _CLIP_SECONDS = 3 * 3600, 3600  # of recordings, and of the clips beside them, to learn from
-_LONGEST_CLIP = 60
+_LONGEST_CLIP, _UNMEASURED_CLIP = 60, 10  # in seconds
 _PROBED, _PROBE_SECONDS = 5, 120  # recordings, and how much of each, to tell how well a listener hears them
 _HEARS_WELL = 0.3  # a level
 
@@ -84,7 +84,9 @@ class _Teacher:
         for rows in self._recordings.clips:
             rows = pa.concat_tables([drawn, self._usable(rows.filter(np.asarray(rows["seconds"]) <= _LONGEST_CLIP))])
             rows = rows.take(np.argsort(hash_cells(rows["audio"]), kind="stable"))
-            drawn = rows.filter(np.cumsum(np.maximum(rows["seconds"], 1)) <= _CLIP_SECONDS)
+            drawn = rows.filter(
+                np.cumsum(np.where(rows["seconds"], rows["seconds"], _UNMEASURED_CLIP)) <= _CLIP_SECONDS
+            )
         return drawn
 
     def make(self) -> Made:

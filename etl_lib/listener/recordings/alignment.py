@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from etl_lib.listener.ctc import NEVER, prefix_losses
-from etl_lib.listener.network import Network, best_tokens, spelling
+from etl_lib.listener.network import Network, best_tokens
 from etl_lib.listener.recordings.cutting import Piece, Run, Word, cut_run
 from etl_lib.listener.recordings.search import Found, cost_of_a_wrong_token, find_words
 from etl_lib.listener.recordings.sound import Sound, covered
@@ -35,6 +35,8 @@ _IN_A_PAUSE = 4  # what a letter costs there
 
 _SHIFT = 2  # words, by which a phrase's ends are tried earlier and later
 _SAMPLED_WORDS = 2000
+_UNKNOWN_LETTERS = 12  # of words that the listener cannot spell, such as numbers, between two that it has found
+_LONGEST_PHRASE = 4000  # outputs. The time that judging one takes grows with the square of its length
 
 
 class Fit(NamedTuple):
@@ -49,7 +51,7 @@ class Fit(NamedTuple):
 class Alignment:
     def __init__(self, network: Network, sound: Sound, words: Sequence[Word]) -> None:
         self._sound, self._words, spoken = sound, words, [word.spoken for word in words]
-        self._network = network = network.knowing_only({" ", *spelling("".join(set(spoken)))})
+        self._network = network = network.narrowed_to(" ".join(spoken))
         self._tokens = cache(lambda word: network.tokens(word).tolist())
         self._costs = sound.costs(network)
         self._unit = cost_of_a_wrong_token(self._costs, network.tokens(" ".join(spoken[:_SAMPLED_WORDS])))
@@ -115,9 +117,7 @@ class Alignment:
     def _runs(self, found: Sequence[Found]) -> Iterator[Run]:
         """Find the pauses around the words. A run ends at sound that they do not explain, and at clear pauses."""
         sound, (slack, lead, tail) = self._sound, map(self._sound.frames, (_SLACK, _LEAD, _TAIL))
-        gaps = [
-            at for at in range(1, len(found)) if sound.loud_seconds(found[at - 1].end, found[at].start) > _UNEXPLAINED
-        ]
+        gaps = [at for at in range(1, len(found)) if self._is_gap(found[at - 1], found[at])]
         for words in (found[first:last] for first, last in pairwise([0, *gaps, len(found)])):
             stretches = (
                 (words[0].start - lead, words[0].start + slack),
@@ -128,6 +128,10 @@ class Alignment:
             run = Run([word.word for word in words], pauses, np.ones(len(pauses)))
             if len(clear := self._clear(run)) > 1:
                 yield run.between(clear[0], clear[-1])
+
+    def _is_gap(self, before: Found, after: Found) -> bool:
+        unknown = sum(len(word.spoken) for word in self._words[before.word + 1 : after.word])
+        return unknown > _UNKNOWN_LETTERS or self._sound.loud_seconds(before.end, after.start) > _UNEXPLAINED
 
     def _clear(self, run: Run) -> list[int]:
         """Return the positions of the run's clear pauses. The recording's own ends count as such."""
@@ -155,7 +159,7 @@ class Alignment:
 
     def _fit(self, piece: Piece) -> Fit:
         stride, count = self._network.stride, piece.last - piece.first
-        costs = self._costs[piece.start // stride : piece.end // stride + 1].astype(np.float32)
+        costs = self._costs[piece.start // stride : piece.end // stride + 1][:_LONGEST_PHRASE].astype(np.float32)
         onwards = [self._tokens(word.spoken) for word in self._words[piece.first : piece.last + _SHIFT]]
         backwards = [self._tokens(word.spoken)[::-1] for word in self._words[max(piece.first - _SHIFT, 0) : piece.last]]
         ends, starts = self._losses(costs, onwards, count), self._losses(costs[::-1], backwards[::-1], count)[::-1]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import median_filter
 
-from etl_lib.listener.network import Network, spelling
+from etl_lib.listener.network import Network
 from etl_lib.listener.recordings.search import cost_of_a_wrong_token, find_words
 from etl_lib.listener.recordings.sound import Sound
 from etl_lib.listener.scoring import Utterance
@@ -40,7 +40,7 @@ def delays(network: Network, cues: Sequence[Cue], rate: float) -> np.ndarray:
     """Return how many seconds after its words each cue comes, or 0 if it is in its place or there is no telling."""
     (sound, times), texts = timeline(cues, rate), [cue.utterance.text.split() for cue in cues]
     words, counts = [word for text in texts for word in text], np.array(list(map(len, texts)))
-    network = network.knowing_only({" ", *spelling("".join(words))})
+    network = network.narrowed_to(" ".join(words))
     unit = cost_of_a_wrong_token(costs := sound.costs(network), network.tokens(" ".join(words)))
     found = np.array([word[:3] for run in find_words(network, costs, words, unit) for word in run], int).reshape(-1, 3)
     edges = found[:, 0].searchsorted(np.cumsum([0, *counts]))

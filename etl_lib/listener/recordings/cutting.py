@@ -52,7 +52,7 @@ def cut_at_pauses(sound: Sound, most_seconds: float) -> list[Piece]:
     """Cut a recording that has no text. Where there is no pause for long, its quietest frames stand for some."""
     pauses, step = list[Pause](), sound.frames(min(most_seconds / 8, 1))
     edges = [(0, 0), *map(tuple, sound.pauses.tolist()), (len(sound), len(sound))]
-    for before, after in pairwise(edges if len(sound) else ()):
+    for before, after in pairwise(edges):
         if after[0] > before[1]:
             quietest = (
                 sound.pause_within(at, at + step) for at in range(before[1] + step, after[0] - 2 * step, 2 * step)

@@ -21,6 +21,7 @@ _GAP = 14  # paid for leaving the text, however many words and how much speech a
 
 _WINDOW, _OVERLAP = 2000, 250  # in outputs
 _REACH = 1500  # the most tokens by which a word may lie from the nearest anchor
+_LONGEST_WORD = 200  # tokens. Like one with no known letter, a longer word is passed over
 _SAMPLED, _SAMPLE_TOKENS = 40, 100  # stretches on which the cost of a wrong text is measured
 
 
@@ -38,7 +39,7 @@ def find_words(network: Network, costs: np.ndarray, words: Sequence[str], unit: 
     """
     space = np.array(network.space, np.uint32)
     spelled = {word: np.concat([network.tokens(word), space]) for word in set(words)}
-    known = np.flatnonzero([len(spelled[word]) > len(space) for word in words])
+    known = np.flatnonzero([len(space) < len(spelled[word]) <= _LONGEST_WORD for word in words])
     times, heard = best_tokens(costs)
     if not len(known) or not len(heard):
         return []

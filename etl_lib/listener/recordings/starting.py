@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from etl_lib.audio.lanes import compiled
-from etl_lib.listener.network import centred, spelling
+from etl_lib.listener.network import MOST_LETTERS, centred, spelling
 from etl_lib.listener.recordings.sound import Sound, covered
 from etl_lib.listener.scoring import Utterance
 
@@ -46,7 +46,7 @@ def first_clips(recordings: Sequence[tuple[Sound, str]]) -> list[Utterance]:
     encoded = [np.fromiter(map(places.__getitem__, text), np.uint32) for text in texts]
     spans = (span for (sound, _), text in zip(recordings, encoded, strict=True) for span in _spans(sound, text))
     windows = [_window(*span[1:]) for span in sorted(spans, key=lambda span: span[0])[:_MOST_WINDOWS]]
-    if not windows or len(alphabet) < 3:
+    if not windows or not 2 < len(alphabet) <= MOST_LETTERS:
         return []
     tries = [_learnt(model, windows[:_TRIAL_WINDOWS], _TRIAL_ROUNDS) for model in _guesses(encoded, len(alphabet))]
     model = max(tries, key=lambda tried: tried[1])[0]
