@@ -48,7 +48,7 @@ SHOWN: dict[str, Callable[[float], float]] = {
     "with a jump": lambda time: time + 1 + 30 * (time > 300),
 }
 
-_SEED, _SECONDS, _PEER_CHAPTERS = 1, 20, 4
+_SEED, _SECONDS, _PEER_CHAPTERS = 2, 20, 4
 _CUT = ("--set", f"source.cut_seconds={_SECONDS}", "--set", "checks.listen=true")
 _ANALYSIS = FeatureSettings().analysis
 

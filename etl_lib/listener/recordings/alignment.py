@@ -27,9 +27,9 @@ _UNEXPLAINED = 0.7  # this much sound between two words is speech that the text 
 # A phrase's loss is set against a limit that lies this far from the usual score towards 1, and no higher than that.
 _DOUBT, _WORST_FIT = 0.4, 0.65
 # In wrong tokens.
-_BAD = 6  # a phrase that is this far over the limit is left out
+_BAD = 8  # a phrase that is this far over the limit is left out
 _GOOD = 2  # one beside a gap must be this far under it
-_SURE = 0.1  # and must fit this much better than with other words at that end
+_SURE = 0.5  # and must fit this much better than with other words at that end
 _LEAST_RUN = 15  # and all phrases between two gaps this far
 _IN_A_PAUSE = 4  # what a letter costs there
 

@@ -17,7 +17,7 @@ from etl_lib.listener.recordings.anchors import find_anchors
 
 # Each is a multiple of what one token of a wrong text costs, so that they hold for weak listeners and strong ones.
 _FOUND = 0.85  # gained for each token of the text that is found
-_GAP = 14  # paid for leaving the text, however many words and how much speech are then passed over
+_GAP = 18  # paid for leaving the text, however many words and how much speech are then passed over
 
 _WINDOW, _OVERLAP = 2000, 250  # in outputs
 _REACH = 1500  # the most tokens by which a word may lie from the nearest anchor
