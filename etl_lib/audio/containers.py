@@ -48,6 +48,9 @@ def examine(read: Read, size: int) -> Container:
         return Container(0, size, cut="it ends inside its ID3 tag")
     if first[:4] in (b"RIFF", b"RIFX", b"RF64") and first[8:] == b"WAVE":
         return _wave(read, start, size, first[:4])
+    if first[:4] != b"fLaC" and ffmpeg.is_video(read(start, 1024)):
+        stated = start + 8 + int.from_bytes(first[4:8], "little") if first[:4] == b"RIFF" else 0
+        return Container(start, size, cut=_cut_short(0 if _is_placeholder(stated - 8) else stated, size))
     if first[:4] == b"OggS":
         return Container(start, size, cut=_ogg_cut(read, start, size))
     if first[:7] == b"NIST_1A":
@@ -56,8 +59,11 @@ def examine(read: Read, size: int) -> Container:
         raise name_the_cause(b"", "")
     if (start or first[0] in (0, 0xFF)) and first[:4] != b"fLaC" and (stream := mpeg.survey(read, start, size)):
         return Container(*stream)
-    stated = _stated_size(read, start, size)
-    return Container(start, size, cut=f"it states {stated:,} bytes, and holds {size:,}" if stated > size else None)
+    return Container(start, size, cut=_cut_short(_stated_size(read, start, size), size))
+
+
+def _cut_short(stated: int, size: int) -> str | None:
+    return f"it states {stated:,} bytes, and holds {size:,}" if stated > size else None
 
 
 def name_the_cause(first: bytes, complaint: str) -> Exception:

@@ -7,10 +7,14 @@ from etl_lib.checks.findings import Marks
 from etl_lib.checks.review import Review, Row
 from etl_lib.settings import TextSettings
 from etl_lib.text.normalize import normalizer
-from etl_lib.text.notation import NOTATIONS, notation_finder
+from etl_lib.text.notation import NOTATIONS, UNSPELLED, notation_finder
 from etl_lib.wording import some
 
 _EXAMPLES = 3  # of each kind
+_TO_SPELL = (
+    "A number stays in digits if its language is unknown or has no rules, or if it can be read in several ways, as a "
+    "year, a time or a price can. Set text.language, or write it in words, in the transcript or with text.patterns."
+)
 
 
 def markup(review: Review) -> Iterator[Marks]:
@@ -46,7 +50,7 @@ def _seen(name: str, words: Counter[str], settings: TextSettings) -> str:
 
 
 def _describe_normalised(word: str, settings: TextSettings, language: str | None) -> str:
-    text = normalizer(settings.model_copy(update={"patterns": ()}), language)(word)
+    text = normalizer(settings.model_copy(update={"patterns": (), "numbers": "keep"}), language)(word)
     shown = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in word)
     return f"“{shown}” " + ("stays" if text in (word, word.lower()) else f"becomes “{text}”" if text else "is removed")
 
@@ -55,7 +59,7 @@ def _remedy(kinds: list[int]) -> str:
     def quoted(text: str) -> str:
         return "'" + text.replace("'", "''") + "'"  # as YAML has it
 
-    found = [NOTATIONS[kind] for kind in kinds]
+    found = [NOTATIONS[kind] for kind in kinds if kind != UNSPELLED]
     rules = [
         f"{quoted(notation.pattern)}: {quoted(notation.replacement)}"
         for notation in found
@@ -65,5 +69,6 @@ def _remedy(kinds: list[int]) -> str:
     sentences = (
         rules and f"Add these rules to text.patterns, if they say what your corpus means: {{{', '.join(rules)}}}.",
         by_hand and f"For {' and '.join(by_hand)}, correct the text, or give the right spelling in text.replace.",
+        UNSPELLED in kinds and _TO_SPELL,
     )
     return " ".join(sentence for sentence in sentences if sentence)

@@ -22,7 +22,7 @@ from etl_lib.schema.hashes import hash_cells, hash_names
 from etl_lib.schema.kept import filled_in
 from etl_lib.schema.rows import AUDIO_LAYOUT, UNLABELLED
 from etl_lib.settings import TextSettings
-from etl_lib.text.notation import MAY_HAVE_NOTATION, notation_finder
+from etl_lib.text.notation import MAY_HAVE_NOTATION, notation_finder, spells_numbers
 
 FEW_VALUES = 50  # a kept column with more, or with longer ones, is not summed by its values
 _VALUE_CHARACTERS = 200
@@ -164,7 +164,8 @@ def make_keys(part: int, rows: pa.Table, partition: Partition, rule: SplitRule, 
 def _notations(rows: pa.Table, good: np.ndarray, settings: TextSettings) -> tuple[np.ndarray, pa.ListArray]:
     markup, words = np.zeros(len(rows), np.int32), Counter[tuple[int, str]]()
     rows = with_columns(rows, raw_text=typed_text(rows))
-    suspects = (good & flags(pc.match_substring_regex(rows["raw_text"], MAY_HAVE_NOTATION))).nonzero()[0]
+    signs = MAY_HAVE_NOTATION + r"|\pN" * spells_numbers(settings)
+    suspects = (good & flags(pc.match_substring_regex(rows["raw_text"], signs))).nonzero()[0]
     finder = cache(partial(notation_finder, settings))
     for row, typed, language in zip(
         suspects, *(values_of(rows[name].take(suspects)) for name in ("raw_text", "language")), strict=True

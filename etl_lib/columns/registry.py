@@ -21,8 +21,10 @@ MAKERS = {column: function for function in FUNCTIONS for column in function.outp
 
 # Raise it when a release gives some stored row another split or verdict: the next run then works out all of them again.
 JUDGING = {"judging": 2}
+# Raise it when a release places a container's sound otherwise: the next run then decodes only those files again.
+CLOCK = {"clock": 2}
 
 
 def revisions() -> dict[str, int]:
     """Return those of this release, as a version stores them."""
-    return {function.name: function.revision for function in FUNCTIONS} | JUDGING
+    return {function.name: function.revision for function in FUNCTIONS} | JUDGING | CLOCK

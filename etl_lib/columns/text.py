@@ -14,7 +14,7 @@ from etl_lib.settings import DatasetSettings
 
 class Normalising(RowFunction):
     name = "normalising"
-    revision = 2
+    revision = 3
     inputs = ("raw_text", "given_text", "language")
     outputs = pa.schema([("text", TEXT)])
     public = ("text",)

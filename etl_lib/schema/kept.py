@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 KEPT = "kept:"
+# Of a perturbed copy and of its original alike, as Kaldi's utt2uniq ties them. Their splits are drawn by these.
+ORIGINAL_UTTERANCE, ORIGINAL_RECORDING = f"{KEPT}original_utterance", f"{KEPT}original_recording"
 
 
 def stored_name(name: str) -> str:

@@ -12,7 +12,18 @@ from etl_lib.settings.base import Names, Section
 from etl_lib.settings.expressions import check_expressions
 
 # Each is a module of etl_lib.sources.layouts. A file that fits two belongs to the earlier one.
-LAYOUTS = ("librispeech", "commonvoice", "ljspeech", "kaldi", "webdataset", "nemo", "lhotse", "sidecar", "table")
+LAYOUTS = (
+    "librispeech",
+    "commonvoice",
+    "ljspeech",
+    "kaldi",
+    "webdataset",
+    "nemo",
+    "lhotse",
+    "tuda",
+    "sidecar",
+    "table",
+)
 AUDIO_LAYOUT = "audio"  # such a module too, but never guessed: any corpus whose lists were lost would fit it
 CHANNEL_NAMES = {"a": "0", "l": "0", "left": "0", "b": "1", "r": "1", "right": "1", "average": "-1"}
 # Codecs of Python's that no editor saves in. They fail on ordinary text, or give what is not text.
@@ -24,6 +35,7 @@ class SourceSettings(Section):
     encoding: str = "utf-8"
     archives: Literal["auto", "read", "ignore"] = "auto"
     lists: Names = ()
+    tiers: Names = ()
     audio_root: str | None = None
     channel: int | None = Field(None, ge=0, lt=1024)
     splits: Literal["own", "ignore"] = "own"

@@ -20,6 +20,7 @@ class TextSettings(Section):
     language: str | None = None
     alphabet: str | None = None
     normalize: Literal["standard", "none"] = "standard"
+    numbers: Literal["keep", "spell"] = "keep"
     remove_tags: bool = True
     patterns: tuple[tuple[str, str], ...] = Field((), max_length=MAX_PATTERNS)
     redact: tuple[tuple[str, str], ...] = Field((), max_length=MAX_PATTERNS)

@@ -8,7 +8,7 @@ from etl_lib.schema.findings import Notice
 from etl_lib.wording import shorten
 
 # Raise it when a release lists some source otherwise, or decodes audio that the last one could not.
-READING = 4
+READING = 5
 _MOST_NOTICES = 20
 
 
@@ -19,6 +19,8 @@ class Account:
     time_columns: set[str] = field(default_factory=set)  # unused columns that may bound segments
     stated_lengths: list[tuple[str, float, str]] = field(default_factory=list)  # audio, seconds and origin, to probe
     transcript_files: np.ndarray | None = None  # the places in the tree of those that hold one recording's text
+    removed: list[tuple[str, int]] = field(default_factory=list)  # from each timed transcript: a kind, and how many
+    unread_tiers: set[str] = field(default_factory=set)
     is_within_tree: bool = True  # whether all that was read lies in the source's own tree
     _passed_over: dict[str, str] = field(default_factory=dict)
 

@@ -15,7 +15,8 @@ from etl_lib.settings.source import LAYOUTS, SourceSettings
 from etl_lib.sources.corpus import Corpus
 from etl_lib.sources.listed import Listed
 from etl_lib.sources.rows import make_rows
-from etl_lib.sources.tabular.lines import SAVE_AS_UTF8
+from etl_lib.sources.tabular.lines import SAVE_AS_UTF8, head
+from etl_lib.sources.tabular.spreadsheets import SPREADSHEET_NAME
 from etl_lib.sources.tree import Tree, list_source
 
 _TEXT_FILE = r"(?i)\.(csv|tsv|txt|jsonl?)$"
@@ -83,6 +84,8 @@ def _choose_layout(tree: Tree) -> tuple[str, list[str]]:
             "or give one corpus's folder or manifest as the source.",
             summary=f"{source} fits more than one layout. Choose one with source.layout.",
         )
+    for path in tree.lists(SPREADSHEET_NAME)[:1]:
+        head(tree, path)  # if it cannot be read, that is the likelier cause
     signs = "".join(f"\n  {name}: {_layout(name).SIGN}" for name in names)
     chosen = f" with source.lists={','.join(tree.settings.lists)}" if tree.settings.lists else ""
     bare = " For recordings with no transcripts, set source.layout=audio." if _may_be_audio(tree) else ""

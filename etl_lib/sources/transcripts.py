@@ -19,6 +19,9 @@ from etl_lib.sources.located import LocatedLists, SpooledList
 from etl_lib.sources.locating.locate import choose_bases, relative, resolve
 from etl_lib.sources.locating.names import AUDIO_EXTENSION
 from etl_lib.sources.tabular.lines import NotText, small_text
+from etl_lib.sources.timed.cues import Unreadable
+from etl_lib.sources.timed.reading import refused, timed_entries
+from etl_lib.sources.timed.subtitles import has_cues, read_subtitles
 from etl_lib.sources.tree import Tree
 from etl_lib.storage import Store
 from etl_lib.storage.archives import open_folder
@@ -45,7 +48,12 @@ def read_transcript(tree: Tree, path: str) -> list[Entry]:
         return [Entry(1, reason=Reason.MALFORMED_ROW, detail=detail)]
     if text is None:
         return [Entry(1, text=" " * (MAX_TRANSCRIPT + 1))]  # refused as any transcript past the limit is
-    return entries_of(text)
+    if not has_cues(text):
+        return entries_of(text)
+    try:
+        return timed_entries(tree, path, read_subtitles(text, tree.text.remove_tags), path)
+    except Unreadable as fault:
+        return [refused(fault)]
 
 
 def text_base(rows: LocatedLists, spooled: SpooledList) -> str | None:

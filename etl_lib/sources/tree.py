@@ -15,7 +15,7 @@ from etl_lib.arrow import TEXT, Column, join, with_columns
 from etl_lib.errors import DataError, StorageError, UsageError
 from etl_lib.settings import SourceSettings, TextSettings
 from etl_lib.sources.account import Account
-from etl_lib.sources.locating.names import AUDIO_EXTENSION, Names
+from etl_lib.sources.locating.names import AUDIO_EXTENSION, VIDEO_EXTENSION, Names, stems
 from etl_lib.sources.splits.split_names import plain_subset
 from etl_lib.spill import pieces_of
 from etl_lib.storage import Store, absolute
@@ -49,6 +49,7 @@ class Tree:
     archives: Archives
     text: TextSettings = field(default_factory=TextSettings)  # the dataset's
     heads: dict[str, list[str]] = field(default_factory=dict)  # first lines, read once for all layouts
+    spreadsheets: dict[str, str] = field(default_factory=dict)  # the text of each, which is slow to get
     other_columns: set[str] = field(default_factory=set)  # the names seen so far that no layout reads itself
     kept_columns: set[str] = field(default_factory=set)  # those chosen so far, to hold all lists to one limit
     account: Account = field(default_factory=Account)
@@ -73,7 +74,13 @@ class Tree:
 
     @cached_property
     def is_audio(self) -> Column:
-        return pc.match_substring_regex(self.files["path"], f"{AUDIO_EXTENSION}$")
+        """Mark the recordings. A video is none if its sound lies beside it, under the same name."""
+        paths = self.files["path"]
+        is_media = pc.match_substring_regex(paths, f"{AUDIO_EXTENSION}$")
+        if not pc.any(is_video := pc.match_substring_regex(paths, f"{VIDEO_EXTENSION}$")).as_py():
+            return is_media
+        has_sound = pc.is_in(stems(paths), stems(paths.filter(pc.and_not(is_media, is_video))))
+        return pc.and_not(is_media, pc.and_(is_video, has_sound))
 
     @cached_property
     def _others(self) -> Column:

@@ -17,7 +17,7 @@ from etl_lib.sources.tree import Tree, names_list
 from etl_lib.storage.archives import ARCHIVE_EXTENSION
 from etl_lib.wording import plural, some
 
-_NOT_READ = r"(?i)\.(xlsx?|ods|textgrid|eaf|cha|trs|srt|vtt|ctm|arrow)$"  # formats that often hold transcripts
+_NOT_READ = r"(?i)\.(xlsx?|ods|textgrid|eaf|cha|trs|srt|vtt|ass|ssa|ctm|arrow)$"  # formats that often hold transcripts
 _FEW = 30  # more lists than this are not splits, but one for each recording, speaker or day
 _SHARD = re.compile(r"\d{3,}(-of-\d+)?|(part|shard|chunk|batch|manifest)[-_.]?\d+")
 
@@ -57,6 +57,8 @@ def account_for_lists(tree: Tree, unread: Sequence[str]) -> None:
 def account_for_named_lists(tree: Tree, read: Collection[str]) -> None:
     """Report each name in `source.lists` that was not used. `read` are the lists that gave rows."""
     used = {*read, *tree.account.lists}
+    if tree.settings.lists and tree.account.transcript_files is not None:
+        used.update(tree.files["path"].take(tree.account.transcript_files).to_pylist())
     for pattern in tree.settings.lists:
         named = [path for path in tree.lists("") if names_list(pattern, path)]
         if not named:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import regex
 
 from etl_lib.settings import TextSettings
-from etl_lib.text.normalize import folding, language_of, preparer
+from etl_lib.text.normalize import folding, language_of, normalizer, preparer
+from etl_lib.text.numbers import NUMBER_SIGN
 
 
 class Notation(NamedTuple):
@@ -77,8 +78,10 @@ NOTATIONS = (
         None,
     ),
     Notation("escapes", r"(?:\\[tnr])+|\\u[0-9a-fA-F]{4}|\\x[0-9a-fA-F]{2}|&[A-Za-z]{2,8};", None),
-    Notation("symbols that stand for words", r"[&%$€£¥°+=@]", None),
+    Notation("symbols that stand for words", rf"(?=[&%$€£¥°+=@])(?!{NUMBER_SIGN}).", None),
+    Notation("numbers that could not be spelled", "(?!)", None),  # only the normalised text shows these
 )
+UNSPELLED = len(NOTATIONS) - 1
 
 # For RE2, which is many times quicker: a transcript without a match of this has no notation.
 MAY_HAVE_NOTATION = (
@@ -87,6 +90,7 @@ MAY_HAVE_NOTATION = (
 )
 _LONGEST_EXAMPLE, _AROUND = 40, 12  # characters: of an example, and of its word on either side of the notation
 _NO_LETTER = regex.compile(r"[^\w'’]")
+_NUMBER = regex.compile(rf"(?:(?!〇)\p{{N}}|{NUMBER_SIGN})+[a-z]*")  # 〇 is how Chinese spells a zero
 
 
 def notation_finder(settings: TextSettings, corpus_language: str | None) -> Callable[[str], list[tuple[int, str]]]:
@@ -95,7 +99,8 @@ def notation_finder(settings: TextSettings, corpus_language: str | None) -> Call
     What the user's rules deal with is left out.
     """
     prepare, (fold, replace) = preparer(settings), folding(settings, corpus_language)
-    pattern = _any_notation(language_of(settings, corpus_language) in ("", "en", "eng", "english"))
+    pattern = _any_notation(language_of(settings, corpus_language) in ("", "en"))
+    normalize = normalizer(settings, corpus_language) if spells_numbers(settings) else None
 
     def is_replaced(word: str) -> bool:
         return bool(replace and (new := replace(fold(word))) != fold(word) and not pattern.search(new))
@@ -107,9 +112,15 @@ def notation_finder(settings: TextSettings, corpus_language: str | None) -> Call
             after = _NO_LETTER.split(text[match.end() : match.end() + _AROUND])[0]
             if not is_replaced(word := before + match[0] + after):
                 found.append((int(str(match.lastgroup)[1:]), word[:_LONGEST_EXAMPLE]))
+        if normalize:
+            found += [(UNSPELLED, word[:_LONGEST_EXAMPLE]) for word in _NUMBER.findall(normalize(typed))]
         return found
 
     return find
+
+
+def spells_numbers(settings: TextSettings) -> bool:
+    return settings.numbers == "spell" and settings.normalize != "none"
 
 
 @cache

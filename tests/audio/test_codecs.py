@@ -9,6 +9,7 @@ import pytest
 import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.signal import correlate
 
 from etl_lib.audio import opus, streams
 from etl_lib.audio.decode import AudioFault, Segment, decode, probe_seconds
@@ -81,8 +82,64 @@ def test_a_browsers_recording_states_no_length():
     assert one(content).seconds == pytest.approx(2, abs=0.02)
 
 
-def test_a_gap_or_a_second_track_is_not_passed_over():
-    assert "1.0 s are missing" in one(transcoded(voice(), "matroska", "pcm_s16le", gap=1)).detail
+def test_missing_packets_are_silence_and_what_follows_keeps_its_time():
+    content = transcoded(voice(), "matroska", "pcm_s16le", gap=3)
+    assert np.array_equal(one(content).samples, np.insert(voice(), RATE, np.zeros(3 * RATE)))
+    assert np.array_equal(one(content, 4, 5).samples, voice()[RATE:])
+    assert "over 6 hours without sound" in one(transcoded(voice(), "matroska", "pcm_s16le", gap=10**6)).detail
+
+
+def video(container, picture, sound, delay):
+    """Four seconds of picture, and a voice that starts `delay` seconds into it."""
+    with av.open(file := io.BytesIO(), "w", format=container) as target:
+        frames, track = (
+            target.add_stream(picture, 25, width=32, height=32),
+            target.add_stream(sound, RATE, layout="mono"),
+        )
+        track.bit_rate = 64_000
+        for number in range(100):
+            frame = av.VideoFrame.from_ndarray(np.zeros((32, 32, 3), np.uint8), "rgb24")
+            frame.pts = number
+            target.mux(frames.encode(frame))
+        target.mux(frames.encode(None))
+        frame = av.AudioFrame.from_ndarray(voice().reshape(1, -1), "s16", "mono")
+        frame.rate, frame.pts = RATE, delay * RATE
+        target.mux([*track.encode(frame), *track.encode(None)])
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("form", "delay"),
+    [
+        (("mp4", "mpeg4", "aac"), 2),
+        (("mov", "mpeg4", "pcm_s16le"), 2),
+        (("matroska", "mpeg4", "flac"), 2),
+        (("mpegts", "mpeg2video", "aac"), 2),
+        (("mpeg", "mpeg2video", "mp2"), 2),
+        (("flv", "flv", "aac"), 2),
+        (("asf", "wmv2", "wmav2"), 0),
+        (("avi", "mpeg4", "pcm_s16le"), 0),
+    ],
+    ids=str,
+)
+def test_a_videos_sound_is_on_the_clock_of_its_picture(form, delay):
+    samples = one(video(*form, delay)).samples
+    place = correlate(samples, voice().astype(np.float32)).argmax() - len(voice()) + 1
+    assert place / RATE == pytest.approx(delay, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("start", "speech", "silence"), [(b"#!AMR\n", b"\x3c", b"\x44"), (b"#!AMR-WB\n", b"\x0c", b"\x4c")]
+)
+def test_amrs_silence_frames_keep_their_time(start, speech, silence):
+    frames = (speech + np.random.default_rng(0).bytes(31 if speech == b"\x3c" else 23)) * 20
+    quiet = silence + bytes(5) + b"\x7c" * 9
+    clip = one(start + quiet + frames + quiet + frames + quiet)
+    assert clip.seconds == 1.4
+    assert not clip.source_samples[round(0.6 * clip.source_rate) : round(0.8 * clip.source_rate)].any()
+
+
+def test_a_second_track_is_not_passed_over():
     assert "2 audio tracks" in one(transcoded(voice(), "matroska", "flac", tracks=2)).detail
 
 

@@ -36,5 +36,5 @@ def test_the_example_of_patterns():
 
 def test_the_normalised_examples():
     rows = re.findall(r"\| `(.+)` \| ?`?(\w*)`? \| `(.+)` \|", PAGE.partition("| As typed |")[2].partition("\n\n")[0])
-    assert len(rows) == 4
+    assert len(rows) == 6
     assert [normalizer(TextSettings(), language)(typed) for typed, language, _ in rows] == [row[2] for row in rows]

@@ -6,17 +6,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etl_lib.arrow import TEXT, among, cleared, equals, same, with_columns, with_rows
+from etl_lib.arrow import TEXT, among, cleared, equals, flags, same, with_columns, with_rows
 from etl_lib.catalog.version import Contents, Snapshot
 from etl_lib.checks.exclusions import is_excluded
 from etl_lib.columns.features import FEATURES
 from etl_lib.columns.flac import FLAC
 from etl_lib.columns.function import Function
 from etl_lib.columns.index import completed
-from etl_lib.columns.registry import AUDIO_FUNCTIONS, FUNCTIONS, JUDGING
+from etl_lib.columns.registry import AUDIO_FUNCTIONS, CLOCK, FUNCTIONS, JUDGING
 from etl_lib.columns.user import users_functions
 from etl_lib.schema.added import added_in
 from etl_lib.schema.rows import LOCATION, ROWS, VERDICT
+from etl_lib.sources.locating.names import CONTAINER_EXTENSION
 
 RECORDED = ("samples_hash", "text", "split")  # what a record is made of
 # A run works some inputs out again. So an opened part also says what those were when its results were stored.
@@ -38,9 +39,13 @@ def outdates_every_part(base: Contents, draft: Contents) -> bool:
         functions = ((function.recipe(version), function.runs_in(version)) for function in FUNCTIONS)
         users = [(name, function.recipe(version)) for name, function in users_functions(version).items()]
         verdicts = settings.checks.stride, settings.checks.max_seconds, settings.exclude.where, settings.rules
-        return *record_recipe(version), *verdicts, *functions, users
+        return *record_recipe(version), *verdicts, *functions, users, _clock(version)
 
     return dependencies(base) != dependencies(draft) or is_misjudged(base)
+
+
+def _clock(version: Contents) -> list[int | None]:
+    return [version.revisions.get(name) for name in CLOCK]
 
 
 def is_misjudged(version: Contents) -> bool:
@@ -99,6 +104,8 @@ def without_outdated(rows: pa.Table, base: Snapshot, draft: Snapshot, damaged: C
         rows = function.cleared(
             rows, outdated | (among(rows[function.file_column], lost) if function.file_column else False)
         )
+    if _clock(base) != _clock(draft):
+        rows = FEATURES.cleared(rows, flags(pc.match_substring_regex(rows["audio"], f"{CONTAINER_EXTENSION}$")))
     return cleared(rows, np.full(len(rows), record_recipe(base) != record_recipe(draft)), LOCATION)
 
 

@@ -18,10 +18,15 @@ from etl_lib.catalog.version import SplitRule
 from etl_lib.columns.keys import PlacedBy, is_segment, placed_by
 from etl_lib.errors import UsageError
 from etl_lib.schema.hashes import hash_cells, hash_names
+from etl_lib.schema.kept import ORIGINAL_RECORDING, ORIGINAL_UTTERANCE
 from etl_lib.settings import SplitSettings
 from etl_lib.sources.listed import completed
 
-COLUMNS = ("id_hash", "speaker", "audio", "start", "end", "channel", "own_split", "source_reason")  # all that it reads
+# All that it reads.
+COLUMNS = (
+    *("id_hash", "speaker", "audio", "start", "end", "channel", "own_split", "source_reason"),
+    *(ORIGINAL_UTTERANCE, ORIGINAL_RECORDING),
+)
 
 _GROUPS = pa.schema(
     [
@@ -66,9 +71,9 @@ def group(tables: Iterable[pa.Table], rule: SplitRule, root: str) -> Grouping:
         pieces.append(_as_groups(True, hashes := hash_cells(speakers["speaker"]), hashes, speakers))
         cut = is_segment(rows) & (own | (placed_by(rows, rule) == PlacedBy.RECORDING))
         some = rows.filter(cut & equals(rows["source_reason"], ""))
-        by_id = _as_groups(False, hash_cells(some["audio"]), np.asarray(some["id_hash"]), some)
-        segments.append((by_id, _recording_names(some["audio"], root)))
-        alone = np.asarray(rows["id_hash"])[~named & ~own & ~cut]
+        by_id = _as_groups(False, hash_cells(some["audio"]), _utterance_names(some), some)
+        segments.append((by_id, _recording_names(some, root)))
+        alone = _utterance_names(rows)[~named & ~own & ~cut]
         splits.update(_draw(alone, rule).unique().to_pylist(), rows["own_split"].filter(own).unique().to_pylist())
     drawn = [np.asarray(by_id["key"])[equals(by_id["own_split"], "")] for by_id, _ in segments]
     files, counts = np.unique(np.concatenate([np.zeros(0, np.uint64), *drawn]), return_counts=True)
@@ -104,14 +109,14 @@ def mended_splits(stored: Grouping) -> dict[int, str]:
 
 def assign_splits(rows: pa.Table, rule: SplitRule, grouping: Grouping) -> pa.ChunkedArray:
     """Return the corpus's own split where it has one, else the rule's."""
-    names, ways = np.asarray(rows["id_hash"]).copy(), placed_by(rows, rule)
+    names, ways = _utterance_names(rows), placed_by(rows, rule)
     whole = ways == PlacedBy.SPEAKER
     names[whole] = hash_cells(rows["speaker"].filter(whole))
     by_file = ways == PlacedBy.RECORDING
     if not (rule.asked and rule.by == "recording"):  # a clip that has its file to itself goes by its id
         by_file &= is_segment(rows)
         by_file[by_file] = np.isin(hash_cells(rows["audio"].filter(by_file)), grouping.cut_files)
-    names[by_file] = _recording_names(rows["audio"].filter(by_file), grouping.root)
+    names[by_file] = _recording_names(rows.filter(by_file), grouping.root)
     return pc.if_else(pc.equal(rows["own_split"], ""), _draw(names, rule), rows["own_split"])
 
 
@@ -177,15 +182,28 @@ def _described(rule: SplitRule, whole: int, shared: int, has_recordings: bool) -
     return rule.model_copy(update={"by": by, "why": why})
 
 
-def _recording_names(uris: pa.ChunkedArray, root: str) -> np.ndarray:
+def _by_original(names: np.ndarray, rows: pa.Table, column: str) -> np.ndarray:
+    """Name each row that has an original for that, so that all its copies draw one split."""
+    names, originals = names.copy(), completed(rows, [column])[column]
+    is_copy = ~equals(originals, "")
+    names[is_copy] = hash_cells(originals.filter(is_copy))
+    return names
+
+
+def _utterance_names(rows: pa.Table) -> np.ndarray:
+    return _by_original(np.asarray(rows["id_hash"]), rows, ORIGINAL_UTTERANCE)
+
+
+def _recording_names(rows: pa.Table, root: str) -> np.ndarray:
     """Hash each recording's path so that moving the corpus, or converting its audio, changes no hash."""
 
     def name(uri: str) -> str:
         below = uri.removeprefix(f"{root}/") if uri.startswith(f"{root}/") else "/".join(uri.split("/")[-2:])
         return posixpath.splitext(below)[0]
 
-    file, distinct = codes(uris)
-    return hash_names(map(name, distinct))[file]
+    file, distinct = codes(rows["audio"])
+    names = _by_original(hash_names(map(name, distinct))[file], rows, ORIGINAL_UTTERANCE)
+    return _by_original(names, rows, ORIGINAL_RECORDING)
 
 
 def _draw(names: np.ndarray, rule: SplitRule) -> pa.Array:

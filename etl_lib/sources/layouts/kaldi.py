@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import Column, either, map_distinct, replaced, texts, with_columns
 from etl_lib.errors import DataError
+from etl_lib.schema.kept import ORIGINAL_RECORDING, ORIGINAL_UTTERANCE
 from etl_lib.schema.rejects import Reason
 from etl_lib.settings.source import CHANNEL_NAMES
 from etl_lib.sources import kept
@@ -26,7 +27,8 @@ from etl_lib.spill import pieces_of
 SIGN = "wav.scp beside text"
 USUAL = r"(^|/)(split\d+\w*/.*|(utt|spk|reco)2[^/]*|stm|glm|ctm|frame_shift|feats_type|audio_format|\w+_shape)$"
 _RECORDING = ("origin", "id", "audio", "channel", "reason", "detail")
-_SEGMENT = (*_RECORDING, "start", "end")
+_SEGMENT = (*_RECORDING, "start", "end", "recording")
+_PERTURBED = r"^((sp|vp|rev|reverb)[\d.]+-)+"  # what Kaldi's scripts put before the names of a copy
 _COMMAND = (
     "a command that does more than read a file with sph2pipe, flac, sox or ffmpeg, and commands are never run. "
     "Run it yourself, and list the audio file that it writes"
@@ -74,7 +76,7 @@ class _ById:
 
 def _pieces(tree: Tree, folder: str, present: set[str]) -> Iterator[pa.Table]:
     spans = _recordings(tree, f"{folder}wav.scp")
-    names = ("wav.scp", "text", "segments", "utt2spk", "reco2file_and_channel")
+    names = ("wav.scp", "text", "segments", "utt2spk", "utt2uniq", "reco2file_and_channel")
     tree.account.lists |= {folder + name: {} for name in names if name == "wav.scp" or folder + name in present}
     if f"{folder}reco2file_and_channel" in present:
         _with_sides(tree, spans, f"{folder}reco2file_and_channel")
@@ -84,11 +86,28 @@ def _pieces(tree: Tree, folder: str, present: set[str]) -> Iterator[pa.Table]:
     # Kaldi's way to say that speakers are unknown is to make each utterance its own.
     are_known = pc.any(pc.not_equal(speakers.table["id"], speakers.table["text"])).as_py()
     others = _other_files(tree, folder, present)
+    originals = _ById(_keyed(tree, f"{folder}utt2uniq"), ("id", "text")) if f"{folder}utt2uniq" in present else None
     for piece in _joined(_keyed(tree, f"{folder}text"), spans):
         speaker = pc.fill_null(speakers.cells("text", piece["id"]), "")
         ids = {"utt": piece["id"], "spk": either(speaker, piece["id"])}
         piece = with_columns(piece, **{key: file.cells("text", ids[by]) for key, (by, file) in others.items()})
-        yield with_columns(piece, speaker=speaker) if are_known else piece
+        piece = with_columns(piece, speaker=speaker if are_known else "")
+        yield _as_copies(piece, originals, speakers, spans) if originals else piece
+
+
+def _as_copies(piece: pa.Table, originals: _ById, speakers: _ById, spans: _ById) -> pa.Table:
+    """Give each utterance its original, and that one's speaker and recording, by which all copies get one split."""
+
+    def of_original(file: _ById, name: str) -> Column:
+        own = pc.replace_substring_regex(pc.fill_null(file.cells(name, piece["id"]), ""), _PERTURBED, "")
+        return pc.coalesce(file.cells(name, original), own)
+
+    original = pc.utf8_slice_codeunits(pc.coalesce(originals.cells("text", piece["id"]), piece["id"]), 0, MAX_NAME)
+    columns = {ORIGINAL_UTTERANCE: original}
+    if "recording" in spans.table.column_names:
+        columns[ORIGINAL_RECORDING] = pc.utf8_slice_codeunits(of_original(spans, "recording"), 0, MAX_NAME)
+    speaker = pc.if_else(pc.equal(piece["speaker"], ""), "", of_original(speakers, "text"))
+    return with_columns(piece, speaker=speaker, **columns)
 
 
 def _other_files(tree: Tree, folder: str, present: set[str]) -> dict[str, tuple[str, _ById]]:
@@ -161,7 +180,7 @@ def _segments(table: pa.Table, recordings: _ById) -> pa.Table:
     rest = table["text"]
     for name in ("recording", "start", "end", "channel"):
         cells[name], rest = first_word(rest)
-    recording = recordings.table.select(["audio", "channel"]).take(recordings.places(cells.pop("recording")))
+    recording = recordings.table.select(["audio", "channel"]).take(recordings.places(cells["recording"]))
     audio, cells["channel"] = recording["audio"], either(cells["channel"], pc.fill_null(recording["channel"], ""))
     table = with_columns(table, audio=audio, **cells)
     misshapen = pc.or_(pc.equal(table["end"], ""), pc.not_equal(rest, ""))

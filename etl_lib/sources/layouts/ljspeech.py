@@ -1,6 +1,7 @@
 """LJSpeech: `id|raw|normalised`, `id|text` or either order of text and speaker, with no header and bare quotes."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 
@@ -8,15 +9,18 @@ from etl_lib.errors import DataError, UsageError
 from etl_lib.sources.listed import Entry, Listed, from_list, malformed
 from etl_lib.sources.locating.names import AUDIO_EXTENSION
 from etl_lib.sources.tabular.delimited import find_header
-from etl_lib.sources.tabular.headerless import are_alike, audio_place
+from etl_lib.sources.tabular.headerless import are_alike, audio_place, is_phonetic
 from etl_lib.sources.tabular.headers import NO_COLUMN, is_header
 from etl_lib.sources.tabular.lines import files_that_fit, head, lines
 from etl_lib.sources.tabular.tables import lists_by_content
 from etl_lib.sources.tree import Tree
 
 SIGN = "metadata.csv, or any file, with lines of id|text or path|text, and no header"
-USUAL = r"\.cleaned$"  # VITS's phonemes
+USUAL = r"\.cleaned$|(^|/)metadata_mls\.json$"  # VITS's phonemes, and M-AILABS's copy of each list
 _EXTENSION = re.compile(f"{AUDIO_EXTENSION}$")
+_M_AILABS = re.compile(
+    r"(?:/(?P<locale>[a-z]{2}_[A-Z]{2}))?/by_book/(?:(?:fe)?male/(?P<speaker>[^/]+)|mix)/(?P<book>[^/]+)/"
+)
 _SAMPLE = 200  # lines that show what a third cell means
 
 Places = tuple[int, int | None]  # of the text and of the speaker, among a line's cells
@@ -54,13 +58,28 @@ def _fits(tree: Tree, path: str) -> bool:
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
-    return (Listed(from_list(path, _entries(tree, path)), path, ("wavs/", "wav/", "")) for path in found)
+    books = {path: book for path in found if (book := _M_AILABS.search(tree.store.uri(path)))}
+    readings = Counter(book["book"] for book in books.values())
+    for path in found:
+        entries = _entries(tree, path)
+        if book := books.get(path):
+            entries = _of_a_book(tree, entries, book, is_read_twice=readings[book["book"]] > 1)
+        yield Listed(from_list(path, entries), path, ("wavs/", "wav/", ""), is_a_locale=bool(book))
+
+
+def _of_a_book(tree: Tree, entries: Iterator[Entry], book: re.Match[str], is_read_twice: bool) -> Iterator[Entry]:
+    """Give M-AILABS's entries the speaker and language of their folders. Two readings of a book share their ids."""
+    speaker, language = book["speaker"] or "", (book["locale"] or "")[:2]
+    for entry in entries:
+        name = f"{speaker}-{entry.id}" if speaker and entry.id and is_read_twice else entry.id
+        name = "" if tree.settings.id_column == NO_COLUMN else name
+        yield entry._replace(id=name, speaker=entry.speaker or speaker, language=language)
 
 
 def _entries(tree: Tree, path: str) -> Iterator[Entry]:
     remaining = _rows(tree, path)
     first = list(islice(remaining, _SAMPLE))
-    chosen = _chosen_places(tree) or _guessed_places(tree.store.uri(path), [cells for _, cells in first])
+    chosen = _chosen_places(tree) or _guessed_places(tree, path, [cells for _, cells in first])
     text_place, speaker_place = chosen or _usual_places(first[0][1] if first else [])
     columns = {"audio": 0, "text": text_place, "speaker": speaker_place}
     tree.account.lists[path] = {cell: f"column_{place + 1}" for cell, place in columns.items() if place is not None}
@@ -101,25 +120,37 @@ def _chosen_places(tree: Tree) -> Places | None:
     return int(str(text)) - 1, int(speaker) - 1 if speaker and speaker != NO_COLUMN else None
 
 
-def _guessed_places(uri: str, rows: list[list[str]]) -> Places | None:
-    """Return where the text and the speaker are, if one of three cells is a speaker's name."""
+def _guessed_places(tree: Tree, path: str, rows: list[list[str]]) -> Places | None:
+    """Return where the text and the speaker are, unless the third of three cells is the second's normalised form."""
     pairs = [(cells[1][:100], cells[2][:100]) for cells in rows if _usual_places(cells) == (2, None) and cells[1]]
     if are_alike(pairs):
         return None
     second, third = zip(*pairs, strict=True)
+    if 2 * sum(map(is_phonetic, third, second)) >= len(pairs) and not _may_be_speakers(second):
+        message = f"The third cell of {path} holds phonemes, and was not read. To read it, set source.text_column=3."
+        tree.account.pass_over("phonemes", message)
+        return 1, None
     if _spaced(second) >= 0.5 and _spaced(third) == 0:
         return 1, 2
-    if not _are_names(third):
-        return (2, 1) if _are_names(second) and len(set(second)) < len(set(third)) else None
+    if not _are_names(third) and _may_be_speakers(second):
+        return (2, 1) if len(set(second)) < len(set(third)) else None
     are_numbers = all(re.fullmatch(r"\W*\d[\d\W]*\w{0,2}", cell) for cell in second)
     if are_numbers and len(set(second)) == len(set(third)) == len(set(pairs)):
         return None  # numbers, and how they are spoken
-    if not _are_names(second):
+    if not _are_names(third):
+        if 2 * sum(bool(re.search(r"\d", one)) or is_phonetic(one, other) for one, other in pairs) >= len(pairs):
+            return None  # numbers in words, or the spelling of the second's phonemes
+    elif not _are_names(second):
         return 1, 2
     raise DataError(
-        f"{uri}: in a line such as …|{second[0]}|{third[0]}, either cell may be the transcript. Set source.text_column "
-        "to 2 or 3, and source.speaker_column to the other if it is a speaker."
+        f"{tree.store.uri(path)}: in a line such as …|{second[0]}|{third[0]}, either cell may be the transcript. Set "
+        "source.text_column to 2 or 3, and source.speaker_column to the other if it is a speaker."
     )
+
+
+def _may_be_speakers(cells: Sequence[str]) -> bool:
+    """Tell whether the cells are names that repeat, or are single words of ASCII."""
+    return _are_names(cells) and (len(set(cells)) < len(cells) or all(re.fullmatch(r"[!-~]+", cell) for cell in cells))
 
 
 def _are_names(cells: Sequence[str]) -> bool:

@@ -1,11 +1,11 @@
-"""Any list of audio and transcripts: CSV, TSV, JSON, JSON Lines, Parquet, or lines of a name and a text."""
+"""Any list of audio and transcripts: CSV, TSV, JSON, Parquet, a spreadsheet, or lines of a name and a text."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from etl_lib.errors import DataError
 from etl_lib.sources.listed import Listed
-from etl_lib.sources.locating.names import AUDIO_EXTENSION
+from etl_lib.sources.locating.names import AUDIO_EXTENSION, TIMED_EXTENSION
 from etl_lib.sources.tabular import headers
 from etl_lib.sources.tabular.delimited import find_header
 from etl_lib.sources.tabular.json_lines import JSON_NAME, parse
@@ -16,11 +16,12 @@ from etl_lib.sources.tabular.time_units import in_seconds
 from etl_lib.sources.tree import Tree
 
 SIGN = (
-    "metadata.csv, .tsv, .jsonl or .parquet, or any file that lists audio by path or name, with its text "
+    "metadata.csv, .tsv, .jsonl, .parquet, .xlsx or .ods, or any file that lists audio by path or name, with its text "
     "(source.audio_column and source.text_column name unusual columns)"
 )
 USUAL = "^$"
 METADATA = r"(?i)(^|/)metadata\.((csv|tsv|jsonl)(\.gz)?|parquet)$"
+_SPREADSHEET_METADATA = r"(?i)(^|/)metadata\.(xlsx|ods)$"  # less sure, since a CSV is often saved from one
 _EXTENSION = r"\.((csv|tsv|jsonl|ndjson|json)(\.gz)?|parquet)$"
 
 
@@ -28,7 +29,7 @@ def find(tree: Tree) -> list[str]:
     if tree.list_file:
         return (
             []
-            if re.search(rf"(?i){AUDIO_EXTENSION}$|\.(xlsx?|ods|zip|tar|tgz|tar\.gz)$", tree.list_file)
+            if re.search(rf"(?i){AUDIO_EXTENSION}$|{TIMED_EXTENSION}|\.(zip|tar|tgz|tar\.gz)$", tree.list_file)
             else [tree.list_file]
         )
     named = tree.lists(METADATA)
@@ -42,7 +43,7 @@ def find(tree: Tree) -> list[str]:
 
 
 def guess(tree: Tree) -> list[str]:
-    return lists_by_content(tree)
+    return tree.lists(_SPREADSHEET_METADATA) or lists_by_content(tree)
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:

@@ -1,4 +1,4 @@
-"""A transcript file that may have times: labels from Audacity or HTK, subtitles, or a recogniser's output."""
+"""A transcript file that may have times: labels from Audacity or HTK, or what a recogniser prints."""
 
 import re
 
@@ -9,7 +9,6 @@ _CLOCK = r"(?:\d{1,3}:){1,2}\d\d(?:[.,]\d+)?"
 _DECIMAL = r"\d+[.,]\d+"
 _TIME = rf"{_CLOCK}|{_DECIMAL}s?"
 _EXACT = r"(?:\d{1,3}:){0,2}\d+\.\d+"
-_CUE = re.compile(rf"({_CLOCK}) +--> +({_CLOCK})(?: +\w+:\S+)*")  # SubRip and WebVTT
 _TIMED = (
     re.compile(rf"[\[(] *({_TIME}) *(?:-+>?|–|,|to) *({_TIME}) *[\])]:?(.*)"),  # as Whisper prints
     re.compile(rf"({_TIME}) *-+> *({_TIME}):?(\s.*|)"),
@@ -42,8 +41,6 @@ def entries_of(text: str) -> list[Entry]:
         return [Entry(1, text=" ".join(text.split()))]
     # Audacity puts a label's frequencies on a line of their own, after a backslash.
     lines = [(at, line.strip()) for at, line in enumerate(text.split("\n"), 1) if line.strip() and line[0] != "\\"]
-    if any(_CUE.fullmatch(line) for _, line in lines[:50]):
-        return _cues(text)
     patterns = (*_TIMED, _SPACED) if len(lines) > 1 else _TIMED
     matches = [next(filter(None, (pattern.fullmatch(line) for pattern in patterns)), None) for _, line in lines]
     if all(match and "\t" not in match[3].strip() for match in matches):  # a fourth cell may be a speaker
@@ -55,18 +52,6 @@ def entries_of(text: str) -> list[Entry]:
     if (is_timed and 3 * timed >= len(lines)) or _STAMP.search(text):
         return [Entry(1, reason=Reason.BAD_SEGMENT, detail=_UNKNOWN)]
     return [Entry(1, text=whole[is_timit.end() :] if is_timit else whole)]
-
-
-def _cues(text: str) -> list[Entry]:
-    cues: list[tuple[int, str, str, list[str]]] = []
-    is_open = False
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        if cue := _CUE.fullmatch(line):
-            cues.append((number, cue[1], cue[2], []))
-        elif is_open and line:
-            cues[-1][3].append(re.sub(r"<[^<>]{0,80}>", "", line))
-        is_open = bool(cue or (is_open and line))
-    return [_entry(number, start, end, " ".join(said)) for number, start, end, said in cues if said] or [Entry(1)]
 
 
 def _entry(line: int, start: str, end: str, text: str) -> Entry:

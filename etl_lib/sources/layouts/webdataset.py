@@ -23,9 +23,10 @@ from etl_lib.sources.tabular import headers
 from etl_lib.sources.tabular.csv_rows import HEAD_LINES
 from etl_lib.sources.tabular.json_documents import Row
 from etl_lib.sources.tabular.json_lines import head_of_rows, parse, read_rows, utterances
-from etl_lib.sources.tabular.lines import MAX_LINE, NotText, small_text
+from etl_lib.sources.tabular.lines import MAX_LINE, NotText, head, small_text
 from etl_lib.sources.tabular.time_units import in_seconds
 from etl_lib.sources.tabular.unused_columns import account_for_columns
+from etl_lib.sources.timed.recognisers import RECOGNISERS_SIGN
 from etl_lib.sources.tree import Tree
 from etl_lib.wording import plural
 
@@ -56,6 +57,8 @@ def guess(tree: Tree) -> list[str]:
     """Return all of the samples' members, so that no other layout takes each for a list of one row."""
     if tree.list_file or tree.settings.lists or 2 * (len(tree.files) - tree.audio_count) < tree.audio_count:
         return []
+    if tree.settings.layout == "auto" and _is_a_recognisers(tree):
+        return []
     names = _head(tree).names
     if tree.settings.layout == "auto" and "text" not in headers.match(names, tree.settings):
         return []
@@ -64,16 +67,23 @@ def guess(tree: Tree) -> list[str]:
     return sorted(chain.from_iterable(members)) if is_enough else []
 
 
+def _is_a_recognisers(tree: Tree) -> bool:
+    """Tell whether the first JSON is as a recogniser wrote it, for the layout `sidecar`."""
+    members = (member for sample in islice(_samples(tree), HEAD_LINES) for member in sample.members.values())
+    path = next((member for member in members if member.lower().endswith(".json")), None)
+    return path is not None and re.search(RECOGNISERS_SIGN, "".join(head(tree, path))) is not None
+
+
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:
-    head, chosen = _head(tree), {"audio_column": _AUDIO}
+    first, chosen = _head(tree), {"audio_column": _AUDIO}
     # A sample's times and channel most often say where it was cut from. A list of segments is another matter.
     if all(len(_rows(tree, 0, sample)) == 1 for sample in islice(_samples(tree), HEAD_LINES)):
         keys = ["channel_column"] + ([] if tree.settings.start_column else ["start_column", "end_column"])
         chosen |= {key: getattr(tree.settings, key) or headers.NO_COLUMN for key in keys}
     own = replace(tree, settings=tree.settings.model_copy(update=chosen))
-    places = headers.require(head.names, own.settings, tree.store.uri(found[0]), once=False)
-    tree.account.lists["each sample"] = {cell: head.names[places[cell]] for cell in headers.USUAL if cell in places}
-    account_for_columns(tree, found[0], head, places)
+    places = headers.require(first.names, own.settings, tree.store.uri(found[0]), once=False)
+    tree.account.lists["each sample"] = {cell: first.names[places[cell]] for cell in headers.USUAL if cell in places}
+    account_for_columns(tree, found[0], first, places)
     yield Listed(in_seconds(tree, _pieces(own, found[0])))
     _account_for_members(tree, found)
 

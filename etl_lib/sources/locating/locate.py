@@ -15,7 +15,7 @@ from etl_lib.arrow import TEXT, Column, join, replaced, texts, with_columns
 from etl_lib.errors import StorageError
 from etl_lib.sources.listed import Listed
 from etl_lib.sources.locating.lookup import Lookup
-from etl_lib.sources.locating.names import AUDIO_EXTENSION
+from etl_lib.sources.locating.names import AUDIO_EXTENSION, VIDEO_EXTENSION
 from etl_lib.sources.paths import decomposed, folders_of, is_ascii
 from etl_lib.sources.tree import Tree, compacted
 from etl_lib.spill import Spool, pieces_of
@@ -165,8 +165,10 @@ class _Files:
 
     @cached_property
     def _stems(self) -> tuple[Column, Lookup]:
-        # Sorted, so that of a.flac and a.wav it is always the same one.
-        order = pc.sort_indices(decomposed(self._files["path"])).cast(pa.int64())
+        # Sorted, so that of a.flac and a.wav it is always the same one, and never a.avi.
+        names = decomposed(self._files["path"])
+        keys = pa.table({"is_video": pc.match_substring_regex(names, f"{VIDEO_EXTENSION}$"), "name": names})
+        order = pc.sort_indices(keys, [(key, "ascending") for key in keys.column_names]).cast(pa.int64())
         paths = map(decomposed, self._paths(np.asarray(order)))
         return order, Lookup(pc.replace_substring_regex(piece, f"{AUDIO_EXTENSION}$", "") for piece in paths)
 

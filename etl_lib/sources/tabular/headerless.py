@@ -50,6 +50,7 @@ _FLEURS = ["sentence_id", "file_name", "raw_transcription", "transcription", "gr
 _AS_FLEURS = re.compile(r"\d+\t\S+\.wav(\t[^\t]*){3}\t\d+\t[A-Z]+")
 _AS_A_CODE = re.compile(r"[^\s]*[\d_/-][^\s]*")
 _NO_ROW = r"^;?([;,]|$)|^# |^sep=.?$"  # blank, a comment, or Excel's note of the delimiter
+_IPA = re.compile("[ɐ-ʯˈˌː]")
 _FEW_FILES = 10_000
 
 
@@ -139,11 +140,24 @@ def are_alike(pairs: Sequence[Sequence[str]]) -> bool:
     """Tell whether most pairs are a text and its normalised form."""
 
     def is_alike(raw: str, normalised: str) -> bool:
+        if is_phonetic(normalised, raw):
+            return False
         words = set(re.findall(r"\w+", raw))
         shared = words.intersection(re.findall(r"\w+", normalised))
         return 2 * len(shared) >= len(words) or SequenceMatcher(None, raw, normalised).ratio() >= 0.6
 
     return not pairs or _mostly([is_alike(raw[:100].casefold(), other[:100].casefold()) for raw, other in pairs])
+
+
+def is_phonetic(text: str, spelled: str) -> bool:
+    """Tell whether the text has letters of the IPA that its spelled form lacks, or is a row of single sounds."""
+    if set(_IPA.findall(text)).difference(spelled.lower()):
+        return True
+    sounds = text.split()
+    are_single = all(re.fullmatch(r"[{}|/]|\{?[A-Za-z@:]{1,2}\d?\}?\W?|\W", sound) for sound in sounds)
+    return (
+        are_single and len(sounds) > 2 * len(spelled.split()) and not (spelled.isupper() or re.search(r"\d", spelled))
+    )
 
 
 def _mostly(signs: Sequence[object]) -> bool:

@@ -1,5 +1,6 @@
 """Text files as numbered lines, in bounded memory."""
 
+import re
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -7,6 +8,7 @@ from functools import partial
 from itertools import chain, islice
 
 from etl_lib.errors import DataError
+from etl_lib.sources.tabular import headers, spreadsheets
 from etl_lib.sources.tabular.csv_rows import HEAD_LINES
 from etl_lib.sources.tree import Tree
 from etl_lib.storage.packed import GZIP_MAGIC, unpack
@@ -54,12 +56,30 @@ def blocks(tree: Tree, path: str) -> Iterator[Line]:
 
 def chunks(tree: Tree, path: str) -> Generator[str, None, None]:
     """Yield the file's text, about a megabyte at a time, with "\\n" for every line ending."""
+    if is_spreadsheet(path):
+        text = _spreadsheet(tree, path)
+        yield from (text[start : start + _BLOCK] for start in range(0, len(text), _BLOCK))
+        return
     with _open(tree, path) as contents:
         yield from _decoded(contents, tree, path)
 
 
+def is_spreadsheet(path: str) -> bool:
+    return re.search(spreadsheets.SPREADSHEET_NAME, path) is not None
+
+
+def _spreadsheet(tree: Tree, path: str) -> str:
+    if path not in tree.spreadsheets:
+        content = first_bytes(tree, path, spreadsheets.MAX_BYTES + 1)
+        is_header = partial(headers.is_header, settings=tree.settings)
+        tree.spreadsheets[path] = spreadsheets.as_text(tree.store.uri(path), content, is_header)
+    return tree.spreadsheets[path]
+
+
 def whole_content(tree: Tree, path: str, most: int) -> bytes:
-    """Return the file's text as UTF-8, or enough of it to show that it is over `most` bytes."""
+    """Return the file's text as UTF-8, or enough to show that it is over `most` bytes. A spreadsheet stays one."""
+    if is_spreadsheet(path):
+        return first_bytes(tree, path, most + 1)
     content = bytearray()
     with closing(chunks(tree, path)) as decoded:
         while len(content) <= most and (chunk := next(decoded, None)) is not None:
@@ -72,17 +92,19 @@ def small_text(tree: Tree, path: str, max_bytes: int) -> str | None:
 
     Return None if it is over `max_bytes`.
     """
-    content = _read(tree, path, max_bytes + 1)
+    content = first_bytes(tree, path, max_bytes + 1)
     return None if len(content) > max_bytes else "".join(_decoded([content], tree, path))
 
 
 def head(tree: Tree, path: str) -> list[str]:
     """Return the first lines that are not blank, for telling layouts apart.
 
-    The last may be cut, and nothing is refused.
+    The last may be cut. Nothing is refused, but a spreadsheet that cannot be read.
     """
+    if is_spreadsheet(path):
+        return list(islice(filter(None, _spreadsheet(tree, path).lstrip("\n")[:_HEAD_BYTES].split("\n")), HEAD_LINES))
     if path not in tree.heads:
-        content = _read(tree, path, _HEAD_BYTES)
+        content = first_bytes(tree, path, _HEAD_BYTES)
         if _is_gzip(path, content):
             try:
                 content = zlib.decompressobj(31).decompress(content, _HEAD_BYTES)
@@ -108,7 +130,7 @@ def files_that_fit(tree: Tree, paths: Iterable[str], fits: Callable[[str], bool]
     return sorted(found)
 
 
-def _read(tree: Tree, path: str, max_bytes: int) -> bytes:
+def first_bytes(tree: Tree, path: str, max_bytes: int) -> bytes:
     with tree.store.faults("read", path):
         return tree.store.read(path, 0, max_bytes)
 

@@ -7,7 +7,7 @@ from itertools import islice
 from etl_lib.errors import UsageError
 from etl_lib.settings import SourceSettings
 from etl_lib.sources.tabular import json_lines, parquet, sheets
-from etl_lib.sources.tabular.lines import whole_content
+from etl_lib.sources.tabular.lines import is_spreadsheet, whole_content
 from etl_lib.sources.tabular.tables import is_parquet
 from etl_lib.sources.tree import list_source
 
@@ -22,7 +22,7 @@ def read_plain_table(uri: str, key: str) -> tuple[list[int], dict[str, list[str]
     if is_parquet(path):
         columns = parquet.read_scalars(tree, path, MAX_ROWS + 1)
         lines = list(range(1, 1 + len(next(iter(columns.values()), ()))))
-    elif json_lines.is_json(tree, path):
+    elif not is_spreadsheet(path) and json_lines.is_json(tree, path):
         lines, columns = _from_objects(uri, json_lines.objects(tree, path, lambda row: key in map(str.lower, row)))
     else:
         lines, columns = sheets.read_whole_sheet(uri, whole_content(tree, path, sheets.MAX_BYTES), key)

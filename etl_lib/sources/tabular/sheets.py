@@ -1,4 +1,4 @@
-"""Reading a CSV that a command is given, as a spreadsheet or a shell saves it."""
+"""Reading a table that a command is given: a spreadsheet, or a CSV as one or a shell saves it."""
 
 import io
 import re
@@ -7,7 +7,8 @@ from itertools import islice
 
 import pyarrow as pa
 
-from etl_lib.errors import UsageError
+from etl_lib.errors import DataError, UsageError
+from etl_lib.sources.tabular import spreadsheets
 from etl_lib.sources.tabular.csv_rows import HEAD_LINES, BadQuotes, Header, parse_rows, possible_headers
 from etl_lib.sources.tabular.headers import plain
 from etl_lib.text.cells import restore
@@ -27,7 +28,12 @@ def read_sheet(
     A caller need not read more than MAX_BYTES + 1 bytes. `wanted` says what a file with no header lacks. If the column
     `prose` stands last, it may hold commas without quotes.
     """
-    text = _decoded(name, content)
+    return _read_text(name, _decoded(name, content, is_header), columns, is_header, wanted, prose)
+
+
+def _read_text(
+    name: str, text: str, columns: Sequence[str], is_header: IsHeader, wanted: str, prose: str | None
+) -> tuple[list[int], dict[str, list[str]]]:
     if not (header := find_header(text, is_header)):
         raise UsageError(f"{name} has no {wanted}")
     if twice := [column for column in columns if header.names.count(column) > 1]:
@@ -41,15 +47,21 @@ def read_sheet(
 
 def read_whole_sheet(name: str, content: bytes, key: str) -> tuple[list[int], dict[str, list[str]]]:
     """Do as `read_sheet` does, for every column that has a name. The header is the first line that has `key`."""
-    text, wanted = _decoded(name, content), f"column named {key}. Give it a first line such as: {key},text"
+    text = _decoded(name, content, lambda names: key in names)
+    wanted = f"column named {key}. Give it a first line such as: {key},text"
     header = find_header(text, lambda names: key in names)
     spelled = next(rows_from(text, header.place, header.delimiter, strict=False))[1] if header else []
     names = {plain(cell): unescaped([cell.strip()])[0] for cell in spelled if plain(cell)}
-    lines, columns = read_sheet(name, content, list(names), lambda names: key in names, wanted, prose="text")
+    lines, columns = _read_text(name, text, list(names), lambda names: key in names, wanted, prose="text")
     return lines, {names[column]: cells for column, cells in columns.items()}
 
 
-def _decoded(name: str, content: bytes) -> str:
+def _decoded(name: str, content: bytes, is_header: IsHeader) -> str:
+    if spreadsheets.is_spreadsheet(content):
+        try:
+            return spreadsheets.as_text(name, content, lambda cells: is_header(set(map(plain, cells))))
+        except DataError as error:
+            raise UsageError(str(error)) from None
     if len(content) > MAX_BYTES:
         raise UsageError(
             f"{name} holds more than {MAX_BYTES // 2**20} MB, which is the limit. Leave out other columns."

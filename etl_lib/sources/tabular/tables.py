@@ -1,4 +1,4 @@
-"""The one reader of rows: delimited text with a header or without, JSON, JSON Lines and Parquet."""
+"""The one reader of rows: delimited text with a header or without, spreadsheets, JSON and Parquet."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,13 +14,14 @@ from etl_lib.schema.rejects import Reason
 from etl_lib.settings import SourceSettings
 from etl_lib.sources import kept
 from etl_lib.sources.listed import completed, from_list, reject
+from etl_lib.sources.locating.names import TIMED_EXTENSION
 from etl_lib.sources.splits.split_names import MAY_NAME_A_SUBSET, OF_ALL_SPLITS, usual_subset
 from etl_lib.sources.tabular import headerless, headers
 from etl_lib.sources.tabular.csv_rows import cells_of
 from etl_lib.sources.tabular.delimited import find_header, read_delimited
 from etl_lib.sources.tabular.headers import Head
 from etl_lib.sources.tabular.json_lines import is_json, json_head, read_json_table
-from etl_lib.sources.tabular.lines import files_that_fit, head
+from etl_lib.sources.tabular.lines import files_that_fit, head, is_spreadsheet
 from etl_lib.sources.tabular.parquet import parquet_head, read_parquet
 from etl_lib.sources.tabular.unused_columns import account_for_columns
 from etl_lib.sources.tree import Tree
@@ -30,6 +31,7 @@ from etl_lib.text import cells
 LIST_NAME = (
     rf"(?i)(^|/)[^./]+$|{MAY_NAME_A_SUBSET}[^/]*\.(scp|spk|ctl)$"
     r"|\.(csv|[tp]sv|tab|txt|text|jsonl?|ndjson|parquet|\w*li?st|\w*ids?|stm|trn|trans\w*|data|manifest)(\.gz)?$"
+    r"|\.(xlsx|ods)$"
 )
 _OWN_COLUMNS = {"id", "audio", "subset", "channel"}  # a manifest that this product wrote
 _STRUCTURE = r"""^(\[\s*["'{].*["'}]\s*\]|\{\s*["'][^"']*["']\s*:.*\})$"""  # a list or an object, in JSON or Python
@@ -55,6 +57,8 @@ def head_of(tree: Tree, path: str) -> Head:
 
 def prose_share(tree: Tree, path: str) -> float | None:
     """Return the share of the file's first rows that have several words, or None unless it lists audio with text."""
+    if re.search(TIMED_EXTENSION, path):
+        return None
     try:
         found = head_of(tree, path)
     except DataError:
@@ -88,6 +92,7 @@ def lists_by_content(tree: Tree) -> list[str]:
     )
     if tree.settings.lists:
         return found
+    found = [path for path in found if not is_spreadsheet(path)] or found  # the others were most likely saved from it
     # A list of one short transcript is still a list, if it is named like the others or for a split.
     kinds = {_kind(path) for path in found if shares[path] > 0}
     return [path for path in found if not kinds or _kind(path) in kinds]

@@ -15,7 +15,7 @@ import xxhash
 
 from etl_lib.storage.archives.formats import BLOCK, Member
 
-_REVISION = 1
+_REVISION = 2
 # The revision; the archive's size, stamp and whether it can be read in place; the texts' length; the two checksums.
 _TRAILER = struct.Struct("<Bqq?qQQ")
 _TABLE = pa.schema([("hash", pa.uint64()), ("path", pa.string()), *((name, pa.int64()) for name in Member._fields)])

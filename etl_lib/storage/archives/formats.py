@@ -27,6 +27,7 @@ IN_TAR = -1  # a member's `method`, beside zip's numbers
 
 _MAX_HEADER = 16 * 2**20  # a tar states the length of a long name, and tarfile would read that much into memory
 _ZIP_HEADER = struct.Struct("<4s22xHH")
+_UNICODE_PATH = 0x7075
 _NOT_IN_TEXT = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _UTF_16 = (b"\xff\xfe", b"\xfe\xff")
 
@@ -110,10 +111,18 @@ def _zip_faults(uri: str) -> Iterator[None]:
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
-    name = entry.filename.replace("\\", "/")
+    """Return a member's name. Before Python 3.12, zipfile ignores the Unicode Path field."""
+    stored, extra = entry.orig_filename.encode("utf-8" if entry.flag_bits & 0x800 else "cp437"), entry.extra
+    # The field counts only while it has the checksum of the stored name, which another tool may have changed.
+    name, prefix = stored, struct.pack("<BI", 1, zlib.crc32(stored))
+    while len(extra) >= 4:
+        kind, length = struct.unpack_from("<HH", extra)
+        if kind == _UNICODE_PATH and extra[4:].startswith(prefix):
+            name = extra[4 + len(prefix) : 4 + length] or stored
+        extra = extra[4 + length :]
     with suppress(UnicodeError):  # macOS and Info-ZIP write UTF-8 without the flag that says so
-        return name if entry.flag_bits & 0x800 else name.encode("cp437").decode()
-    return name
+        return name.decode().replace("\\", "/")
+    return entry.filename.replace("\\", "/")
 
 
 def tar_members(blocks: Iterable[bytes], uri: str, texts: Texts) -> dict[str, Member]:

@@ -7,8 +7,11 @@ from itertools import count, zip_longest
 from typing import Literal
 
 import numpy as np
+import regex
 from rapidfuzz.distance import Levenshtein
 from scipy.special import ndtri, stdtrit
+
+from etl_lib.text.languages import UNSPACED
 
 Rate = Literal["wer", "cer"]
 RATES: tuple[Rate, ...] = ("wer", "cer")
@@ -16,13 +19,15 @@ RATES: tuple[Rate, ...] = ("wer", "cer")
 NULL = "(null)"  # names the group of the rows that have no value
 
 _MOST_NUMBERS, _RANGES = 10, 5
+_WITHOUT_SPACES = regex.compile(rf"{UNSPACED}|\p{{Tibetan}}")
 _FEWEST_SPEAKERS, _RESAMPLES, _TAILS = 8, 4000, (0.025, 0.975)
 
 
 @dataclass(frozen=True)
 class Errors:
-    """Holds for each rate, each utterance's edits and the length of its reference: in words, or in characters with
-    spaces.
+    """Holds for each rate, each utterance's edits and the length of its reference: in words, or in characters.
+
+    Spaces count as characters, unless the reference has a script that is written without them.
     """
 
     edits: dict[Rate, np.ndarray]
@@ -39,8 +44,10 @@ class Errors:
 def count_errors(references: Sequence[str], hypotheses: Sequence[str]) -> Errors:
     counts = []
     for said, heard in _words(references, hypotheses):
-        edits = Levenshtein.distance(*_numbered(said, heard)), Levenshtein.distance(" ".join(said), " ".join(heard))
-        counts.append((*edits, len(said), len(" ".join(said))))
+        space = "" if _WITHOUT_SPACES.search("".join(said)) else " "
+        written = space.join(said)
+        edits = Levenshtein.distance(*_numbered(said, heard)), Levenshtein.distance(written, space.join(heard))
+        counts.append((*edits, len(said), len(written)))
     word_edits, character_edits, words, characters = np.array(counts, np.int64).reshape(-1, 4).T
     return Errors({"wer": word_edits, "cer": character_edits}, {"wer": words, "cer": characters})
 

@@ -1,0 +1,105 @@
+"""What every reader of a timed transcript gives, and what they share: joining words, and removing notes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from types import MappingProxyType
+from typing import NamedTuple
+
+import regex
+
+from etl_lib.text.languages import UNSPACED
+
+PAUSE_SECONDS = 0.5  # between words, this ends an utterance
+LONGEST_SECONDS = 30  # words that run on for longer are divided at a shorter pause
+
+_NOTE = regex.compile(r"[(（][^()（）]*[)）]|\[[^\[\]]*\]|[【［][^【】［］]*[】］]|(?<!\S)\*[^*\n]+\*(?!\S)")
+_SONG = regex.compile(r"[♪♫♬]+(?:[^♪♫♬]*[♪♫♬]+|[^\n]*)")
+# What aligners write for silence, in a list of words.
+_SILENCE = regex.compile(r"(?i)!?sil|sp|pau|<(sil\w*|eps|p:?|/?s|blank|b)>|\{(sl|sp)\}|[\W_]*")
+_SPACE_INSIDE = regex.compile(rf"(?<={UNSPACED}) (?={UNSPACED})")
+
+
+class Unreadable(Exception):
+    """The file is not what its name says. The message is the cause."""
+
+
+class Cue(NamedTuple):
+    """A cue is a word or an utterance, with its times in seconds."""
+
+    start: float
+    end: float  # -1 is the recording's end
+    text: str
+    speaker: str = ""
+    channel: int | None = None
+    fields: Mapping[str, str] = MappingProxyType({})  # they become columns
+
+
+@dataclass
+class Transcript:
+    cues: list[Cue]
+    language: str = ""
+    removed: Counter[str] = field(default_factory=Counter)  # what was no speech, by its kind
+    unread_tiers: Sequence[str] = ()
+    # The names that it gives its recordings, each with the time in that recording at which the transcript begins.
+    recordings: Mapping[str, float] = field(default_factory=dict)
+
+
+def without_notes(text: str, removed: Counter[str]) -> str:
+    """Remove the notes on sounds, such as (sighs), and the lines of song, and count them."""
+    for kind, pattern in (("notes on sounds", _NOTE), ("lines of song", _SONG)):
+        text, count = pattern.subn(
+            lambda match: " " * (not regex.match(UNSPACED, match.string[match.end() :][:1])), text
+        )
+        removed[kind] += count
+    return text
+
+
+def is_silence(label: str) -> bool:
+    return _SILENCE.fullmatch(label) is not None
+
+
+def are_words(cues: Sequence[Cue]) -> bool:
+    """Tell whether nearly all cues are one short word, and most follow another at once."""
+    words = sum(" " not in cue.text.strip() and cue.end - cue.start < 1 for cue in cues)
+    runs = sum(abs(cues[place].start - cues[place - 1].end) < 0.1 for place in range(1, len(cues)))
+    return words >= 0.9 * len(cues) and 2 * runs >= len(cues) > 2
+
+
+def joined(words: Iterable[Cue]) -> list[Cue]:
+    """Join each channel's words into utterances, at pauses and changes of speaker."""
+    channels = defaultdict[int | None, list[list[Cue]]](list)
+    for word in sorted((word for word in words if not is_silence(word.text)), key=lambda word: word.start):
+        runs = channels[word.channel]
+        if not runs or word.speaker != runs[-1][-1].speaker or _pause(runs[-1][-1], word) >= PAUSE_SECONDS:
+            runs.append([])
+        runs[-1].append(word)
+    return [_utterance(short) for runs in channels.values() for run in runs for short in _divided(run)]
+
+
+def _pause(before: Cue, after: Cue) -> float:
+    return round(after.start - before.end, 3)
+
+
+def _divided(words: list[Cue]) -> Iterator[list[Cue]]:
+    if len(words) < 2 or words[-1].end - words[0].start <= LONGEST_SECONDS:
+        yield words
+        return
+    middle = range(max(1, len(words) // 4), len(words) - len(words) // 4)
+    place = max(middle, key=lambda place: (_pause(words[place - 1], words[place]), -abs(2 * place - len(words))))
+    yield from _divided(words[:place])
+    yield from _divided(words[place:])
+
+
+def _utterance(words: Sequence[Cue]) -> Cue:
+    """Make one cue of the words. Each of their fields is a number, and gives its mean."""
+    values = defaultdict[str, list[float]](list)
+    for word in words:
+        for name, value in word.fields.items():
+            values[name].append(float(value))
+    fields = {name: f"{fmean(numbers):.4g}" for name, numbers in values.items()}
+    if "confidence" in values:
+        fields["least_confidence"] = f"{min(values['confidence']):.4g}"
+    text = _SPACE_INSIDE.sub("", " ".join(word.text.strip() for word in words))
+    return words[0]._replace(end=max(word.end for word in words), text=text, fields=fields)

@@ -1,0 +1,365 @@
+"""Subtitles, recognisers' output, TextGrids and ELAN files."""
+
+import json
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from etl_lib.errors import DataError
+from etl_lib.settings import SourceSettings, TextSettings
+from etl_lib.sources.read import read_tree
+from etl_lib.sources.timed import reading
+from etl_lib.sources.tree import list_source
+
+SPANS = [(2.5, 4.6), (5.5, 7.6), (8.5, 10.6)]
+TEXTS = ["one two three", "four five six", "seven eight nine"]
+SAID = [(*span, text) for span, text in zip(SPANS, TEXTS, strict=True)]
+WORDS = [
+    (round(start + 0.7 * place, 1), round(start + 0.7 * place + 0.7, 1), word)
+    for start, _, text in SAID
+    for place, word in enumerate(text.split())
+]
+
+
+def srt(texts=TEXTS, between="\n\n", times="00:00:{:06.3f} --> 00:00:{:06.3f}", numbered=True):
+    cues = zip(range(1, 4), SPANS, texts, strict=False)
+    return between.join(f"{number}\n" * numbered + f"{times.format(*span)}\n{text}" for number, span, text in cues)
+
+
+def vtt(texts=TEXTS, between="\n\n"):
+    return f"WEBVTT{between}" + srt(texts, between, "00:{:06.3f} --> 00:{:06.3f} align:start", numbered=False)
+
+
+ASS = r"""[Script Info]
+ScriptType: v4.00+
+
+[Events]
+Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
+Dialogue: 0,0:00:05.50,0:00:07.60,Default,Ben,0,0,0,,four\Nfive\hsix
+Dialogue: 0,0:00:02.50,0:00:04.60,Default,Ana,0,0,0,,{\i1}one {a remark}two three
+Dialogue: 1,0:00:02.50,0:00:04.60,Default,Ana,0,0,0,,{\bord4}one two three
+Comment: 0,0:00:02.50,0:00:04.60,Default,,0,0,0,,check this
+Dialogue: 0,0:00:03.00,0:00:04.00,Sign,,0,0,0,,EXIT
+Dialogue: 0,0:00:03.00,0:00:04.00,Default,,0,0,0,,{\p1}m 0 0 l 9 9
+Dialogue: 0,0:00:08.50,0:00:10.60,Default,Ana,0,0,0,,seven eight nine
+"""
+WHISPER = {
+    "text": " ".join(TEXTS),
+    "segments": [
+        {"id": 0, "start": start, "end": end, "text": f" {text}", "tokens": [1], "avg_logprob": -0.2}
+        for start, end, text in SAID
+    ],
+    "language": "en",
+}
+
+
+def whisper_cpp(cues):
+    offsets = [({"from": round(1000 * start), "to": round(1000 * end)}, text) for start, end, text in cues]
+    segments = [{"offsets": edges, "text": f" {text}", "tokens": [{"text": text, "p": 0.5}]} for edges, text in offsets]
+    return {"systeminfo": "AVX = 1", "result": {"language": "en"}, "transcription": segments}
+
+
+def whisper_x(speakers="000000000"):
+    words = [
+        {"word": word, "start": start, "end": end, "score": 0.5, "speaker": f"SPEAKER_0{speaker}"}
+        for (start, end, word), speaker in zip(WORDS, speakers, strict=True)
+    ]
+    words[4] = {"word": "five"}
+    return {"segments": [{"start": 2.5, "end": 10.6, "text": " ".join(TEXTS), "words": words}], "word_segments": words}
+
+
+AMAZON = {
+    "jobName": "job-7",
+    "results": {
+        "transcripts": [{"transcript": " ".join(TEXTS)}],
+        "speaker_labels": {
+            "segments": [{"items": [{"start_time": str(word[0]), "speaker_label": "spk_0"} for word in WORDS]}]
+        },
+        "items": [
+            {"start_time": str(start), "end_time": str(end), "alternatives": [{"confidence": "0.5", "content": word}]}
+            for start, end, word in WORDS
+        ],
+    },
+}
+
+
+def ctm(name="talk", channel="1"):
+    return "".join(f"{name} {channel} {start} {end - start:.2f} {word} 0.5\n" for start, end, word in WORDS)
+
+
+def textgrid(tiers, short=False):
+    def value(name, text):
+        return f"{text}\n" if short else f"    {name} = {text} \n"
+
+    text = 'File type = "ooTextFile"\nObject class = "TextGrid"\n\n' + value("xmin", 0) + value("xmax", 12)
+    text += f"<exists>\n{len(tiers)}\n" if short else f"tiers? <exists> \nsize = {len(tiers)} \nitem []: \n"
+    for number, (name, cues) in enumerate(tiers.items(), 1):
+        text += f"item [{number}]:\n" * (not short) + value("class", '"IntervalTier"') + value("name", f'"{name}"')
+        text += value("xmin", 0) + value("xmax", 12) + value("intervals: size", len(cues))
+        for place, (start, end, label) in enumerate(cues, 1):
+            text += f"intervals [{place}]:\n" * (not short) + value("xmin", start) + value("xmax", end)
+            text += value("text", f'"{label}"')
+    return text.rstrip()
+
+
+def eaf(tiers, media='MEDIA_URL="file:///C:/field/talk.wav"'):
+    """`tiers` has each one's attributes, and its cues or, for one that refers to the first tier, its texts."""
+    slots, body = [], ""
+    for number, (attributes, cues) in enumerate(tiers.items()):
+        body += f'<TIER LINGUISTIC_TYPE_REF="default-lt" {attributes}>'
+        for place, cue in enumerate(cues):
+            if isinstance(cue, str):
+                kind, where, text = "REF", f'ANNOTATION_REF="a0_{place}"', cue
+            else:
+                kind, text = "ALIGNABLE", cue[2]
+                where = f'TIME_SLOT_REF1="ts{len(slots)}" TIME_SLOT_REF2="ts{len(slots) + 1}"'
+                slots += cue[:2]
+            body += f'<ANNOTATION><{kind}_ANNOTATION ANNOTATION_ID="a{number}_{place}" {where}>'
+            body += f"<ANNOTATION_VALUE>{text}</ANNOTATION_VALUE></{kind}_ANNOTATION></ANNOTATION>"
+        body += "</TIER>"
+    order = "".join(f'<TIME_SLOT TIME_SLOT_ID="ts{n}" TIME_VALUE="{round(1000 * at)}"/>' for n, at in enumerate(slots))
+    header = f"<HEADER><MEDIA_DESCRIPTOR {media}/></HEADER><TIME_ORDER>{order}</TIME_ORDER>"
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n<ANNOTATION_DOCUMENT>{header}{body}</ANNOTATION_DOCUMENT>'
+
+
+def rolling():
+    cues = []
+    for (start, end, text), last in zip(SAID, [" ", *TEXTS], strict=False):
+        stamped = text.replace(" ", "<00:00:03.200><c> ", 1) + "</c>"
+        cues += [(start, end - 0.01, f"{last}\n{stamped}"), (end - 0.01, end, f"{text}\n ")]
+    return "WEBVTT\n\n" + "".join(f"00:{start:06.3f} --> 00:{end:06.3f}\n{text}\n\n" for start, end, text in cues)
+
+
+def growing():
+    shown = [
+        (*word[:2], " ".join(text.split()[: place % 3 + 1]))
+        for place, word in enumerate(WORDS)
+        for text in [TEXTS[place // 3]]
+    ]
+    return "".join(f"00:00:{start:06.3f} --> 00:00:{end:06.3f}\n{text}\n\n" for start, end, text in shown)
+
+
+PHONES = [(start, end, word[0]) for start, end, word in WORDS]
+GERMAN = [(*span, "eins zwei drei") for span in SPANS]
+FILES = {
+    "talk.srt": srt(),
+    "talk.SRT": srt(between="\n"),
+    "talk.en.srt": "\ufeff" + srt().replace("\n", "\r\n\r\n"),
+    "talk.English.srt": srt(times="0:00:{:04.1f}->0:00:{:04.1f}", numbered=False).encode("utf-16"),
+    "talk_en.srt": srt(
+        ["(sighs) <i>one two</i> three", "{\\an8}- four [door\nslams] five\n- six", "♪ la ♪\nseven eight nine"]
+    ),
+    "subs/talk.vtt": vtt(between="\n"),
+    "talk.transcript.vtt": vtt().replace("five ", "five\n\n\n").replace("\n00:08", "\nNOTE so\n-- so\n\nc3/1-0\n00:08"),
+    "talk.en-orig.vtt": rolling(),
+    "talk.live.srt": growing(),
+    "talk.txt": srt(),
+    "talk.ass": ASS,
+    "talk.json": json.dumps(WHISPER),
+    "talk.wav.json": json.dumps(whisper_cpp([(0, 2, "[BLANK_AUDIO]"), *SAID]), indent=1),
+    "talk.words.json": json.dumps(whisper_cpp(WORDS)),
+    "out/talk.json": json.dumps(whisper_x()),
+    "asrOutput.json": json.dumps(AMAZON),
+    "talk.vosk.json": json.dumps(
+        {"result": [dict(zip(("start", "end", "word"), word, strict=True)) for word in WORDS]}
+    ),
+    "talk.hf.json": json.dumps({"chunks": [{"timestamp": cue[:2], "text": cue[2]} for cue in SAID]}),
+    "talk.ctm": ";; made up\ntalk 1 0 2.5 <eps>\n" + ctm(),
+    "decode/all.ctm": ctm(),
+    "talk.TextGrid": textgrid({"phones": PHONES, "words": WORDS, "utterances": SAID, "translation": GERMAN}),
+    "talk.textgrid": textgrid({"Ana": [(0, 2.5, ""), *SAID], "words": WORDS}, short=True).encode("utf-16"),
+    "aligned/talk.TextGrid": textgrid({"words": [("1e-05", 2.5, "sil"), *WORDS], "phones": PHONES}),
+    "talk.maus.TextGrid": textgrid({"ORT-MAU": WORDS, "KAN-MAU": WORDS, "MAU": PHONES}),
+    "talk.eaf": eaf({'TIER_ID="Phrase"': SAID, 'TIER_ID="en" PARENT_REF="Phrase"': ["a b"] * 3}),
+    "story.eaf": eaf(
+        {
+            'TIER_ID="ref@A"': [(*span, "story.001") for span in SPANS],
+            'TIER_ID="tx@A" PARENT_REF="ref@A"': TEXTS,
+            'TIER_ID="ft@A" PARENT_REF="ref@A"': ["a b"] * 3,
+        }
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_each_form_gives_the_same_segments(source, name):
+    assert source.write({name: FILES[name]}, "talk.wav").cells("start end text") == SAID
+    assert set(source.cells("reason")) == {""}
+    assert "/" in name or name == "talk.txt" or source.cells("start end text", name) == SAID
+
+
+@pytest.mark.parametrize(
+    ("texts", "speakers", "words"),
+    [
+        (["<v.loud Ana Lima>a</v>", "<v Ben>b", "<v Ana Lima>c <v Ben>d"], ["Ana Lima", "Ben", ""], ["a", "b", "c d"]),
+        (["Ana: a", "Ben de Wit: b", "Ana: note: c"], ["Ana", "Ben de Wit", "Ana"], ["a", "b", "note: c"]),
+        (["- MAN (softly): a", "b", ">> Speaker 2:\nc"], ["MAN", "", "Speaker 2"], ["a", "b", "c"]),
+        (["[SPEAKER_00]: a", "[SPEAKER_01]: b"], ["talk/SPEAKER_00", "talk/SPEAKER_01"], ["a", "b"]),
+        (["田中：一", "佐藤：二", "田中：三"], ["田中", "佐藤", "田中"], ["一", "二", "三"]),
+        (["Ana Lima: a", "Remember: b", "Ana Lima: c"], ["Ana Lima", "", "Ana Lima"], ["a", "Remember: b", "c"]),
+        (
+            ["<ruby>一<rp>(</rp><rt>いち</rt><rp>)</rp></ruby>二", "<ruby>三<rt>さん</ruby>四(し)五"],
+            ["", ""],
+            ["一二", "三四五"],
+        ),
+        (["It is 10:30", "He said: go", "Paris: a city"], [""] * 3, None),
+        (["the rule is: a", "the rule is: b", "the rule is: c"], [""] * 3, None),
+        (["No.", "No.", "No. Stop."], [""] * 3, None),
+        (["-4 degrees", "1984", "a < b &amp; c"], [""] * 3, ["-4 degrees", "1984", "a < b & c"]),
+    ],
+)
+def test_names_are_speakers_and_a_colon_in_a_sentence_is_none(source, texts, speakers, words):
+    assert source.write({"talk.vtt": vtt(texts)}, "talk.wav").cells("speaker") == speakers
+    assert source.cells("text") == (words or texts)
+
+
+def test_what_was_removed_is_counted(source):
+    source.write({"talk.srt": srt(["(DOOR CLOSES)", "<i>a</i> [sighs]", "ANA: b"])}, "talk.wav")
+    assert source.cells("text") == ["a", "b"]
+    assert "notes on sounds (2), speakers' names (1), tags (2)" in source.passed_over()
+
+
+def test_cues_that_stay_on_the_screen_end_where_the_next_begins(source):
+    text = srt().replace("04.600", "07.000").replace("07.600", "10.000")
+    assert source.write({"talk.srt": text}, "talk.wav").cells("end") == [5.5, 8.5, 10.6]
+
+
+def test_several_languages_need_a_choice(source):
+    source.write({"talk.en.vtt": vtt(), "talk.de-DE.vtt": vtt(["eins"]), "talk.info.json": "{}"}, "talk.mkv")
+    with pytest.raises(DataError, match=r"several languages \(de, en\).*text.language.*source.lists"):
+        source.corpus()
+    assert source.cells("text language", lists="*.de-DE.vtt") == [("eins", "de-DE")]
+    assert source.passed_over(lists="*.de-DE.vtt") == ""
+    tree = list_source(source.root, SourceSettings(), None)
+    object.__setattr__(tree, "text", TextSettings(language="en-GB"))
+    assert next(read_tree(tree).rows)["raw_text"].to_pylist() == TEXTS
+
+
+def test_whispers_five_files_count_once_and_a_corrected_one_is_not_passed_over(source):
+    files = {"talk.json": json.dumps(WHISPER), "talk.srt": srt(), "talk.vtt": vtt(), "talk.txt": "\n".join(TEXTS)}
+    source.write(files | {"talk.tsv": "start\tend\ttext\n2500\t4600\tone two three\n"}, "talk.mp4", "talk.wav")
+    assert source.cells("audio text kept:avg_logprob language") == [("talk.wav", text, "-0.2", "en") for text in TEXTS]
+    assert source.passed_over() == ""
+    assert "talk.srt were not read" in source.write({"talk.srt": srt(["won"])}).passed_over()
+    assert source.cells("text", lists="*.srt") == ["won"]
+    assert source.write({"talk.txt": "won too"}).cells("text end") == [("won too", -1)]
+
+
+def test_a_transcript_or_a_list_goes_before_the_alignments_beside_it(source):
+    source.write({"talk.TextGrid": FILES["aligned/talk.TextGrid"], "list": "talk One, two.\n"}, "talk.wav")
+    assert source.cells("id text") == [("talk", "One, two.")]
+    assert source.write({"talk.lab": "One!"}).cells("id text") == [("talk", "One!")]
+    assert "talk.TextGrid were not read" in source.passed_over()
+
+
+def test_words_are_joined_at_changes_of_speaker_and_have_confidences(source):
+    source.write({"talk.json": json.dumps(whisper_x("001111111"))}, "talk.wav")
+    assert source.cells("text speaker kept:confidence")[:2] == [
+        ("one two", "talk/SPEAKER_00", "0.5"),
+        ("three", "talk/SPEAKER_01", "0.5"),
+    ]
+
+
+def test_one_ctm_for_several_recordings_and_channels(source):
+    long = "".join(f"c 1 {number / 2} {0.3 if number == 50 else 0.45} la\n" for number in range(100))
+    source.write({"all.ctm": ctm("a", "A") + ctm("a", "B") + ctm("b") + long + ctm("d")}, "a.wav", "w/b.wav", "c.wav")
+    rows = source.cells("audio channel start")
+    assert {row[:2] for row in rows} == {("a.wav", 0), ("a.wav", 1), ("w/b.wav", -1), ("c.wav", -1)}
+    assert [start for audio, _, start in rows if audio == "c.wav"] == [0, 25.5]
+    assert "has words for d" in source.passed_over()
+
+
+@pytest.mark.parametrize(
+    "tiers",
+    [
+        {"Ana": SAID[::2], "Ben": SAID[1:2], "notes": [(0, 9, "a quiet room")]},
+        {"Ana - words": WORDS[:3] + WORDS[6:], "Ana - phones": PHONES, "Ben - words": WORDS[3:6]},
+        {"Ana_utterance": SAID[::2], "Ben_utterance": SAID[1:2], "Ana_words": WORDS[:3], "Ana_translation": GERMAN},
+    ],
+)
+def test_a_tier_is_a_speaker(source, tiers):
+    source.write({"talk.TextGrid": textgrid(tiers)}, "talk.wav")
+    assert source.cells("speaker text") == list(zip(["Ana", "Ben", "Ana"], TEXTS, strict=True))
+    assert "These tiers were not read" in source.passed_over()
+
+
+def test_a_speaker_may_interrupt_another(source):
+    source.write({"talk.TextGrid": textgrid({"Ana": SAID, "Ben": [(3, 3.4, "mm")]})}, "talk.wav")
+    assert source.cells("speaker") == ["Ana", "Ben", "Ana", "Ana"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("talk.TextGrid", textgrid({"Abui": SAID, "Deutsch": GERMAN})),
+        ("talk.TextGrid", textgrid({"Abui": SAID, "fine": PHONES})),
+        ("talk.eaf", eaf({'TIER_ID="Abui" PARTICIPANT="A"': SAID, 'TIER_ID="de" PARTICIPANT="A"': GERMAN})),
+    ],
+    ids=["translation", "phones", "elan"],
+)
+def test_a_tier_in_doubt_stops_the_build(source, name, content):
+    with pytest.raises(DataError, match=r"either Abui or .* source.tiers"):
+        source.write({name: content}, "talk.wav").corpus()
+    assert source.cells("text", tiers="abui") == TEXTS
+    assert "source.tiers names none of its tiers" in source.cells("detail", tiers="x")[0]
+
+
+def test_elans_offset_counts(source):
+    content = eaf({'TIER_ID="default"': SAID}, 'MEDIA_URL="file:///a%20b.wav" TIME_ORIGIN="1000"')
+    assert source.write({"story.eaf": content}, "media/a b.wav").cells("start speaker")[0] == (3.5, "")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("talk.srt", srt().replace("00:00:05.500", "00:xx"), "the times in line 6"),
+        ("talk.srt", "just words", "no line of times"),
+        ("talk.srt", srt(["é"]).encode("cp1252"), "source.encoding"),
+        ("talk.json", json.dumps(WHISPER)[:-40], "not valid JSON"),
+        ("talk.json", '{"segments": ' + "[" * 10**5, "another kind"),
+        ("talk.ctm", "talk 1 a b c", "line 1 is not"),
+        ("talk.TextGrid", textgrid({"Ana": SAID}, short=True)[:-9], "cut short"),
+        ("talk.TextGrid", b"ooBinaryFile\x08TextGrid\0", "binary"),
+        ("talk.eaf", '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>', "XML entities"),
+        ("talk.eaf", '<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>'.encode("utf-16"), "XML entities"),
+        ("talk.vtt", "x" * (reading.MAX_SUBTITLE_BYTES + 1), "over 8 MB"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_a_file_that_cannot_be_read_is_one_reject(source, name, content, cause):
+    [(reason, detail)] = source.write({name: content}, "talk.wav").cells("reason detail")
+    assert reason == "malformed_row"
+    assert cause in detail
+
+
+@pytest.mark.parametrize("piece", ["<", "<v ", "<rt>", "{\\", "(", "[", "♪", "* ", "A", "1:", "A:\n"])
+def test_a_cue_takes_linear_time(source, piece):
+    started = time.process_time()
+    source.write({"talk.srt": srt([piece * 20_000, piece * 20_000 + "a"])}, "talk.wav").corpus()
+    assert time.process_time() - started < 2
+
+
+@pytest.fixture(scope="module")
+def scratch(source_at, tmp_path_factory):
+    return lambda: source_at(tmp_path_factory.mktemp("fuzz"))
+
+
+PATCHES = ["", "\n", '"', "-1", "1e999", "null", "[]", "{}", "NaN", "-->", "<", ":", "\\ud800", "٣", "9" * 30, ","]
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from(sorted(name for name in FILES if isinstance(FILES[name], str))), st.randoms(use_true_random=True)
+)
+def test_any_damage_gives_rows_or_a_message(scratch, name, random):
+    content = FILES[name]
+    for _ in range(random.randint(1, 3)):
+        place = random.randrange(len(content))
+        content = content[:place] + random.choice(PATCHES) + content[place + random.choice([0, 1, 3, 30]) :]
+    try:
+        rows = scratch().write({name: content}, "talk.wav").cells("start end reason")
+    except DataError as error:
+        rows = [(0, 0, str(error))]
+    assert all(reason or end == -1 or 0 <= start < end for start, end, reason in rows)
