@@ -11,6 +11,7 @@ import pytest
 
 from etl_lib.settings import SourceSettings
 from etl_lib.sources.read import read_corpus
+from tests.audio.test_codecs import video
 from tests.corpus import Corpus, index_rows, reasons, records, splits_of, transcoded, wav
 from tests.histories.commands import ask, succeed
 
@@ -117,6 +118,19 @@ def test_audio_that_was_misread_is_corrected(first_release, dataset, tmp_path):
     ask("build", source, dataset)
     assert [row["seconds"] for row in index_rows(dataset)] == [0.3] * 3
     assert not ask("build", source, dataset)["published"]
+
+
+def test_numbers_and_a_containers_clock_are_corrected_and_no_other_audio_is_decoded(second_release, dataset, tmp_path):
+    corpus = Corpus(tmp_path / "raw", 2, seconds=1, split="train", text="It was -4.5%", start="", end="")
+    corpus.store.write("talk.mkv", video("matroska", "mpeg4", "flac", delay=2))
+    corpus.edit("u001", audio="talk.mkv", start=1.5, end=2)
+    corpus.add("u002", split="train", start=2.5, end=3.5)
+    corpus.edit("u002", audio="talk.mkv")
+    second_release.succeed("build", corpus.uri, dataset, "--set=checks.max_rejected=1")
+    assert reasons(dataset) == {"u002": "bad_segment"}
+    assert ask("build", corpus.uri, dataset)["extracted"] == 2
+    assert (reasons(dataset), index_rows(dataset)[0]["text"]) == ({"u001": "silent"}, "it was -4.5%")
+    assert not ask("build", corpus.uri, dataset)["published"]
 
 
 def test_spelling_is_corrected_everywhere_and_rejected_audio_where_it_is_listed(first_release, dataset, tmp_path):

@@ -127,7 +127,6 @@ def test_ljspeech_takes_the_normalised_text_where_there_is_one(source):
         (["p2|Yes.", "p2|Not at all, sir"], [("Yes.", "p2"), ("Not at all, sir", "p2")]),
         (["1850|eighteen fifty", "2nd|second"], [("eighteen fifty", ""), ("second", "")]),
         (["Dr. Who|doctor who", "Yes|yes"], [("doctor who", ""), ("yes", "")]),
-        (["你好世界|ni hao shi jie"], [("ni hao shi jie", "")]),
     ],
 )
 def test_ljspeech_tells_a_speaker_from_a_transcript(source, lines, expected):

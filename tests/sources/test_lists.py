@@ -23,7 +23,7 @@ def test_a_third_cell_of_phonemes_is_not_the_text(source, third):
     assert "source.text_column=3" in source.passed_over()
 
 
-@pytest.mark.parametrize("line", ["a|今天下雨了。|jin1 tian1 xia4 yu3 le5", "a|Open the gate.|Mach doch bitte auf!"])
+@pytest.mark.parametrize("line", ["a|你好世界|ni hao shi jie", "a|Open the gate.|Mach doch bitte auf!"])
 def test_a_third_cell_of_other_words_stops_the_build(source, line):
     with pytest.raises(DataError, match=r"source.text_column"):
         source.write({"metadata.csv": line}, "wavs/a.wav").corpus()

@@ -102,23 +102,32 @@ def pieces(tree: Tree, pairing: _Pairing = _BESIDE, timed: TimedPairs | None = N
     paired = texts([file.path for files in timed.values() for file in files])
     taken = [np.flatnonzero(among(tree.files["path"], paired)).astype(np.uint32)]
     for audio, places in _pairs(tree, pairing):
-        recordings, origins = audio.to_pylist(), tree.files["path"].take(places).to_pylist()
-
-        def entries(number: int, recordings: list[str] = recordings, origins: list[str] = origins) -> list[Entry]:
-            origins[number], found = _entries(tree, recordings[number], origins[number], timed.get(recordings[number]))
-            return [entry._replace(line=number, audio=recordings[number]) for entry in found]
-
-        for piece in collect(chain.from_iterable(tree.map(entries, range(len(audio))))):
-            yield with_columns(piece, origin=texts([origins[number] for number in piece["line"].to_pylist()]))
+        plain = tree.files["path"].take(places).to_pylist()
+        yield from _read(tree, list(zip(audio.to_pylist(), plain, strict=True)), timed)
         taken.append(np.array(places.drop_null()))
-        read = (origin for origin, recording in zip(origins, recordings, strict=True) if origin != recording)
-        for ending in {origin.rpartition(".")[2] for origin in read}:
-            is_timed = re.search(rf"{TIMED_EXTENSION}|(?i:json)$", f".{ending}")
-            tree.account.lists.setdefault(f"*.{ending}", {"text": "each segment" if is_timed else "all of the file"})
     tree.account.transcript_files = np.concatenate(taken)
     account_for_removals(tree)
     if not _is_narrowed(tree):
         _account_for_spare_texts(tree, tree.account.transcript_files)
+
+
+def _read(tree: Tree, pairs: Sequence[tuple[str, str | None]], timed: TimedPairs) -> Iterator[pa.Table]:
+    """Yield the entries of some recordings, each of which is given with its plain transcript."""
+    origins: list[str] = []  # an entry's `line` is its place here
+
+    def entries() -> Iterator[Entry]:
+        found = tree.map(lambda pair: _entries(tree, *pair, timed.get(pair[0])), pairs)
+        for number, (origin, own) in enumerate(found):
+            origins.append(origin)
+            yield from (entry._replace(line=number, audio=pairs[number][0]) for entry in own)
+
+    for piece in collect(entries()):
+        yield with_columns(piece, origin=texts([origins[number] for number in piece["line"].to_pylist()]))
+    for ending in {
+        origin.rpartition(".")[2] for origin, (audio, _) in zip(origins, pairs, strict=True) if origin != audio
+    }:
+        is_timed = re.search(rf"{TIMED_EXTENSION}|(?i:json)$", f".{ending}")
+        tree.account.lists.setdefault(f"*.{ending}", {"text": "each segment" if is_timed else "all of the file"})
 
 
 def _account_for_spare_texts(tree: Tree, taken: np.ndarray) -> None:

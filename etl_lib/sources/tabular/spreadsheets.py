@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
+from typing import Any
 from xml.etree.ElementTree import Element
 
 from etl_lib.errors import DataError
@@ -85,19 +86,15 @@ def _filled(sheets: Sheets) -> dict[str, list[list[str]]]:
     for name, counted in sheets:
         rows, blank, width = list[list[str]](), 0, 0
         for row, times in counted:
-            cells += len(row) * times
+            cells, characters = cells + len(row) * times, characters + sum(map(len, row)) * times
             while row and not row[-1]:
                 row.pop()
-            if not row:  # a sheet may end in a million of them
-                blank += times
-            else:
-                characters, width = characters + sum(map(len, row)) * times, max(width, len(row))
-            count = len(rows) + blank + times if row else 0
+            count, width = len(rows) + blank + times if row else 0, max(width, len(row))
             if max(cells, count * width) > MAX_CELLS or count > MAX_ROWS or characters > MAX_BYTES:
                 raise _TooLarge(f"it has over {MAX_ROWS:,} rows, {MAX_CELLS:,} cells or {MAX_BYTES:,} characters")
             if row:
                 rows += [list[str]()] * blank + [row] * times
-                blank = 0
+            blank = 0 if row else blank + times  # a sheet may end in a million empty rows
         if rows:
             filled[name] = rows
     return filled
@@ -114,22 +111,29 @@ def _blocks(archive: zipfile.ZipFile, name: str) -> Iterator[bytes]:
 
 def _xlsx(archive: zipfile.ZipFile, content: bytes) -> Sheets:
     import openpyxl
-    from openpyxl.utils.escape import unescape
 
     for name in archive.namelist():
         if not re.search(r"/media/|\.(bin|vml|jpe?g|png|wmf|emf)$", name):
             for _ in without_entities(_blocks(archive, name)):
                 pass
-    for sheet in openpyxl.load_workbook(
-        io.BytesIO(content), read_only=True, data_only=True, keep_links=False
-    ).worksheets:
-        if sheet.sheet_state == "visible":
-            sheet.reset_dimensions()  # some programs state a wrong size, and rows past it would be left out
-            rows = (
-                [unescape(shown_cell(cell.value, cell.number_format)) if cell.value is not None else "" for cell in row]
-                for row in islice(sheet.iter_rows(), MAX_ROWS + 1)
-            )
-            yield sheet.title, ((row if place < MAX_ROWS else ["past the limit"], 1) for place, row in enumerate(rows))
+    book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True, keep_links=False)
+    return ((sheet.title, _xlsx_rows(sheet)) for sheet in book.worksheets if sheet.sheet_state == "visible")
+
+
+def _xlsx_rows(sheet: Any) -> Iterator[Row]:
+    from openpyxl.utils.escape import unescape
+
+    sheet.reset_dimensions()  # some programs state a wrong size, and rows past it would be left out
+    rows, blank = sheet.iter_rows(), 0
+    for row in islice(rows, MAX_ROWS):
+        if not row:
+            blank += 1
+            continue
+        yield [], blank
+        yield ["" if cell.value is None else unescape(shown_cell(cell.value, cell.number_format)) for cell in row], 1
+        blank = 0
+    if next(rows, None) is not None:
+        raise _TooLarge(f"it has over {MAX_ROWS:,} rows")
 
 
 def _ods(archive: zipfile.ZipFile) -> Sheets:

@@ -13,6 +13,7 @@ from etl_lib.text.languages import UNSPACED
 
 PAUSE_SECONDS = 0.5  # between words, this ends an utterance
 LONGEST_SECONDS = 30  # words that run on for longer are divided at a shorter pause
+NOTES, SONGS = "notes on sounds", "lines of song"  # kinds of what is removed
 
 _NOTE = regex.compile(r"[(（][^()（）]*[)）]|\[[^\[\]]*\]|[【［][^【】［］]*[】］]|(?<!\S)\*[^*\n]+\*(?!\S)")
 _SONG = regex.compile(r"[♪♫♬]+(?:[^♪♫♬]*[♪♫♬]+|[^\n]*)")
@@ -48,7 +49,7 @@ class Transcript:
 
 def without_notes(text: str, removed: Counter[str]) -> str:
     """Remove the notes on sounds, such as (sighs), and the lines of song, and count them."""
-    for kind, pattern in (("notes on sounds", _NOTE), ("lines of song", _SONG)):
+    for kind, pattern in ((NOTES, _NOTE), (SONGS, _SONG)):
         text, count = pattern.subn(
             lambda match: " " * (not regex.match(UNSPACED, match.string[match.end() :][:1])), text
         )

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from dataclasses import replace
 
 from etl_lib.errors import DataError
@@ -9,7 +10,7 @@ from etl_lib.schema.rejects import Reason
 from etl_lib.sources import kept
 from etl_lib.sources.listed import Entry
 from etl_lib.sources.tabular.lines import SAVE_AS_UTF8, first_bytes
-from etl_lib.sources.timed.cues import Transcript, Unreadable
+from etl_lib.sources.timed.cues import NOTES, SONGS, Transcript, Unreadable
 from etl_lib.sources.timed.linguists import elan_tiers, textgrid_tiers
 from etl_lib.sources.timed.recognisers import read_ctm, read_json
 from etl_lib.sources.timed.subtitles import read_subtitles
@@ -103,14 +104,12 @@ def timed_entries(tree: Tree, path: str, transcript: Transcript, audio: str) -> 
 
 def account_for_removals(tree: Tree) -> None:
     """Say what the transcripts' readers left out. Call it once all are read."""
-    account, counts = tree.account, dict[str, int]()
+    account, counts = tree.account, Counter[str]()
     for kind, count in account.removed:
-        counts[kind] = counts.get(kind, 0) + count
+        counts[kind] += count
     if counts:
         kinds = ", ".join(f"{kind} ({count:,})" for kind, count in sorted(counts.items()))
-        advice = " To keep notes and songs, set text.remove_tags=false." * any(
-            " on " in kind or " of " in kind for kind in counts
-        )
+        advice = " To keep notes and songs, set text.remove_tags=false." if counts[NOTES] or counts[SONGS] else ""
         account.pass_over("removed", f"Taken out of the transcripts, as no speech: {kinds}.{advice}")
     if account.unread_tiers:
         account.pass_over(

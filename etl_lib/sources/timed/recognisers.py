@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from etl_lib.settings.source import CHANNEL_NAMES
-from etl_lib.sources.timed.cues import Cue, Transcript, Unreadable, are_words, joined, without_notes
+from etl_lib.sources.timed.cues import NOTES, Cue, Transcript, Unreadable, are_words, joined, without_notes
 
 # The start of a recogniser's file has one of these. Whisper's whole text stands first, and may fill that start.
 RECOGNISERS_SIGN = (
@@ -168,7 +168,7 @@ def read_ctm(text: str) -> dict[str, Transcript]:
         except ValueError:
             raise Unreadable(f"line {number} is not `recording channel start length word confidence`") from None
         if word[0] + word[-1] == "[]":
-            removed[cells[0]]["notes on sounds"] += 1
+            removed[cells[0]][NOTES] += 1
         else:
             lines[cells[0]].append((channel, cue))
     return {name: Transcript(joined(_on_channels(words)), removed=removed[name]) for name, words in lines.items()}
