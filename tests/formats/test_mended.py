@@ -128,7 +128,7 @@ def test_numbers_and_a_containers_clock_are_corrected_and_no_other_audio_is_deco
     corpus.edit("u002", audio="talk.mkv")
     second_release.succeed("build", corpus.uri, dataset, "--set=checks.max_rejected=1")
     assert reasons(dataset) == {"u002": "bad_segment"}
-    assert ask("build", corpus.uri, dataset)["extracted"] == 2
+    assert ask("build", corpus.uri, dataset)["extracted"] == 1  # the other segment is silent now
     assert (reasons(dataset), index_rows(dataset)[0]["text"]) == ({"u001": "silent"}, "it was -4.5%")
     assert not ask("build", corpus.uri, dataset)["published"]
 

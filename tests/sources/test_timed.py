@@ -157,6 +157,7 @@ FILES = {
     "talk.live.srt": growing(),
     "talk.txt": srt(),
     "talk.ass": ASS,
+    "talk.ssa": ASS.replace(" ", "\xa0").replace("Layer", "Marked").replace("Name", "Actor"),
     "talk.json": json.dumps(WHISPER),
     "talk.wav.json": json.dumps(whisper_cpp([(0, 2, "[BLANK_AUDIO]"), *SAID]), indent=1),
     "talk.words.json": json.dumps(whisper_cpp(WORDS)),
@@ -247,6 +248,16 @@ def test_whispers_five_files_count_once_and_a_corrected_one_is_not_passed_over(s
     assert source.write({"talk.txt": "won too"}).cells("text end") == [("won too", -1)]
 
 
+def test_a_song_or_a_length_does_not_make_whispers_plain_text_another(source):
+    source.write({"talk.srt": srt(["♪ la la", "yes"]), "talk.txt": "♪ la la\nyes"}, "talk.wav")
+    assert source.cells("text") == source.write({"talk.txt": "word " * 10**5}).cells("text") == ["yes"]
+
+
+def test_a_segment_without_times_costs_only_itself(source):
+    source.write({"talk.json": json.dumps(WHISPER).replace("2.5", "null")}, "talk.wav")
+    assert sorted(source.cells("reason")) == ["", "", "bad_segment"]
+
+
 def test_a_transcript_or_a_list_goes_before_the_alignments_beside_it(source):
     source.write({"talk.TextGrid": FILES["aligned/talk.TextGrid"], "list": "talk One, two.\n"}, "talk.wav")
     assert source.cells("id text") == [("talk", "One, two.")]
@@ -275,6 +286,7 @@ def test_one_ctm_for_several_recordings_and_channels(source):
     "tiers",
     [
         {"Ana": SAID[::2], "Ben": SAID[1:2], "notes": [(0, 9, "a quiet room")]},
+        {"Ana": SAID[::2], "Ben": SAID[1:2], "words": WORDS},
         {"Ana - words": WORDS[:3] + WORDS[6:], "Ana - phones": PHONES, "Ben - words": WORDS[3:6]},
         {"Ana_utterance": SAID[::2], "Ben_utterance": SAID[1:2], "Ana_words": WORDS[:3], "Ana_translation": GERMAN},
     ],
@@ -296,8 +308,9 @@ def test_a_speaker_may_interrupt_another(source):
         ("talk.TextGrid", textgrid({"Abui": SAID, "Deutsch": GERMAN})),
         ("talk.TextGrid", textgrid({"Abui": SAID, "fine": PHONES})),
         ("talk.eaf", eaf({'TIER_ID="Abui" PARTICIPANT="A"': SAID, 'TIER_ID="de" PARTICIPANT="A"': GERMAN})),
+        ("talk.eaf", eaf({'TIER_ID="Abui"': SAID, 'TIER_ID="Deutsch"': GERMAN}).replace("default-lt", "speech")),
     ],
-    ids=["translation", "phones", "elan"],
+    ids=["translation", "phones", "participant", "type"],
 )
 def test_a_tier_in_doubt_stops_the_build(source, name, content):
     with pytest.raises(DataError, match=r"either Abui or .* source.tiers"):

@@ -43,7 +43,8 @@ def files_digest(tree: Tree, settings: DatasetSettings) -> str | None:
     if not tree.prefix.startswith(("gs://", "s3://")) or tree.list_file:
         return None
     redaction = (settings.text.redact, settings.exclude.where) if settings.text.redact else ()
-    return digest(tree.files.sort_by("path"), tree.prefix, tree.settings, *redaction)
+    of_subtitles = settings.text.language, settings.text.remove_tags  # these choose the files, and what stays of them
+    return digest(tree.files.sort_by("path"), tree.prefix, tree.settings, *redaction, *of_subtitles)
 
 
 def receipt_path(files: str, contents: Sequence[str | None]) -> str:

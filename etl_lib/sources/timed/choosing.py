@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from etl_lib.errors import DataError
-from etl_lib.sources.listed import Entry
+from etl_lib.sources.listed import MAX_TRANSCRIPT, Entry
 from etl_lib.sources.timed.cues import Transcript, Unreadable
 from etl_lib.sources.timed.pairing import TimedFile
 from etl_lib.sources.timed.reading import kind_of, read_timed, read_words, refused, timed_entries
@@ -31,14 +31,16 @@ def chosen_entries(
         _in_one_language(tree, files), key=lambda file: (_PREFERRED.index(kind_of(file.path)), len(file.path))
     )
     whole = read_transcript(tree, plain) if plain else []
-    is_sound = len(whole) == 1 and whole[0].text and not whole[0].start and not whole[0].reason
+    is_sound = (
+        len(whole) == 1 and 0 < len(whole[0].text) <= MAX_TRANSCRIPT and not whole[0].start and not whole[0].reason
+    )
     if plain and is_sound and kind_of(files[0].path) in _OF_ALIGNERS:
         _pass_over(tree, files[0].path, plain, "aligned")
         return plain, whole
     found = list(_transcripts(tree, files[:_MOST_COMPARED]))
     sound = [(path, read) for path, read in found if isinstance(read, Transcript)]
     faults = [(path, read) for path, read in found if isinstance(read, Unreadable)]
-    if plain and (not sound or (is_sound and _letters(whole[0].text) != _letters_of(sound[0][1]))):
+    if plain and (not sound or (is_sound and not _says(sound[0][1], whole[0].text))):
         for path, _ in found[:1]:
             _pass_over(tree, path, plain, "other words")
         return plain, whole
@@ -82,6 +84,13 @@ def _transcripts(tree: Tree, files: Sequence[TimedFile]) -> Iterator[tuple[str, 
                 yield path, replace(transcript, language=language or transcript.language)
         except Unreadable as fault:
             yield path, fault
+
+
+def _says(transcript: Transcript, text: str) -> bool:
+    """Tell whether a transcript has the words of a plain text, less any that were removed from it."""
+    own, plain = _letters_of(transcript), _letters(text)
+    rest = iter(plain)
+    return own == plain or (transcript.removed.total() > 0 and all(letter in rest for letter in own))
 
 
 def _letters(text: str) -> str:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from etl_lib.sources.locating.names import AUDIO_EXTENSION, TIMED_EXTENSION
 from etl_lib.sources.tabular.lines import SURE_CANDIDATES, head
 from etl_lib.sources.timed.cues import Transcript, Unreadable
-from etl_lib.sources.timed.reading import kind_of, read_timed, read_words
+from etl_lib.sources.timed.reading import kind_of, linked_recordings, read_words
 from etl_lib.sources.timed.recognisers import TIMES_SIGN
 from etl_lib.sources.tree import Tree
 from etl_lib.text.languages import is_language
@@ -107,8 +107,7 @@ def _linked(tree: Tree, path: str, recordings: dict[str, list[str]]) -> str | No
     names: Iterable[str] = ()
     if kind_of(path) == "eaf":
         with suppress(Unreadable):
-            transcript = read_timed(tree, path)
-            names = sorted(transcript.recordings if transcript else (), key=lambda name: kind_of(name) != "wav")
+            names = linked_recordings(tree, path)
     elif kind_of(path) == "json" and (job := re.search(r'"jobName"\s*:\s*"([^"]*)"', "".join(head(tree, path)))):
         names = [job[1], *(recordings if tree.audio_count == 1 else ())]
     return next(filter(None, (_named(name, path, recordings) for name in names)), None)

@@ -47,6 +47,11 @@ def read_timed(tree: Tree, path: str) -> Transcript | None:
     return read_subtitles(_text(tree, path, MAX_SUBTITLE_BYTES), removes_notes)
 
 
+def linked_recordings(tree: Tree, path: str) -> list[str]:
+    """Return the names that an ELAN file gives its recordings, sound before video. Raises Unreadable."""
+    return sorted(elan_tiers(_content(tree, path))[1], key=lambda name: kind_of(name) != "wav")
+
+
 def read_words(tree: Tree, path: str) -> dict[str, Transcript]:
     """Read a CTM file, which may be of several recordings. Raises Unreadable."""
     return read_ctm(_text(tree, path))

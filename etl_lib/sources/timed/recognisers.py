@@ -4,6 +4,7 @@ import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
@@ -97,7 +98,10 @@ def _segment(segment: Json) -> Cue:
     fields = {name: value for name, value in segment.items() if isinstance(value, str | int | float)}
     fields = {name: value for name, value in fields.items() if name not in _NO_COLUMNS}
     fields = _with_confidence(segment.get("words") or []) | fields
-    return _cue(segment["start"], segment["end"], segment["text"], segment.get("speaker"), fields)
+    cue = _cue(0, 0, segment["text"], segment.get("speaker"), fields)
+    with suppress(TypeError, ValueError):  # times that are no numbers make only this segment a reject
+        return cue._replace(start=_number(segment["start"]), end=_number(segment["end"]))
+    return cue
 
 
 def _aligned_words(segment: Json) -> Iterator[Cue]:

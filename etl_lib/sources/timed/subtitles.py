@@ -40,7 +40,7 @@ def has_cues(text: str) -> bool:
 
 def read_subtitles(text: str, removes_notes: bool) -> Transcript:
     """Read a file in any of the three formats. Raises Unreadable."""
-    removed = Counter[str]()
+    removed, text = Counter[str](), text.replace("\xa0", " ")
     is_substation = re.search(r"(?im)^\[(Script Info|Events)\]", text) and not has_cues(text)
     cues = _substation(text, removed) if is_substation else _demuxed(_as_webvtt(text), "webvtt")
     captions = _unrolled([_caption(cue, removed) for cue in cues], removed)

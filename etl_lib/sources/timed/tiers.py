@@ -111,30 +111,37 @@ def _is_wanted(name: str, patterns: Sequence[str]) -> bool:
 
 def _speech(tiers: Sequence[Tier]) -> list[Tier]:
     likely = [tier for tier in tiers if tier.role is not Role.OTHER]
-    chosen = [tier for tier in likely if not any(_gives_way(tier, other) for other in likely if other is not tier)]
+    chosen = [tier for tier in likely if not _gives_way(tier, [other for other in likely if other is not tier])]
     names = some([tier.name for tier in tiers], 12)
     if not chosen:
         raise InDoubt(f"none of its tiers ({names}) is known to hold the speech")
     for one, other in combinations(chosen, 2):
-        are_two_people = one.stated_speaker and other.stated_speaker and one.stated_speaker != other.stated_speaker
         is_related = one.name == other.parent or other.name == one.parent
-        # Beside a tier that is named for what it holds, another is no more likely to be named for a speaker.
-        is_odd = (one.role is Role.UNKNOWN) != (other.role is Role.UNKNOWN) and not are_two_people
-        if is_related or is_odd or (not are_two_people and _coincide(one, other)):
+        if _are_two_people(one, other):
+            is_in_doubt = is_related or (Role.WORDS not in (one.role, other.role) and _share_edges(one, other))
+        else:  # beside a tier that is named for what it holds, another may be named for anything
+            is_in_doubt = (
+                is_related or (one.role is Role.UNKNOWN) != (other.role is Role.UNKNOWN) or _coincide(one, other)
+            )
+        if is_in_doubt:
             raise InDoubt(f"either {one.name:.40} or {other.name:.40} may hold the speech. Its tiers are {names}")
     return chosen
 
 
-def _gives_way(tier: Tier, other: Tier) -> bool:
-    """Tell whether the other tier is the better transcript of the same speech."""
-    if tier.stated_speaker and other.stated_speaker and tier.stated_speaker != other.stated_speaker:
-        return tier.parent == other.name and tier.role is not Role.UTTERANCES
+def _are_two_people(one: Tier, other: Tier) -> bool:
+    return len({one.stated_speaker, other.stated_speaker} - {""}) == 2
+
+
+def _gives_way(tier: Tier, others: Sequence[Tier]) -> bool:
+    """Tell whether other tiers are the better transcript of the same speech."""
+    rivals = [other for other in others if other.name == tier.parent or not _are_two_people(tier, other)]
+    named = [other for other in rivals if other.role is Role.UTTERANCES]
     if tier.role is Role.WORDS:
-        is_finer = len(tier.cues) > len(other.cues) or other.role is Role.UTTERANCES
-        return other.role is not Role.WORDS and (tier.parent == other.name or (is_finer and _covered(tier, other) > 0))
-    if tier.role is Role.UNKNOWN and other.role is Role.UTTERANCES:
-        return tier.parent == other.name or tier.name == other.parent or _coincide(tier, other)
-    return tier.parent == other.name and other.role is Role.UTTERANCES
+        coarser = named + [other for other in rivals if other.role is Role.UNKNOWN and len(other.cues) < len(tier.cues)]
+        return sum(_covered(tier, other) for other in coarser) > 0.5
+    if tier.role is Role.UNKNOWN:
+        return any(tier.parent == other.name or tier.name == other.parent or _coincide(tier, other) for other in named)
+    return False
 
 
 def _edges(tier: Tier) -> np.ndarray:
@@ -148,13 +155,16 @@ def _covered(tier: Tier, other: Tier) -> float:
     return float(np.mean((places >= 0) & (middles < ends[places])))
 
 
-def _coincide(one: Tier, other: Tier) -> bool:
-    """Tell whether two tiers mark the same stretches, as two people's seldom do."""
-    fewer, more = sorted((one, other), key=lambda tier: len(tier.cues))
-    (starts, ends), (other_starts, other_ends) = _edges(fewer), _edges(more)
+def _share_edges(one: Tier, other: Tier) -> bool:
+    """Tell whether most cues of one tier start and end with one of the other, as two people's do not."""
+    (starts, ends), (other_starts, other_ends) = map(_edges, sorted((one, other), key=lambda tier: len(tier.cues)))
     places = np.searchsorted(other_starts, starts - _SAME_SECONDS).clip(max=len(other_starts) - 1)
     are_same = (abs(other_starts[places] - starts) <= _SAME_SECONDS) & (abs(other_ends[places] - ends) <= _SAME_SECONDS)
-    if are_same.mean() >= 0.5:
-        return True
-    lengths = sorted(((ends - starts).sum(), (other_ends - other_starts).sum()))
-    return _covered(more, fewer) > 0.8 and lengths[0] > lengths[1] / 2
+    return bool(are_same.mean() >= 0.5)
+
+
+def _coincide(one: Tier, other: Tier) -> bool:
+    """Tell whether two tiers mark the same stretches, though one may divide them."""
+    fewer, more = sorted((one, other), key=lambda tier: len(tier.cues))
+    shorter, longer = sorted(sum(cue.end - cue.start for cue in tier.cues) for tier in (one, other))
+    return _share_edges(one, other) or (_covered(more, fewer) > 0.8 and shorter > longer / 2)
