@@ -29,7 +29,8 @@ _ARMENIAN_MARK = re.compile("[՛՜՞]")
 _TYPED_OTHERWISE = re.compile("[ŀ‧•∙⋅א-ת՛՜՞]")
 _SPREADSHEET_ERROR = regex.compile(r"\s*(#[¿¡]?\p{Lu}[\p{Lu}\d/_.]+[?!]|#\p{Lu}/\p{Lu}|#NV|Err:5\d\d)\s*")
 _HAS_UNSPACED = regex.compile(UNSPACED)
-_DIGIT, _ASCII_DIGITS = regex.compile(r"\p{N}"), b"0123456789"
+_DIGIT = regex.compile(r"\p{N}")
+_ASCII_SIGN = re.compile(r"[-+$%/]|[.,:]\d")  # an ASCII text without one has no NUMBER_SIGN
 _ASCII_SPACES = bytes(code if chr(code).isalnum() else 39 if chr(code) in "'`" else 32 for code in range(256))
 _ASCII_LOOSE_APOSTROPHE = re.compile(r"'(?:(?<![a-z0-9]')|(?![a-z0-9]))")
 
@@ -49,10 +50,12 @@ def normalizer(settings: TextSettings, corpus_language: str | None) -> Callable[
             text = replace(text)
         if remove_tags and ("[" in text or "<" in text):
             text = _TAG.sub(" ", text)
-        if text.isascii() and len(text.encode().translate(None, _ASCII_DIGITS)) == len(text):
+        if text.isascii() and not (_has_ascii_digits(text) and (spell or _ASCII_SIGN.search(text))):
             return _ascii_words(text)
+        if not _DIGIT.search(text):
+            return _words(text, has_digits=False)
         text = with_plain_signs(text.replace("`", "'"))
-        return _words(fold(spell(text)) if spell else text)
+        return _words(fold(spell(text)) if spell else text, has_digits=True)
 
     return normalize
 
@@ -119,13 +122,17 @@ def _patterns(has_digits: bool) -> tuple[regex.Pattern[str], regex.Pattern[str]]
     )
 
 
-def _words(text: str) -> str:
+def _words(text: str, has_digits: bool) -> str:
     if _TYPED_OTHERWISE.search(text):
         text = _ARMENIAN_MARK.sub("", _GERSHAYIM.sub("״", _MIDDLE_DOT.sub("·", text.replace("ŀl", "l·l"))))
-    unspaced_punctuation, word = _patterns(bool(_DIGIT.search(text)))
+    unspaced_punctuation, word = _patterns(has_digits)
     if _HAS_UNSPACED.search(text):
         text = normalized("NFC", unspaced_punctuation.sub("", text))
     return " ".join(word.findall(text))
+
+
+def _has_ascii_digits(text: str) -> bool:
+    return len(text.encode().translate(None, b"0123456789")) < len(text)  # several times quicker than a search
 
 
 def _ascii_words(text: str) -> str:

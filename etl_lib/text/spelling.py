@@ -18,7 +18,7 @@ _OPTIONAL_MARKS = {
 }
 # Ligatures, Arabic letter shapes, and full and half widths. NFKC on everything would also take Thai vowels apart.
 _PRESENTATION_FORMS = re.compile(r"[\ufb00-\ufdff\ufe70-\ufefc\uff00-\uffef]+")
-_LIST_COMMA = re.compile(r"(?<=\d)，(?!\d{3}(?!\d))")  # as a narrow comma, it would make one number of two
+_LIST_COMMA = re.compile(r"，(?=\d(?!\d\d(?!\d)))")  # as a narrow comma, it would make one number of two
 # Invisible characters that are spelling: Persian's non-joiner, the joiners that choose a conjunct's form in Sinhala and
 # the scripts of India, and Mongolian's vowel separator and variant selectors.
 _UNSEEN_SPELLING = (
@@ -31,7 +31,7 @@ _INVISIBLE = rf"(?=[[\p{{Cf}}\p{{Variation_Selector}}\u0640%s]--\u200b])(?!{_UNS
 
 _APOSTROPHE = re.compile(r"[’‘‛`´′]")
 _APOSTROPHE_LETTERS = "ʻʼʽʹꞌ"  # Unicode counts these as letters, so they are never quotation marks
-_INNER_APOSTROPHE = re.compile(rf"(?<=\w)[{_APOSTROPHE_LETTERS}](?=\w)")
+_INNER_APOSTROPHE = re.compile(rf"[{_APOSTROPHE_LETTERS}](?<=\w.)(?=\w)")
 _QUOTATION = regex.compile(r"(?<![\w'])'(?=\w)(.{1,300}?)(?<=\S)'(?![\w'])")
 
 _ABUGIDA = re.compile("[\u0900-\u0eff\u1000-\u109f\u1780-\u17ff]")  # the scripts of India and Southeast Asia
