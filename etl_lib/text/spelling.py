@@ -18,7 +18,7 @@ _OPTIONAL_MARKS = {
 }
 # Ligatures, Arabic letter shapes, and full and half widths. NFKC on everything would also take Thai vowels apart.
 _PRESENTATION_FORMS = re.compile(r"[\ufb00-\ufdff\ufe70-\ufefc\uff00-\uffef]+")
-_LIST_COMMA = re.compile(r"，(?=\d(?!\d\d(?!\d)))")  # as a narrow comma, it would make one number of two
+_LIST_COMMA = re.compile(r"，(?<=\d，)(?=\d(?!\d\d(?!\d)))")  # as a narrow comma, it would make one number of two
 # Invisible characters that are spelling: Persian's non-joiner, the joiners that choose a conjunct's form in Sinhala and
 # the scripts of India, and Mongolian's vowel separator and variant selectors.
 _UNSEEN_SPELLING = (
