@@ -20,9 +20,7 @@ NUMBER_SIGN = (
     r"|(?<=\d\s?[a-z]{1,4})/(?=(?:h|hr|s|min|l|kg)\b))"
 )
 _DASH = regex.compile(r"[−–‑‐](?=[%\p{Sc}]?\.?\d)")
-_PIECE = (
-    rf"(?:[\p{{N}}]|{_LETTER}|{NUMBER_SIGN}|(?<=\d)'(?=\w)|(?<=\d)\s(?=\d{{3}}(?!\d)|{_UNIT})|(?<={_UNIT})\s(?=\d))"
-)
+_PIECE = rf"(?:[\p{{N}}]|{_LETTER}|{NUMBER_SIGN}|(?<=\d)'(?=\w)|(?<=\d)\s(?=\d{{3}}(?!\d)|{_UNIT})|(?<=(?<!\d\s?){_UNIT})\s(?=\d))"
 _WORD = regex.compile(rf"(?:{_PIECE})++")
 _UNITS = {"%": "concentr-percent", "‰": "concentr-permille", "°": "angle-degree"}
 _UNITS |= {"٪": _UNITS["%"], "°c": "temperature-celsius", "°f": "temperature-fahrenheit"}
@@ -84,7 +82,8 @@ class _Numerals:
             return self._words(int(ordinal[1]), "spellout-ordinal")
         if not (number := self._number.fullmatch(word[0])) or (may_be_ordinal and word[0].isdecimal()):
             return word[0]
-        return self._of_number(number) or word[0]
+        words = self._of_number(number)
+        return words if words and not re.search(r"\d", words) else word[0]
 
     def _of_number(self, number: re.Match[str]) -> str | None:
         whole, fraction, unit = int(re.sub(r"\D", "", number["whole"])), number["fraction"], number["after"]
@@ -110,8 +109,14 @@ class _Numerals:
         return f"{before}{words}{after[0]}" if is_in_words and unit not in before + after[0] else None
 
     def _words(self, number: int | str, rules: str | None = None) -> str:
+        """Return the number in words, or in digits if the language's rules do not reach it."""
+        from unicode_rbnf.engine import RbnfError
+
         names = [rules] if rules in self._engine.rulesets else None
-        return self._engine.format_number(number, ruleset_names=names).text.replace("\u200b", "")
+        try:
+            return self._engine.format_number(number, ruleset_names=names).text.replace("\u200b", "")
+        except RbnfError:
+            return str(number)
 
     def _between(self, start: str, number: int | str, last: int) -> str | None:
         """Return the word that stands between a number's first and last, or None if it is not said so simply."""

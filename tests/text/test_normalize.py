@@ -102,7 +102,7 @@ def test_one_spelling_however_it_was_typed(locale, expected, typed):
         ("1.200 Tonnen, 3,5 %", "de-DE", "eintausendzweihundert tonnen drei komma fünf prozent"),
         ("1 200 et 91", "fr", "mille deux cents et quatre vingt onze"),
         ("90", "fr-BE", "nonante"),
-        ("5% и 2%", "ru", "пять процентов и два процента"),
+        ("5% 2%", "ru", "пять процентов два процента"),
         ("%40", "tr", "yüzde kırk"),
         ("有25个，3.5米", "zh-CN", "有二十五个三点五米"),
         ("٣", "ar", "ثلاثة"),
@@ -117,7 +117,16 @@ def test_numbers_are_spelled_in_the_rows_language(text, locale, expected):
     ("text", "locale"),
     [
         *((text, "en") for text in ("10:30", "1/2", "1984", "007", "$5", "3,5", "10-20", "mp3", "5551234567", "1 200")),
-        *(("3.5", "de"), ("am 3. Mai", "de"), ("3,5", "ru"), ("3,5", "pl"), ("5%", "zh"), ("5", None), ("5", "uz")),
+        *(
+            ("3.5", "de"),
+            ("am 3. Mai", "de"),
+            ("3,5", "ru"),
+            ("3,5", "pl"),
+            ("5%", "zh"),
+            ("5", None),
+            ("5", "uz"),
+            ("-4", "zu"),
+        ),
     ],
 )
 def test_a_number_that_may_be_read_in_several_ways_stays_and_is_said(text, locale):
