@@ -31,7 +31,7 @@ def _connect(process: int, endpoint: str | None, timeout: float, options: str | 
     try:
         import s3fs
     except ImportError:
-        raise UsageError('s3:// needs the s3 extra: pip install "speech-etl[s3]".') from None
+        raise UsageError('s3:// needs the s3 extra: in a clone of speech-etl, pip install ".[s3]".') from None
     # botocore tries again after a timeout, a 429 or a 5xx. Its limit is on silence, not on the whole request.
     limits = {"connect_timeout": timeout, "read_timeout": timeout, "max_pool_connections": 64}
     config: dict[str, Any] = limits | {"retries": {"mode": "standard", "total_max_attempts": _TRIES}}

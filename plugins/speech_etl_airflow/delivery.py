@@ -55,7 +55,7 @@ def deliver(message: Message, recipient: Recipient) -> None:
     try:
         _send(message, connection, recipient.to)
     except ImportError as error:
-        raise UsageError(f'{error.name} is not installed: pip install "speech-etl[alerts]"') from None
+        raise UsageError(f'{error.name} is not installed: in a clone of speech-etl, pip install ".[alerts]"') from None
     except Exception as error:
         cause = _cause(error)
         for secret in secrets:

@@ -106,7 +106,7 @@ def test_faults_name_the_cause(minio, monkeypatch):
         open_store("s3://absent/dataset").files()
     monkeypatch.setitem(sys.modules, "s3fs", None)
     s3._connect.cache_clear()
-    with pytest.raises(UsageError, match=r"speech-etl\[s3\]"):
+    with pytest.raises(UsageError, match=r'pip install "\.\[s3\]'):
         open_store("s3://absent/dataset").files()
 
 
