@@ -68,7 +68,7 @@ def test_a_warning_counts_its_rows_and_lasts_while_they_do(corpus, dataset, list
     assert (states(result), result["green"]) == ({"clipping": (4, False), "new_characters": (4, False)}, True)
     assert (len(listed("--findings")), len(listed("--findings", "--version", "2"))) == (8, 14)
     corpus.remove(*loud[3:])
-    assert corpus.build(dataset)["findings"] == []
+    assert corpus.build(dataset, confirm_removal=True)["findings"] == []
 
 
 def test_a_warning_is_expected_only_where_it_is_accepted(corpus, dataset, tmp_path, listed):

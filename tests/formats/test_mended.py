@@ -151,7 +151,7 @@ HEALTHY = [
 ]
 _LIST = """
 import json, sys
-from etl_lib.sources.read import read_corpus
+from etl_lib.corpora.read import read_corpus
 from etl_lib.settings import SourceSettings
 print(json.dumps([read_corpus(each, SourceSettings()).rows.to_pylist() for each in sys.argv[1:]]))
 """

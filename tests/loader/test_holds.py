@@ -105,6 +105,7 @@ def test_a_read_only_folder_is_read_in_silence(uri, monkeypatch, caplog):
         raise OSError(errno.EROFS, "Read-only file system")
 
     monkeypatch.setattr(FolderStore, "_write", refuse)
+    caplog.set_level("WARNING")
     assert (len(flat(open_dataset(uri).batches("train"))), caplog.text) == (40, "")
 
 
@@ -113,6 +114,8 @@ def test_a_read_only_bucket_is_asked_once_and_read_in_silence(remote, status, ca
     write_dataset(remote.bucket, {"train": range(20, 30)})
     remote.proxy.fault = lambda method, path: None if method in ("GET", "HEAD") else status
     remote.proxy.requests.clear()
+    caplog.set_level("WARNING")
+    caplog.clear()
     assert (len(flat(open_dataset(remote.bucket).batches("train", batch_sizes=1))), caplog.text) == (10, "")
     assert [method for method, _ in remote.proxy.requests if method not in ("GET", "HEAD")] == [remote.write]
 

@@ -477,4 +477,5 @@ def test_a_dataset_of_the_first_release(corpus, dataset, tmp_path, first_release
     assert all_records(dataset) == less_hers(before | {4: before[3]})
     assert_whole(dataset)
     assert "format 3" in first_release.run("build", corpus.uri, dataset).stderr
-    assert not corpus.build(dataset)["published"]
+    assert corpus.build(dataset)["extracted"] == 0  # it applies today's defaults
+    assert (holders(dataset, traces), corpus.build(dataset)["published"]) == (set(), False)
