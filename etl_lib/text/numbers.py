@@ -7,7 +7,7 @@ from functools import cache
 
 import regex
 
-from etl_lib.text.languages import UNSPACED, code_of, script_of
+from etl_lib.text.languages import UNSPACED, code_of, is_unspaced, script_of
 
 _LETTER = rf"(?:(?!{UNSPACED})[\p{{L}}\p{{M}}])"  # one that makes one word with a digit beside it
 _UNIT = r"[%‰٪°\p{Sc}]"
@@ -20,8 +20,8 @@ NUMBER_SIGN = (
     r"|(?<=\d\s?[a-z]{1,4})/(?=(?:h|hr|s|min|l|kg)\b))"
 )
 _DASH = regex.compile(r"[−–‑‐](?=[%\p{Sc}]?\.?\d)")
-_PIECE = rf"(?:[\p{{N}}]|{_LETTER}|{NUMBER_SIGN}|(?<=\d)'(?=\w)|(?<=\d)\s(?=\d{{3}}(?!\d)|{_UNIT})|(?<=(?<!\d\s?){_UNIT})\s(?=\d))"
-_WORD = regex.compile(rf"(?:{_PIECE})++")
+_INNER_SPACE = rf"(?<=\d)\s(?=\d{{3}}(?!\d)|{_UNIT})|(?<=(?<!\d\s?){_UNIT})\s(?=\d)"  # 1 200, 5 % or $ 5
+_WORD = regex.compile(rf"(?:\p{{N}}|{_LETTER}|{NUMBER_SIGN}|(?<=\d)'(?=\w)|{_INNER_SPACE})++")
 _UNITS = {"%": "concentr-percent", "‰": "concentr-permille", "°": "angle-degree"}
 _UNITS |= {"٪": _UNITS["%"], "°c": "temperature-celsius", "°f": "temperature-fahrenheit"}
 _YEARS = range(1100, 2100)
@@ -104,7 +104,9 @@ class _Numerals:
     def _with_unit(self, words: str, value: Decimal, unit: str) -> str | None:
         from babel.units import format_unit
 
-        before, *after = re.split(r"\d(?:.*\d)?", format_unit(value, unit, "long", locale=self._locale))
+        phrase = format_unit(value, unit, "long", locale=self._locale)
+        phrase = "".join(phrase.split()) if is_unspaced(self._locale.language) else phrase
+        before, *after = re.split(r"\d(?:.*\d)?", phrase)
         is_in_words = after and regex.fullmatch(r"[\p{L}\p{M}\s]*\p{L}[\p{L}\p{M}\s]*", before + after[0])
         return f"{before}{words}{after[0]}" if is_in_words and unit not in before + after[0] else None
 

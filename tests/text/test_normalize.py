@@ -103,6 +103,7 @@ def test_one_spelling_however_it_was_typed(locale, expected, typed):
         ("1 200 et 91", "fr", "mille deux cents et quatre vingt onze"),
         ("90", "fr-BE", "nonante"),
         ("5% 2%", "ru", "пять процентов два процента"),
+        ("5%です", "ja", "五パーセントです"),
         ("%40", "tr", "yüzde kırk"),
         ("有25个，3.5米", "zh-CN", "有二十五个三点五米"),
         ("٣", "ar", "ثلاثة"),

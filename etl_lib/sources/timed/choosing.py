@@ -39,6 +39,7 @@ def chosen_entries(
         return plain, whole
     found = list(_transcripts(tree, files[:_MOST_COMPARED]))
     sound = [(path, read) for path, read in found if isinstance(read, Transcript)]
+    sound.sort(key=lambda pair: not pair[1].cues)  # an empty file comes last
     faults = [(path, read) for path, read in found if isinstance(read, Unreadable)]
     if plain and (not sound or (is_sound and not _says(sound[0][1], whole[0].text))):
         for path, _ in found[:1]:
