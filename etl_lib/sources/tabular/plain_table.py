@@ -7,7 +7,7 @@ from itertools import islice
 from etl_lib.errors import UsageError
 from etl_lib.settings import SourceSettings
 from etl_lib.sources.tabular import json_lines, parquet, sheets
-from etl_lib.sources.tabular.lines import NotText, whole_content
+from etl_lib.sources.tabular.lines import NotText, is_spreadsheet, whole_content
 from etl_lib.sources.tabular.tables import is_parquet
 from etl_lib.sources.tree import Tree, list_source
 from etl_lib.text.decoding import marked_encoding
@@ -36,7 +36,7 @@ def _read(tree: Tree, path: str, uri: str, key: str) -> tuple[list[int], dict[st
     if is_parquet(path):
         columns = parquet.read_scalars(tree, path, MAX_ROWS + 1)
         return list(range(1, 1 + len(next(iter(columns.values()), ())))), columns
-    if json_lines.is_json(tree, path):
+    if not is_spreadsheet(path) and json_lines.is_json(tree, path):
         return _from_objects(uri, json_lines.objects(tree, path, lambda row: key in map(str.lower, row)))
     return sheets.read_whole_sheet(uri, whole_content(tree, path, sheets.MAX_BYTES), key)
 
