@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ class Chapter:
     def text(self) -> str:
         return " ".join(clip.text for clip in self.written)
 
-    @property
+    @cached_property
     def edges(self) -> np.ndarray:
         """Return the time at which each spoken clip starts, and that at which the last ends."""
         return np.cumsum([0, *map(seconds_of, self.spoken)])

@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from pathlib import Path
 
 import numpy as np
@@ -194,15 +194,23 @@ def beside_ctc_segmentation(bench: Bench) -> None:
     listed = {str(source / f"{chapter.name}.wav"): [clip.text for clip in chapter.written] for chapter in made}
     (task := corpus.folder / "peer.json").write_text(json.dumps(listed))
     result = run(bench.peers_python, Path(__file__).with_name("segmentation.py"), task).json
-    tallies = [
-        corpus.tally(
-            made, {Path(audio).stem: [row[:3] for row in rows if row[3] >= least] for audio, rows in tried.items()}
-        )
-        for tried in result["tries"]
-        for least in np.arange(-6, 0, 0.1)
-    ]
+    task.with_name("peer-result.json").write_text(json.dumps(result))
+    tallies = []
+    # It may end a piece at the very start of its last letter, so its edges are also tried later.
+    for tried, later, longer in product(result["tries"], (0, 0.1, 0.2), (0, 0.1, 0.2, 0.3)):
+        for least in np.quantile([row[3] for rows in tried.values() for row in rows], np.arange(0, 0.5, 0.01)):
+            pieces = {
+                Path(audio).stem: [
+                    (start + later, end + longer, text) for start, end, text, fit in rows if fit >= least
+                ]
+                for audio, rows in tried.items()
+            }
+            tallies.append(corpus.tally(made, pieces))
     most = max(tally.right for tally in tallies)
-    theirs = min((tally for tally in tallies if tally.right >= min(most, ours.right)), key=lambda tally: tally.faulty)
+    theirs = min(
+        (tally for tally in tallies if tally.right >= min(most, ours.right)),
+        key=lambda tally: (tally.faulty, -tally.right),
+    )
     for name, tally in (("speech-etl", ours), ("ctc-segmentation", theirs)):
         bench.table.note(f"{name}: words in right pieces, %", 100 * tally.right / tally.spoken)
         bench.table.note(f"{name}: faulty pieces, of {tally.pieces}", tally.faulty)

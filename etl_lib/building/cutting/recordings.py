@@ -170,7 +170,8 @@ class Recordings:
         elif not len(cut := self._stored.of_inputs(inputs, unheard(inputs)) or self._stored.of_rows(listed)):
             return listed
         origins = pc.fill_null(pc.index_in(listed_ids(cut), listed["id"]), 0)  # a forgotten row has none
-        return with_columns(listed.take(origins), cut.select(_OWN))
+        inherited = listed.drop_columns(_OWN).take(origins)  # or each piece would have a copy of the whole text
+        return with_columns(inherited, cut.select(_OWN)).select(listed.column_names)
 
 
 def is_to_cut(rows: pa.Table, settings: SourceSettings) -> np.ndarray:

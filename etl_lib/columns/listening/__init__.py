@@ -116,7 +116,7 @@ def _verdicts(rows: pa.Table) -> pa.ChunkedArray:
 
 def _with_delays_of_files(rows: pa.Table) -> pa.Table:
     """Give a cue that was heard alone, as a corrected one is, the delay that most cues of its file have."""
-    delays = np.array(rows["delay"])
+    delays = np.asarray(rows["delay"]).copy()
     if not (unknown := np.isnan(delays)).any():
         return rows
     files = codes(rows["audio"])[0]
