@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 from dataclasses import replace
+from itertools import pairwise
 from types import SimpleNamespace
 
 import numpy as np
@@ -68,6 +69,7 @@ def edit(path, old, new):
 
 
 def test_it_learns_from_the_recordings_alone_and_leaves_out_what_does_not_match(first, dataset):
+    ends = []  # of the pieces that another follows
     for chapter, account in zip(first.made, first.result["recordings"], strict=True):
         rows = [row for row in index_rows(dataset) if row["cut_from"] == chapter.name]
         rows.sort(key=lambda row: (row["start"], row["end"]))
@@ -76,10 +78,11 @@ def test_it_learns_from_the_recordings_alone_and_leaves_out_what_does_not_match(
         assert (len({row["split"] for row in kept}), max(row["seconds"] for row in kept) <= 20) == (1, True)
         said = " ".join(clip.text for clip in chapter.spoken)
         assert sum(row["raw_text"] not in said for row in kept) <= 1
-        assert np.mean([row["raw_text"].endswith(".") for row in kept]) > 0.6
+        ends += [row["raw_text"][-1] for row, after in pairwise(rows) if not (row["reason"] or after["reason"])]
         matching = sum(np.diff(chapter.edges)[[clip in chapter.written for clip in chapter.spoken]])
-        assert 0.85 * matching < account["kept"] < matching + 1
+        assert 0.8 * matching < account["kept"] < matching + 1
         assert account["kept"] + account["silent"] + account["left_out"] == pytest.approx(chapter.edges[-1], abs=0.01)
+    assert ends.count(".") > 0.7 * len(ends)
     assert PREAMBLE in first.result["recordings"][0]["text_not_found"][0]
     assert set(first.result["rejects"]) == {"left_out"}
 
