@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 # Letters that look alike. If a language's alphabet has just one of a group, the others are typed for that one.
-LOOK_ALIKES = ("şș", "ţț", "يیى", "كک", "ɛε", "ɔↄ", "əǝә")
+LOOK_ALIKES = ("şș", "ţț", "يیى", "كک", "ɛε", "ɔↄ", "əǝә", "đð", "هہ")
 
 
 def main(packages: Path) -> None:

@@ -14,7 +14,7 @@ from etl_lib.text.patterns import replacer, rewriter
 from etl_lib.text.spelling import folder
 from etl_lib.unicode_forms import normalized
 
-_TAG = re.compile(r"\[[^\[\]]{1,40}\]|<[^\s<>][^<>]{0,39}>")
+_TAG = re.compile(r"\[[^\[\]]{1,40}\]|<(?!\d[^<>]{0,39}\s)[^\s<>][^<>]{0,39}>")  # not <5 or >9
 _ENTITY = re.compile(r"&(amp|apos|quot|nbsp|lt|gt|[lr][sd]quo|#\d{1,7}|#x[0-9A-Fa-f]{1,6});")  # left in subtitles
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")  # left in a recogniser's terminal output
 # Signs that Unicode counts as punctuation or symbols, but that spell a word: the middle dot of Catalan and Occitan,
@@ -25,14 +25,19 @@ _SPELLING_SIGN = (
 )
 # What is typed for those, and Armenian's marks of a question or stress, which stand inside a word.
 _MIDDLE_DOT, _GERSHAYIM = re.compile("(?<=l)[‧•∙⋅](?=l)"), re.compile('(?<=[א-ת])["”](?=[א-ת](?![א-ת]))')
+_GERESH = re.compile("(?<=[א-ת])'(?=[א-ת])|(?<=[גזצץ])'")
 _ARMENIAN_MARK = re.compile("[՛՜՞]")
 _TYPED_OTHERWISE = re.compile("[ŀ‧•∙⋅א-ת՛՜՞]")
 _SPREADSHEET_ERROR = regex.compile(r"\s*(#[¿¡]?\p{Lu}[\p{Lu}\d/_.]+[?!]|#\p{Lu}/\p{Lu}|#NV|Err:5\d\d)\s*")
 _HAS_UNSPACED = regex.compile(UNSPACED)
 _DIGIT = regex.compile(r"\p{N}")
-_ASCII_SIGN = re.compile(r"[-+$%/]|[.,:]\d")  # an ASCII text without one has no NUMBER_SIGN
-_ASCII_SPACES = bytes(code if chr(code).isalnum() else 39 if chr(code) in "'`" else 32 for code in range(256))
-_ASCII_LOOSE_APOSTROPHE = re.compile(r"'(?:(?<![a-z0-9]')|(?![a-z0-9]))")
+_ASCII_SIGNS = "-+$%/.,:^"  # those that may be a NUMBER_SIGN
+_NO_NUMBERS_SIGN = regex.compile(rf"[{_ASCII_SIGNS}](?<!(?={NUMBER_SIGN}).)")
+_ASCII_SPACES, _ASCII_SPACES_BUT_SIGNS = (
+    bytes(code if chr(code).isalnum() or chr(code) in kept else 39 if chr(code) in "'`" else 32 for code in range(256))
+    for kept in ("", _ASCII_SIGNS)
+)
+_ASCII_LOOSE_APOSTROPHE = re.compile(r"'(?:(?<![^ ']')|(?![a-z0-9]))")
 
 
 def normalizer(settings: TextSettings, corpus_language: str | None) -> Callable[[str], str]:
@@ -50,8 +55,10 @@ def normalizer(settings: TextSettings, corpus_language: str | None) -> Callable[
             text = replace(text)
         if remove_tags and ("[" in text or "<" in text):
             text = _TAG.sub(" ", text)
-        if text.isascii() and not (_has_ascii_digits(text) and (spell or _ASCII_SIGN.search(text))):
-            return _ascii_words(text)
+        if text.isascii() and not _has_ascii_digits(text):
+            return _ascii_words(text, _ASCII_SPACES)
+        if text.isascii() and not (spell or "~" in text or ",-" in text):
+            return _ascii_words(_NO_NUMBERS_SIGN.sub(" ", text), _ASCII_SPACES_BUT_SIGNS)
         if not _DIGIT.search(text):
             return _words(text, has_digits=False)
         text = with_plain_signs(text.replace("`", "'"))
@@ -124,7 +131,8 @@ def _patterns(has_digits: bool) -> tuple[regex.Pattern[str], regex.Pattern[str]]
 
 def _words(text: str, has_digits: bool) -> str:
     if _TYPED_OTHERWISE.search(text):
-        text = _ARMENIAN_MARK.sub("", _GERSHAYIM.sub("״", _MIDDLE_DOT.sub("·", text.replace("ŀl", "l·l"))))
+        text = _GERESH.sub("׳", _GERSHAYIM.sub("״", text))
+        text = _ARMENIAN_MARK.sub("", _MIDDLE_DOT.sub("·", text.replace("ŀl", "l·l")))
     unspaced_punctuation, word = _patterns(has_digits)
     if _HAS_UNSPACED.search(text):
         text = normalized("NFC", unspaced_punctuation.sub("", text))
@@ -135,8 +143,8 @@ def _has_ascii_digits(text: str) -> bool:
     return len(text.encode().translate(None, b"0123456789")) < len(text)  # several times quicker than a search
 
 
-def _ascii_words(text: str) -> str:
-    text = text.encode().translate(_ASCII_SPACES).decode()
+def _ascii_words(text: str, spaces: bytes) -> str:
+    text = text.encode().translate(spaces).decode()
     if "'" in text:
         text = _ASCII_LOOSE_APOSTROPHE.sub(" ", text)
     return " ".join(text.split())

@@ -13,13 +13,16 @@ _LETTER = rf"(?:(?!{UNSPACED})[\p{{L}}\p{{M}}])"  # one that makes one word with
 _UNIT = r"[%‰٪°\p{Sc}]"
 # One character that would be punctuation anywhere else.
 NUMBER_SIGN = (
-    rf"(?:(?<=\d)[.,:/⁄×٫٬](?=\d)"
+    rf"(?:(?<=\d)[.,:/⁄×^٫٬](?=\d)|(?<=\de)[-+](?=\d)"
     rf"|(?<!{_LETTER}|-)[-+±](?=[%\p{{Sc}}]?\.?\d)"
     rf"|(?<![\p{{L}}\p{{M}}\p{{N}}.,!?)])\.(?=\d)"
     rf"|(?<=\p{{N}}\s?){_UNIT}|[%٪\p{{Sc}}](?=\s?[-+]?\.?\d)"
-    r"|(?<=\d\s?[a-z]{1,4})/(?=(?:h|hr|s|min|l|kg)\b))"
+    r"|(?<=\d\s?[a-z]{1,4})/(?=(?:h|hr|s|min|[dm]?l|k[gm])\b))"
 )
-_DASH = regex.compile(r"[−–‑‐](?=[%\p{Sc}]?\.?\d)")
+_DASH = regex.compile(r"[−–‑‐](?=[%\p{Sc}]?\.?\d)|(?<=\d%?)[~〜](?=\d)")
+_NO_CENTS = regex.compile(r"(?<=\d),[-–—]{1,2}(?=\s?\p{Sc})")  # 5,- €
+_ENDING = regex.compile(rf"[-:.]{_LETTER}")  # of an ordinal or a case: 5-й, 3:e, 2.ª
+_DEGREE_FOR_ORDINAL = ("it", "es", "pt", "ca")  # 1° is typed for 1º
 _INNER_SPACE = rf"(?<=\d)\s(?=\d{{3}}(?!\d)|{_UNIT})|(?<=(?<!\d\s?){_UNIT})\s(?=\d)"  # 1 200, 5 % or $ 5
 _WORD = regex.compile(rf"(?:\p{{N}}|{_LETTER}|{NUMBER_SIGN}|(?<=\d)'(?=\w)|{_INNER_SPACE})++")
 _UNITS = {"%": "concentr-percent", "‰": "concentr-permille", "°": "angle-degree"}
@@ -30,8 +33,8 @@ Speller = Callable[[str], str]
 
 
 def with_plain_signs(text: str) -> str:
-    """Write each minus sign and dash before a number as a hyphen, and the degrees that have one character as two."""
-    return _DASH.sub("-", text).replace("℃", "°c").replace("℉", "°f")
+    """Write a number's minus sign or sign of a range as a hyphen, and the degrees that have one character as two."""
+    return _DASH.sub("-", _NO_CENTS.sub("", text)).replace("℃", "°c").replace("℉", "°f")
 
 
 @cache
@@ -40,27 +43,25 @@ def speller(locale: str) -> Speller | None:
 
     It leaves in digits each number that may be read in several ways.
     """
+    from babel import localedata
     from unicode_rbnf import RbnfEngine
 
-    language, region = code_of(locale).replace("nb", "no"), re.split("[-_]", locale)[-1].upper()
+    language, region = code_of(locale).replace("nb", "no"), "".join(re.split("[-_]", locale)[1:][-1:]).upper()
     names = (f"{language}_{region}", f"{language}_{script_of(locale)}", language)
-    name = next((name for name in names if name in RbnfEngine.get_supported_languages()), None)
-    return _Numerals(name).spell if name else None
+    rules = next((name for name in names if name in RbnfEngine.get_supported_languages()), None)
+    # A region may share its language's words, and not its decimal point: Mexico's is not Spain's.
+    return _Numerals(rules, next(filter(localedata.exists, names), "root")).spell if rules else None
 
 
 class _Numerals:
     """This writes one language's numbers in words."""
 
-    def __init__(self, name: str) -> None:
-        from babel import Locale, UnknownLocaleError
+    def __init__(self, rules: str, locale: str) -> None:
+        from babel import Locale
         from babel.numbers import get_decimal_symbol, get_group_symbol
         from unicode_rbnf import RbnfEngine
 
-        self._engine = RbnfEngine.for_language(name)
-        try:
-            self._locale = Locale.parse(name)
-        except UnknownLocaleError:
-            self._locale = Locale("root")
+        self._engine, self._locale = RbnfEngine.for_language(rules), Locale.parse(locale)
         point, group = re.escape(get_decimal_symbol(self._locale)), get_group_symbol(self._locale)
         group = r"\s" if group.isspace() else re.escape(group.replace("’", "'"))
         self._number = re.compile(
@@ -70,20 +71,32 @@ class _Numerals:
         )
         # Where CLDR has no other way to write an ordinal, it is written with a full stop: 3. Mai.
         self._has_dotted_ordinals = "digits-ordinal" not in self._engine.rulesets
+        self._has_decimal_comma = point == ","
         self._minus = self._between("", -4, 4)
-        self._point = self._between(self._words(3), "3.5", 5)
+        # The rules have no word for the point of a region that writes another.
+        has_usual_point = locale in ("root", rules) or point == re.escape(get_decimal_symbol(self._locale.language))
+        self._point = self._between(self._words(3), "3.5", 5) if has_usual_point else None
 
     def spell(self, text: str) -> str:
         return _WORD.sub(self._spelled, text) if re.search(r"\d", text) else text
 
     def _spelled(self, word: regex.Match[str]) -> str:
-        may_be_ordinal = self._has_dotted_ordinals and re.match(r"\. \w", word.string[word.end() : word.end() + 3])
         if self._locale.language == "en" and (ordinal := re.fullmatch(r"(\d{1,9})(st|nd|rd|th)", word[0])):
             return self._words(int(ordinal[1]), "spellout-ordinal")
-        if not (number := self._number.fullmatch(word[0])) or (may_be_ordinal and word[0].isdecimal()):
+        number = self._number.fullmatch(word[0])
+        if not number or self._is_in_doubt(word[0], word.string[word.end() : word.end() + 3]):
             return word[0]
         words = self._of_number(number)
         return words if words and not re.search(r"\d", words) else word[0]
+
+    def _is_in_doubt(self, number: str, following: str) -> bool:
+        """Tell whether the number may be an ordinal, or have English thousands where a comma is the decimal point."""
+        if self._locale.language in _DEGREE_FOR_ORDINAL and number.endswith("°"):
+            return True
+        if not number.isdecimal():
+            return self._has_decimal_comma and re.fullmatch(r"\D*[1-9]\d{0,2},\d{3}\D*", number) is not None
+        has_ending = self._locale.language != "en" and _ENDING.match(following)
+        return bool(has_ending or (self._has_dotted_ordinals and re.match(r"\. \w", following)))
 
     def _of_number(self, number: re.Match[str]) -> str | None:
         whole, fraction, unit = int(re.sub(r"\D", "", number["whole"])), number["fraction"], number["after"]

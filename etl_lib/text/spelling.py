@@ -32,7 +32,8 @@ _INVISIBLE = rf"(?=[[\p{{Cf}}\p{{Variation_Selector}}\u0640%s]--\u200b])(?!{_UNS
 _APOSTROPHE = re.compile(r"[’‘‛`´′]")
 _APOSTROPHE_LETTERS = "ʻʼʽʹꞌ"  # Unicode counts these as letters, so they are never quotation marks
 _INNER_APOSTROPHE = re.compile(rf"[{_APOSTROPHE_LETTERS}](?<=\w.)(?=\w)")
-_QUOTATION = regex.compile(r"(?<![\w'])'(?=\w)(.{1,300}?)(?<=\S)'(?![\w'])")
+# It ends at a mark that can be part of no letter or, if there is none before the next quotation, at the first mark.
+_QUOTATION = r"(?<![\w'])'(?=\w)(?|((?:(?! ').){1,300}?)(?<!%s)|(.{1,300}?))(?<=\S)'(?![\w'])"
 
 _ABUGIDA = re.compile("[\u0900-\u0eff\u1000-\u109f\u1780-\u17ff]")  # the scripts of India and Southeast Asia
 # Marks that look the same in either order, and that NFC does not sort. Group 2 belongs before group 1.
@@ -40,6 +41,7 @@ _MISORDERED = regex.compile(
     r"(?|(\p{InSC=Tone_Mark}|\p{InSC=Bindu})((?=\p{M})\p{InSC=Vowel_Dependent}{1,2})"
     r"|((?=\p{M})\p{InSC=Vowel_Dependent})(\p{InSC=Nukta}|\u17d2\p{Khmer})"
     r"|(\u17d2\u179a)(\u17d2[\u1780-\u1799\u179b-\u17a2])"  # Khmer's subscript ro comes last
+    r"|([\u102f\u1030])([\u102d\u102e\u1032])|([\u1037])([\u1036])"  # Burmese: the upper before the lower
     r"|([ำຳ]|[ํໍ](?=.[าາ]))(\p{InSC=Tone_Mark}))"
 )
 _DOUBLED_MARK = regex.compile(r"(?=[\u0900-\u17ff])(\p{Mn})\1+")  # the second is drawn over the first
@@ -90,10 +92,11 @@ def _apostrophe_speller(letters: list[str]) -> Callable[[str], str]:
     for letter in sorted(letters, key=len, reverse=True):
         place = f"(?<={letter[:-1]})'" if letter[:-1] else r"(?<=[\p{L}\p{M}])'|'(?=\p{L})"
         rules.append((regex.compile(place), letter[-1]))
+    quotation = regex.compile(_QUOTATION % ("|".join(letter[:-1] for letter in letters if letter[:-1]) or "(?!)"))
     alike = dict.fromkeys(map(ord, _APOSTROPHE_LETTERS), "'")
 
     def spell(text: str) -> str:
-        text = _QUOTATION.sub(r"\1", text).translate(alike)
+        text = quotation.sub(r"\1", text).translate(alike)
         for place, mark in rules:
             text = place.sub(mark, text)
         return re.sub(r"(?<=\w)ʼ(?=\w)", "'", text)

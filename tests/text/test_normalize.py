@@ -59,6 +59,7 @@ def normalize(text, locale=None, **settings):
         ("$1,000.50, 5 €, %40, +3, ±2, .5, 1/2, 10–20, 50 km/h!", None, "$1,000.50 5 € %40 +3 ±2 .5 1/2 10-20 50 km/h"),
         ("COVID-19 - 4 -- 5... 6. End.7 and 8, 9", None, "covid 19 4 5 6 end 7 and 8 9"),
         ("增长3.5%，气温-4度，有３，５个。", "zh", "增长3.5%气温-4度有3 5个"),
+        ("<5% or >9, 1e-5, 10^6, 3 mg/dl, 5~10, 5,- €", None, "5% or 9 1e-5 10^6 3 mg/dl 5-10 5 €"),
         ("٣٫٥٪ تقريبا", "ar", "٣٫٥٪ تقريبا"),
         ("ɬi˧di˩-dʑo˩, tʰi˩˥!", None, "ɬi˧di˩ dʑo˩ tʰi˩˥"),
     ],
@@ -72,6 +73,11 @@ def test_the_standard_form(text, locale, expected):
     [
         ("uz", "oʻzbek togʻ ma'no", [f"O{mark}zbek tog{mark}, ma{mark}no" for mark in "ʻʼ'‘’`´"]),
         ("uzb", "u kino dedi", ["U 'kino' dedi", "U ‘kino’ dedi."]),
+        ("uz", "bogʻ va togʻ edi", ["‘Bog‘ va tog‘ edi’"]),
+        ("he", "ג׳ורג׳", ["ג'ורג'", "ג’ורג’"]),
+        ("vi", "đi", ["\xd0i"]),
+        ("ur", "ہے", ["\u0647ے"]),
+        (None, "ကို", ["က\u102f\u102d"]),
         ("haw", "ʻōlelo hawaiʻi", ["ʻŌlelo Hawaiʻi", "'Ōlelo Hawai‘i"]),
         ("quc", "jun ixoqibʼ k'o", ["jun ixoqib' k’o", "jun ixoqibʼ kʼo"]),
         ("en", "don't", ["donʻt", "donʼt", "don＇t", "'don't'"]),
@@ -101,6 +107,8 @@ def test_one_spelling_however_it_was_typed(locale, expected, typed):
         ),
         ("1.200 Tonnen, 3,5 %", "de-DE", "eintausendzweihundert tonnen drei komma fünf prozent"),
         ("1 200 et 91", "fr", "mille deux cents et quatre vingt onze"),
+        ("1.216", "pt", "mil duzentos e dezesseis"),
+        ("1,200", "es-MX", "mil doscientos"),
         ("90", "fr-BE", "nonante"),
         ("5% 2%", "ru", "пять процентов два процента"),
         ("5%です", "ja", "五パーセントです"),
@@ -123,6 +131,11 @@ def test_numbers_are_spelled_in_the_rows_language(text, locale, expected):
             ("am 3. Mai", "de"),
             ("3,5", "ru"),
             ("3,5", "pl"),
+            ("1,200", "es"),
+            ("3.5", "es-MX"),
+            ("5-й", "ru"),
+            ("1° maggio", "it"),
+            ("5～10", "zh"),
             ("5%", "zh"),
             ("5", None),
             ("5", "uz"),
@@ -163,7 +176,7 @@ def test_composition_is_of_no_account_and_a_second_pass_changes_nothing(text, lo
     assert normalize(once, locale) == once
 
 
-@given(st.text(st.sampled_from("aB1'` ,_") | st.characters(max_codepoint=127)))
+@given(st.text(st.sampled_from("aBe11'` ,_-+$%/.:^~h") | st.characters(max_codepoint=127)))
 def test_the_ascii_shortcut_gives_the_general_result(text):
     assert f"{normalize(text)} é".lstrip() == normalize(f"{text} é")
 
