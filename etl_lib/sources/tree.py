@@ -15,7 +15,7 @@ from etl_lib.arrow import TEXT, Column, join, with_columns
 from etl_lib.errors import DataError, StorageError, UsageError
 from etl_lib.settings import SourceSettings, TextSettings
 from etl_lib.sources.account import Account
-from etl_lib.sources.locating.names import AUDIO_EXTENSION, VIDEO_EXTENSION, Names, stems
+from etl_lib.sources.locating.names import AUDIO_EXTENSION, PICTURE_SIZE, VIDEO_EXTENSION, Names, stems
 from etl_lib.sources.splits.split_names import plain_subset
 from etl_lib.spill import pieces_of
 from etl_lib.storage import Store, absolute
@@ -79,7 +79,8 @@ class Tree:
         is_media = pc.match_substring_regex(paths, f"{AUDIO_EXTENSION}$")
         if not pc.any(is_video := pc.match_substring_regex(paths, f"{VIDEO_EXTENSION}$")).as_py():
             return is_media
-        has_sound = pc.is_in(stems(paths), stems(paths.filter(pc.and_not(is_media, is_video))))
+        names = pc.replace_substring_regex(stems(paths), PICTURE_SIZE, "")
+        has_sound = pc.is_in(names, names.filter(pc.and_not(is_media, is_video)))
         return pc.and_not(is_media, pc.and_(is_video, has_sound))
 
     @cached_property

@@ -15,7 +15,7 @@ from etl_lib.settings import SplitSettings
 
 
 @pytest.mark.parametrize(
-    "third", ["ˈoʊpən ðə ɡˈeɪt", "open the ɡate", "OW1 P AH0 N DH AH0 G EY1 T", "o p e n t h e g a t e"]
+    "third", ["ˈoʊpən ðə ɡˈeɪt", "open the ɡate", "oUpn Da geIt", "OW1 P AH0 N DH AH0 G EY1 T", "o p e n t h e g a t e"]
 )
 def test_a_third_cell_of_phonemes_is_not_the_text(source, third):
     source.write({"metadata.csv": f"a|Open the gate.|{third}\n"}, "wavs/a.wav")

@@ -115,6 +115,7 @@ def test_a_cell_means_what_it_shows(source, kind, name):
         (-2.45, "0.0;[Red]-0.0", "-2.5"),
         (3, '"spk0"00', "spk003"),
         (5, "#,##0\\ [$€-407]", "5 €"),
+        (1200000, "0.0,,", "1200000"),
         (7, "@", "7"),
         (datetime.datetime(2026, 3, 1), "d-mmm-yy", "2026-03-01"),
         (datetime.time(22, 30), "h:mm AM/PM", "10:30 PM"),

@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -42,6 +43,8 @@ Dialogue: 0,0:00:02.50,0:00:04.60,Default,Ana,0,0,0,,{\i1}one {a remark}two thre
 Dialogue: 1,0:00:02.50,0:00:04.60,Default,Ana,0,0,0,,{\bord4}one two three
 Comment: 0,0:00:02.50,0:00:04.60,Default,,0,0,0,,check this
 Dialogue: 0,0:00:03.00,0:00:04.00,Sign,,0,0,0,,EXIT
+Dialogue: 0,0:00:03.00,0:00:04.00,TS-Sign_big,,0,0,0,,WAY OUT
+Dialogue: 0,0:00:03.00,0:00:04.00,OP_Romaji,,0,0,0,,la la
 Dialogue: 0,0:00:03.00,0:00:04.00,Default,,0,0,0,,{\p1}m 0 0 l 9 9
 Dialogue: 0,0:00:08.50,0:00:10.60,Default,Ana,0,0,0,,seven eight nine
 """
@@ -155,6 +158,14 @@ FILES = {
     "talk.transcript.vtt": vtt().replace("five ", "five\n\n\n").replace("\n00:08", "\nNOTE so\n-- so\n\nc3/1-0\n00:08"),
     "talk.en-orig.vtt": rolling(),
     "talk.live.srt": growing(),
+    "talk (English).srt": srt() + "\n\n4\n\x1a",
+    "talk-eng.srt": srt()[2:],
+    "talk.en-US-x-autogen.vtt": vtt(between="\n").replace("\n00:0", "\ncue-1\n00:0"),
+    "talk.spaced.vtt": vtt().replace("\n00:0", "\n1f/2-0\n\n00:0"),
+    "talk.words.srt": "".join(f"0:0:{start} --> 0:0:{end}\n{word}\n\n" for start, end, word in WORDS),
+    "talk.sdh.srt": srt(["DOOR CLOSES\n-one two three", "# la la\nfour five six", "&rlm;- seven eight nine"]),
+    "talk.own.json": json.dumps([dict(zip(("start", "end", "text"), word, strict=True)) for word in WORDS]),
+    "talk.full.json": json.dumps(whisper_cpp(SAID)).encode().replace(b'"one two three"', b'"\xe4\xbd"'),
     "talk.txt": srt(),
     "talk.ass": ASS,
     "talk.ssa": ASS.replace(" ", "\xa0").replace("Layer", "Marked").replace("Name", "Actor"),
@@ -207,6 +218,20 @@ def test_each_form_gives_the_same_segments(source, name):
         ),
         (["It is 10:30", "He said: go", "Paris: a city"], [""] * 3, None),
         (["the rule is: a", "the rule is: b", "the rule is: c"], [""] * 3, None),
+        (
+            ["Lima, Ana: a", "ben.o@x.org: b", "Lima, Ana: c"],
+            ["Lima, Ana", "ben.o@x.org", "Lima, Ana"],
+            ["a", "b", "c"],
+        ),
+        (["Achtung: a", "Внимание: b", "Atención: c"], [""] * 3, None),
+        (["我的意思是：一", "原因很简单：二", "原因很简单：三"], [""] * 3, None),
+        (["السبب هو: a", "b", "السبب هو: c"], [""] * 3, None),
+        (["Star Wars: a film", "call (555) 123"], [""] * 2, None),
+        (["in the\nUSA: a", "b"], [""] * 2, ["in the USA: a", "b"]),
+        (["<i>SO WE WENT</i>", "<i>AND CAME BACK</i>"], [""] * 2, ["SO WE WENT", "AND CAME BACK"]),
+        (["-20 of them?\n-Yes.", "- It is\n-4"], [""] * 2, ["20 of them? Yes.", "It is -4"]),
+        (["Да", "Давай\nже", "Нет"], [""] * 3, ["Да", "Давай же", "Нет"]),
+        (["a b c d", "b c d e f", "d e f g"], [""] * 3, ["a b c d", "e f", "g"]),
         (["No.", "No.", "No. Stop."], [""] * 3, None),
         (["-4 degrees", "1984", "a < b &amp; c"], [""] * 3, ["-4 degrees", "1984", "a < b & c"]),
     ],
@@ -214,6 +239,17 @@ def test_each_form_gives_the_same_segments(source, name):
 def test_names_are_speakers_and_a_colon_in_a_sentence_is_none(source, texts, speakers, words):
     assert source.write({"talk.vtt": vtt(texts)}, "talk.wav").cells("speaker") == speakers
     assert source.cells("text") == (words or texts)
+
+
+def test_a_meeting_has_any_names_and_a_film_only_those_that_recur(source):
+    def speakers(texts):
+        cues = (f"0:{minute}:00 --> 0:{minute}:05\n{text}\n\n" for minute, text in enumerate(texts))
+        return set(source.write({"call.transcript.vtt": "".join(cues)}, "call_1920x1080.mp4").cells("speaker"))
+
+    assert speakers([f"Ana: a {number}" for number in range(20)] + ["iPhone de juan: b"]) == {"Ana", "iPhone de juan"}
+    source.write({}, "call.m4a")
+    assert speakers(["Ana: a", "Ben: b", "Ana: c", "Ben: d", "Das Problem: e", *"fghijklm"]) == {"Ana", "Ben", ""}
+    assert set(source.cells("audio")) == {"call.m4a"}
 
 
 def test_what_was_removed_is_counted(source):
@@ -227,15 +263,29 @@ def test_cues_that_stay_on_the_screen_end_where_the_next_begins(source):
     assert source.write({"talk.srt": text}, "talk.wav").cells("end") == [5.5, 8.5, 10.6]
 
 
+def in_language(source, language):
+    tree = replace(list_source(source.root, SourceSettings(), None), text=TextSettings(language=language))
+    return next(read_tree(tree).rows).to_pydict()
+
+
 def test_several_languages_need_a_choice(source):
     source.write({"talk.en.vtt": vtt(), "talk.de-DE.vtt": vtt(["eins"]), "talk.info.json": "{}"}, "talk.mkv")
     with pytest.raises(DataError, match=r"several languages \(de, en\).*text.language.*source.lists"):
         source.corpus()
     assert source.cells("text language", lists="*.de-DE.vtt") == [("eins", "de-DE")]
     assert source.passed_over(lists="*.de-DE.vtt") == ""
-    tree = list_source(source.root, SourceSettings(), None)
-    object.__setattr__(tree, "text", TextSettings(language="en-GB"))
-    assert next(read_tree(tree).rows)["raw_text"].to_pylist() == TEXTS
+    assert in_language(source, "en-GB")["raw_text"] == TEXTS
+    assert in_language(source, "fr")["source_reason"] == ["missing_transcript"]
+
+
+def test_a_folder_or_a_script_may_tell_the_languages_apart(source):
+    source.write(
+        {"en/talk.srt": srt(), "zh/talk.zh-Hans.srt": srt(["简"]), "zh/talk.zh-Hant.srt": srt(["繁"])}, "talk.wav"
+    )
+    with pytest.raises(DataError, match=r"several languages \(en, zh\).*'zh/\*'"):
+        source.corpus()
+    assert in_language(source, "en")["raw_text"] == source.cells("text", lists="en/*") == TEXTS
+    assert in_language(source, "zh-TW")["raw_text"] == ["繁"]
 
 
 def test_whispers_five_files_count_once_and_a_corrected_one_is_not_passed_over(source):
@@ -273,6 +323,24 @@ def test_words_are_joined_at_changes_of_speaker_and_have_confidences(source):
     ]
 
 
+@pytest.mark.parametrize(("text", "pieces"), [("um pau sil 5 % & 3 €", str.split), ("我用iPhone了3.5年。", list)])
+def test_no_word_or_sign_is_lost_in_joining(source, text, pieces):
+    words = [{"word": word, "start": at / 4, "end": (at + 1) / 4, "score": 1} for at, word in enumerate(pieces(text))]
+    document = {"segments": [{"start": 0, "end": 9, "text": text, "words": words}]}
+    assert source.write({"talk.json": json.dumps(document)}, "talk.wav").cells("text") == [text]
+
+
+def test_a_label_of_silence_may_be_a_word_where_pauses_are_blank(source):
+    tiers = {"words": [(0, 1, ""), (1, 2, "bunu"), (2, 3, "sil"), (3, 4, ""), (4, 5, "5"), (5, 6, "%")]}
+    assert source.write({"talk.TextGrid": textgrid(tiers)}, "talk.wav").cells("text") == ["bunu sil", "5 %"]
+
+
+def test_phones_are_no_speech_under_any_name(source):
+    tiers = {"Ana": [(place / 16, (place + 1) / 16, phone) for place, phone in enumerate("wʌntu")]}
+    with pytest.raises(DataError, match=r"source\.tiers"):
+        source.write({"talk.TextGrid": textgrid(tiers)}, "talk.wav").corpus()
+
+
 def test_one_ctm_for_several_recordings_and_channels(source):
     long = "".join(f"c 1 {number / 2} {0.3 if number == 50 else 0.45} la\n" for number in range(100))
     source.write({"all.ctm": ctm("a", "A") + ctm("a", "B") + ctm("b") + long + ctm("d")}, "a.wav", "w/b.wav", "c.wav")
@@ -288,6 +356,11 @@ def test_one_ctm_for_several_recordings_and_channels(source):
         {"Ana": SAID[::2], "Ben": SAID[1:2], "notes": [(0, 9, "a quiet room")]},
         {"Ana": SAID[::2], "Ben": SAID[1:2], "words": WORDS},
         {"Ana - words": WORDS[:3] + WORDS[6:], "Ana - phones": PHONES, "Ben - words": WORDS[3:6]},
+        {
+            "Ana_phrase-txt-abz": SAID[::2],
+            "Ben_phrase-txt-abz": SAID[1:2],
+            "interlinear-text-title-en": [(0, 9, "A b")],
+        },
         {"Ana_utterance": SAID[::2], "Ben_utterance": SAID[1:2], "Ana_words": WORDS[:3], "Ana_translation": GERMAN},
     ],
 )
@@ -332,6 +405,7 @@ def test_elans_offset_counts(source):
         ("talk.srt", srt(["é"]).encode("cp1252"), "source.encoding"),
         ("talk.json", json.dumps(WHISPER)[:-40], "not valid JSON"),
         ("talk.json", '{"segments": ' + "[" * 10**5, "another kind"),
+        ("talk.json", json.dumps({"params": {"translate": True}} | whisper_cpp(SAID)), "a translation"),
         ("talk.ctm", "talk 1 a b c", "line 1 is not"),
         ("talk.TextGrid", textgrid({"Ana": SAID}, short=True)[:-9], "cut short"),
         ("talk.TextGrid", b"ooBinaryFile\x08TextGrid\0", "binary"),

@@ -20,6 +20,7 @@ _SOUND_WITH_A_CLOCK = "m4a|m4b|mka|weba|wma"
 _VIDEO = "mp4|m4v|mov|3gp|3gpp|3g2|webm|mkv|avi|wmv|flv|mpg|mpeg|ts|mts|m2ts|ogv|mxf"
 AUDIO_EXTENSION = rf"\.(?i:{_SOUND}|{_SOUND_WITH_A_CLOCK}|{_VIDEO})"
 VIDEO_EXTENSION = rf"\.(?i:{_VIDEO})"
+PICTURE_SIZE = r"_\d{3,4}x\d{3,4}$"  # Zoom ends a video's name so, and not that of its sound or its transcript
 CONTAINER_EXTENSION = rf"\.(?i:{_SOUND_WITH_A_CLOCK}|{_VIDEO})"  # their packets have timestamps
 TIMED_EXTENSION = r"\.(?i:srt|vtt|ass|ssa|ctm|textgrid|eaf)$"  # of transcripts that sources/timed reads, JSON aside
 _MOST_LEVELS = 16

@@ -142,18 +142,21 @@ def are_alike(pairs: Sequence[Sequence[str]]) -> bool:
     def is_alike(raw: str, normalised: str) -> bool:
         if is_phonetic(normalised, raw):
             return False
+        raw, normalised = raw.casefold(), normalised.casefold()
         words = set(re.findall(r"\w+", raw))
         shared = words.intersection(re.findall(r"\w+", normalised))
         return 2 * len(shared) >= len(words) or SequenceMatcher(None, raw, normalised).ratio() >= 0.6
 
-    return not pairs or _mostly([is_alike(raw[:100].casefold(), other[:100].casefold()) for raw, other in pairs])
+    return not pairs or _mostly([is_alike(raw[:100], other[:100]) for raw, other in pairs])
 
 
 def is_phonetic(text: str, spelled: str) -> bool:
-    """Tell whether the text has letters of the IPA that its spelled form lacks, or is a row of single sounds."""
+    """Tell whether the text has signs of the IPA or SAMPA that its spelled form lacks, or is a row of sounds."""
     if set(_IPA.findall(text)).difference(spelled.lower()):
         return True
     sounds = text.split()
+    if 2 * sum(bool(re.search(r"@|[a-z][A-Z]", word)) and word not in spelled for word in sounds) > len(sounds):
+        return True
     are_single = all(re.fullmatch(r"[{}|/]|\{?[A-Za-z@:]{1,2}\d?\}?\W?|\W", sound) for sound in sounds)
     return (
         are_single and len(sounds) > 2 * len(spelled.split()) and not (spelled.isupper() or re.search(r"\d", spelled))

@@ -6,7 +6,7 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 
 _LITERAL = re.compile(r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].')
-_NUMBER = re.compile(r"(?P<before>[^0#?]*)(?P<whole>[0#?,]+)(?:\.(?P<fraction>[0#?]{0,30}))?(?P<after>[^0#?]*)")
+_NUMBER = re.compile(r"(?P<before>[^0#?]*)(?P<whole>[0#?,]*[0#?])(?:\.(?P<fraction>[0#?]{0,30}))?(?P<after>[^0#?,]*)")
 _HIDDEN = 0xF0000  # a literal's characters are moved here, into a private area, while the code is parsed
 _EXACT = Context(prec=400, rounding=ROUND_HALF_UP)
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from statistics import fmean
 from types import MappingProxyType
 from typing import NamedTuple
@@ -15,11 +16,14 @@ PAUSE_SECONDS = 0.5  # between words, this ends an utterance
 LONGEST_SECONDS = 30  # words that run on for longer are divided at a shorter pause
 NOTES, SONGS = "notes on sounds", "lines of song"  # kinds of what is removed
 
-_NOTE = regex.compile(r"[(（][^()（）]*[)）]|\[[^\[\]]*\]|[【［][^【】［］]*[】］]|(?<!\S)\*[^*\n]+\*(?!\S)")
-_SONG = regex.compile(r"[♪♫♬]+(?:[^♪♫♬]*[♪♫♬]+|[^\n]*)")
+_NOTE = regex.compile(
+    r"[(（](?![\d\s.,%+−-]+[)）])[^()（）]*[)）]|\[[^\[\]]*\]|[【［][^【】［］]*[】］]|(?<!\S)\*[^*\n]+\*(?!\S)"
+)
+_SONG = regex.compile(r"[♪♫♬¶]+(?:[^♪♫♬¶]*[♪♫♬¶]+|[^\n]*)|(?m:^# (?:[^#]*#$|[^\n]*))")
 # What aligners write for silence, in a list of words.
-_SILENCE = regex.compile(r"(?i)!?sil|sp|pau|<(sil\w*|eps|p:?|/?s|blank|b)>|\{(sl|sp)\}|[\W_]*")
-_SPACE_INSIDE = regex.compile(rf"(?<={UNSPACED}) (?={UNSPACED})")
+_SILENCE = regex.compile(r"(?i)!sil|sp|<(sil\w*|eps|p:?|/?s|blank|b)>|\{(sl|sp)\}|[^\p{L}\p{N}\p{Sc}%°&]*")
+_SILENCE_OR_WORD = {"sil", "SIL", "pau", "PAU"}  # Turkish and Portuguese have these words
+_SPACE_INSIDE = regex.compile(rf"(?<={UNSPACED}) | (?={UNSPACED})")
 
 
 class Unreadable(Exception):
@@ -57,21 +61,26 @@ def without_notes(text: str, removed: Counter[str]) -> str:
     return text
 
 
-def is_silence(label: str) -> bool:
-    return _SILENCE.fullmatch(label) is not None
+def without_silences(cues: Sequence[Cue]) -> list[Cue]:
+    """Leave out the labels of silence. A word is one only if it stands first or last, or no pause is left blank."""
+    labelled = [cue for cue in cues if cue.text.strip()]
+    silences = _SILENCE_OR_WORD
+    if any(_pause(*pair) >= PAUSE_SECONDS for pair in pairwise(labelled)):
+        silences = silences & {labelled[0].text, labelled[-1].text}
+    return [cue for cue in labelled if cue.text not in silences and not _SILENCE.fullmatch(cue.text.strip())]
 
 
 def are_words(cues: Sequence[Cue]) -> bool:
     """Tell whether nearly all cues are one short word, and most follow another at once."""
     words = sum(" " not in cue.text.strip() and cue.end - cue.start < 1 for cue in cues)
-    runs = sum(abs(cues[place].start - cues[place - 1].end) < 0.1 for place in range(1, len(cues)))
+    runs = sum(abs(_pause(*pair)) < 0.1 for pair in pairwise(cues))
     return words >= 0.9 * len(cues) and 2 * runs >= len(cues) > 2
 
 
 def joined(words: Iterable[Cue]) -> list[Cue]:
     """Join each channel's words into utterances, at pauses and changes of speaker."""
     channels = defaultdict[int | None, list[list[Cue]]](list)
-    for word in sorted((word for word in words if not is_silence(word.text)), key=lambda word: word.start):
+    for word in sorted((word for word in words if word.text.strip()), key=lambda word: word.start):
         runs = channels[word.channel]
         if not runs or word.speaker != runs[-1][-1].speaker or _pause(runs[-1][-1], word) >= PAUSE_SECONDS:
             runs.append([])
@@ -94,13 +103,16 @@ def _divided(words: list[Cue]) -> Iterator[list[Cue]]:
 
 
 def _utterance(words: Sequence[Cue]) -> Cue:
-    """Make one cue of the words. Each of their fields is a number, and gives its mean."""
-    values = defaultdict[str, list[float]](list)
-    for word in words:
-        for name, value in word.fields.items():
-            values[name].append(float(value))
-    fields = {name: f"{fmean(numbers):.4g}" for name, numbers in values.items()}
-    if "confidence" in values:
-        fields["least_confidence"] = f"{min(values['confidence']):.4g}"
     text = _SPACE_INSIDE.sub("", " ".join(word.text.strip() for word in words))
+    fields = summary(word.fields for word in words)
     return words[0]._replace(end=max(word.end for word in words), text=text, fields=fields)
+
+
+def summary(words: Iterable[Mapping[str, str | float]]) -> dict[str, str]:
+    """Return the mean of each of the words' fields, which are numbers, and their least confidence."""
+    values = defaultdict[str, list[float]](list)
+    for fields in words:
+        for name, value in fields.items():
+            values[name].append(float(value))
+    means = {name: f"{fmean(numbers):.4g}" for name, numbers in values.items()}
+    return means | ({"least_confidence": f"{min(values['confidence']):.4g}"} if "confidence" in values else {})

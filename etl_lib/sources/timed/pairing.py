@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from etl_lib.sources.locating.names import AUDIO_EXTENSION, TIMED_EXTENSION
+from etl_lib.sources.locating.names import AUDIO_EXTENSION, PICTURE_SIZE, TIMED_EXTENSION
 from etl_lib.sources.tabular.lines import SURE_CANDIDATES, head
 from etl_lib.sources.timed.cues import Transcript, Unreadable
 from etl_lib.sources.timed.reading import kind_of, linked_recordings, read_words
@@ -20,8 +20,13 @@ from etl_lib.unicode_forms import normalized
 # first, since each speaker may have a file named 001.
 OTHER_FOLDERS = ("^()", "^()[^/]+/", "^([^/]+/)[^/]+/", "[^/]+/([^/]+)$", "^.*/([^/]+/[^/]+)$", "^().*/")
 MICROPHONE = r"(?i)[_.-]((mic|ch|chan|channel)_?\d+|headset|lapel|close|near|far)$"
-_TAG = re.compile(r"\.([A-Za-z]{2,20}(?:[-_]\w{2,8}){0,3}|mp[34]|m4a)$|[_-]([a-z]{2}(?:-[A-Z]{2})?)$")
-_NO_LANGUAGE = ("sdh", "wav")  # though each is a language's code
+# Any word after a dot, as in talk.transcript.vtt, or else what may be a language: talk_en.srt, talk (English).srt.
+_TAG = re.compile(
+    r"\.([A-Za-z]{2,20}(?:[-_]\w{1,12}){0,4}|mp[34]|m4a)$"
+    r"|(?:[_-]| [(\[])([a-z]{2}(?:-[A-Z]{2})?|eng|[A-Z][a-z]{3,20})[)\]]?$"
+)
+_LOCALE = re.compile(r"[A-Za-z]+(?:[-_](?:[A-Z][a-z]{3}|[A-Za-z]{2}|\d{3})(?![^\W_]))*")  # YouTube adds a track's name
+_NO_LANGUAGE = ("sdh", "wav", "new")  # though each is a language's code
 
 
 class TimedFile(NamedTuple):
@@ -37,7 +42,7 @@ def timed_pairs(tree: Tree) -> dict[str, list[TimedFile]]:
     recordings = defaultdict[str, list[str]](list)  # by their names
     for audio in tree.files["path"].take(tree.places()).to_pylist():
         whole = posixpath.basename(_stem(audio))
-        for name in {whole, re.sub(MICROPHONE, "", whole)}:
+        for name in {whole, re.sub(f"{MICROPHONE}|{PICTURE_SIZE}", "", whole)}:
             recordings[name].append(audio)
     pairs = _by_name(paths, recordings)
     paired = {file.path for files in pairs.values() for file in files}
@@ -70,7 +75,7 @@ def _stems(path: str) -> Iterator[tuple[str, str]]:
         if not (tag := _TAG.search(stem)):
             return
         if is_language(name := tag[1] or tag[2]) and name.lower() not in _NO_LANGUAGE:
-            language = name.removesuffix("-orig")  # YouTube's mark for what was not translated
+            language = _LOCALE.findall(name)[0]
         elif tag[2]:
             return
         yield (stem := stem[: tag.start()]), language

@@ -67,6 +67,8 @@ def _text(tree: Tree, path: str, most: int = MAX_BYTES) -> str:
     content = _content(tree, path, most)
     if content.startswith(b"ooBinaryFile"):
         raise Unreadable("it is a binary TextGrid, and only those that Praat saves as text are read")
+    if b'"systeminfo"' in content[:100]:  # whisper.cpp may end a token in the middle of a character
+        content = content.decode(errors="replace").encode()
     encoding = marked_encoding(content, tree.settings.encoding)  # Praat turns to UTF-16 at the first accent
     try:
         return "".join(decode_blocks([content], encoding))

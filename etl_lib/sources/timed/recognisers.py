@@ -2,24 +2,38 @@
 
 import json
 import math
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+import regex
+
 from etl_lib.settings.source import CHANNEL_NAMES
-from etl_lib.sources.timed.cues import NOTES, Cue, Transcript, Unreadable, are_words, joined, without_notes
+from etl_lib.sources.timed.cues import (
+    NOTES,
+    Cue,
+    Transcript,
+    Unreadable,
+    are_words,
+    joined,
+    summary,
+    without_notes,
+    without_silences,
+)
+from etl_lib.text.languages import UNSPACED
 
 # The start of a recogniser's file has one of these. Whisper's whole text stands first, and may fill that start.
 RECOGNISERS_SIGN = (
-    r'"(word_segments|jobName|systeminfo|offsets)"\s*:|"task"\s*:\s*"transcribe"|"result"\s*:\s*\['
+    r'"(word_segments|jobName|systeminfo|offsets)"\s*:|"task"\s*:\s*"trans(cribe|late)"|"result"\s*:\s*\['
     r'|"segments"\s*:\s*\[\s*\{[^{}]*"(avg_logprob|words)"\s*:'
     r'|^\s*\{\s*"text"\s*:\s*"(?:[^"\\]|\\.)*+(\\?$|"\s*,\s*("language"[^,]*,\s*)?"(segments|chunks)")'
 )
 TIMES_SIGN = rf'"(start|start_time|timestamp|segments)"\s*:|{RECOGNISERS_SIGN}'  # a user's own script may write these
 
 _CONFIDENCES = ("score", "probability", "confidence", "conf", "p")
+_WORD_START = regex.compile(rf" |{UNSPACED}")
 _NO_COLUMNS = ("id", "start", "end", "text", "speaker")
 
 Json = dict[str, Any]
@@ -45,6 +59,9 @@ def _document(document: Any) -> Transcript | None:
     document = {"segments": document} if isinstance(document, list) else document
     if not isinstance(document, dict):
         return None
+    options = document.get("params")
+    if document.get("task") == "translate" or (isinstance(options, dict) and options.get("translate") is True):
+        raise Unreadable("it is a translation, and not what was said", "Run the recogniser to transcribe.")
     if isinstance(results := document.get("results"), dict) and "items" in results:
         return Transcript(joined(_amazon_words(results)), str(results.get("language_code") or ""))
     if _lists(document, "transcription", "offsets"):
@@ -57,7 +74,8 @@ def _document(document: Any) -> Transcript | None:
         first_words = (word for segment in segments for word in (segment.get("words") or ())[:1])
         if "word_segments" in document or any("score" in word or "speaker" in word for word in first_words):
             return Transcript(joined(word for segment in segments for word in _aligned_words(segment)), language)
-        return Transcript(list(map(_segment, segments)), language)
+        cues = list(map(_segment, segments))
+        return Transcript(joined(_aligned_words({"words": segments})) if are_words(cues) else cues, language)
     for name in ("word_segments", "words", "result", "segments"):
         if words := _lists(document, name, "word"):
             return Transcript(joined(_aligned_words({"words": words})), language)
@@ -89,27 +107,22 @@ def _confidence(word: Json) -> Json:
     return {"confidence": _number(value)} if math.isfinite(value) else {}
 
 
-def _with_confidence(words: list[Json]) -> Json:
-    values = [value for word in words for value in _confidence(word).values()]
-    return {"confidence": round(sum(values) / len(values), 4), "least_confidence": min(values)} if values else {}
-
-
 def _segment(segment: Json) -> Cue:
     fields = {name: value for name, value in segment.items() if isinstance(value, str | int | float)}
     fields = {name: value for name, value in fields.items() if name not in _NO_COLUMNS}
-    fields = _with_confidence(segment.get("words") or []) | fields
+    fields = summary(map(_confidence, segment.get("words") or ())) | fields
     cue = _cue(0, 0, segment["text"], segment.get("speaker"), fields)
     with suppress(TypeError, ValueError):  # times that are no numbers make only this segment a reject
         return cue._replace(start=_number(segment["start"]), end=_number(segment["end"]))
     return cue
 
 
-def _aligned_words(segment: Json) -> Iterator[Cue]:
-    """Yield a segment's words. WhisperX gives a number no times, so that takes all the room between its neighbours."""
+def _aligned_words(segment: Json) -> list[Cue]:
+    """Return a segment's words. WhisperX gives a number no times, so that takes all the room between its neighbours."""
     words = segment.get("words") or [{"word": segment["text"]}]
     shared = {name: _number(value) for name, value in segment.items() if name.endswith("prob") and value == value}
     runs = [list(run) for _, run in groupby(words, lambda word: word.get("start") is None)]
-    speaker = segment.get("speaker")
+    speaker, cues = segment.get("speaker"), []
     for place, run in enumerate(runs):
         if run[0].get("start") is None:
             start = runs[place - 1][-1]["end"] if place else segment["start"]
@@ -117,7 +130,13 @@ def _aligned_words(segment: Json) -> Iterator[Cue]:
             run = [word | {"start": start, "end": end} for word in run]
         for word in run:
             speaker = word.get("speaker", speaker)
-            yield _cue(word["start"], word["end"], word["word"], speaker, shared | _confidence(word))
+            text = word["word"] if "word" in word else word["text"]
+            cues.append(_cue(word["start"], word["end"], text, speaker, shared | _confidence(word)))
+    # In Chinese and Japanese its words are single characters, even those of 3.5 or iPhone.
+    characters = re.findall(r" ?\S", f" {segment.get('text', '')}")
+    if [cue.text for cue in cues] == list(map(str.strip, characters)):
+        return _whole_words([cue._replace(text=text) for cue, text in zip(cues, characters, strict=True)])
+    return cues
 
 
 def _whisper_cpp(document: Json) -> Transcript:
@@ -126,16 +145,26 @@ def _whisper_cpp(document: Json) -> Transcript:
         start, end = (_number(segment["offsets"][edge]) / 1000 for edge in ("from", "to"))
         tokens = [token for token in segment.get("tokens", ()) if not token["text"].startswith("[_")]
         speaker = None if segment.get("speaker") == "?" else segment.get("speaker")
-        cues += [_cue(start, end, segment["text"], speaker, _with_confidence(tokens))] if segment["text"] else []
-    if are_words(cues):  # as --max-len 1 gives. A piece that starts with no space goes on with the last word
-        words: list[Cue] = []
-        for cue in cues:
-            if words and not cue.text.startswith(" ") and (not cue.text.isalnum() or cues[0].text.startswith(" ")):
-                words[-1] = words[-1]._replace(end=cue.end, text=words[-1].text + cue.text)
-            else:
-                words.append(cue)
-        cues = joined(words)
+        cues += (
+            [_cue(start, end, segment["text"], speaker, summary(map(_confidence, tokens)))] if segment["text"] else []
+        )
+    cues = joined(_whole_words(cues)) if are_words(cues) else cues  # as --max-len 1 gives
     return Transcript(cues, str(document.get("result", {}).get("language", "")))
+
+
+def _whole_words(pieces: list[Cue]) -> list[Cue]:
+    """Add each piece that starts with no space to the word before it, but for a letter of a script without spaces."""
+    starts = [_WORD_START.match(piece.text) for piece in pieces]
+    if not any(starts):
+        return pieces
+    words: list[Cue] = []
+    for piece, start in zip(pieces, starts, strict=True):
+        if start or not words:
+            words.append(piece)
+        else:  # punctuation may be given all of a pause
+            end = piece.end if any(map(str.isalnum, piece.text)) else words[-1].end
+            words[-1] = words[-1]._replace(end=end, text=words[-1].text + piece.text)
+    return words
 
 
 def _amazon_words(results: Json) -> list[Cue]:
@@ -175,13 +204,16 @@ def read_ctm(text: str) -> dict[str, Transcript]:
             removed[cells[0]][NOTES] += 1
         else:
             lines[cells[0]].append((channel, cue))
-    return {name: Transcript(joined(_on_channels(words)), removed=removed[name]) for name, words in lines.items()}
+    return {
+        name: Transcript(joined(without_silences(_on_channels(words))), removed=removed[name])
+        for name, words in lines.items()
+    }
 
 
-def _on_channels(words: list[tuple[str, Cue]]) -> Iterator[Cue]:
+def _on_channels(words: list[tuple[str, Cue]]) -> list[Cue]:
     """Give the words their channels, if they have several. Those are A and B, or count from 0 or 1."""
     names = {name: CHANNEL_NAMES.get(name.lower(), name) for name, _ in words}
     if len(names) > 1 and not all(name.isdecimal() and len(name) < 4 for name in names.values()):
         raise Unreadable("its channels are not numbers, or A and B")
     first = int("0" not in names.values())
-    return (cue._replace(channel=int(names[name]) - first) if len(names) > 1 else cue for name, cue in words)
+    return [cue._replace(channel=int(names[name]) - first) if len(names) > 1 else cue for name, cue in words]

@@ -8,8 +8,11 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from etl_lib.sources.timed.cues import Cue, Transcript, Unreadable, without_notes
+import regex
+
+from etl_lib.sources.timed.cues import NOTES, Cue, Transcript, Unreadable, are_words, joined, without_notes
 from etl_lib.sources.timed.speaker_labels import with_speakers
+from etl_lib.text.languages import UNSPACED
 
 _CLOCK = r"(?:(\d{1,3}):)?(\d{1,4}):(\d\d?)(?:(?:[.,]|:(?=\d{3}))(\d{1,9}))?"
 _TIMES = re.compile(rf"{_CLOCK}\s*[-–—]+ ?>\s*{_CLOCK}(?:\s+\w+:\S+)*")
@@ -19,8 +22,13 @@ _VOICE = re.compile(r"<v(?:\.[^\s<>]*)?\s([^<>]*)>|^\[([^\[\]\n]{1,40})\]:", re.
 _RUBY = re.compile(r"(?i)<(r[tp])\b[^<>]*>(?:[^<]|</?[cibu]\b[^<>]*>)*(?:</\1>)?")
 _MARKUP = re.compile(r"</?(?:[A-Za-z]|\d+:\d)[^<>]*>|\{(?:\\|[A-Za-z]:)[^{}]*\}")
 _BREAK = re.compile(r"\\[Nn]|<br ?/?>")
-_NOT_SPOKEN = re.compile(r"(?i)signs?\b|titles?\b")  # the names of SubStation's styles for text in the picture
-_TURN = re.compile(r"^(?:>>+|[-–—](?!\d))\s*")
+_CUE_NAME = re.compile(r"(?=.*\d)[\w/.-]{1,80}")
+_UNSEEN = re.compile("[\u200e\u200f\u202a-\u202e\ufeff\x1a]")  # marks of direction, and of a file's start or end
+# The names of SubStation's styles for text in the picture, and for songs.
+_NOT_SPOKEN = re.compile(r"(?<![A-Za-z])(?:OP|ED|(?i:signs?|titles?|songs?|lyrics?|karaoke|credits?))(?![a-z])")
+_TURN, _TURN_OR_MINUS = re.compile(r"^(?:>>+|[-–—](?!\d))\s*"), re.compile(r"^(?:>>+|[-–—])\s*")
+_NOTE_IN_CAPITALS = regex.compile(r"\A\p{Lu}[\p{Lu} ]{5,}+(?=\n[-\p{Lu}]|\Z)")  # DOOR CLOSES, as the BBC writes
+_WORD_GOES_ON = regex.compile(rf"(?!{UNSPACED})\w")
 _TOUCHING_SECONDS = 0.1
 
 
@@ -40,19 +48,30 @@ def has_cues(text: str) -> bool:
 
 def read_subtitles(text: str, removes_notes: bool) -> Transcript:
     """Read a file in any of the three formats. Raises Unreadable."""
-    removed, text = Counter[str](), text.replace("\xa0", " ")
+    removed, text = Counter[str](), _UNSEEN.sub("", text).replace("\xa0", " ")
     is_substation = re.search(r"(?im)^\[(Script Info|Events)\]", text) and not has_cues(text)
     cues = _substation(text, removed) if is_substation else _demuxed(_as_webvtt(text), "webvtt")
     captions = _unrolled([_caption(cue, removed) for cue in cues], removed)
+    capitals_stand_out = 2 * sum(any(map(str.islower, "".join(caption.lines))) for caption in captions) > len(captions)
     said = []
     for caption in captions:
         words = "\n".join(caption.lines)
-        lines = (without_notes(words, removed) if removes_notes else words).split("\n")
-        lines = [" ".join(_TURN.sub("", line.strip()).split()) for line in lines]
-        said.append((Cue(caption.start, caption.end, "\n".join(filter(None, lines))), caption.voices))
+        if removes_notes:
+            words, count = _NOTE_IN_CAPITALS.subn("", words) if capitals_stand_out else (words, 0)
+            removed[NOTES] += count
+            words = without_notes(words, removed)
+        said.append((Cue(caption.start, caption.end, _without_dashes(words)), caption.voices))
     language = re.search(r"(?m)^Language: *([\w-]{2,20}) *$", text[:200])
     spoken = [cue for cue in with_speakers(said, removed) if any(map(str.isalnum, cue.text))]
-    return Transcript(_one_at_a_time(spoken), language[1] if language else "", removed)
+    spoken = joined(spoken) if are_words(spoken) else _one_at_a_time(spoken)
+    return Transcript(spoken, language[1] if language else "", removed)
+
+
+def _without_dashes(text: str) -> str:
+    """Remove the marks of a new turn. Before a digit a dash is a minus sign, unless one touches a word too."""
+    lines = [line.strip() for line in text.split("\n")]
+    turn = _TURN_OR_MINUS if any(re.match(r"[-–—][^\d\s]", line) for line in lines) else _TURN
+    return "\n".join(filter(None, (" ".join(turn.sub("", line).split()) for line in lines)))
 
 
 def _as_webvtt(text: str) -> str:
@@ -62,9 +81,11 @@ def _as_webvtt(text: str) -> str:
     tidy, last = ["WEBVTT"], None  # `last` is the place of the last line that is not blank
     for place, line in enumerate(lines):
         if times := _TIMES.fullmatch(line):
-            has_number = last is not None and lines[last].isdecimal()
-            is_numbered = has_number if is_numbered is None else is_numbered
-            has_name = is_webvtt and last == place - 1 and not lines[place - 2]
+            has_number = last is not None and (
+                lines[last].isdecimal() or (is_webvtt and _CUE_NAME.fullmatch(lines[last]))
+            )
+            is_numbered = bool(has_number) if is_numbered is None else is_numbered
+            has_name = (is_webvtt or has_number) and last == place - 1 and not lines[place - 2]
             if is_in_cue and ((has_number and is_numbered) or has_name) and not tidy[-1].startswith("\n"):
                 tidy.pop()
             start, end = _milliseconds(*times.groups()[:4]), _milliseconds(*times.groups()[4:])
@@ -77,6 +98,8 @@ def _as_webvtt(text: str) -> str:
         elif line and is_in_cue:
             tidy.append(line)
         last = place if line else last
+    if is_numbered and last and lines[last].isdecimal() and not lines[last - 1] and "-->" not in "".join(tidy[-2:]):
+        tidy.pop()  # the number of a cue that was never written
     if is_numbered is None and last is not None and not is_webvtt:
         raise Unreadable("it has no line of times, such as 00:01:02,500 --> 00:01:04,000")
     return "\n".join(tidy) + "\n"
@@ -116,8 +139,8 @@ def _substation(text: str, removed: Counter[str]) -> Iterator[Cue]:
     removed["cues whose times cannot be read"] += max(0, len(set(re.findall(r"(?m)^Dialogue:.*", text))) - len(events))
     for event in events:
         cells = dict(zip(names, event.text.split(",", len(names) - 1), strict=False))
-        if _NOT_SPOKEN.match(cells.get("style", "")) or re.search(r"\\p[1-9]", cells.get("text", "")):
-            removed["signs and drawings"] += 1
+        if _NOT_SPOKEN.search(cells.get("style", "")) or re.search(r"\\p[1-9]", cells.get("text", "")):
+            removed["signs, songs and drawings"] += 1
             continue
         words, count = re.subn(r"\{[^{}]*\}", "", cells.get("text", ""))
         removed["tags"] += count
@@ -134,16 +157,17 @@ def _caption(cue: Cue, removed: Counter[str]) -> _Caption:
     text, readings = _RUBY.subn("", _VOICE.sub(" ", text).replace("</v>", ""))
     text, tags = _MARKUP.subn("", text)
     removed.update({"ruby readings": readings, "tags": tags})
-    lines = [" ".join(line.split()) for line in html.unescape(text).split("\n")]
+    lines = [" ".join(line.split()) for line in _UNSEEN.sub("", html.unescape(text)).split("\n")]
     return _Caption(cue.start, cue.end, cue.text, list(filter(None, lines)), list(filter(None, [cue.speaker, *voices])))
 
 
 def _carried(before: _Caption, after: _Caption) -> int:
-    """Return how many characters at a caption's start repeat the last lines of the one before."""
+    """Return how many characters at a caption's start repeat the last lines or words of the one before."""
     text, is_touching = " ".join(after.lines), after.start - before.end < _TOUCHING_SECONDS
-    for first in range(max(0, len(before.lines) - 5), len(before.lines)):
-        tail = " ".join(before.lines[first:])
-        if text.startswith(tail) and not re.match(r"[A-Za-z\d]", text[len(tail) :]) and (is_touching or text != tail):
+    words = " ".join(before.lines[-1:]).split()[-30:]
+    tails = [before.lines[first:] for first in range(max(0, len(before.lines) - 5), len(before.lines))]
+    for tail in map(" ".join, tails + [words[first:] for first in range(1, len(words) - 2)]):
+        if text.startswith(tail) and not _WORD_GOES_ON.match(text, len(tail)) and (is_touching or text != tail):
             return len(tail)
     return 0
 
@@ -159,9 +183,11 @@ def _unrolled(captions: list[_Caption], removed: Counter[str]) -> list[_Caption]
     if 3 * len(rolled) < len(pairs) or sum(len(caption.lines) for caption in rolled) < 2:
         return captions
     unrolled = captions[:1]
-    for caption, count in zip(captions[1:], carried, strict=True):
+    for (before, caption), count in zip(pairs, carried, strict=True):
         removed["repeated lines"] += count > 0
         lines = caption.lines
+        if count and count < len(before.lines[-1]):  # the words slide along one line
+            count, lines = 0, [" ".join(lines)[count:].strip()]
         while lines and count >= len(lines[0]):
             count, lines = count - len(lines[0]) - 1, lines[1:]
         if count > 0 or (caption.lines and not lines):  # the last line goes on, or is still shown

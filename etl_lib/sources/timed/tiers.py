@@ -10,10 +10,10 @@ from itertools import combinations
 
 import numpy as np
 
-from etl_lib.sources.timed.cues import Cue, Transcript, Unreadable, are_words, is_silence, joined
+from etl_lib.sources.timed.cues import Cue, Transcript, Unreadable, are_words, joined, without_silences
 from etl_lib.wording import some
 
-MAX_TIERS = 500
+MAX_TIERS = 200  # with text. Each is compared with every other
 
 
 class Role(Enum):
@@ -27,13 +27,15 @@ class Role(Enum):
 _ROLES = {
     Role.OTHER: r"phon(e|eme|emic|etic|o)?s?|syll(able)?s?|mas|kan|ipa|sampa|pron\w*|stress|tones?|vot|pitch"
     r"|translat\w*|tradu\w*|übersetzung|перевод|free|ft[a-z]?|gloss\w*|gls?|ge|morph\w*|mb|lemmas?|pos|ps|ref|segnum"
-    r"|notes?|nt|comments?|misc|gestures?|gaze|noises?|events?|silences?|background",
+    r"|notes?|nt|comments?|misc|gestures?|gaze|noises?|events?|silences?|background|style|title",
     Role.WORDS: r"words?|wd|wrd|ort|tokens?|mots?|wörter|palabras?",
     Role.UTTERANCES: r"utt(erance)?s?|phrases?|sentences?|transcript(ion)?s?|te?xt|tx|orth\w*|speech|ipus?|turns?",
 }
 _NAME_WORD = re.compile(r"[A-Z]+(?![^\W\d_A-Z])|[^\W\d_][^\W\d_A-Z]*")
 _NO_SPEAKER = re.compile(r"(?i)default|segments?|tier\W?\d*|labels?|annotations?|\d*")
+_OF_FLEX = re.compile(r"(.+)_(?:phrase|word|morph)-[a-z]+-[\w-]+")  # Ana_phrase-txt-abz
 _SAME_SECONDS = 0.02
+_PHONE_SECONDS = 0.12  # most phones are shorter, and most words longer
 
 
 class InDoubt(Exception):
@@ -65,12 +67,22 @@ class Tier:
                 # A short code beside another word may be a name, as in Li Ge.
                 if any(re.fullmatch(pattern, word) and (len(word) > 3 or " " not in name) for word in words):
                     return role
-        return Role.UNKNOWN
+        return Role.OTHER if are_words(self.cues) and np.median(self.lengths) < _PHONE_SECONDS else Role.UNKNOWN
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        """Return the cues' starts, and their ends."""
+        return np.array([cue[:2] for cue in self.cues]).T.copy()
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return self.edges[1] - self.edges[0]
 
     @cached_property
     def stated_speaker(self) -> str:
         """Return the speaker, where the file gives one apart from what the tier holds."""
         marked = self.name.partition("@")[2] or self.name.rpartition(" - ")[0]
+        marked = flex[1] if (flex := _OF_FLEX.fullmatch(self.name)) else marked
         if self.participant or marked or self.role is Role.UNKNOWN:
             return self.participant or marked.strip()
         roles = "|".join(_ROLES.values())
@@ -88,11 +100,11 @@ def transcript_of(tiers: Sequence[Tier], wanted: Sequence[str]) -> Transcript:
 
     Raises InDoubt, or Unreadable.
     """
-    if len(tiers) > MAX_TIERS:
-        raise Unreadable(f"it has over {MAX_TIERS} tiers, which is the limit")
-    tiers = [replace(tier, cues=[cue for cue in tier.cues if not is_silence(cue.text.strip())]) for tier in tiers]
+    tiers = [replace(tier, cues=without_silences(tier.cues)) for tier in tiers]
     if not (tiers := [tier for tier in tiers if tier.cues]):
         return Transcript([])
+    if len(tiers) > MAX_TIERS:
+        raise Unreadable(f"it has over {MAX_TIERS} tiers, which is the limit")
     if not wanted:
         chosen = _speech(tiers)
     elif not (chosen := [tier for tier in tiers if _is_wanted(tier.name, wanted)]):
@@ -144,20 +156,20 @@ def _gives_way(tier: Tier, others: Sequence[Tier]) -> bool:
     return False
 
 
-def _edges(tier: Tier) -> np.ndarray:
-    return np.array([cue[:2] for cue in tier.cues]).T
+def _by_count(*tiers: Tier) -> list[Tier]:
+    return sorted(tiers, key=lambda tier: len(tier.cues))
 
 
 def _covered(tier: Tier, other: Tier) -> float:
     """Return the share of the tier's cues whose middles lie in a cue of the other."""
-    middles, (starts, ends) = _edges(tier).mean(axis=0), _edges(other)
+    middles, (starts, ends) = tier.edges.mean(axis=0), other.edges
     places = np.searchsorted(starts, middles, "right") - 1
     return float(np.mean((places >= 0) & (middles < ends[places])))
 
 
 def _share_edges(one: Tier, other: Tier) -> bool:
     """Tell whether most cues of one tier start and end with one of the other, as two people's do not."""
-    (starts, ends), (other_starts, other_ends) = map(_edges, sorted((one, other), key=lambda tier: len(tier.cues)))
+    (starts, ends), (other_starts, other_ends) = (tier.edges for tier in _by_count(one, other))
     places = np.searchsorted(other_starts, starts - _SAME_SECONDS).clip(max=len(other_starts) - 1)
     are_same = (abs(other_starts[places] - starts) <= _SAME_SECONDS) & (abs(other_ends[places] - ends) <= _SAME_SECONDS)
     return bool(are_same.mean() >= 0.5)
@@ -165,6 +177,6 @@ def _share_edges(one: Tier, other: Tier) -> bool:
 
 def _coincide(one: Tier, other: Tier) -> bool:
     """Tell whether two tiers mark the same stretches, though one may divide them."""
-    fewer, more = sorted((one, other), key=lambda tier: len(tier.cues))
-    shorter, longer = sorted(sum(cue.end - cue.start for cue in tier.cues) for tier in (one, other))
+    fewer, more = _by_count(one, other)
+    shorter, longer = sorted(tier.lengths.sum() for tier in (one, other))
     return _share_edges(one, other) or (_covered(more, fewer) > 0.8 and shorter > longer / 2)
