@@ -66,7 +66,9 @@ def many_rows(bench: Bench) -> None:
         table.cpu(f"{size:,}: a new function of the text", timing)
     table.target("A function of the text: memory on a million / on 100,000", peaks[1] / peaks[0], most=1.5)
 
-    ids = (f"{number:05d}-000" for number in range(0, size // 500, size // 50_000))  # spread over every part
+    ids = (
+        f"{number:05d}/{number:05d}-000" for number in range(0, size // 500, size // 50_000)
+    )  # spread over every part
     (sheet := bench.output() / "sheet.csv").write_text("id,text\n" + "".join(f"{name},corrected\n" for name in ids))
 
     def annotated() -> Timing:

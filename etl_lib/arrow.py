@@ -58,7 +58,8 @@ def with_rows(table: pa.Table, positions: np.ndarray, values: pa.Table) -> pa.Ta
     """Replace the columns of `values` in the rows at `positions`."""
     if not len(positions):
         return table
-    picks = np.arange(len(table))
+    if np.array_equal(positions, picks := np.arange(len(table))):
+        return with_columns(table, values)
     picks[positions] = len(table) + np.arange(len(positions))
     return with_columns(table, pa.concat_tables([table.select(values.column_names), values]).take(picks))
 

@@ -59,8 +59,9 @@ class Refresh:
         self._gone, self._gone_ids = 0, list[str]()
 
     def __iter__(self) -> Iterator[Part | pa.Table]:
-        for piece in self._as_listed(self.listing) if self.listing else self._as_stored():
-            yield piece if isinstance(piece, Part) else self._less_outdated(piece)
+        pieces = self._as_listed(self.listing) if self.listing else self._as_stored()
+        # A loop's variable would keep one part in memory while the next is made.
+        return map(lambda piece: piece if isinstance(piece, Part) else self._less_outdated(piece), pieces)  # noqa: C417
 
     @property
     def losses(self) -> Losses | None:
@@ -128,11 +129,8 @@ class Refresh:
             self.read([part for part in self._parts if part.digest not in stay], self._stored.names), self._stored
         )
         old_root = self.known.root if self.known else listing.root
-        for number, digest in enumerate(listing.digests):
-            if digest in stay:
-                yield stay[digest]
-                continue
-            rows = listing.parts[number]
+
+        def opened(rows: pa.Table) -> pa.Table:
             old = pa.concat_tables(
                 self._still_listed(stored, rows) for stored in replaced.through(rows["id"][-1].as_py())
             )
@@ -142,7 +140,10 @@ class Refresh:
                 earlier = follow_move(rows, earlier, listing.root, old_root, self._found)
             self._count(rows, old, earlier)
             rows = carry.carry_over(self.name, rows, earlier, self.splitter.splits(rows))
-            yield FEATURES.cleared(rows, among(rows["audio_reason"], retried))
+            return FEATURES.cleared(rows, among(rows["audio_reason"], retried))
+
+        for number, digest in enumerate(listing.digests):
+            yield stay[digest] if digest in stay else opened(listing.parts[number])
         for rest in replaced.through(None):
             self._still_listed(rest, rest[:0])
 
@@ -156,7 +157,7 @@ class Refresh:
         self._gone += int(gone.sum())
         self._gone_ids += old["id"].filter(gone)[: WORST - len(self._gone_ids)].to_pylist()
         self.changes["removed"] += int((~listed & equals(old["source_reason"], "")).sum())
-        return old.filter(listed)
+        return old if listed.all() else old.filter(listed)
 
     def _count(self, rows: pa.Table, old: pa.Table, earlier: pa.Table) -> None:
         known = same(rows, earlier, "id")

@@ -67,7 +67,7 @@ def carry_over(partition: str, listed: pa.Table, earlier: pa.Table, splits: pa.C
     rows = with_columns(rows, **{name: pa.nulls(len(rows), earlier[name].type) for name in added_in(earlier)})
     known = same(listed, earlier, "id")
     carried = reopen(earlier).drop_columns(["partition", "id_hash", "split", *VERDICT.names, *ROWS.names])
-    rows = with_rows(rows, known.nonzero()[0], carried.filter(known))
+    rows = with_rows(rows, known.nonzero()[0], carried if known.all() else carried.filter(known))
     return without_relisted(with_columns(rows, pa.table({"split": splits})), earlier)
 
 

@@ -123,14 +123,16 @@ def _open_parts(scratch: Scratch, found: Survey, run_id: str) -> tuple[Draft, Ta
     partitions = {name: found.base.partitions[name] for name in found.draft.partitions}
     with Spool() as pending:
 
-        def keep(rows: pa.Table) -> Part:
+        def keep(rows: Part | pa.Table) -> Part:
+            if isinstance(rows, Part):
+                return rows
             part = Part(id=new_part_id(), listed=len(rows), index=scratch.write_table(unique_name(), rows))
             if (chosen := needs_decoding(rows, found.draft)).any():
                 pending.append(addressed(rows.select([*FINGERPRINT, "split", "id_hash"]), part).filter(chosen))
             return part
 
         for refresh in refreshes(store, found, rules):
-            if parts := tuple(piece if isinstance(piece, Part) else keep(piece) for piece in refresh):
+            if parts := tuple(map(keep, refresh)):
                 partitions[refresh.name] = _describe(store, refresh, parts, found)
                 losses += filter(None, [refresh.losses])
             else:
