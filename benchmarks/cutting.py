@@ -1,6 +1,6 @@
 """How right the pieces of long recordings are, and what they cost, through whole builds.
 
-docs/performance.md gives the method. What one part has built is kept in the scratch folder, for the others.
+docs/performance.md gives the method. What one part has built stays in the scratch folder, for the others.
 """
 
 import csv
@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import cycle, islice, product
+from itertools import cycle, product
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +48,7 @@ SHOWN: dict[str, Callable[[float], float]] = {
     "with a jump": lambda time: time + 1 + 30 * (time > 300),
 }
 
-_SEED, _SECONDS, _PEER_CHAPTERS = 1, 20, 4
+_SEED, _SECONDS = 1, 20
 _CUT = ("--set", f"source.cut_seconds={_SECONDS}", "--set", "checks.listen=true")
 _ANALYSIS = FeatureSettings().analysis
 
@@ -188,7 +188,7 @@ def beside_ctc_segmentation(bench: Bench) -> None:
     """The peer is told where the sentences end, and has the options and the threshold that suit these chapters best."""
     corpus = Corpus(bench)
     made, source = corpus.chapters(4)
-    made = list(islice(made, 0, None, len(made) // _PEER_CHAPTERS))[:_PEER_CHAPTERS]
+    made = made[:: 16 if bench.quick else 4]  # the peer takes a minute for each
     shutil.rmtree(own := corpus.folder / "few", ignore_errors=True)
     ours = corpus.tally(made, pieces_in(corpus.added(write_chapters(made, own, "wav"), *_CUT)[0]))
     listed = {str(source / f"{chapter.name}.wav"): [clip.text for clip in chapter.written] for chapter in made}
