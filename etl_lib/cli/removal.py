@@ -64,7 +64,7 @@ def exclude(
     given = bool(ids or speakers or table or recordings)
     if print_list == given or (print_list and undo):
         raise UsageError(
-            "Name what to exclude or to undo, with --id, --speaker, --recording or --from. Or give --list alone."
+            "Name what to exclude or to undo, with --recording, --id, --speaker or --from. Or give --list alone."
         )
     if check is not None and not table:
         raise UsageError("--check chooses among the rows of a CSV. Give one with --from.")
