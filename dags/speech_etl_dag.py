@@ -22,7 +22,7 @@ from speech_etl_airflow.choosing import ChooseVersionOperator
 from speech_etl_airflow.comparing import CompareOperator
 from speech_etl_airflow.corpus import TAG, CorpusFile, corpus_paths
 from speech_etl_airflow.credentials import use_connection
-from speech_etl_airflow.form import form
+from speech_etl_airflow.form import DATES_IN_UTC, form
 from speech_etl_airflow.training import TrainOperator
 
 __all__ = ["check_corpora", "corpus_dags"]
@@ -61,15 +61,15 @@ A run takes five steps. Open one in the graph to see its tasks.
 ### When a task fails
 
 The last lines of its log give the cause and the remedy. Readers still see the last good version, and the next run
-reuses finished work. Storage faults are retried; bad data is not.
+reuses finished work. Storage faults are retried; bad data is not. Clear a task with its downstream tasks.
 
 | The log says | Do |
 |---|---|
-| Too many utterances were rejected | Open the task's **Report**, correct the data, and trigger a new run |
-| Transcripts do not fit their audio | Play the clips in the task's **Report**, correct them, and trigger a new run |
+| Too many utterances were rejected | Open the task's **Report**, correct the data, and clear the task |
+| Transcripts do not fit their audio | Play the clips in the task's **Report**, correct them, and clear the task |
 | The source has lost utterances | Restore them or, if the removal is real, trigger with **Confirm removal** |
 | exclude.where cannot be answered | Correct the cells or the column's name, or say in the rule what such rows mean |
-| A function failed | Its traceback is in the log. Correct it, and trigger a new run |
+| A function failed | Its traceback is in the log. Correct it, and clear the whole run |
 | A file of the dataset is damaged or missing | Trigger with **Repair** |
 | The source has no marker | When the drop is complete, clear `wait_for_source` with its downstream tasks |
 | Could not read, write or list | Restore access to the storage, then clear the task with its downstream tasks |
@@ -78,6 +78,9 @@ reuses finished work. Storage faults are retried; bad data is not.
 ### Other dates
 
 For one date of a dated source, trigger with **Date**. For many, choose **Backfill**: it trains once, at the end.
+
+**A drop is a day in UTC, but Backfill reads From and To in your time zone.** First set the clock in Airflow's side bar
+to UTC. The **Dataset** tab names each run's date as soon as the run is queued.
 
 **A backfill ignores the form's params unless "Override parameters on existing runs" is ticked**, for new runs too.
 Without that tick, a backfill with **Train** off still trains.
@@ -129,6 +132,7 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
         schedule=CronDataIntervalTimetable(settings.schedule, "UTC") if settings.schedule else None,
         start_date=datetime.combine(settings.start_date, time(), UTC) if settings.start_date else None,
         catchup=False,
+        description=DATES_IN_UTC if corpus.dated and settings.schedule else None,
         params=form(corpus),
         default_args={
             "retries": settings.retries,
@@ -221,7 +225,7 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
                 for name, watched in (("notify", building), ("notify_model", later)):
                     names = [task.task_id for task in watched]
                     options: dict[str, Any] = {"watched": names, "checks_silence": watched is building}
-                    watched >> NotifyOperator(task_id=name, corpus=corpus, inlets=[asset], **options) >> done
+                    watched >> NotifyOperator(task_id=name, corpus=corpus, inlets=[asset], **options)
     return dag
 
 

@@ -2,13 +2,14 @@
 
 import argparse
 import json
+import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
@@ -18,8 +19,57 @@ from etl_lib.errors import SpeechEtlError, UsageError
 
 HOST = "127.0.0.1"
 AIRFLOW = [sys.executable, "-m", "airflow"]
-# Not `airflow standalone`, whose log servers listen on every interface.
-SERVICES = (["api-server"], ["dag-processor"], ["scheduler", "--skip-serve-logs"], ["triggerer", "--skip-serve-logs"])
+MOST_DEATHS, DEATH_SECONDS = 3, 600  # a service that dies so often within this time would only die again
+
+
+class Service:
+    """One of Airflow's processes, which is started again if it dies."""
+
+    def __init__(self, folder: Path, environment: dict[str, str], *arguments: str) -> None:
+        self.name, self.log, self.environment = arguments[0], folder / f"{arguments[0]}.log", environment
+        self.command = [*AIRFLOW, *arguments]
+        self.deaths: list[float] = []
+        self.log.write_text("")
+        self.start()
+
+    def start(self) -> None:
+        self.log_start = self.log.stat().st_size
+        with self.log.open("a") as log:
+            # In a process group of its own, so that Ctrl-C reaches only this script, which stops them in order.
+            self.process = subprocess.Popen(self.command, env=self.environment, stdout=log, stderr=log, process_group=0)
+
+    def revive(self) -> None:
+        if self.process.poll() is None:
+            return
+        self.stop()
+        now, said = time.monotonic(), f"Airflow's {self.name} has stopped: {self.cause()}"
+        self.deaths = [*(death for death in self.deaths if now - death < DEATH_SECONDS), now]
+        if len(self.deaths) == MOST_DEATHS:
+            raise SpeechEtlError(
+                f"{said}\nThat makes {MOST_DEATHS} times, so the rest of Airflow is being stopped too."
+            )
+        print(f"{said}\nStarting it again. The rest of Airflow goes on.", file=sys.stderr)
+        self.start()
+
+    def cause(self) -> str:
+        if (status := self.process.returncode) < 0:
+            return f"it got the signal {signal.Signals(-status).name}. See {self.log}"
+        written = self.log.read_bytes()[self.log_start :].decode(errors="replace")
+        errors = re.findall(r"^[\w.]+(?:Error|Exception): .*", written, re.MULTILINE) if status else []
+        return f"{errors[-1].rstrip('.') if errors else f'its exit status is {status}'}. See {self.log}"
+
+    def stop(self) -> None:
+        """Stop the process and all below it: a scheduler leaves its workers and their tasks behind."""
+        if self.process.poll() is None:
+            family = psutil.Process(self.process.pid).children(recursive=True)
+            self.process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self.process.wait(10)
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
 
 
 def serve(folder: Path, port: int) -> None:
@@ -32,52 +82,36 @@ def serve(folder: Path, port: int) -> None:
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
         "AIRFLOW__CORE__PARALLELISM": "3",
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(passwords),  # Airflow makes one up on its first start
+        "AIRFLOW__SCHEDULER__ORPHANED_TASKS_CHECK_INTERVAL": "30",  # how soon a dead scheduler's tasks are tried again
+        "AIRFLOW__WORKERS__EXECUTION_API_RETRIES": "8",  # two minutes, in which a dead API server can start again
     }
     print(f"Starting Airflow in {folder}", file=sys.stderr)
-    with running(folder, environment, ["db", "migrate"]) as migration:
-        if migration.wait():
-            raise SpeechEtlError(f"Airflow could not set up its database. See {folder / 'db.log'}")
-    passwords.touch(mode=0o600)
     with ExitStack() as stack:
-        services = {service[0]: stack.enter_context(running(folder, environment, service)) for service in SERVICES}
+
+        def start(*arguments: str) -> Service:
+            stack.callback((service := Service(folder, environment, *arguments)).stop)
+            return service
+
+        if (migration := start("db", "migrate")).process.wait():
+            raise SpeechEtlError(f"Airflow could not set up its database: {migration.cause()}")
+        stack.close()
+        passwords.touch(mode=0o600)
+        # Not `airflow standalone`, whose log servers listen on every interface.
+        services = [start("api-server"), start("dag-processor"), start("triggerer", "--skip-serve-logs")]
         while not is_listening(port):
-            watch(folder, services)
+            watch(services)
+        services.append(start("scheduler", "--skip-serve-logs"))  # only now: a task cannot start without the API server
         password = json.loads(passwords.read_text())["admin"]
         print(f"Open {url}/dags/{DAG_ID} and log in as admin, with the password {password}", flush=True)
         print("Press Trigger there; the Dataset tab then shows the result. Ctrl-C stops Airflow.", flush=True)
         while True:
-            watch(folder, services)
+            watch(services)
 
 
-@contextmanager
-def running(folder: Path, environment: dict[str, str], arguments: list[str]) -> Iterator[subprocess.Popen[bytes]]:
-    with (folder / f"{arguments[0]}.log").open("w") as log:
-        # In a process group of its own, so that Ctrl-C reaches only this script, which stops them in order.
-        process = subprocess.Popen([*AIRFLOW, *arguments], env=environment, stdout=log, stderr=log, process_group=0)
-    try:
-        yield process
-    finally:
-        stop(process)
-
-
-def stop(process: subprocess.Popen[bytes]) -> None:
-    """Stop the process and all below it: a scheduler that is told to stop leaves its running tasks behind."""
-    if process.poll() is None:
-        service = psutil.Process(process.pid)
-        family = [service, *service.children(recursive=True)]
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(10)
-        for member in family:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-
-
-def watch(folder: Path, services: dict[str, subprocess.Popen[bytes]]) -> None:
+def watch(services: list[Service]) -> None:
     time.sleep(0.5)
-    for name, process in services.items():
-        if process.poll() is not None:
-            raise SpeechEtlError(f"Airflow's {name} has stopped. See {folder / name}.log")
+    for service in services:
+        service.revive()
 
 
 def is_listening(port: int) -> bool:

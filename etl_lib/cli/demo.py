@@ -49,6 +49,7 @@ def prepare(folder: Path) -> dict[str, str]:
         "AIRFLOW_HOME": str(folder / "airflow"),
         "AIRFLOW__CORE__DAGS_FOLDER": str(folder / "dags"),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_SESSION_MAKER": "speech_etl_airflow.sqlite.session_maker",
         "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "false",
     }
 

@@ -6,10 +6,11 @@ Of runs that overlap, such as a backfill's, only the last one does.
 from typing import Any, cast
 
 from airflow.sdk import BaseOperator, Context
+from airflow.sdk.exceptions import AirflowSkipException
 
 from speech_etl_airflow.corpus import CorpusFile
 from speech_etl_airflow.form import training_overrides
-from speech_etl_airflow.outcomes import failing_at_once, skip
+from speech_etl_airflow.outcomes import failing_at_once, say, skip
 
 _FINISHED = {"success", "failed", "skipped", "upstream_failed", "removed"}
 
@@ -41,7 +42,8 @@ class ChooseVersionOperator(BaseOperator):
             else:  # before looking at the others, so that one that finishes meanwhile finds the note
                 state.set(note, job)
             if ahead := self._run_ahead(context["ti"]):
-                raise skip(f"Run {ahead} has yet to publish. The last run to finish will train.")
+                say("Training was left to a later run.", waits_for=ahead)
+                raise AirflowSkipException(f"Run {ahead} has yet to publish. The last run to finish will train.")
         with failing_at_once():
             version = latest_number(open_store(self.corpus.dataset))
         if takes_turns:

@@ -59,7 +59,8 @@ class CorpusFile:
         Its `extra` tells the datasets page where to read, since the API server has no corpus files.
         """
         uri = self.dataset if "://" in self.dataset else Path(self.dataset).as_uri()
-        return Asset(uri, extra={"dataset": self.dataset, "connection": self.dag.connection, "file": str(self.path)})
+        extra = {"dataset": self.dataset, "connection": self.dag.connection, "file": str(self.path)}
+        return Asset(uri, extra={**extra, "dated": self.dated})
 
     @property
     def models_asset(self) -> Asset:

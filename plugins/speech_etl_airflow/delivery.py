@@ -7,6 +7,7 @@ plain HTTP, and try both kinds of TLS at once on a mail server. So this module d
 import html
 import json
 import re
+import socket
 from base64 import b64encode
 from collections.abc import Sequence
 from copy import copy
@@ -39,7 +40,18 @@ class Message:
     event: Event
     subject: str
     text: str
-    link: str
+    link: str  # to the report, or else to the Dataset tab
+    run_link: str
+    log_link: str | None = None  # to the log of the task that failed
+
+    @property
+    def links(self) -> dict[str, str]:
+        labelled = {"Details": self.link, "Run": self.run_link, "Log": self.log_link}
+        return {label: link for label, link in labelled.items() if link}
+
+
+class PassingFault(UsageError):
+    """The server could not be reached, or could not take the message just now."""
 
 
 def deliver(message: Message, recipient: Recipient) -> None:
@@ -60,7 +72,8 @@ def deliver(message: Message, recipient: Recipient) -> None:
         cause = _cause(error)
         for secret in secrets:
             cause = cause.replace(secret, "***")
-        raise UsageError(shorten(" ".join(cause.split()).rstrip("."), 500)) from None
+        kind = PassingFault if _may_pass(error) else UsageError
+        raise kind(shorten(" ".join(cause.split()).rstrip("."), 500)) from None
 
 
 def _send(message: Message, connection: Connection, to: Sequence[str]) -> None:
@@ -70,10 +83,7 @@ def _send(message: Message, connection: Connection, to: Sequence[str]) -> None:
     elif kind == "slackwebhook":
         _post_to_slack_webhook(message, connection)
     elif kind == "slack" and len(to) == 1:
-        from airflow.providers.slack.hooks.slack import SlackHook
-
-        body = {"channel": to[0], "text": _slack_text(message)}
-        SlackHook(slack_conn_id=connection.conn_id).call("chat.postMessage", json=body)
+        _post_to_slack(message, connection, to[0])
     elif kind in _SCHEMES:
         _post_to_webhook(message, connection)
     else:
@@ -101,10 +111,11 @@ def _mail(message: Message, connection: Connection, addresses: Sequence[str]) ->
     # The hook's retries have no pause, and put "please run connect() first" in the place of the first error.
     extra = connection.extra_dejson | {"disable_ssl": not implicit, "disable_tls": not starttls, "retry_limit": 0}
     hook = _with_connection(SmtpHook(), connection, extra=json.dumps(extra))
-    text, link = html.escape(f"{message.text} (run {message.run_id})"), html.escape(message.link)
-    content, problems = f'<p>{text}</p><p><a href="{link}">{link}</a></p>', []
+    links = " · ".join(f'<a href="{html.escape(link)}">{label}</a>' for label, link in message.links.items())
+    content, problems, kind, tried = f"<p>{html.escape(message.text)}</p><p>{links}</p>", [], UsageError, False
     try:
         with hook:
+            tried = True  # from here on, another try could send a mail twice
             for address in addresses:  # one by one, or the hook would not tell of a refused address among good ones
                 try:
                     hook.send_email_smtp(to=address, subject=message.subject, html_content=content)
@@ -113,8 +124,9 @@ def _mail(message: Message, connection: Connection, addresses: Sequence[str]) ->
     except Exception as error:
         security = "implicit TLS" if implicit else "STARTTLS" if starttls else "no TLS"
         problems.append(f"{_cause(error)} (using {security} on port {connection.port or 'default'})")
+        kind = PassingFault if _may_pass(error) and not tried else UsageError
     if problems:
-        raise UsageError("; ".join(dict.fromkeys(problems)))
+        raise kind("; ".join(dict.fromkeys(problems)))
 
 
 def webhook_url(connection: Connection) -> str:
@@ -141,7 +153,7 @@ def _post_to_webhook(message: Message, connection: Connection) -> None:
     from airflow.providers.http.hooks.http import HttpHook
 
     url = webhook_url(connection)
-    body = {"dag_id": message.dag_id, "run_id": message.run_id, "event": message.event, "link": message.link}
+    body = {name: getattr(message, name) for name in ("dag_id", "run_id", "event", "link", "run_link", "log_link")}
     with _with_connection(HttpHook(), connection, host=url, port=None).get_conn() as session:
         answer = session.post(
             url,
@@ -153,20 +165,39 @@ def _post_to_webhook(message: Message, connection: Connection) -> None:
         )
     if answer.status_code >= 300:
         remedy = ". Redirects are not followed, so give the final address" if answer.is_redirect else ""
-        raise UsageError(f"the server answered {answer.status_code} {answer.reason}{remedy}")
+        raise _refusal(answer.status_code, f"{answer.reason}{remedy}")
+
+
+def _post_to_slack(message: Message, connection: Connection, channel: str) -> None:
+    from airflow.providers.slack.hooks.slack import SlackHook
+    from slack_sdk.errors import SlackApiError
+
+    body = {"channel": channel, "text": _slack_text(message)}
+    try:
+        SlackHook(slack_conn_id=connection.conn_id).call("chat.postMessage", json=body)
+    except SlackApiError as error:
+        raise _refusal(error.response.status_code, str(error.response.get("error", ""))) from None
 
 
 def _post_to_slack_webhook(message: Message, connection: Connection) -> None:
     from airflow.providers.slack.hooks.slack_webhook import SlackWebhookHook
 
-    answer = SlackWebhookHook(slack_webhook_conn_id=connection.conn_id).send(text=_slack_text(message))
+    answer = SlackWebhookHook(slack_webhook_conn_id=connection.conn_id).client.send(text=_slack_text(message))
+    if answer.status_code != 200:
+        raise _refusal(answer.status_code, answer.body)
     if answer.body.lstrip().startswith("<"):  # Slack's client follows a redirect without the message
         raise UsageError("its address led to a web page, and not to a webhook")
 
 
+def _refusal(status: int, reason: str) -> UsageError:
+    kind = PassingFault if status >= 500 or status in (408, 429) else UsageError
+    return kind(f"the server answered {status} {reason}")
+
+
 def _slack_text(message: Message) -> str:
     """Escape the text: to Slack, < > and & make links and mentions."""
-    return f"{html.escape(f'{message.subject}. {message.text}', quote=False)} <{message.link}|Open>"
+    links = " · ".join(f"<{link}|{label}>" for label, link in message.links.items())
+    return f"{html.escape(f'{message.subject}. {message.text}', quote=False)} {links}"
 
 
 def _with_connection(hook: Any, connection: Connection, **fields: object) -> Any:
@@ -178,11 +209,19 @@ def _with_connection(hook: Any, connection: Connection, **fields: object) -> Any
     return hook
 
 
-def _cause(error: BaseException) -> str:
+def _first_error(error: BaseException) -> BaseException:
     """Return the first error of the chain, such as a refused certificate. Those that wrap it quote the address."""
     while not isinstance(error, UsageError) and (inner := error.__cause__ or error.__context__):
         error = inner
-    if isinstance(error, UnicodeError):  # its message would quote the character
+    return error
+
+
+def _may_pass(error: BaseException) -> bool:
+    return isinstance(_first_error(error), PassingFault | ConnectionError | TimeoutError | socket.gaierror)
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error := _first_error(error), UnicodeError):  # its message would quote the character
         return "its login, its password or an address has a character that the protocol does not allow"
     return str(error) if isinstance(error, UsageError) else f"{type(error).__name__}: {error}"
 

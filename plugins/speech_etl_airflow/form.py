@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from datetime import UTC, date
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,12 @@ from speech_etl_airflow.corpus import CorpusFile
 if TYPE_CHECKING:
     from etl_lib.building.runtime.request import Request
 
+log = logging.getLogger(__name__)
+
+DATES_IN_UTC = (
+    "A drop is a day in UTC, but Backfill reads From and To in your time zone. "
+    "First set the clock in Airflow's side bar to UTC, or it may build other days."
+)
 _TRAINING = {
     "preset": "The size of the built-in model.",
     "epochs": "Passes over the training data.",
@@ -35,7 +42,7 @@ def form(corpus: CorpusFile) -> dict[str, Param]:
     Airflow checks each value against its schema when a run is triggered, and refuses the run if one is wrong.
     """
     if corpus.dated:
-        about = "The drop to build. By default the run's logical date or, without one, today in UTC."
+        about = f"The drop to build. By default the run's logical date or, without one, today. {DATES_IN_UTC}"
         which = {"date": Param(None, about, title="Date", type=["null", "string"], format="date")}
     else:
         about = "The partition to make equal to the source. The others stay as they are."
@@ -78,12 +85,17 @@ def training_overrides(context: Context) -> list[str]:
 
 
 def run_day(context: Context) -> date:
-    """Return the day that the run builds. A run triggered by hand may have no logical date."""
+    """Return the day that the run builds."""
     run = context["dag_run"]
     if chosen := context["params"].get("date"):
         if run.run_type == "backfill":
             raise UsageError(f"Every run of this backfill would build {chosen}. Create it again with Date left empty.")
         return parse_day(chosen)
+    return owned_day(run)
+
+
+def owned_day(run: Any) -> date:
+    """Return the day of a run that was given no `date`. One that was triggered by hand may have no logical date."""
     return (run.logical_date or run.run_after).astimezone(UTC).date()
 
 
@@ -98,7 +110,11 @@ def run_request(corpus: CorpusFile, context: Context) -> Request:
             f"Everything else is set in {corpus.path.name}."
         )
     options = {name: params[name] for name in ("confirm_removal", "repair")}
-    return request_for(corpus, run_day(context), params.get("partition"), **options)
+    day = run_day(context)
+    if corpus.dated:
+        log.info("This run owns the date %s, in UTC.", day)
+        context["map_index_template"] = f"{day} (UTC)"  # the only label that a task can put on its run's page
+    return request_for(corpus, day, params.get("partition"), **options)
 
 
 @quoting_no_data()

@@ -20,7 +20,7 @@ from speech_etl_airflow.corpus import CorpusFile
 from speech_etl_airflow.events import announce
 from speech_etl_airflow.form import request_for, run_day, run_request
 from speech_etl_airflow.links import ReportLink
-from speech_etl_airflow.outcomes import failing_at_once, say, skip
+from speech_etl_airflow.outcomes import CLEAR_RUN, CLEAR_TASK, failing_at_once, say, skip
 from speech_etl_airflow.workers import share_of_cores
 
 if TYPE_CHECKING:
@@ -77,11 +77,11 @@ class SourceReadySensor(BaseSensorOperator):
             super().execute(context)
         except AirflowSensorTimeout:
             settings = self.corpus.settings.source
-            with failing_at_once(), quoting_no_data():
+            remedy = "When the drop is complete, clear this task with its downstream tasks."
+            with failing_at_once(remedy), quoting_no_data():
                 raise DataError(
                     f"{run_request(self.corpus, context).source} has no {settings.ready} after "
-                    f"{settings.ready_timeout_hours:g} hours (source.ready_timeout_hours). "
-                    "When the drop is complete, clear this task with its downstream tasks."
+                    f"{settings.ready_timeout_hours:g} hours (source.ready_timeout_hours)."
                 ) from None
 
 
@@ -90,6 +90,7 @@ class _ReportingOperator(BaseOperator):
 
     operator_extra_links = (ReportLink(),)
     report: str | None = None
+    remedy = CLEAR_TASK
 
     def __init__(self, *, corpus: CorpusFile, **options: Any) -> None:
         super().__init__(**options)
@@ -97,7 +98,7 @@ class _ReportingOperator(BaseOperator):
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        with failing_at_once():
+        with failing_at_once(self.remedy):
             try:
                 yield
             except Stopped as stopped:
@@ -109,7 +110,7 @@ class _ReportingOperator(BaseOperator):
 
         Airflow makes an asset event whenever a task with an outlet succeeds, so one with no news is skipped.
         """
-        from etl_lib.catalog.history import read_base
+        from etl_lib.catalog.history import read_base, readable
         from etl_lib.storage import open_store
 
         store = open_store(self.corpus.dataset)
@@ -122,14 +123,14 @@ class _ReportingOperator(BaseOperator):
             raise skip(text, quiet=no_data)  # manifest has said so
         log.info("Published version %d of %s.", version.number, store.root)
         counts = ", ".join(f"{tally.utterances:,} {kind}" for kind, tally in version.changes if tally.utterances)
-        warnings = [
-            finding.check + (f" ({plural(finding.utterances, 'utterance')})" if finding.utterances else "")
-            for finding in version.findings
-            if finding.new
-        ]
+        earlier = readable(store, [version.number - 1])
+        had = {finding.check: finding.utterances or 0 for before in earlier for finding in before.findings}
+        new = (finding for finding in version.findings if finding.new)
+        gained = {finding.check: max((finding.utterances or 0) - had.get(finding.check, 0), 0) for finding in new}
+        warnings = [check + (f" ({plural(count, 'utterance')})" if count else "") for check, count in gained.items()]
         text = f"Published version {version.number}: {counts or 'the same utterances'}."
         text += f" New warnings: {', '.join(warnings)}." if warnings else ""
-        say(text, version=version.number, warnings=len(warnings), report=version.report)
+        say(text, version=version.number, new_warnings=gained, report=version.report)
         announce(context, self.corpus.asset, store, version, partition)
 
 
@@ -155,7 +156,7 @@ class UnitsOperator(BaseOperator):
         self.reference, self.share, self.workers = reference, share, workers
 
     def execute(self, context: Context) -> None:
-        with failing_at_once(), share_of_cores(self.workers, self.share.get("alone", False)) as workers:
+        with failing_at_once(CLEAR_RUN), share_of_cores(self.workers, self.share.get("alone", False)) as workers:
             self.work(_as_run(self.reference), self.share["number"], workers)
 
     def work(self, run: Run, task: int, workers: int) -> None:
@@ -181,6 +182,7 @@ class _ContinuingOperator(_ReportingOperator):
     """Serves the tasks that go on with the run of an earlier one."""
 
     template_fields = ("reference",)
+    remedy = CLEAR_RUN
 
     def __init__(self, *, reference: Any, **options: Any) -> None:
         super().__init__(**options)
@@ -211,11 +213,30 @@ class ShareRowsOperator(_ContinuingOperator):
 
 
 class PlanOperator(_ContinuingOperator):
-    def execute(self, context: Context) -> list[dict[str, Any]]:
-        from etl_lib.building.steps.plan import plan
+    """A failure of the data ends its run. If the task is then cleared, it builds afresh, up to `publish`."""
 
+    remedy = CLEAR_TASK
+
+    def execute(self, context: Context) -> list[dict[str, Any]]:
+        from etl_lib.building.build import prepare
+        from etl_lib.building.runtime.scratch import has_ended, tidy
+        from etl_lib.building.steps.plan import plan
+        from etl_lib.catalog.files import unique_name
+        from etl_lib.storage import open_store
+
+        run = _as_run(self.reference)
         with self.working():
-            return _pass_to_next(context, plan(_as_run(self.reference)))
+            run_id = unique_name() if has_ended(run) else run.id
+            try:
+                if run_id == run.id:
+                    return _pass_to_next(context, plan(run))
+                log.info("Reading the source and the settings again. This task does every step before publish.")
+                with share_of_cores(self.corpus.dag.workers, alone=True) as workers:
+                    run = prepare(run_request(self.corpus, context), run_id, workers)
+                return _pass_to_next(context, run.but(tasks=()))
+            except (DataError, UsageError):
+                tidy(open_store(run.dataset), run_id)
+                raise
 
 
 class PublishOperator(_ContinuingOperator):

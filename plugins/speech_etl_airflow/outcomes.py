@@ -13,7 +13,13 @@ from etl_lib.wording import shorten
 
 KEY = "said"
 
-_LONGEST_CAUSE = 400  # characters
+CLEAR_TASK = "Once that is put right, clear this task with its downstream tasks, or trigger a new run."
+CLEAR_RUN = (
+    "Once that is put right, clear the whole run, or trigger a new one. "
+    "Cleared alone, this task would work from the source and the settings as they were."
+)
+
+_LONGEST_CAUSE = 600  # characters
 # The messages of these checks hold only counts, places and settings. Any other may name a speaker or an utterance.
 _SENT_WHOLE = ("max_rejected", "max_removed", "empty_train")
 _CAUSES = {
@@ -29,9 +35,11 @@ class Note(BaseModel, frozen=True):
     text: str
     quiet: bool = False  # whether the Dataset tab leaves it out
     failed: bool = False
+    remedy: str | None = None  # what to do in Airflow after the failure
+    waits_for: str | None = None  # the run to which this one has left training
     no_data: bool = False  # whether the run's date has no data
     version: int | None = None  # the one that the task published
-    warnings: int = 0  # how many new ones that version has
+    new_warnings: dict[str, int] = {}  # that version's, each with the number of utterances that it has gained
     report: str | None = None  # the path of the version's report, or of the stopped run's
 
 
@@ -66,16 +74,17 @@ def cause(error: SpeechEtlError) -> str:
 
 
 @contextmanager
-def failing_at_once() -> Iterator[None]:
+def failing_at_once(remedy: str = CLEAR_TASK) -> Iterator[None]:
     """Note why the task failed. Bad data and wrong settings get no retry, since it would end the same way."""
     try:
         yield
     except SpeechEtlError as error:
-        say(cause(error), failed=True, report=error.report if isinstance(error, Stopped) else None)
+        if isinstance(error, StorageError):
+            remedy = "If the retries fail too, check the storage and this worker's access to it, then clear the task."
+        say(cause(error), failed=True, remedy=remedy, report=error.report if isinstance(error, Stopped) else None)
         if isinstance(error, DataError | UsageError):
-            raise AirflowFailException(str(error)) from None
+            raise AirflowFailException(f"{error}\n{remedy}") from None
         if isinstance(error, StorageError):
             # Drop its chain of causes, which Airflow would print after the message.
-            remedy = "If the retries fail too, check the storage and this worker's access to it, then clear the task."
             raise StorageError(f"{error} {remedy}") from None
         raise

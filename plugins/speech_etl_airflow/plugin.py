@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow.plugins_manager import AirflowPlugin
 
-from speech_etl_airflow.links import PREFIX, airflow_path
+from speech_etl_airflow.links import PREFIX, TAB, airflow_path
 
 VIEWS = [
     {
@@ -21,7 +21,7 @@ VIEWS = [
         "name": "Dataset",
         "href": airflow_path(f"{PREFIX}/dags/{{DAG_ID}}"),
         "destination": "dag",
-        "url_route": "speech-dataset",
+        "url_route": TAB,
     },
 ]
 

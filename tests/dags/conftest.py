@@ -53,7 +53,7 @@ def airflow(folder, account):
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as ui:
         try:
             url, password = re.fullmatch(r"Open (\S+)/dags/.* password (\S+)\n", ui.stdout.readline()).groups()
-            started = Airflow(url, password, prepare(home), home / "airflow/logs", ui)
+            started = Airflow(url, password, prepare(home), home / "airflow/logs")
             wait_for(lambda: started.dag_ids() == {*corpus_files(), DAG_ID, "consumer"}, "the DAGs", 180, pause=1)
             yield started
         finally:

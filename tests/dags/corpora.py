@@ -93,6 +93,7 @@ def corpus_files():
                 "dataset": "s3://alerts/dataset",
                 "connection": "s3",
                 "keep_versions": 1,
+                "retry_seconds": 0,
                 "notify": ["hook", {"connection": "mail", "to": "a@example.invalid"}, _SLACK],
             },
             "train": IDLE_TRAINER,

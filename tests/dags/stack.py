@@ -2,14 +2,11 @@
 
 import json
 import secrets
-import sqlite3
 import subprocess
 import sys
 from base64 import urlsafe_b64encode
-from contextlib import ExitStack, closing, contextmanager
 from urllib.parse import quote
 
-import psutil
 import requests
 
 from tests.servers import wait_for
@@ -54,10 +51,10 @@ def import_once(home):
 
 
 class Airflow:
-    """`logs` holds the folders in which its workers keep task logs, at any depth. `ui` is `make ui`'s process."""
+    """`logs` holds the folders in which its workers keep task logs, at any depth."""
 
-    def __init__(self, url, password, environment, logs, ui=None):
-        self.url, self.password, self.environment, self.logs, self.ui = url, password, environment, logs, ui
+    def __init__(self, url, password, environment, logs):
+        self.url, self.password, self.environment, self.logs = url, password, environment, logs
         self.session = self.log_in("admin", password)
 
     def log_in(self, user, password):
@@ -69,22 +66,8 @@ class Airflow:
         session.headers["Authorization"] = f"Bearer {answer.json()['access_token']}"
         return session
 
-    @contextmanager
-    def _undisturbed(self):
-        """On SQLite, making a backfill fails at once if another process writes meanwhile. So those stand still."""
-        with ExitStack() as stack:
-            if self.ui:
-                with closing(sqlite3.connect(self.logs.with_name("airflow.db"), timeout=60)) as database:
-                    database.execute("BEGIN IMMEDIATE")  # so that none is stopped while it holds the lock
-                    for service in psutil.Process(self.ui.pid).children():
-                        if "api" not in " ".join(service.cmdline()).partition("airflow ")[2]:
-                            service.suspend()
-                            stack.callback(service.resume)
-            yield
-
     def cli(self, *arguments):
-        with self._undisturbed():
-            done = subprocess.run([*AIRFLOW, *arguments], env=self.environment, capture_output=True, text=True)
+        done = subprocess.run([*AIRFLOW, *arguments], env=self.environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
 
     def api(self, method, path, body=None):
@@ -109,8 +92,7 @@ class Airflow:
         """Returns the backfill's id."""
         dates = {"from_date": f"{first}T00:00:00Z", "to_date": f"{last}T23:59:59Z"}
         body = {"dag_id": dag, "max_active_runs": at_once, "dag_run_conf": params, **dates}
-        with self._undisturbed():
-            return self.api("POST", "backfills", body)["id"]
+        return self.api("POST", "backfills", body)["id"]
 
     def runs(self, dag, kind=None):
         """Run ids, in the order of their dates."""

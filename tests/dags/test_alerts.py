@@ -3,6 +3,7 @@
 import email
 import json
 import threading
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -14,6 +15,7 @@ import etl_lib
 from etl_lib.catalog import history
 from etl_lib.catalog.leases import hold
 from etl_lib.storage import open_store
+from speech_etl_airflow.alerts import is_news
 from tests.browser import browser, tab  # noqa: F401
 from tests.corpus import Corpus, wav
 from tests.dags.corpora import delivery
@@ -32,11 +34,14 @@ def inbox(received):
 
 @pytest.fixture(scope="module")
 def received(airflow):
-    got = SimpleNamespace(hook=[], slack=[], mail=[])
+    got = SimpleNamespace(hook=[], slack=[], mail=[], refusals=[])
 
     class Hook(BaseHTTPRequestHandler):
         def do_POST(self):
-            getattr(got, self.path.strip("/")).append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if got.refusals:
+                return self.send_error(got.refusals.pop())
+            getattr(got, self.path.strip("/")).append(message)
             self.send_response(200)
             self.end_headers()
             self.wfile.write(b"ok")
@@ -74,6 +79,7 @@ def test_a_warning_a_model_a_stop_and_a_date_with_no_data(airflow, folder, inbox
     bad = Corpus(folder / "alerts/2024-03-02")
     bad.add("empty", text="{zebra}?", audio=b"junk", split="train")
 
+    inbox.refusals += [500, 503]
     airflow.finish("alerts", airflow.trigger("alerts", date="2024-03-01"))
     warning, model = sorted(inbox.hook, key=lambda message: message["event"], reverse=True)
     assert (warning["event"], model["event"], inbox.slack) == ("warning", "model", [])
@@ -88,6 +94,8 @@ def test_a_warning_a_model_a_stop_and_a_date_with_no_data(airflow, folder, inbox
     (stop,) = inbox.slack
     assert "1 of the 1 utterances of partition 2024-03-02 were rejected" in stop["text"]
     assert "/reports/stopped/" in stop["text"]
+    assert inbox.hook[2]["log_link"] == inbox.hook[2]["run_link"] + "/tasks/plan"
+    assert inbox.hook[2]["log_link"].startswith(f"{airflow.url}/dags/alerts/runs/manual__")
     assert [message["To"] for message in inbox.mail] == ["a@example.invalid"] * 3
     mails = [part.get_payload(decode=True) for message in inbox.mail for part in message.get_payload()]
     assert "zebra" not in str([inbox.hook, inbox.slack, mails])
@@ -96,14 +104,15 @@ def test_a_warning_a_model_a_stop_and_a_date_with_no_data(airflow, folder, inbox
     assert len(inbox.hook) == 3
 
     # The link is opened with no login.
-    link = warning["link"].replace("http://localhost:8080", airflow.url)
+    link = warning["link"]
     assert requests.get(link, timeout=120).status_code == 401
     tab.goto(link)
     tab.locator("input[name=username]").fill("admin")
     tab.locator("input[name=password]").fill(airflow.password)
     tab.locator("button[type=submit]").click()
     tab.wait_for_url(link)
-    assert "version 2" in tab.locator("h1").inner_text().lower()
+    assert "version 2" in tab.frame_locator("iframe").locator("h1").inner_text().lower()
+    assert warning["run_link"] == airflow.url + tab.get_by_role("link", name="Run").get_attribute("href")
 
     tab.goto(f"{airflow.url}/speech-etl/dags/alerts")
     nothing, stopped, built = tab.locator(".runs .words").all_inner_texts()
@@ -114,6 +123,16 @@ def test_a_warning_a_model_a_stop_and_a_date_with_no_data(airflow, folder, inbox
     assert built.startswith("Published version 2: 3 added.")
     assert "Expired 1 version" in built
     assert tab.locator(".runs .bad").count() == 2
+    assert tab.locator(".runs .day").all_inner_texts() == ["2042-03-01", "2024-03-02", "2024-03-01"]
+    assert inbox.hook[2]["log_link"] == airflow.url + tab.get_by_role("link", name="Log").get_attribute("href")
+
+
+def test_a_warning_is_told_again_only_if_it_is_far_worse_or_a_month_old():
+    def after(days, gained):
+        return is_news({"gained": 10, "time": "2024-03-01T00:00Z"}, gained, datetime(2024, 3, 1, tzinfo=UTC) + days)
+
+    assert [after(timedelta(1), gained) for gained in (0, 10, 20, 21)] == [False, False, False, True]
+    assert after(timedelta(31), 1)
 
 
 def test_a_silent_source_is_told_and_expiry_gives_way(airflow, folder, inbox):
@@ -122,10 +141,11 @@ def test_a_silent_source_is_told_and_expiry_gives_way(airflow, folder, inbox):
     with hold(open_store(folder / "silent-dataset"), "write"):
         airflow.unpause("silent")
         (run,) = wait_for(lambda: airflow.runs("silent"), "the scheduled run", pause=1)
-        states = airflow.finish("silent", run, "failed")
+        states = airflow.finish("silent", run)  # an alert that does not arrive fails only its own task
     assert [task for task, state in states.items() if state == "failed"] == ["notify"]
     assert states["expire"] == "skipped"
     assert "absent was not told: Airflow has no such connection" in airflow.failure("silent", run, "notify")
+    assert "In notify: absent was not told" in airflow.get("/speech-etl/dags/silent").text
     (message,) = inbox.hook
     assert (message["event"], "No new data has come" in message["text"]) == ("silent", True)
 

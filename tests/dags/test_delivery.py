@@ -16,10 +16,10 @@ from etl_lib import UsageError
 from etl_lib.settings.dag import Recipient
 from speech_etl_airflow import delivery
 from speech_etl_airflow.credentials import storage_credentials
-from speech_etl_airflow.delivery import Message, deliver, mail_security, webhook_url
+from speech_etl_airflow.delivery import Message, PassingFault, deliver, mail_security, webhook_url
 from tests.servers import free_port, tls_context
 
-MESSAGE = Message("calls", "run", "failed", "calls: the task plan failed", "Too many <rejects>.", "http://127.0.0.1/r")
+MESSAGE = Message("calls", "run", "failed", "calls: the task plan failed", "Too many <rejects>.", "/report", "/run")
 SECRET = "hush-hush"
 LOGIN = {"login": "ana", "password": SECRET}
 
@@ -192,6 +192,17 @@ def test_an_alert_that_did_not_arrive_is_an_error_with_the_cause(send, web, trus
     web.https.answer = answer
     assert said in send(**over_https(kind, web.https.address))
     assert len(web.https.seen) == 1
+
+
+@pytest.mark.parametrize("kind", ["https", "slackwebhook", "slack"])
+@pytest.mark.parametrize(("status", "may_pass"), [(500, True), (429, True), (404, False)])
+def test_a_servers_answer_is_named_and_says_whether_to_try_again(web, trusted, monkeypatch, kind, status, may_pass):
+    web.https.answer, fields = (status, '{"ok": false}'), over_https(kind, web.https.address)
+    recipient = Recipient(connection="team", to=fields.pop("to", ()))
+    monkeypatch.setenv("AIRFLOW_CONN_TEAM", json.dumps(fields))
+    with pytest.raises(UsageError, match=f"^the server answered {status}") as caught:
+        deliver(MESSAGE, recipient)
+    assert isinstance(caught.value, PassingFault) == may_pass
 
 
 def test_a_header_that_cannot_be_sent_is_not_quoted(send, web):

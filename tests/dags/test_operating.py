@@ -10,7 +10,7 @@ from etl_lib.catalog import history
 from etl_lib.catalog.verify import find_damage
 from etl_lib.storage import open_store
 from etl_lib.training.model.models import list_models
-from tests.corpus import Corpus
+from tests.corpus import Corpus, wav
 from tests.servers import wait_for
 
 pytestmark = pytest.mark.xdist_group("airflow")
@@ -21,10 +21,11 @@ def test_a_broken_file_is_an_import_error_that_spares_the_other_corpora(airflow,
     assert f"{folder / 'broken.yaml'}: features.dim cannot be 'many'" in error["stack_trace"]
     dag = airflow.api("GET", "dags/bad")  # the other tests run such DAGs
     assert (dag["is_stale"], dag["has_import_errors"]) == (False, False)
+    assert "broken.yaml: features.dim cannot be" in airflow.get("/speech-etl/").text
 
 
-def test_bad_data_fails_at_once_and_publishes_nothing(airflow, folder):
-    Corpus(folder / "bad", 2, split="train").add("junk", audio=b"junk", split="train")
+def test_bad_data_fails_at_once_and_its_task_can_be_cleared_once_it_is_mended(airflow, folder):
+    (corpus := Corpus(folder / "bad", 2, split="train")).add("junk", audio=b"junk", split="train")
     run = airflow.trigger("bad")
     states = airflow.finish("bad", run, "failed")
     assert (states["plan"], states["publish"], states["train"]) == ("failed", "upstream_failed", "skipped")
@@ -34,8 +35,17 @@ def test_bad_data_fails_at_once_and_publishes_nothing(airflow, folder):
     assert airflow.events("bad") == []
     link = airflow.report_link("bad", run, "plan")
     assert "/reports/stopped/" in link
-    assert "junk" in airflow.get(link).text
+    assert "junk" in airflow.get(link.replace("/view/", "/")).text
     assert link in airflow.get("/speech-etl/dags/bad").text
+    assert '/tasks/plan">Log of the failed task' in airflow.get(link).text
+
+    corpus.store.write("junk.wav", wav("junk"))
+    clear = {"dry_run": False, "dag_run_id": run, "task_ids": ["plan"], "include_downstream": True}
+    airflow.api("POST", "dags/bad/clearTaskInstances", clear)
+    assert airflow.finish("bad", run)["publish"] == "success"
+    assert history.read_version(open_store(folder / "bad-dataset")).accepted == 3
+    assert not any((folder / "bad-dataset").glob("work/*"))
+    assert "In plan" not in airflow.get("/speech-etl/dags/bad").text
 
 
 @pytest.mark.parametrize(
@@ -71,6 +81,7 @@ def test_the_form_confirms_repairs_and_overrides_but_cannot_redirect(airflow, fo
     assert (states["manifest"], states["train"]) == ("failed", "skipped")
     assert "This DAG has no param 'dataset'" in airflow.failure("form", run, "manifest")
     assert not (folder / "elsewhere").exists()
+    assert "or trigger a new run." in airflow.get("/speech-etl/dags/form").text
 
     run = airflow.trigger("form", partition="first", confirm_removal=True, repair=True, train=True, epochs=3)
     assert airflow.finish("form", run)["train"] == "success"

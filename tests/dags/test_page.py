@@ -51,12 +51,14 @@ def test_a_user_logs_in_triggers_a_run_and_opens_its_report(airflow, folder, tab
     tab.goto(f"{airflow.url}/dags/{DAG_ID}/runs/{run}/tasks/publish/details")
     tab.get_by_role("link", name="Report").click()
     tab.wait_for_url("**/reports/*.html")
-    assert "version 1" in tab.locator("h1").inner_text().lower()
-
-    tab.goto(f"{airflow.url}/dags/{DAG_ID}/plugin/speech-dataset")
     frame = tab.frame_locator("iframe")
+    assert "version 1" in frame.locator("h1").inner_text().lower()
+
+    tab.get_by_role("link", name="Dataset tab").click()
     assert "build typed" in frame.locator("table.versions").inner_text()
+    assert f"speech-etl review {folder.parent / 'dataset'} --output review.html" in frame.locator("body").inner_text()
     frame.get_by_role("link", name="Report").click()
+    tab.wait_for_url("**/reports/*.html")  # in place of Airflow's page, and not inside it
     assert "version 1" in frame.locator("h1").inner_text().lower()
 
 
@@ -111,12 +113,14 @@ def test_a_reports_clip_plays_on_the_dataset_tab(airflow, store, tab):  # noqa: 
     tab.locator("button[type=submit]").click()
     frame = tab.frame_locator("iframe")
     frame.get_by_role("link", name="Report").first.click()
+    tab.wait_for_url("**/reports/*.html")
     (player := frame.locator("audio")).click(position={"x": 20, "y": 18})
     wait_for(lambda: player.evaluate("audio => audio.currentTime") > 0.2, "the clip to play", 30)
 
 
 def test_nothing_is_served_without_a_login(airflow, store):
-    for path in ("", "dags/page", f"dags/page/{history.read_version(store).report}"):
+    report = history.read_version(store).report
+    for path in ("", "dags/page", f"dags/page/{report}", f"dags/page/view/{report}"):
         assert airflow.get(f"/speech-etl/{path}").status_code == 200
         assert requests.get(f"{airflow.url}/speech-etl/{path}", timeout=120).status_code == 401
     for path in ("docs", "openapi.json"):

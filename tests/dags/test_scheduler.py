@@ -85,6 +85,10 @@ def test_a_backfill_whose_last_run_fails_still_trains_once_as_it_was_asked(airfl
     assert (states["plan"], states["train"]) == ("failed", "success")
     assert [model.version for model in list_models(open_store(folder / "failing-dataset"))] == [1]
     assert airflow.result("failing", last, "choose_version")["overrides"] == ["train.epochs=2"]
+    page = airflow.get("/speech-etl/dags/failing").text
+    assert ("Training was left to a later run." in page, "yet to publish" in page) == (True, False)
+    assert page.count('class="day"') == 5
+    assert airflow.get("/speech-etl/dags/failing?before_run=1").text.count('class="day"') == 0
 
 
 def test_a_backfill_with_one_date_for_all_its_runs_is_refused(airflow):

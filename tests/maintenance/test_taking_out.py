@@ -53,7 +53,8 @@ def test_a_missing_file_is_not_a_short_one(corpus, dataset):
 
 
 @pytest.mark.parametrize(
-    ("rule", "message"), [("confidance < 1", "Confidence"), ("findings <> ''", "rules.NAME.where"), ("random() < 1", "random")]
+    ("rule", "message"),
+    [("confidance < 1", "Confidence"), ("findings <> ''", "rules.NAME.where"), ("random() < 1", "random")],
 )
 @pytest.mark.parametrize("flags", [[], ["--dry-run"]])
 def test_a_wrong_rule_is_refused_before_any_work(corpus, dataset, rule, message, flags):

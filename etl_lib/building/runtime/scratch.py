@@ -83,6 +83,11 @@ def unpacking(store: Store, run_id: str) -> Iterator[Archives]:
             raise
 
 
+def has_ended(run: Run) -> bool:
+    """Tell whether a run that had work to do has lost its scratch files, and so cannot go on."""
+    return not run.idle and open_store(run.dataset).size(f"work/{run.attempt}-listed.json") is None
+
+
 def tidy(store: Store, run_id: str) -> None:
     """Remove an ended run's scratch files and leases. What this misses, `expire` frees."""
     with suppress(StorageError):
