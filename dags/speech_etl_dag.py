@@ -22,7 +22,7 @@ from speech_etl_airflow.choosing import ChooseVersionOperator
 from speech_etl_airflow.comparing import CompareOperator
 from speech_etl_airflow.corpus import TAG, CorpusFile, corpus_paths
 from speech_etl_airflow.credentials import use_connection
-from speech_etl_airflow.form import DATES_IN_UTC, form
+from speech_etl_airflow.form import form
 from speech_etl_airflow.training import TrainOperator
 
 __all__ = ["check_corpora", "corpus_dags"]
@@ -132,7 +132,6 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
         schedule=CronDataIntervalTimetable(settings.schedule, "UTC") if settings.schedule else None,
         start_date=datetime.combine(settings.start_date, time(), UTC) if settings.start_date else None,
         catchup=False,
-        description=DATES_IN_UTC if corpus.dated and settings.schedule else None,
         params=form(corpus),
         default_args={
             "retries": settings.retries,

@@ -29,8 +29,12 @@ def dataset_url(dag_id: str) -> str:
     return airflow_path(f"{PREFIX}/dags/{quote(dag_id)}")
 
 
+def dag_url(dag_id: str) -> str:
+    return airflow_path(f"/dags/{quote(dag_id)}")
+
+
 def tab_url(dag_id: str) -> str:
-    return airflow_path(f"/dags/{quote(dag_id)}/plugin/{TAB}")
+    return f"{dag_url(dag_id)}/plugin/{TAB}"
 
 
 def report_url(dag_id: str, report: str | None) -> str:
@@ -39,7 +43,7 @@ def report_url(dag_id: str, report: str | None) -> str:
 
 
 def run_url(dag_id: str, run_id: str) -> str:
-    return airflow_path(f"/dags/{quote(dag_id)}/runs/{quote(run_id, safe='')}")
+    return f"{dag_url(dag_id)}/runs/{quote(run_id, safe='')}"
 
 
 def log_url(dag_id: str, run_id: str, task_id: str, index: int) -> str:

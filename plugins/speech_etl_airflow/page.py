@@ -30,7 +30,7 @@ from etl_lib.threads import ordered_map
 from speech_etl_airflow.corpus import TAG
 from speech_etl_airflow.credentials import storage_credentials
 from speech_etl_airflow.form import DATES_IN_UTC
-from speech_etl_airflow.links import PREFIX, REPORT_PATH, airflow_path, dataset_url, report_url, tab_url
+from speech_etl_airflow.links import PREFIX, REPORT_PATH, airflow_path, dag_url, dataset_url, report_url, tab_url
 from speech_etl_airflow.overview import overview
 from speech_etl_airflow.runs import recent_runs, run_of_report
 
@@ -47,7 +47,7 @@ _REPORT_POLICY = f"sandbox; {_PAGE_POLICY}; media-src data:"
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("speech_etl_airflow"), autoescape=True, undefined=jinja2.StrictUndefined
 )
-_templates.globals |= {"dataset_url": dataset_url, "report_url": report_url, "tab_url": tab_url}
+_templates.globals |= {url.__name__: url for url in (dag_url, dataset_url, report_url, tab_url)}
 _templates.globals["dates_in_utc"] = DATES_IN_UTC
 _templates.filters["shell_word"] = shlex.quote
 _templates.filters |= {"duration": wording.duration, "number": "{:,}".format, "percent": "{:.1%}".format}
@@ -79,8 +79,8 @@ def datasets(user: GetUserDep) -> HTMLResponse:
     cards = list(ordered_map(lambda dag_id: _card(dag_id, assets[dag_id], _VERSIONS_IN_LIST, 1), assets, 8))
     # A file that has never given a DAG has no permissions of its own, so its fault is shown as Airflow shows it.
     may_see = manager.is_authorized_view(access_view=AccessView.IMPORT_ERRORS, user=user)
-    unborn = problems.keys() - {asset.get("file") for asset in assets.values()} if may_see else ()
-    broken = {Path(file).name: problems[file] for file in sorted(unborn)}
+    without_dag = problems.keys() - {asset.get("file") for asset in assets.values()} if may_see else ()
+    broken = {Path(file).name: problems[file] for file in sorted(without_dag)}
     return _page(cards, "No speech-etl DAG that you may read has been parsed yet.", broken=broken)
 
 
@@ -89,7 +89,8 @@ def dataset(dag_id: str, before: Number = None, before_run: Number = None) -> HT
     if not (asset := _assets([dag_id]).get(dag_id)):  # Airflow shows the tab on every DAG
         return _page([], "This DAG publishes no speech dataset.", 404)
     runs = _OLDER_RUNS if before_run else _RECENT_RUNS
-    return _page([_card(dag_id, asset, _VERSIONS_ON_PAGE, runs, before, before_run)], is_paged=before or before_run)
+    card = _card(dag_id, asset, _VERSIONS_ON_PAGE, runs, before, before_run)
+    return _page([card], is_tab=True, is_paged=before or before_run)
 
 
 @app.get("/dags/{dag_id}/view/reports/{name:path}", dependencies=_may_read_dag)

@@ -3,7 +3,7 @@
 Airflow creates each run of a backfill in a savepoint, which reads and then writes. Python's driver has begun no
 transaction by then, so the savepoint holds no lock, and SQLite refuses its write at once if another process has written
 since its read. The API then answers 503 and deletes the runs that it has made so far. But each of those was committed
-with its savepoint, and a scheduler that has loaded one dies with a StaleDataError.
+with its savepoint, and a scheduler that has loaded one dies, with a StaleDataError or an ObjectDeletedError.
 """
 
 from typing import Any

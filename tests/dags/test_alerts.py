@@ -126,6 +126,12 @@ def test_a_warning_a_model_a_stop_and_a_date_with_no_data(airflow, folder, inbox
     assert tab.locator(".runs .day").all_inner_texts() == ["2042-03-01", "2024-03-02", "2024-03-01"]
     assert inbox.hook[2]["log_link"] == airflow.url + tab.get_by_role("link", name="Log").get_attribute("href")
 
+    # The next drop has the same fault as the first.
+    delivery(folder / "alerts", "2024-03-03").add("low again", audio=wav(2, 2, rate=8000), split="train")
+    airflow.finish("alerts", airflow.trigger("alerts", date="2024-03-03", train=False))
+    assert airflow.get("/speech-etl/dags/alerts").text.count("upsampled (1 utterance)") == 2
+    assert len(inbox.hook) == 3
+
 
 def test_a_warning_is_told_again_only_if_it_is_far_worse_or_a_month_old():
     def after(days, gained):
