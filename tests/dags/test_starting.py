@@ -1,5 +1,6 @@
 """What keeps `make ui` going: backfills on SQLite, and services that die. No Airflow is started."""
 
+import asyncio
 import runpy
 import sqlite3
 import sys
@@ -27,6 +28,19 @@ def test_no_other_process_writes_between_a_backfills_read_and_its_write_or_sees_
             session.commit()
         engine.dispose()
         assert scheduler.execute("SELECT * FROM run").fetchall() == [(0,), (1,)]
+
+
+def test_an_event_loop_waits_less_for_a_lock_than_a_thread_does(tmp_path):
+    def wait():
+        with session_maker(engine := create_engine(f"sqlite:///{tmp_path}/airflow.db"))() as session:
+            milliseconds = session.scalar(text("PRAGMA busy_timeout"))
+        engine.dispose()
+        return milliseconds
+
+    async def in_a_loop():
+        return wait()
+
+    assert (asyncio.run(in_a_loop()), wait()) == (5_000, 30_000)
 
 
 def test_a_service_that_dies_is_explained_and_started_again_but_not_for_ever(tmp_path, capsys):
