@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from etl_lib.catalog import version_file
 from etl_lib.catalog.files import REPAIR, DataFile, describe, is_intact, read_file, unique_name
-from etl_lib.catalog.version import Draft, Head, Snapshot, Version
+from etl_lib.catalog.version import Annotations, Draft, Head, Snapshot, Version
 from etl_lib.errors import DataError, StorageError, UsageError
 from etl_lib.settings.exclude import Excluded, ExcludeSettings
 from etl_lib.storage import Store
@@ -171,9 +171,10 @@ def _with_stray_exclusions(store: Store, version: Version, paths: Iterable[str])
     return version.but(settings=version.settings.model_copy(update={"exclude": exclude}))
 
 
-def write_early_exclusions(store: Store, listed: Excluded) -> None:
-    """Keep the exclude command's list for a dataset that has no version yet."""
-    store.write(_EARLY, version_file.Notes(exclude=ExcludeSettings(by_command=listed)).model_dump_json().encode())
+def write_early_notes(store: Store, listed: Excluded, annotations: dict[str, Annotations]) -> None:
+    """Keep the exclude command's list and the annotations for a dataset that has no version yet."""
+    notes = version_file.Notes(exclude=ExcludeSettings(by_command=listed), annotations=annotations)
+    store.write(_EARLY, notes.model_dump_json().encode())
 
 
 def mend(store: Store, numbers: StoredNumbers, thorough: bool = False) -> None:

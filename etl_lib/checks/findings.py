@@ -34,7 +34,7 @@ from etl_lib.wording import percent, plural, shorten
 
 WORST = 5  # findings are stored with the version, so each names only a few utterances
 # All but a part's sums, which take long to read.
-_NARROW = "columns(lambda name: name not in ['alphabet', 'notations', 'sums', 'durations', 'paces'])"
+NARROW = "columns(lambda name: name not in ['alphabet', 'notations', 'sums', 'durations', 'paces'])"
 LISTED = pa.schema([(name, TEXT) for name in ("id", "partition", "check", "detail")])
 
 
@@ -104,13 +104,17 @@ def unexpected(review: Review, check: str) -> str:
 def _count(review: Review, marks: Marks) -> Finding | None:
     wanted = unexpected(review, marks.check)
     counted = ", ".join(f"count_if(({test}) and {wanted})" for test in ("true", marks.new, marks.wrong))
-    ((total, count, new, wrong),) = review.sql(f"select count(*), {counted} from (from {marks.rows})")
+    splits = f"histogram(split) filter (reason = '' and {wanted})"
+    ((total, count, new, wrong, by_split),) = review.sql(
+        f"select count(*), {counted}, {splits} from (from {marks.rows})"
+    )
     if total > (count or 0):
         review.expected[marks.check] = total - count
     if not count:
         return None
+    review.by_split[marks.check] = by_split or {}
     # This run's rows come first, so that old faults cannot hide a new one.
-    chosen = f"distinct on ({marks.variety}) {_NARROW}" if marks.variety else _NARROW
+    chosen = f"distinct on ({marks.variety}) {NARROW}" if marks.variety else NARROW
     order = f"order by {marks.new} desc, {marks.badness} desc, partition, row limit {WORST}"
     worst = review.examples(f"select {chosen} from (from {marks.rows}) where {wanted} {order}", columns=marks.columns)
     several = len(review.draft.partitions) > 1

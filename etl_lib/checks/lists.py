@@ -63,10 +63,10 @@ def _marks_of(store: Store, version: Snapshot) -> Iterator[tuple[Review, Marks]]
     if version.findings:
         with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
             review.thorough = True
-            yield from ((review, marks) for marks in _of_warnings(review))
+            yield from ((review, marks) for marks in warning_marks(review))
 
 
-def _of_warnings(review: Review) -> Iterator[Marks]:
+def warning_marks(review: Review) -> Iterator[Marks]:
     wanted = {finding.check for finding in review.draft.findings}
     return (
         result
@@ -81,14 +81,18 @@ def stopped_path(kind: str) -> str:
 
 def store_lists(review: Review, failures: Sequence[Finding]) -> None:
     """Keep the findings and rejects of a run that is stopped, in the place of the last one's."""
-    names = _concerned(review)
-    within = "partition in ({})".format(", ".join(f"'{name}'" for name in names))
+    names, within = _concerned(review), concerned(review)
     failed = (gate.marks_of(review, failure) for failure in {failure.check: failure for failure in failures}.values())
-    findings = (rows for marks in chain(*failed, _of_warnings(review)) for rows in list_marks(review, marks, within))
+    findings = (rows for marks in chain(*failed, warning_marks(review)) for rows in list_marks(review, marks, within))
     review.store.write_stream(stopped_path("findings"), to_csv(LISTED.names, findings))
     parts = (part for name, partition in review.draft.partitions.items() if name in names for part in partition.parts)
     rejects = (rejected(read_part(review.store, part, REJECTS)).select(REJECTS) for part in parts if part.rejects)
     review.store.write_stream(stopped_path("rejects"), to_csv(REJECTS, rejects))
+
+
+def concerned(review: Review) -> str:
+    """Return SQL for the rows that a stopped run lists."""
+    return "partition in ({})".format(", ".join(f"'{name}'" for name in _concerned(review)))
 
 
 def _concerned(review: Review) -> Collection[str]:

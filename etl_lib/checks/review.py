@@ -66,6 +66,7 @@ class Review:
         self.expected: dict[str, int] = {}
         self.memory: dict[str, Any] = {}
         self.worst: dict[str, list[tuple[int, int, str]]] = {}
+        self.by_split: dict[str, dict[str, int]] = {}  # how many accepted utterances each warning marks
         self.thorough = False  # whether a check may read any number of parts
         self._nothing = self._save(encode_keys(KEYS.empty_table()))
         # Opening files costs a query more than reading few rows does, so those are loaded once.

@@ -135,7 +135,7 @@ class Rules:
             cells = self._public.cells(rows, rule.columns, own)
             chosen = flags(rule.answers(cells)) & is_accepted(rows)
             if self._rejects(name):
-                details = (f"rules.{name} matches it: {found}." for found in _described(cells, chosen))
+                details = (f"rules.{name} matches it: {found}." for found in describe_cells(cells, chosen))
                 rows = _set(rows, chosen, name, details)
             else:
                 others = pc.replace_substring(rows["warned"], f",{name},", "")
@@ -156,7 +156,7 @@ class Rules:
             nulls = np.array([flags(cells[name].is_null()) for name in rule.columns], bool)
             unknown &= ~(left_out.any(0) & (left_out == nulls).all(0))
         absent = {name for name in rule.columns if name in unstated or self._public.stored(name) == stored_name(name)}
-        details = (f"{key} cannot be answered for it: {found}." for found in _described(cells, unknown, absent))
+        details = (f"{key} cannot be answered for it: {found}." for found in describe_cells(cells, unknown, absent))
         return _set(rows, unknown, Reason.UNANSWERED_RULE, details)
 
     def _judge_lapsing(self, rows: pa.Table, own: Sequence[str]) -> pa.Table:
@@ -176,7 +176,7 @@ def _set(rows: pa.Table, chosen: np.ndarray, reason: str, details: Iterator[str]
     return set_verdicts(rows, positions, pa.repeat(pa.scalar(reason, TEXT), len(positions)), texts(details))
 
 
-def _described(cells: pa.Table, chosen: np.ndarray, absent: Collection[str] = ()) -> Iterator[str]:
+def describe_cells(cells: pa.Table, chosen: np.ndarray, absent: Collection[str] = ()) -> Iterator[str]:
     """Say what a rule found in each chosen row. A null in an `absent` column is one that its partition lacks."""
 
     def spelled(name: str, value: object) -> str:

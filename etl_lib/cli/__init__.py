@@ -28,7 +28,7 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Compare models": (models.models, models.evaluate),
     "Look and check": (inspect.show, inspect.report, inspect.verify, inspect.count),
     "Versions": (versions.log, versions.diff, versions.rollback, versions.expire),
-    "Correct": (annotating.annotate,),
+    "Correct": (annotating.review, annotating.annotate),
     "Take data out": (removal.exclude, removal.forget, removal.drop),
 }
 for _panel, _commands in _PANELS.items():

@@ -69,7 +69,7 @@ def say_summary(summary: Mapping[str, Any]) -> None:
     for finding in summary["findings"]:
         say(f"Warning     {finding['check']}{'' if finding['new'] else ', as before'}: {finding['message']}")
     if any(finding["utterances"] for finding in summary["findings"]):
-        say("            `show --findings` lists the utterances, and `exclude` takes them out.")
+        say("            `show --findings` lists the utterances, and `review` lets you judge each.")
     if summary["expected"]:
         say(f"Expected    {', '.join(summary['expected'])}, by checks.accept")
     for skipped in summary["skipped"]:

@@ -19,8 +19,9 @@ from etl_lib.columns.annotations import SCHEMA, SUBJECT, changed_ids, lapses, re
 from etl_lib.columns.parts import reviewable
 from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import UsageError
-from etl_lib.maintenance.names import Name, place, spelled
+from etl_lib.maintenance.names import Name, current_version, place, spelled
 from etl_lib.maintenance.sourceless import publish_edit
+from etl_lib.report.suspects import read_stopped, redactor_for
 from etl_lib.schema.added import NOTE, note_column
 from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.kept import spellings
@@ -29,7 +30,6 @@ from etl_lib.schema.rows import ANNOTATION
 from etl_lib.sources.listed import MAX_TRANSCRIPT
 from etl_lib.sources.tabular.plain_table import read_plain_table
 from etl_lib.storage import Store
-from etl_lib.text.patterns import redactor
 from etl_lib.unicode_forms import all_forms
 from etl_lib.wording import shorten, some
 
@@ -39,6 +39,7 @@ Row = dict[str, Any]
 Key = tuple[str, str]  # a partition and an id
 
 _MEANT = {"text": "given_text", "decision": "decision"}  # by its name in the file, each column that is no note
+_COLUMNS = ["partition", *SUBJECT, "text", "given_text", "given_by", "source_reason"]
 
 
 @dataclass(frozen=True)
@@ -55,20 +56,24 @@ class Sheet:
 class Annotated:
     outcome: Outcome = field(default_factory=lambda: Outcome(version=0, published=False))
     changed: int = 0  # how many utterances' annotations differ now
+    waiting: int = 0  # how many of the utterances are a stopped run's, and so wait for the next build
     unknown: list[Name] = field(default_factory=list)
     passed_over: list[str] = field(default_factory=list)
 
 
-def annotate(store: Store, uri: str, undo: bool, given: Given) -> Annotated:
-    """`given` are the settings of the user's functions, for those that read what is corrected."""
-    sheet = _read_sheet(uri, history.read_version(store), undo)
+def annotate(store: Store, uri: str, undo: bool, given: Given, stopped: bool = False) -> Annotated:
+    """`given` are the settings of the user's functions, for those that read what is corrected.
+
+    With `stopped`, an id means the utterance as the last stopped run had it, even if the dataset has that id too.
+    """
+    sheet = _read_sheet(uri, current := current_version(store), undo)
     result = Annotated(passed_over=sheet.passed_over)
     if sheet.passed_over and not undo:
         log.warning("These columns are not attached, since the dataset has its own: %s.", some(sheet.passed_over, 20))
 
     def edit(base: Version) -> Version:
         result.changed, annotations = 0, dict(base.annotations)
-        tables = _undone(store, base, sheet, result) if undo else _applied(store, base, sheet, result)
+        tables = _undone(store, base, sheet, result) if undo else _applied(store, base, sheet, stopped, result)
         for partition, rows in tables:
             before = base.annotations.get(partition)
             if changed := changed_ids(read_annotations(store, before), rows):
@@ -81,7 +86,10 @@ def annotate(store: Store, uri: str, undo: bool, given: Given) -> Annotated:
 
     with hold(store, "write"):  # or `expire` could take the new files before the run begins
         action = "annotate --undo" if undo else "annotate"
-        result.outcome = publish_edit(store, Cause(command="annotate"), action, edit, given)
+        if current.number:
+            result.outcome = publish_edit(store, Cause(command="annotate"), action, edit, given)
+        else:
+            history.write_early_notes(store, current.settings.exclude.by_command, edit(current).annotations)
     return result
 
 
@@ -150,12 +158,22 @@ def _report_unknown(sheet: Sheet, result: Annotated, what: str) -> None:
         log.warning("No %s matches %s. Those rows were passed over.", what, spelled(result.unknown))
 
 
-def _applied(store: Store, base: Version, sheet: Sheet, result: Annotated) -> Iterator[tuple[str, pa.Table]]:
+def _applied(
+    store: Store, base: Version, sheet: Sheet, stopped: bool, result: Annotated
+) -> Iterator[tuple[str, pa.Table]]:
     """Yield each partition that the sheet names, with its annotations once the sheet's cells are laid over them."""
-    utterances = _utterances(store, base, {name.value for name, _ in sheet.entries})
-    cells_of = _placed(sheet, utterances, base.partitions, result)
+    listed, of_run = _utterances(store, base, {name.value for name, _ in sheet.entries}), read_stopped(store)
+    suspects = {(row["partition"], row["id"]): row for row in (of_run.select(_COLUMNS).to_pylist() if of_run else ())}
+    if stopped:
+        utterances = listed | suspects
+    else:
+        ids = {name for _, name in listed}
+        named = {(name.partition, name.value) for name, _ in sheet.entries}
+        utterances = {key: row for key, row in suspects.items() if key[1] not in ids or key in named} | listed
+    cells_of = _placed(sheet, utterances, {*base.partitions, *(partition for partition, _ in suspects)}, result)
+    result.waiting = sum(utterances[key] is not listed.get(key) for key in cells_of)
     _report_unknown(sheet, result, "utterance")
-    redact = redactor(base.settings.text.redact)
+    redact = redactor_for(base, of_run if result.waiting else None)
     for partition in sorted({partition for partition, _ in cells_of}):
         stored = read_annotations(store, base.annotations.get(partition))
         names = [name for own, name in cells_of if own == partition]
@@ -203,8 +221,7 @@ def _utterances(store: Store, version: Version, ids: set[str]) -> dict[Key, Row]
     query = "select part, row from listed where id_hash in (from wanted) and reason <> 'forgotten'"
     with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
         review.register(wanted=pa.table({"hash": hash_names(all_forms(ids))}))
-        columns = ["partition", *SUBJECT, "text", "given_text", "given_by", "source_reason"]
-        rows = review.fetch(review.table(query), columns).to_pylist()
+        rows = review.fetch(review.table(query), _COLUMNS).to_pylist()
     return {(row["partition"], row["id"]): row for row in rows if row["source_reason"] != Reason.DUPLICATE_ID}
 
 
@@ -218,7 +235,7 @@ def _lapsed(store: Store, version: Version) -> dict[Key, str]:
 
 def listed_annotations(store: Store) -> tuple[list[str], list[pa.Table]]:
     """Return the header and the rows of a table that `annotate` would take."""
-    version = history.read_version(store)
+    version = current_version(store)
     notes = [name for name, column in version.added_columns.items() if column.name.startswith(NOTE)]
     tables, lapsed = [], _lapsed(store, version)
     marks = ["lapsed"] if lapsed else []

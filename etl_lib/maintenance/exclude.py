@@ -59,7 +59,7 @@ def exclude(store: Store, names: Sequence[Name], undo: bool = False, given: Give
 
     if current.number:
         return publish_edit(store, Cause(command="exclude"), "exclude --undo" if undo else "exclude", edited, given)
-    history.write_early_exclusions(store, edit(current.settings.exclude.by_command))
+    history.write_early_notes(store, edit(current.settings.exclude.by_command), current.annotations)
     return Outcome(version=0, published=False)
 
 
@@ -138,11 +138,11 @@ def _stopped(store: Store) -> Iterator[Name]:
 
 
 def _is_held_up(store: Store) -> bool:
-    """Tell whether the gate has stopped a run, and nothing but exclusions has been published since."""
+    """Tell whether the gate has stopped a run, and nothing but exclusions and annotations has been published since."""
     if not (stop := last_stop(store)):
         return False
     later = [number for number in history.version_numbers(store) if number >= stop[1]]
-    return all(head.cause and head.cause.command == "exclude" for head in history.heads(store, later))
+    return all(head.cause and head.cause.command in ("exclude", "annotate") for head in history.heads(store, later))
 
 
 def _missing(names: Sequence[Name], undo: bool) -> str:

@@ -29,7 +29,7 @@ _MODEL_FOLDERS = rf"models/(verdicts|{_MODEL}(/hypotheses|/language)?)"
 REPORT = re.compile(rf"reports/(\d{{6,}})-{UNIQUE}\.html")
 STOPPED_REPORT = re.compile(rf"reports/stopped/\d{{8}}T\d{{6}}\.\d{{6}}Z-(\d{{6,}})-{UNIQUE}\.html")
 NOTES = re.compile(rf"(?:notes|copies)/(\d{{6,}})-{UNIQUE}\.json")
-STOPPED_LISTS = "reports/stopped/findings.csv", "reports/stopped/rejects.csv"
+STOPPED_LISTS = "reports/stopped/findings.csv", "reports/stopped/rejects.csv", "reports/stopped/suspects.parquet"
 _DRAFTS = re.compile(rf"(reports|reports/stopped|notes|copies|versions|{_MODEL_FOLDERS})/{_DRAFT}")
 
 

@@ -1,6 +1,5 @@
 """What the page shows. Every list here has a limit, so that the page does not grow with the dataset."""
 
-import shlex
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,9 +14,14 @@ from etl_lib.records.framing import crc32c
 from etl_lib.report.diff import changed_settings
 from etl_lib.report.figures import Figures, built_partition
 from etl_lib.report.pictures import feature_picture
+from etl_lib.report.prose import quoted_root
 from etl_lib.schema.findings import Finding
 from etl_lib.settings import DatasetSettings
 from etl_lib.storage import Store
+
+# These mark healthy utterances, most of them held out. What is wrong is how they were split or annotated.
+_NOT_FAULTS = ("shared_speakers", "shared_sentences", "mixed_splits", "lapsed_annotations")
+_MOST_TAKEN = 1 / 4
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,22 @@ class Page:
 
     @property
     def dataset(self) -> str:
-        """Return the dataset's path, quoted for a command that can be copied."""
-        root = self.store.root
-        return shlex.quote(root) if len(root) <= 200 and root.isprintable() else "DATASET"
+        return quoted_root(self.store)
+
+    @property
+    def show(self) -> str:
+        """Return the command that shows this page's version or stopped run, whatever has been published since."""
+        return f"speech-etl show {self.dataset} {'--stopped' if self.stopped else f'--version {self.version.number}'}"
+
+    def taken(self, finding: Finding) -> list[tuple[str, int, int]]:
+        """Return each split that excluding a warning's utterances would take from, how many, and how many it has."""
+        marked = self.figures.marked.get(finding.check, {}) if finding.check not in _NOT_FAULTS else {}
+        return [(name, marked[name], split.records) for name, split in self.version.splits.items() if name in marked]
+
+    def may_exclude(self, finding: Finding) -> bool:
+        """Tell whether to offer the command: all that it takes has been counted, and no split loses much."""
+        shares = [count / records for _, count, records in self.taken(finding)]
+        return bool(finding.utterances and shares) and max(shares) <= _MOST_TAKEN
 
     @property
     def more_rejects(self) -> int:
@@ -56,6 +73,11 @@ class Page:
             version.rejected - asked_for(version.rejects) if version else 0 for version in (self.version, self.previous)
         )
         return now - was
+
+    @property
+    def new_rejects(self) -> int:
+        """Count the new rejects. A page that `forget` writes again has no run, and knows only the difference."""
+        return max(self.figures.new_rejects, self.more_rejects)
 
     @property
     def partitions(self) -> list[tuple[str, Partition]]:

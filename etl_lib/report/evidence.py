@@ -20,7 +20,7 @@ from etl_lib.wording import shorten
 
 # As base64 a clip takes 4 KB a second, so the clips of a page stay under a megabyte.
 CLIPS, CLIP_SECONDS = 20, 10
-_RATE = 16000
+CLIP_RATE = 16000
 _MP3 = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0.89}  # 24 kbit/s; every browser plays it
 _CLIPS_TIMEOUT = 20  # seconds; the end of a long recording can be slow to reach
 _TEXT = 400  # characters
@@ -35,6 +35,14 @@ class Evidence(BaseModel, frozen=True):
     speaker: str
     seconds: float
     clip: str | None  # a `data:` URI
+
+
+def as_data_uri(samples: np.ndarray) -> str:
+    """Encode samples of CLIP_RATE, on the 16-bit scale."""
+    import soundfile  # here, so that a run with no finding does not pay for the decoders
+
+    soundfile.write(file := io.BytesIO(), np.clip(samples / 2**15, -1, 1), CLIP_RATE, **_MP3)
+    return f"data:audio/mpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
@@ -65,12 +73,9 @@ def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
 
 def _clip(review: Review, row: pa.Table, archives: Archives) -> str | None:
     """Return the clip as a `data:` URI, or None if the audio is out of reach, which must not stop a version."""
-    import soundfile  # here, so that a run with no finding does not pay for the decoders
-
     with suppress(SpeechEtlError, OSError):
         if (samples := _samples(review, row, archives)) is not None:
-            soundfile.write(file := io.BytesIO(), np.clip(samples / 2**15, -1, 1), _RATE, **_MP3)
-            return f"data:audio/mpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+            return as_data_uri(samples)
     return None
 
 
@@ -84,10 +89,12 @@ def _samples(review: Review, row: pa.Table, archives: Archives) -> np.ndarray | 
     if values["flac_file"]:
         (content,) = read_flacs(review.store, located(row, review.draft if review.draft.shards else review.base))
         found = list(
-            decode(io.BytesIO(content), [Segment(0, CLIP_SECONDS if is_long else -1)], _RATE, CLIP_SECONDS + 1)
+            decode(io.BytesIO(content), [Segment(0, CLIP_SECONDS if is_long else -1)], CLIP_RATE, CLIP_SECONDS + 1)
         )
     else:
         start = with_columns(row, pa.table({"end": [values["start"] + CLIP_SECONDS]})) if is_long else row
-        at_rate = settings.model_copy(update={"features": settings.features.model_copy(update={"sample_rate": _RATE})})
+        at_rate = settings.model_copy(
+            update={"features": settings.features.model_copy(update={"sample_rate": CLIP_RATE})}
+        )
         found = list(read_clips(start, at_rate, archives))
     return clip.samples if isinstance(clip := found[-1][1], Clip) else None

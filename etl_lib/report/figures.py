@@ -12,10 +12,13 @@ from etl_lib.columns.keys import FEW_VALUES
 from etl_lib.report.evidence import Evidence, gather_evidence
 from etl_lib.report.pictures import Histogram, histogram
 from etl_lib.schema.kept import spellings
+from etl_lib.schema.rejects import ASKED_FOR
 
 LIMITS = {"findings": 20, "splits": 12, "partitions": 8, "examples": 3, "commonest": 100, "rarest": 30, "samples": 4}
 LIMITS |= {"columns": 12, "values": 12}
 
+_NEW_REJECTS = f"""(select partition, id_hash, reason from opened where reason not in {("", *map(str, ASKED_FOR))}
+    except all select partition, id_hash, reason from replaced)"""
 _SAMPLE = ["split", "speaker", "seconds", "text", "frames", "pack", "pack_offset", "pack_crc32c"]
 
 
@@ -32,11 +35,13 @@ class Figures(BaseModel, frozen=True):
     undecoded: int  # a run that stopped at the manifest step has rows with no features, and no normalised text
     durations: Histogram | None
     rates: Histogram | None
+    new_rejects: int  # that nobody asked for, and that the version before lacked or had for another reason
     rejects: list[tuple[str, int, list[dict[str, Any]]]]  # each reason, the commonest first, its count and examples
     alphabet: list[tuple[str, int, bool]]  # each character, the commonest first, its count and whether it is rare
     samples: list[dict[str, Any]]  # chosen by hash, so that they are a fair draw; this run's where it has any
     breakdowns: list[Breakdown]
     evidence: dict[str, list[Evidence]]
+    marked: dict[str, dict[str, int]]  # by warning and split, the accepted utterances that it marks
 
 
 def gather(review: Review) -> Figures:
@@ -49,6 +54,7 @@ def gather(review: Review) -> Figures:
         undecoded=review.draft.accepted - int(durations[1].sum()),
         durations=histogram(*durations),
         rates=histogram(*_spread(review, "paces", "rate")),
+        new_rejects=review.sql(f"select count(*) from {_NEW_REJECTS}")[0][0] if review.draft.rejects else 0,
         rejects=_rejects(review),
         alphabet=sorted(
             ((character, count, character in rare) for character, count in counts.items()), key=lambda c: (c[2], -c[1])
@@ -56,6 +62,7 @@ def gather(review: Review) -> Figures:
         samples=_samples(review),
         breakdowns=_breakdowns(review),
         evidence=gather_evidence(review),
+        marked=review.by_split,
     )
 
 
@@ -103,12 +110,14 @@ def _breakdowns(review: Review) -> list[Breakdown]:
 
 
 def _rejects(review: Review) -> list[tuple[str, int, list[dict[str, Any]]]]:
-    """List the reasons, with examples from the partition just built, or else from as few parts as may be."""
+    """List the reasons, with examples: new ones, those of the partition just built, or else from few parts."""
     if not review.draft.rejects:
         return []
-    order = "partition <> $1, partition, part, row"
+    order = "is_new is null, partition <> $1, partition, part, row"
     examples = review.examples(
-        f"""select part, row, reason from listed where reason <> ''
+        f"""select part, row, reason, is_new from listed
+        left join (select distinct *, true as is_new from {_NEW_REJECTS}) using (partition, id_hash, reason)
+        where reason <> ''
         qualify row_number() over (partition by reason order by {order}) <= {LIMITS["examples"]} order by {order}""",
         built_partition(review.draft),
         columns=["detail"],

@@ -4,10 +4,7 @@ import logging
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import cache
-from typing import TYPE_CHECKING, Any
 
-from etl_lib import wording
 from etl_lib.catalog import history
 from etl_lib.catalog.files import unique_name
 from etl_lib.catalog.version import Snapshot
@@ -17,19 +14,16 @@ from etl_lib.errors import Stopped, UsageError
 from etl_lib.report.contents import Page
 from etl_lib.report.evidence import CLIP_SECONDS
 from etl_lib.report.figures import LIMITS, Figures, gather
+from etl_lib.report.prose import template
+from etl_lib.report.suspects import store_stopped
 from etl_lib.schema.findings import Finding
 from etl_lib.storage import Store
-
-if TYPE_CHECKING:
-    import jinja2
 
 log = logging.getLogger(__name__)
 
 # Stopped runs have a folder of their own, where names sort by time. The number is the version that the run wanted.
 _STOPPED = "reports/stopped"
 _STOPPED_NAME = re.compile(rf"{_STOPPED}/\d{{8}}T[\d.]+Z-(\d+)-\w+\.html")
-# Control characters, which a browser omits or garbles, and the marks that turn the text after them around.
-_UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def write_report(store: Store, version: Snapshot, base: Snapshot, figures: Figures) -> str:
@@ -37,7 +31,7 @@ def write_report(store: Store, version: Snapshot, base: Snapshot, figures: Figur
     contents = Page(store, version, figures, base if base.number else None)
     folder = f"{_STOPPED}/{datetime.now(UTC):%Y%m%dT%H%M%S.%f}Z-" if contents.stopped else "reports/"
     path = f"{folder}{version.number:06d}-{unique_name()}.html"
-    store.write(path, _template().render(page=contents, limits=LIMITS, clip_seconds=CLIP_SECONDS).encode())
+    store.write(path, template("page.html").render(page=contents, limits=LIMITS, clip_seconds=CLIP_SECONDS).encode())
     return path
 
 
@@ -45,6 +39,7 @@ def stop(review: Review, failures: Sequence[Finding]) -> Stopped:
     """Write the report of a run that may not publish, and return the error that ends it."""
     draft = review.draft.but(findings=(*failures, *review.draft.findings))
     store_lists(review, failures)
+    store_stopped(review, failures)
     report = write_report(review.store, draft, review.base, gather(review))
     lines = [line for finding in failures for line in (finding.message, *(f"  {worst}" for worst in finding.worst))]
     lines += [f"Warning: {finding.message}" for finding in review.draft.findings if finding.new]  # one may be the cause
@@ -82,25 +77,3 @@ def _report_of(store: Store, version: Snapshot) -> str:
     if not version.report:
         raise UsageError(f"Version {version.number} of {store.root} has no report. `speech-etl show` has its figures.")
     return version.report
-
-
-def _visible(value: Any) -> Any:
-    return _UNSEEN.sub(lambda match: ascii(match[0])[1:-1], value) if type(value) is str else value
-
-
-@cache
-def _template() -> "jinja2.Template":
-    import jinja2  # here, so that a run with nothing to publish does not pay for it
-
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("etl_lib.report", "templates"),
-        autoescape=True,
-        finalize=_visible,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    spellings = ("code_point", "compact", "duration", "glyph", "percent", "plural", "shorten")
-    environment.filters |= {name: getattr(wording, name) for name in spellings}
-    environment.filters["number"] = "{:,}".format
-    return environment.get_template("page.html")

@@ -19,6 +19,7 @@ from etl_lib.storage import open_store
 from tests.cli.conftest import cli  # noqa: F401
 from tests.corpus import Corpus, index_rows, reasons, records
 from tests.histories.commands import shown
+from tests.report.made import utterances_on
 
 pytestmark = pytest.mark.xdist_group("listener")
 
@@ -124,12 +125,31 @@ def test_a_shifted_drop_is_stopped_and_the_shift_is_named(first, dataset, named,
     assert heard == []
 
 
-def test_speech_that_it_cannot_hear_is_published_and_not_accused(first, dataset, named, data, tmp_path, monkeypatch):
+def test_a_stopped_drop_is_published_once_its_suspects_are_decided(first, dataset, heard, cli, tmp_path):  # noqa: F811
+    source, page = write_source(shifted(first.new[:30]), tmp_path / "drop"), tmp_path / "review.html"
+    with pytest.raises(etl_lib.DataError):
+        etl_lib.build(source, dataset, partition="drop")
+    cli("review", dataset, "--output", page, "--stopped", "--check", "mismatch")
+    suspects, right = utterances_on(page), {clip.id: clip.text for clip in first.new}
+    assert len(suspects) >= 20
+    assert all(suspect["heard"] and suspect["peaks"] for suspect in suspects)
+    lines = (f"{suspect['id']},drop,{right[suspect['id']]},keep\n" for suspect in suspects)
+    (table := tmp_path / "reviewed.csv").write_text("id,partition,text,decision\n" + "".join(lines))
+    assert "Build again" in cli("annotate", dataset, "--stopped", table).out
+    assert etl_lib.build(source, dataset, partition="drop")["text_from"]["annotation"]["records"] >= 20
+
+
+def test_speech_that_it_cannot_hear_is_published_and_not_accused(
+    first, dataset, named, data, tmp_path, monkeypatch, request
+):
     monkeypatch.setattr(listeners, "_FURTHER_OUTPUTS", 5000)
     before, clips = named(), read_clips(data / "commonvoice/ru") + read_clips(data / "commonvoice/tw")
     result = etl_lib.build(write_source(clips, tmp_path / "drop"), dataset, partition="drop")
     assert (named(), result["green"]) == (before, False)
     assert f"could not tell for {len(clips)} utterances" in not_run(result)
+    request.getfixturevalue("cli")("review", dataset, "--output", page := tmp_path / "review.html")
+    causes = [suspect["why"][0][0] for suspect in utterances_on(page)]
+    assert (causes[: len(before)], causes.count("unjudged") > 0.8 * len(clips)) == (["mismatch"] * len(before), True)
 
 
 def test_the_listener_outlives_expiry_and_is_replaced_when_lost(first, dataset, named, cli, monkeypatch):  # noqa: F811

@@ -1,5 +1,7 @@
 """Judged indexes of any size, made without audio."""
 
+import json
+import re
 import tempfile
 from contextlib import contextmanager
 
@@ -99,6 +101,12 @@ def reviewed(*parts, before=None, **options):
             tally(review)
             find_warnings(review)
             yield review
+
+
+def utterances_on(page):
+    """What a review page holds of each suspect."""
+    found = re.search(r'type="application/json">(.*?)</script>', page.read_text())
+    return json.loads(found[1])["utterances"] if found else []
 
 
 def warnings(*parts, **options):

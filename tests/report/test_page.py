@@ -1,6 +1,7 @@
 import base64
 import io
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -25,7 +26,8 @@ from etl_lib.report.pictures import feature_picture
 from etl_lib.schema.findings import Skipped
 from etl_lib.storage import open_store
 from tests.browser import browser, tab  # noqa: F401
-from tests.corpus import Corpus, wav
+from tests.cli.conftest import cli  # noqa: F401
+from tests.corpus import Corpus, reasons, wav
 from tests.report.made import HAN, reviewed, rows
 from tests.servers import wait_for
 
@@ -141,7 +143,7 @@ def test_the_worst_utterances_play_in_a_sandbox_with_no_script(corpus, store, ta
     headers = {"Content-Type": "text/html", "Content-Security-Policy": "sandbox"}
     tab.route("**/*", lambda route: route.fulfill(body=page, headers=headers))
     tab.goto("http://127.0.0.1/report")
-    assert f"speech-etl exclude {store.root} --from findings.csv --check upsampled" in words(tab, "#todo")
+    assert f"speech-etl exclude {store.root} --from findings.csv --check upsampled" in words(tab, "#findings")
     assert words(tab, "#findings .heard").endswith("Transcript Red, two! 1.5 s")
     (player := tab.locator("audio").first).click(position={"x": 20, "y": 18})
     wait_for(lambda: player.evaluate("audio => audio.currentTime") > 0.2, "the clip to play", 30)
@@ -189,7 +191,7 @@ def test_users_text_stays_text_and_fits_a_phone(corpus, store, show):
     corpus.edit("u002", audio="<u>.wav")
     corpus.build(store.root, {"text.normalize": "none", "features.step_ms": 2})
     page = show()
-    page.set_viewport_size({"width": 360, "height": 700})
+    page.set_viewport_size({"width": 320, "height": 700})
     assert page.locator("script, u, img[src=x]").count() == 0
     assert page.inner_text("#samples .text").startswith(f"{markup} שלום \\u202e\\x07")
     assert "<u>.wav" in words(page, "#rejects")
@@ -228,6 +230,56 @@ def test_stopped_runs_have_reports(corpus, store, show, caplog):
     with pytest.raises(DataError):
         corpus.build(store.root)
     assert "No utterance was accepted" in words(show(find_report(store, None, True)), "#splits")
+
+
+def commands(page):
+    return [command for command in page.locator("pre, code").all_inner_texts() if command.startswith("speech-etl")]
+
+
+def test_a_stopped_run_is_given_only_its_failures_remedy(corpus, store, show):
+    narrow_band(corpus, 1)
+    corpus.build(store.root)
+    corpus.remove(*list(corpus.rows)[:10])
+    with pytest.raises(DataError):
+        corpus.build(store.root)
+    page = show(find_report(store, None, True))
+    assert ("--confirm-removal" in words(page, "#todo"), "exclude" in words(page, "#todo")) == (True, False)
+    assert commands(page) == [f"speech-etl show {store.root} --stopped --findings"]
+
+
+def test_each_command_runs_as_pasted_and_takes_what_it_says(corpus, store, show, cli, tmp_path, monkeypatch):  # noqa: F811
+    for name in corpus.rows:
+        corpus.edit(name, speaker="ann")
+    narrow_band(corpus, 2)
+    corpus.add("wordy", "wordier", text="go " * 20, split="dev")
+    corpus.add("copy", audio=corpus.store.read("u002.wav"), text=corpus.rows["u002"]["text"], split="train")
+    corpus.build(store.root, {"exclude.ids": "nobody"})
+    narrow_band(corpus, 1, prefix="later")
+    corpus.build(store.root)
+    page = show(find_report(store, 1, False))
+    assert "takes 2 of the 13 in train" in words(page, "#findings")
+    assert "would take 2 of the 7 in dev" in words(page, "#findings")
+    assert "`" not in words(page, "body")
+    monkeypatch.chdir(tmp_path)
+    for line in "&&".join(commands(page)).split("&&"):
+        command, _, file = line.partition(" > ")
+        result = cli(*shlex.split(command)[1:])
+        assert result.status == 0, result.err
+        (tmp_path / (file.strip() or "out")).write_text(result.out)
+    assert reasons(store.root).keys() in ({"tel0", "tel1", "copy"}, {"tel0", "tel1", "u002"})
+
+
+def test_a_new_reject_shows_though_others_were_mended(corpus, store, show):
+    corpus.add("bad1", "bad2", audio=b"not audio", split="train")
+    corpus.build(store.root, {"checks.listen": False, "checks.max_rejected": 0.5})
+    corpus.remove("bad1")
+    corpus.add("שלום-12", audio=b"not audio", split="train")
+    corpus.build(store.root)
+    page = show()
+    assert "It has 1 new reject, and is rid of 1 that version 1 had." in words(page, "#verdict")
+    assert words(page, "#totals").endswith("+1 −1")
+    assert words(page, "#rejects li").startswith("new metadata.csv")
+    assert page.inner_text("#rejects li span bdi") == "שלום-12"
 
 
 def test_no_stopped_run(corpus, place):

@@ -137,9 +137,14 @@ class Erasure:
             shards = (self._shard(shard, cuts) if shard in outdated else shard for shard in split.shards)
             splits[name] = split.model_copy(update={"shards": tuple(filter(None, shards))})
         kept = (packs[pack.path][0] if pack.path in packs else pack for pack in version.packs if pack.path in used)
+        return erased.but(
+            partitions=partitions, splits=splits, packs=tuple(kept), annotations=self.annotations(version)
+        )
+
+    def annotations(self, version: Snapshot) -> dict[str, Annotations]:
+        """Return the version's annotations, without those of forgotten utterances."""
         left = {name: self._annotations(name, said) for name, said in version.annotations.items()}
-        annotations = {name: said for name, said in left.items() if said}
-        return erased.but(partitions=partitions, splits=splits, packs=tuple(kept), annotations=annotations)
+        return {name: said for name, said in left.items() if said}
 
     def _annotated(self, partition: str, annotations: Annotations) -> tuple[pa.Table, np.ndarray]:
         """Return a partition's annotations, and whether each is of a forgotten utterance."""

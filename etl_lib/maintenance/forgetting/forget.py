@@ -227,8 +227,9 @@ def _rewrite_versions(lease: Lease, planned: Plan, current: Snapshot) -> None:
         if new != version:
             history.replace_version(lease.held_store, new.but(format=FORMAT))
     early = history.read_base(store, 0)
-    if (cleaned := planned.unmentioned(early).settings) != early.settings:
-        history.write_early_exclusions(lease.held_store, cleaned.exclude.by_command)
+    cleaned = planned.unmentioned(early).but(annotations={} if current.number else erasure.annotations(early))
+    if cleaned != early:
+        history.write_early_notes(lease.held_store, cleaned.settings.exclude.by_command, cleaned.annotations)
 
 
 def _sweep(lease: Lease) -> None:
@@ -238,6 +239,7 @@ def _sweep(lease: Lease) -> None:
     for version in history.readable(store, numbers):
         for name, partition in version.partitions.items():
             archives.update(partition.archives or () if has_forgotten_rows(version, name) else ())
-    data = unneeded_data(store, history.readable(store, [number for number in numbers if number not in expired]))
+    kept = history.readable(store, [number for number in numbers if number not in expired])
+    data = unneeded_data(store, chain(kept, [history.read_base(store, 0)]))
     paths = [*data, *archives, *unneeded_records(store)]
     list(ordered_map(lambda path: lease.held_store.delete(path), paths, store.parallel_requests))
