@@ -42,7 +42,7 @@ def mismatches(review: Review) -> Iterator[Marks | Skipped]:
             + _shift(review, _NAMED)
             + f"The {rejected:,} of train are left out. " * bool(rejected)
             + f"The {held_out:,} that are held out stay, and count in the error rates. " * bool(held_out)
-            + "Play the worst, and correct those that are wrong or take them out with `speech-etl exclude`."
+            + "Play them with `speech-etl review`, and keep, correct or exclude each."
         )
         columns = ["text", "heard", "fit"]
         yield Marks("mismatch", _NAMED, message.format, describe_mismatch, "mismatch", columns, wrong="reason = ''")

@@ -22,7 +22,7 @@ from etl_lib.schema.rows import ANNOTATION
 from etl_lib.storage import Store
 from etl_lib.storage.archives import Archives
 from etl_lib.threads import ordered_map, usable_cores
-from etl_lib.wording import duration, shorten
+from etl_lib.wording import shorten
 
 _MOST_SECONDS = 6 * 3600  # about 90 MB, which a browser still opens quickly
 _LONGEST = 3601  # seconds; past any value of checks.max_seconds
@@ -67,12 +67,11 @@ def _entry(row: dict[str, Any], heard: str) -> dict[str, Any]:
     why = [(cause["check"], prose(_unquoted(cause["detail"], row))) for cause in row["why"]]
     text = row["given_text"] or row["raw_text"]
     subject = repr((row["partition"], row["id"], row["samples_hash"], row["raw_text"], text))
-    return {name: row[name] for name in ("id", "partition", "split", "speaker", "reason")} | {
+    return {name: row[name] for name in ("id", "partition", "split", "speaker", "reason", "seconds")} | {
         "key": xxhash.xxh3_64_hexdigest(subject.encode()),  # what is decided holds for this audio and text alone
         "text": text,
         "heard": heard,
         "why": why,
-        "length": duration(row["seconds"]) if row["seconds"] else None,
         "machine": row["given_by"] if row["given_by"] != ANNOTATION else "",
         "keepable": row["reason"] in ("", Reason.MISMATCH),
     }

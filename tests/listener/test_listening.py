@@ -140,14 +140,20 @@ def test_a_stopped_drop_is_published_once_its_suspects_are_decided(first, datase
 
 
 def test_speech_that_it_cannot_hear_is_published_and_not_accused(
-    first, dataset, named, data, tmp_path, monkeypatch, request
+    first,
+    dataset,
+    named,
+    data,
+    cli,
+    tmp_path,
+    monkeypatch,  # noqa: F811
 ):
     monkeypatch.setattr(listeners, "_FURTHER_OUTPUTS", 5000)
     before, clips = named(), read_clips(data / "commonvoice/ru") + read_clips(data / "commonvoice/tw")
     result = etl_lib.build(write_source(clips, tmp_path / "drop"), dataset, partition="drop")
     assert (named(), result["green"]) == (before, False)
     assert f"could not tell for {len(clips)} utterances" in not_run(result)
-    request.getfixturevalue("cli")("review", dataset, "--output", page := tmp_path / "review.html")
+    cli("review", dataset, "--output", page := tmp_path / "review.html")
     causes = [suspect["why"][0][0] for suspect in utterances_on(page)]
     assert (causes[: len(before)], causes.count("unjudged") > 0.8 * len(clips)) == (["mismatch"] * len(before), True)
 

@@ -278,7 +278,7 @@ def test_a_new_reject_shows_though_others_were_mended(corpus, store, show):
     page = show()
     assert "It has 1 new reject, and is rid of 1 that version 1 had." in words(page, "#verdict")
     assert words(page, "#totals").endswith("+1 −1")
-    assert words(page, "#rejects li").startswith("new metadata.csv")
+    assert words(page, "#rejects li").endswith(" new")
     assert page.inner_text("#rejects li span bdi") == "שלום-12"
 
 

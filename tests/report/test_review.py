@@ -173,7 +173,7 @@ def test_a_stopped_run_goes_on_once_it_is_reviewed(corpus, dataset, review, page
     assert "secret" not in cli("annotate", dataset, "--list").out
     assert cli("forget", dataset, "--id", "v-gone", "--anyway", "--yes").status == 0
     assert "v-gone" not in cli("annotate", dataset, "--list").out
-    assert "No stopped run" in cli("review", dataset, "--stopped", "--output", "page.html").err
+    assert not (dataset / "reports/stopped/suspects.parquet").exists()
 
     assert corpus.build(dataset, settings)["rejects"] == {"excluded": 1, "forgotten": 1}
     assert table(dataset, "text")["main", "u000"] == ("a beep",)

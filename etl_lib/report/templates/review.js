@@ -5,7 +5,7 @@ const clips = document.querySelectorAll(".clip");
 const audio = byId("audio"), editor = byId("text"), list = byId("list");
 const TONES = { kept: "good", corrected: "new", excluded: "failure" };
 const undoable = [];
-let position = 0, savedName = null;
+let position = 0, savedName = null, frame = null;
 
 // Each utterance has an item of its own in the browser's storage, so that two tabs do not overwrite each other's work.
 // Its `work` has a `state` once it is decided, the `text` of a correction, and the `draft` of one that is being typed.
@@ -102,9 +102,11 @@ function drawProgress() {
 
 function drawTime() {
   byId("play").className = audio.paused ? "" : "playing";
-  byId("played").setAttribute("width", (current().peaks.length * audio.currentTime) / audio.duration || 0);
-  byId("time").textContent = current().fault ? "" : `${audio.currentTime.toFixed(1)} of ${current().length}`;
-  if (!audio.paused) requestAnimationFrame(drawTime);
+  const { peaks, seconds, fault } = current(), share = audio.currentTime / audio.duration || 0;
+  byId("played").setAttribute("width", share * peaks.length);
+  byId("time").textContent = fault ? "" : `${(share * seconds).toFixed(1)} of ${seconds.toFixed(1)} s`;
+  cancelAnimationFrame(frame);
+  if (!audio.paused) frame = requestAnimationFrame(drawTime);
 }
 
 function go(wanted, mayPlay = true) {
