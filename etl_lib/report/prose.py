@@ -35,7 +35,7 @@ def prose(message: str, show: str | None = None) -> Markup:
     def marked(match: re.Match[str]) -> Markup:
         if not (code := match["code"]):
             return Markup("<bdi>{}</bdi>").format(match["run"]) if match["run"] else _quotation(match["quote"])
-        if show and code.startswith("speech-etl show --"):
+        if show and code.startswith("speech-etl show --") and ("--stopped" in code) == show.endswith("--stopped"):
             code = show + code.removeprefix("speech-etl show").replace(" --stopped", "")
         else:
             code = code.removeprefix("speech-etl ")

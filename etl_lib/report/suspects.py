@@ -6,6 +6,8 @@ They are a table of COLUMNS, the worst first. The column `why` has each check th
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ from etl_lib.checks import gate
 from etl_lib.checks.exclusions import is_excluded
 from etl_lib.checks.findings import NARROW, Marks, unexpected
 from etl_lib.checks.lists import concerned, marked_rows, warning_marks
-from etl_lib.checks.review import Review, open_review
+from etl_lib.checks.review import Review, Row, open_review
 from etl_lib.checks.rules import describe_cells
 from etl_lib.columns.annotations import SUBJECT, read_annotations, with_annotations
 from etl_lib.columns.flac import FLAC
@@ -55,16 +57,10 @@ def of_version(store: Store, version: Snapshot, check: str | None, where: str | 
     with reviewable(store, version) as (source, keyed), open_review(source, keyed, keyed) as review:
         review.thorough = True
         _check_name(check, {*version.settings.rules, *version.rejects})
-        matched = _matching(review, where) if where else {}
-        review.register(matched=_places(matched))
+        matches = [_matching(review, where)] if where else []
         within = "(part, row) in (select (part, row) from matched)" if where else "true"
-
-        def causes() -> Iterator[Marks]:
-            yield from (marks for marks in _causes(review, check) if check in (None, marks.check))
-            if where and not check:
-                yield Marks(FILTER, "rows", str, lambda row: matched[row["part"], row["row"]])
-
-        found = _gather(review, causes(), within, limit)
+        causes = (marks for marks in chain(_causes(review, check), matches) if check in (None, marks.check))
+        found = _gather(review, causes, within, limit)
         return found._replace(rows=located(found.rows, keyed))
 
 
@@ -177,14 +173,19 @@ def _cells(review: Review, part_id: int, names: Sequence[str], findings: dict[in
     return public.cells(with_columns(rows, findings=marks), names, partition.columns)
 
 
-def _matching(review: Review, where: str) -> dict[tuple[int, int], str]:
-    """Return the part and the row of each utterance that passes the filter, with the cells that the filter read."""
+def _matching(review: Review, where: str) -> Marks:
+    """Keep, as the table `matched`, the rows that pass the filter. Their detail gives the cells that it read."""
     from etl_lib.filters import parse_filter  # DuckDB is slow to import
 
-    parsed, found = parse_filter(where, PublicColumns(review.draft).schema), dict[tuple[int, int], str]()
+    parsed, found = parse_filter(where, PublicColumns(review.draft).schema), [_places([])]
     marked = marked_rows(review) if "findings" in parsed.columns else {}
+    cells_of = lru_cache(maxsize=1)(lambda part: _cells(review, part, parsed.columns, marked.get(part)))
     for part in review.draft.parts:
-        passing = parsed.mask(cells := _cells(review, part.id, parsed.columns, marked.get(part.id)))
-        places = ((part.id, row) for row in passing.nonzero()[0].tolist())
-        found.update(zip(places, describe_cells(cells, passing), strict=True))
-    return found
+        rows = parsed.mask(cells_of(part.id)).nonzero()[0]
+        found.append(pa.table([np.full(len(rows), part.id), rows], schema=found[0].schema))
+    review.register(matched=pa.concat_tables(found))
+
+    def describe(row: Row) -> str:
+        return next(describe_cells(cells_of(row["part"]).slice(row["row"], 1), np.ones(1, bool)))
+
+    return Marks(FILTER, "rows", str, describe)

@@ -144,9 +144,9 @@ def test_speech_that_it_cannot_hear_is_published_and_not_accused(
     dataset,
     named,
     data,
-    cli,
+    cli,  # noqa: F811
     tmp_path,
-    monkeypatch,  # noqa: F811
+    monkeypatch,
 ):
     monkeypatch.setattr(listeners, "_FURTHER_OUTPUTS", 5000)
     before, clips = named(), read_clips(data / "commonvoice/ru") + read_clips(data / "commonvoice/tw")
