@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
 
 from etl_lib.errors import UsageError
@@ -22,7 +23,7 @@ def read_plain_table(uri: str, key: str) -> tuple[list[int], dict[str, list[str]
         raise UsageError(f"There is no file {uri}.")
     try:
         encoding = marked_encoding(tree.store.read(path, 0, 4))
-        lines, columns = _read(list_source(uri, SourceSettings(encoding=encoding), None), path, uri, key)
+        lines, columns = _read(replace(tree, settings=SourceSettings(encoding=encoding)), path, uri, key)
     except NotText as error:
         raise UsageError(f"{error.problem} Save it as CSV UTF-8.") from None
     if len(lines) > MAX_ROWS or len(columns) > MAX_COLUMNS:
