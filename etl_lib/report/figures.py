@@ -11,6 +11,7 @@ from etl_lib.checks.review import Review
 from etl_lib.columns.keys import FEW_VALUES
 from etl_lib.report.evidence import Evidence, gather_evidence
 from etl_lib.report.pictures import Histogram, histogram
+from etl_lib.report.recordings import Recordings, gather_recordings
 from etl_lib.schema.kept import spellings
 from etl_lib.schema.rejects import ASKED_FOR
 
@@ -42,6 +43,7 @@ class Figures(BaseModel, frozen=True):
     breakdowns: list[Breakdown]
     evidence: dict[str, list[Evidence]]
     marked: dict[str, dict[str, int]]  # by warning and split, the accepted utterances that it marks
+    recordings: Recordings = Recordings()
 
 
 def gather(review: Review) -> Figures:
@@ -63,6 +65,7 @@ def gather(review: Review) -> Figures:
         breakdowns=_breakdowns(review),
         evidence=gather_evidence(review),
         marked=review.by_split,
+        recordings=gather_recordings(review),
     )
 
 

@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from etl_lib.arrow import TEXT
+from etl_lib.arrow import TEXT, either
 
 # No cell is null: each column has a value for "unknown".
 ROWS = pa.schema(
@@ -24,6 +24,18 @@ ROWS = pa.schema(
         ("source_detail", TEXT),  # the cause and the remedy, without the origin
     ]
 )
+# What a row knows of the recording that it was cut from or moved in. All are empty or 0 in any other row.
+CUT = pa.schema(
+    [
+        ("cut_from", TEXT),  # the id of the source's row, if this is only a stretch of that
+        ("cut_inputs", TEXT),  # a digest of the recording's rows in the source. While they are the same, so are these
+        ("cut_audio", TEXT),  # a hash of the file's samples, and the settings. While they are the same, no cut moves
+        ("cut_seconds", pa.float64()),  # the file's length
+        ("cut_silent", pa.float64()),  # how much of that is silence, outside its pieces
+    ]
+)
+# To reach a piece of an MP3 takes decoding all before it. So spot checks and reports keep to the first ones.
+NEAR_SECONDS = 900
 
 # The product's own columns in the table that users see. A kept column can have any name but these.
 PUBLIC_COLUMNS = (
@@ -55,3 +67,8 @@ GIVEN = pa.schema(
 SOURCE, ANNOTATION = "source", "annotation"  # the values of text_from that are not a function's name
 AUDIO_LAYOUT = "audio"  # its rows need no transcript
 UNLABELLED = "unlabelled"
+
+
+def listed_ids(rows: pa.Table) -> pa.ChunkedArray:
+    """Return, for each row, the id of the source's row that it comes from."""
+    return either(rows["cut_from"], rows["id"])

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from etl_lib.errors import DataError
 from etl_lib.schema.rejects import Reason
-from etl_lib.sources.listed import MAX_TRANSCRIPT, Entry
+from etl_lib.sources.listed import Entry, max_transcript
 from etl_lib.sources.timed.cues import Transcript, Unreadable
 from etl_lib.sources.timed.pairing import TimedFile
 from etl_lib.sources.timed.reading import kind_of, read_timed, read_words, refused, timed_entries
@@ -36,9 +36,8 @@ def chosen_entries(
         return None if plain else (files[0].path, [Entry(1, reason=Reason.MISSING_TRANSCRIPT, detail=detail)])
     files = sorted(chosen, key=lambda file: (_PREFERRED.index(kind_of(file.path)), len(file.path)))
     whole = read_transcript(tree, plain) if plain else []
-    is_sound = (
-        len(whole) == 1 and 0 < len(whole[0].text) <= MAX_TRANSCRIPT and not whole[0].start and not whole[0].reason
-    )
+    longest = max_transcript(tree.settings)
+    is_sound = len(whole) == 1 and 0 < len(whole[0].text) <= longest and not whole[0].start and not whole[0].reason
     if plain and is_sound and kind_of(files[0].path) in _OF_ALIGNERS:
         _pass_over(tree, files[0].path, plain, "aligned")
         return plain, whole
