@@ -31,7 +31,7 @@ PARTS = {
         *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
         *(refresh.first, refresh.scale),
         *(functions.functions, functions.many_rows),
-        *(alarms.alarms, alarms.faults),
+        *(alarms.alarms, alarms.faults, alarms.rates),
         listening.listening,
     )
 }

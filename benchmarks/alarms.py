@@ -48,6 +48,15 @@ def _hum(samples: np.ndarray) -> tuple[np.ndarray, int]:
     return sum(0.1 / harmonic * np.sin(harmonic * phase) for harmonic in (1, 2, 3, 5)) + hiss, 16000
 
 
+def _wind(samples: np.ndarray) -> tuple[np.ndarray, int]:
+    """A rumble that swells and fades about twice a second, and a hiss that comes with the strongest gusts."""
+    rumble, hiss = (_noise(slope, own)[0] for slope, own in ((1, samples), (0.3, np.pad(samples, (0, 2)))))
+    knots = np.random.default_rng(len(samples)).normal(size=3 + len(rumble) // 4000)
+    gusts = np.exp(np.interp(np.linspace(0, len(knots) - 1, len(rumble)), range(len(knots)), knots))
+    sound = rumble * gusts + 0.2 * hiss[: len(rumble)] * gusts**1.7
+    return 0.5 * sound / np.abs(sound).max(), 16000
+
+
 def _mislabelled(true: int, stated: int, samples: np.ndarray) -> tuple[np.ndarray, int]:
     return soxr.resample(samples, 16000, true), stated
 
@@ -61,6 +70,7 @@ FAULTS: dict[str, tuple[str, Damage]] = {
     "white noise": ("no_speech", partial(_noise, 0)),
     "brown noise": ("no_speech", partial(_noise, 1)),
     "hum": ("no_speech", _hum),
+    "wind": ("no_speech", _wind),
     "20 dB quieter": ("level_drift", lambda samples: (samples / 10, 16000)),
     "padded to thrice its length": ("duration_drift", lambda samples: (np.pad(samples, len(samples)), 16000)),
 }
@@ -148,3 +158,32 @@ def faults(bench: Bench, seed: int = 1) -> None:
             print(f"  {corpus}, {fault}: {', '.join(found) or 'nothing'}{'' if check in found else ' (missed)'}")
     bench.table.note("faulty drops", tried)
     bench.table.target("of those, with the right warning, %", 100 * named / tried, least=90)
+
+
+def rates(bench: Bench, seed: int = 1) -> None:
+    """A wrong rate under the same header as the other audio's: of one speaker in a drop, and in a first build."""
+    draw, named, tried = random.Random(seed), Counter[str](), Counter[str]()
+    healthy = [[row for drop in cut(corpus, draw) for row in drop] for corpus in CORPORA]
+    healthy += [drop for corpus in CORPORA for drop in cut(corpus, draw)]
+    raised = [rows for rows in healthy if {"wrong_rate", "no_speech"} & new_warnings(bench.output(), 0, rows).keys()]
+    bench.table.target(f"of {len(healthy)} healthy first builds, with wrong_rate or no_speech", len(raised), most=0)
+    for corpus in ("five-hours", "an4"):
+        drops, start = cut(corpus, draw), bench.scratch / "sound"
+        shutil.rmtree(start, ignore_errors=True)
+        new_warnings(start, 0, [row for drop in drops[:4] for row in drop])
+        for true in (8000, 11025, 22050, 24000, 44100):
+            rows = [row for drop in draw.sample(drops[4:], 3) for row in drop]
+            own = [row for row in rows if row["speaker"] == rows[0]["speaker"]]
+            others, folder = rows[len(own) :], bench.output()
+            wrong = damaged(rows, partial(_mislabelled, true, 16000), folder / "audio")
+            shutil.copytree(start / "dataset", folder / "later/dataset")
+            cases = {
+                "one speaker of a drop": new_warnings(folder / "later", 1, [*wrong[: len(own)], *others]),
+                "one speaker of a first build": new_warnings(folder / "one", 0, [*wrong[: len(own)], *others]),
+                "all of a first build": new_warnings(folder / "all", 0, wrong),
+            }
+            tried.update(list(cases))
+            named.update(case for case, found in cases.items() if "wrong_rate" in found)
+            print(f"  {corpus}, {true} Hz: missed {[case for case in cases if 'wrong_rate' not in cases[case]]}")
+    for case in tried:
+        bench.table.target(f"{case}: named, % of {tried[case]}", 100 * named[case] / tried[case], least=70)

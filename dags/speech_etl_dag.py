@@ -11,7 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, BaseOperator, CronDataIntervalTimetable, TaskGroup, XComArg, get_parsing_context
+from airflow.sdk import (
+    DAG,
+    BaseOperator,
+    CronDataIntervalTimetable,
+    TaskGroup,
+    TriggerRule,
+    XComArg,
+    get_parsing_context,
+)
 from airflow.sdk.definitions.mappedoperator import MappedOperator
 
 from etl_lib.errors import UsageError
@@ -23,6 +31,7 @@ from speech_etl_airflow.comparing import CompareOperator
 from speech_etl_airflow.corpus import TAG, CorpusFile, corpus_paths
 from speech_etl_airflow.credentials import use_connection
 from speech_etl_airflow.form import form
+from speech_etl_airflow.retention import RetireOperator
 from speech_etl_airflow.training import TrainOperator
 
 __all__ = ["check_corpora", "corpus_dags"]
@@ -42,7 +51,8 @@ A run takes five steps. Open one in the graph to see its tasks.
 
 | Step | Task | Does |
 |---|---|---|
-| **1. Manifest** | `wait_for_source` | With `source.ready`, waits for that marker |
+| **1. Manifest** | `retire` | With `dag.retention_days`, drops and erases the dates past that age |
+| | `wait_for_source` | With `source.ready`, waits for that marker |
 | | `manifest` | Lists the source, writes the CSV manifest, and finds what changed |
 | **2. Features** | `extract` | Decodes new audio into `.npy` packs; skipped when there is none |
 | | `parts`, `judge` | Share out the parts of the index that changed, and reject their bad utterances |
@@ -55,7 +65,7 @@ A run takes five steps. Open one in the graph to see its tasks.
 | | `look_back`, `recheck` | In a scheduled run of a dated source, build the earlier dates whose data came late |
 | **5. Training** | `choose_version`, `train` | Train on new data, once no other run has yet to publish |
 | | `compare` | Scores the new model and the best earlier one on the same split, and makes the model's asset event |
-| **Finish** | `expire` | With `dag.keep_versions`, frees what older versions hold |
+| **Finish** | `expire` | With `dag.keep_versions` or `dag.retention_days`, frees what older versions hold |
 | | `notify`, `notify_model` | With `dag.notify`, tell people of the data, and then of the training |
 
 ### When a task fails
@@ -157,8 +167,13 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
 
         with _group("manifest", "1. Manifest"):
             manifest = operators.ManifestOperator(task_id="manifest", corpus=corpus)
+            first: BaseOperator = manifest
             if source.ready:
-                operators.SourceReadySensor(task_id="wait_for_source", corpus=corpus) >> manifest
+                (first := operators.SourceReadySensor(task_id="wait_for_source", corpus=corpus)) >> manifest
+            retiring = [RetireOperator(task_id="retire", corpus=corpus)] if settings.retention_days else []
+            if retiring:  # if it fails on a damaged dataset, a repair must still be able to run
+                first.trigger_rule = TriggerRule.ALL_DONE
+                retiring >> first
 
         with _group("features", "2. Features"):
             extract = mapped("extract", manifest)
@@ -208,9 +223,9 @@ def _corpus_dag(corpus: CorpusFile) -> DAG:
         with _group("finish", "Finish"):
             # A run's state is that of its last tasks, and the training branch goes on after a failure.
             done = EmptyOperator(task_id="done", trigger_rule="none_failed")
-            [*publishers, train, compare] >> done
+            [*retiring, *publishers, train, compare] >> done
             later: list[BaseOperator] = [choose, train, compare]
-            if settings.keep_versions:
+            if settings.keep_versions or settings.retention_days:
                 # Do not expire after a failure: the next run reuses that one's finished work.
                 expire = operators.ExpireOperator(
                     task_id="expire", corpus=corpus, keep=settings.keep_versions, trigger_rule="none_failed"

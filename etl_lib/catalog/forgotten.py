@@ -77,6 +77,13 @@ class Recording(BaseModel, frozen=True):
     probe: Probe | None = None  # None if none of those stretches was decoded
 
 
+class Learner(BaseModel, frozen=True):
+    """A model whose weights come from forgotten utterances."""
+
+    request: int  # the last one that it was listed for
+    certain: bool  # false if its version had expired, so that its rows could not be looked at
+
+
 class Forgotten(BaseModel, frozen=True):
     """`ids`, `speakers` and `clips` hold their hashes under a partition's name, under a pattern, or EVERYWHERE."""
 
@@ -88,6 +95,7 @@ class Forgotten(BaseModel, frozen=True):
     clips: dict[str, frozenset[str]] = {}  # what `marks` gives for each utterance
     samples: frozenset[str] = frozenset()
     recordings: dict[str, Recording] = {}  # by `file_hash`
+    models: dict[str, Learner] = {}  # by name
 
     def hash(self, text: str) -> str:
         return hashlib.blake2b(text.encode(), digest_size=10, salt=bytes.fromhex(self.salt)).hexdigest()

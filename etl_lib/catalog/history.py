@@ -148,13 +148,18 @@ def read_base(store: Store, number: int) -> Version:
 
 
 def newest_sound(store: Store, number: int) -> Version:
-    """Read as `read_base` does, but pass over unreadable versions. Keep their exclusions, if those survive."""
-    try:
-        return read_base(store, number)
-    except DataError:
-        log.warning("Version %d and its copy are both lost, and so are its partitions and new token ids.", number)
-        notes = [path for name in ("notes", "copies") for path in store.paths(name) if f"/{number:06d}-" in path]
-        return _with_stray_exclusions(store, newest_sound(store, number - 1), notes)
+    """Read as `read_base` does, but pass over unreadable and shortened versions. Keep what exclusions survive."""
+    notes = list[str]()
+    for earlier in range(number, 0, -1):
+        try:
+            if not (version := read_base(store, earlier)).shortened:
+                return _with_stray_exclusions(store, version, notes)
+        except DataError:
+            log.warning("Version %d and its copy are both lost, and so are its partitions and new token ids.", earlier)
+            notes[:0] = (
+                path for name in ("notes", "copies") for path in store.paths(name) if f"/{earlier:06d}-" in path
+            )
+    return _with_stray_exclusions(store, read_base(store, 0), notes)
 
 
 def _with_stray_exclusions(store: Store, version: Version, paths: Iterable[str]) -> Version:
@@ -216,8 +221,10 @@ def heads(store: Store, numbers: Iterable[int]) -> Iterator[Head]:
 def open_version(store: Store, number: int | None = None) -> Version:
     """Return a version whose data can be read."""
     version = read_version(store, number)
-    if number is not None and number in expired_numbers(store):
-        raise UsageError(f"Version {number} of {store.root} has expired. `speech-etl log` lists those that are kept.")
+    if version.shortened or (number is not None and number in expired_numbers(store)):
+        raise UsageError(
+            f"Version {version.number} of {store.root} has expired. `speech-etl log` lists those that are kept."
+        )
     return version
 
 

@@ -14,6 +14,7 @@ from etl_lib.schema.findings import Finding, Notice, Skipped
 from etl_lib.schema.kept import spellings
 from etl_lib.schema.rows import SOURCE, UNLABELLED
 from etl_lib.settings import DatasetSettings, SourceSettings
+from etl_lib.settings.exclude import ExcludeSettings
 from etl_lib.text.state import TokenizerState
 
 FORMAT = 3
@@ -164,7 +165,7 @@ class Annotations(BaseModel, frozen=True):
     columns: tuple[str, ...] = ()  # the names of those that they attach
 
 
-Command = Literal["annotate", "build", "repair", "exclude", "rollback", "drop", "forget"]
+Command = Literal["annotate", "build", "repair", "exclude", "rollback", "drop", "retire", "forget"]
 
 
 class Cause(BaseModel, frozen=True):
@@ -172,6 +173,13 @@ class Cause(BaseModel, frozen=True):
 
     command: Command
     partition: str | None = None  # the one that was built or repaired
+
+
+class Summary(BaseModel, frozen=True):
+    """What an expired version keeps in place of its findings and partitions, once its file has been shortened."""
+
+    warnings: int
+    languages: dict[str, str | None] = {}  # by partition; only if a model learnt from the version
 
 
 class Head(BaseModel, frozen=True):
@@ -190,6 +198,7 @@ class Head(BaseModel, frozen=True):
     warnings: int
     report: str | None = None
     altered: datetime | None = None
+    shortened: bool = False
 
 
 class Contents(BaseModel, frozen=True):
@@ -222,6 +231,7 @@ class Contents(BaseModel, frozen=True):
     dropped: tuple[str, ...] = ()  # the partitions that `drop` removed, which no look-back builds again
     forgotten: int = 0  # how many requests to forget came before it
     altered: datetime | None = None  # when `forget` last took rows out of it
+    summary: Summary | None = None
 
     @property
     def tokenizer_state(self) -> TokenizerState:
@@ -308,7 +318,18 @@ class Snapshot(Contents, frozen=True):
     def head(self) -> Head:
         seconds = sum(split.seconds for split in self.splits.values())
         own = {name: getattr(self, name) for name in Head.model_fields.keys() - {"seconds", "warnings"}}
-        return Head(seconds=seconds, warnings=len(self.findings), **own)
+        return Head(seconds=seconds, warnings=self.summary.warnings if self.summary else len(self.findings), **own)
+
+    @property
+    def shortened(self) -> bool:
+        return self.summary is not None
+
+    @property
+    def languages(self) -> dict[str, str | None]:
+        """Return each partition's language, by its name. A version that a model learnt from still can once expired."""
+        if self.summary:
+            return self.summary.languages
+        return {name: partition.language for name, partition in self.partitions.items()}
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -342,6 +363,16 @@ Whole = TypeVar("Whole", bound=Snapshot)
 
 class Version(Snapshot, frozen=True):
     """A published state of a dataset. Number 0, which is never stored, is the empty state before the first."""
+
+    def shorten(self, has_model: bool) -> "Version":
+        """Return only its line in the log, its counts and its settings: nothing that grows with the dataset."""
+        said = "number", "commit", "created", "action", "cause", "altered", "changes", "rejects", "revisions", "models"
+        return Version(
+            **{name: getattr(self, name) for name in said},
+            settings=self.settings.model_copy(update={"exclude": ExcludeSettings()}),
+            splits={name: split.model_copy(update={"shards": ()}) for name, split in self.splits.items()},
+            summary=Summary(warnings=len(self.findings), languages=self.languages if has_model else {}),
+        )
 
 
 class Draft(Snapshot, frozen=True):

@@ -19,6 +19,9 @@ from etl_lib.schema.findings import Skipped
 
 MIN_NEW = 5
 _DELIVERY = "partition, arrival, source_rate"
+# A verdict on one speaker of a delivery also has the low half of their hash, which is too little to tell their name by.
+_HALF = 2**32
+_VOICE = f"{_DELIVERY}, speaker % {_HALF}"
 _MOST_DELIVERIES = 4  # in one run; the largest are judged
 _SAMPLE = 50_000  # of more utterances than this, about so many stand for them
 # A row that was only rejected before is not new to the dataset.
@@ -30,8 +33,7 @@ _TEXTS = {"wrong_rate": wrong_rate.describe, **dict.fromkeys(drift.CHECKS, drift
 def judge_deliveries(review: Review) -> Iterator[Marks | Skipped]:
     verdicts: list[Row] = review.base.memory.get("drops", [])
     if verdicts and review.replaces:
-        left = set(review.sql(f"select distinct {_DELIVERY} from listed where {_any_of(verdicts)}"))
-        verdicts = [verdict for verdict in verdicts if tuple(verdict["drop"]) in left]
+        verdicts = _standing(review, verdicts, "listed")
     results = list(_judge_arrivals(review, [verdict for verdict in verdicts if verdict["check"] == "wrong_rate"]))
     if verdicts := verdicts + [result for result in results if not isinstance(result, Skipped)]:
         review.memory["drops"] = verdicts
@@ -42,22 +44,31 @@ def judge_deliveries(review: Review) -> Iterator[Marks | Skipped]:
 
 
 def _any_of(verdicts: list[Row]) -> str:
-    """Return SQL for the rows of these deliveries. Its first half lets a query skip other partitions' files."""
-    deliveries = sorted({tuple(verdict["drop"]) for verdict in verdicts})
-    names = ", ".join(f"'{name}'" for name, *_ in deliveries)
-    return f"partition in ({names}) and ({_DELIVERY}) in ({', '.join(map(repr, deliveries))})"
+    """Return SQL for the rows that these verdicts are on. Its start lets a query skip other partitions' files."""
+    judged = sorted({tuple(verdict["drop"]) for verdict in verdicts})
+    names = ", ".join(f"'{name}'" for name, *_ in judged)
+    kinds = {_DELIVERY: [key for key in judged if len(key) == 3], _VOICE: [key for key in judged if len(key) > 3]}
+    tests = (f"({columns}) in ({', '.join(map(repr, keys))})" for columns, keys in kinds.items() if keys)
+    return f"partition in ({names}) and ({' or '.join(tests)})"
+
+
+def _standing(review: Review, verdicts: list[Row], table: str) -> list[Row]:
+    """Return the verdicts that still have a row in the table."""
+    voices = review.sql(f"select distinct {_VOICE} from {table} where {_any_of(verdicts)}")
+    left = {*voices, *(voice[:3] for voice in voices)}
+    return [verdict for verdict in verdicts if tuple(verdict["drop"]) in left]
 
 
 def _marks(review: Review, check: str, verdicts: list[Row]) -> Marks:
-    by_delivery, rows = {tuple(verdict["drop"]): verdict for verdict in verdicts}, f"rows where {_any_of(verdicts)}"
+    by_key, rows = {tuple(verdict["drop"]): verdict for verdict in verdicts}, f"rows where {_any_of(verdicts)}"
 
     def message(how_many: str) -> str:
-        left = set(review.sql(f"select distinct {_DELIVERY} from {rows}"))
-        *earlier, latest = (verdict for delivery, verdict in by_delivery.items() if delivery in left)
+        *earlier, latest = _standing(review, verdicts, "rows")
         return latest["message"].format(how_many) + " The figures are those of the latest such drop." * bool(earlier)
 
     def detail(row: Row) -> str:
-        return _TEXTS[check](row, by_delivery[row["partition"], row["arrival"], row["source_rate"]])
+        delivery = row["partition"], row["arrival"], row["source_rate"]
+        return _TEXTS[check](row, by_key.get((*delivery, row["speaker"] % _HALF)) or by_key[delivery])
 
     return Marks(
         check, rows, message, detail, verdicts[-1]["badness"], new="new_audio", wrong=str(check == "wrong_rate")
@@ -66,11 +77,11 @@ def _marks(review: Review, check: str, verdicts: list[Row]) -> Marks:
 
 def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skipped]:
     draft, base = review.draft, review.base
-    if base.accepted < drift.MIN_OLD:
-        yield from _unjudged("there is no earlier audio to compare with.")
-        return
     deliveries = review.sql(f"select {_DELIVERY}, count(*) from {_ARRIVED} group by all order by 4 desc, 1, 3")
-    if deliveries and deliveries[0][-1] < MIN_NEW:
+    is_few = not deliveries or deliveries[0][-1] < MIN_NEW
+    if is_first := base.accepted < drift.MIN_OLD:
+        yield from (skipped for skipped in _unjudged(wrong_rate.NO_PAST) if is_few or skipped.check == "drift")
+    elif deliveries and is_few:
         yield from _unjudged(f"a drop needs {MIN_NEW} utterances of one sample rate to be judged.")
     elif deliveries and draft.settings.features.analysis != base.settings.features.analysis:
         yield from _unjudged("features.* changed, so the new audio cannot be compared with the old.", due=True)
@@ -79,24 +90,36 @@ def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skippe
     if len(deliveries) > _MOST_DELIVERIES:
         yield from _unjudged(f"only the {_MOST_DELIVERIES} largest of this run's {len(deliveries)} drops were judged.")
     for name, arrival, rate, count in deliveries[:_MOST_DELIVERIES]:
-        # Partitions may be different corpora, so one that has a past of its own is held against that.
-        own_past = base.partitions[name].listed - base.partitions[name].rejected if name in base.partitions else 0
-        past = f"before where characters > 0 and not ({_any_of(unsound) if unsound else 'false'})"
-        if own_past >= drift.MIN_OLD:
-            old = _sample(review, f"{past} and partition = '{name}'", own_past)
-        else:
-            old = _sample(review, past, base.accepted)
         new = _sample(review, f"{_ARRIVED} and ({_DELIVERY}) = {(name, arrival, rate)}", count)
-        if len(old) < drift.MIN_OLD or _is_noise(new) > _is_noise(old):  # no_speech reports noise
-            continue
-        try:
-            found = list(wrong_rate.judge(review, new, old))
-        except DataError as error:
-            found = [Skipped(check="wrong_rate", why=str(error))]
-        if all(isinstance(result, Skipped) for result in found):  # a wrong rate would explain any drift
-            found += drift.judge(review, new, old)
-        for result in found:
-            yield result if isinstance(result, Skipped) else result | {"drop": [name, arrival, rate]}
+        for result in _judge(review, new, None if is_first else _past(review, name, unsound)):
+            if isinstance(result, Skipped):
+                yield result
+            else:
+                speaker = [result.pop("speaker") % _HALF] if "speaker" in result else []
+                yield result | {"drop": [name, arrival, rate, *speaker]}
+
+
+def _past(review: Review, name: str, unsound: list[Row]) -> pa.Table | None:
+    """Draw the earlier audio. Partitions may be different corpora, so one that has a past of its own gets that."""
+    base, past = review.base, f"before where characters > 0 and not ({_any_of(unsound) if unsound else 'false'})"
+    own = base.partitions[name].listed - base.partitions[name].rejected if name in base.partitions else 0
+    if own >= drift.MIN_OLD:
+        old = _sample(review, f"{past} and partition = '{name}'", own)
+    else:
+        old = _sample(review, past, base.accepted)
+    return old if len(old) >= drift.MIN_OLD else None
+
+
+def _judge(review: Review, new: pa.Table, old: pa.Table | None) -> list[Row | Skipped]:
+    if old and _is_noise(new) > _is_noise(old):  # no_speech reports noise
+        return []
+    try:
+        found = list(wrong_rate.judge(review, new, old))
+    except DataError as error:
+        found = [Skipped(check="wrong_rate", why=str(error))]
+    if old and all(isinstance(result, Skipped) for result in found):  # a wrong rate would explain any drift
+        found += drift.judge(review, new, old)
+    return found
 
 
 def _unjudged(why: str, due: bool = False) -> Iterator[Skipped]:

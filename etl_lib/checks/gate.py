@@ -102,6 +102,8 @@ def _empty_training_split(draft: Snapshot) -> Iterator[Finding]:
     # Dates may run in any order, and the first to run may hold only held-out speakers.
     only_dated = all(partition.dated for partition in draft.partitions.values())
     has_more_to_come = (only_dated and draft.splits) or UNLABELLED in draft.splits
+    if draft.cause and draft.cause.command == "retire":  # what is past its retention period goes, even if it is all
+        return
     if "train" not in draft.splits and draft.settings.checks.require_train and not has_more_to_come:
         message = (
             f"The train split is empty (splits with utterances: {', '.join(draft.splits) or 'none'}). "

@@ -66,7 +66,7 @@ def speaking_rates(review: Review) -> Iterator[Marks]:
 
 
 def no_speech(review: Review) -> Iterator[Marks]:
-    """Mark clips whose level is steady. One drawn-out word can be so too, so a clip under a second counts only in a
+    """Mark clips whose sound is steady. One drawn-out word can be so too, so a clip under a second counts only in a
     mostly steady delivery, and one under two seconds only in a dataset that has speech."""
     steady = f"rows where swing < {STEADY}::float"
     if not (names := ", ".join(f"'{name}'" for (name,) in review.sql(f"select distinct partition from {steady}"))):
@@ -78,10 +78,10 @@ def no_speech(review: Review) -> Iterator[Marks]:
     else:
         rows = f"{steady} and seconds >= 2"
     message = (
-        "There is no speech in {}: the level never moves, as in hiss or hum. Check the microphone, the channel and "
-        "how the files were converted; record them again, or exclude them."
+        "There is no speech in {}: the sound has no syllables, as in hiss, hum or wind. Check the microphone, the "
+        "channel and how the files were converted; record them again, or exclude them."
     )
-    measured = "steady for all of its {0[seconds]:.1f} s"
+    measured = "no syllables in all of its {0[seconds]:.1f} s"
     yield Marks("no_speech", rows, message.format, measured.format, "-swing", new="new_audio", wrong="true")
 
 

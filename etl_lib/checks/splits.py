@@ -24,6 +24,8 @@ def empty_splits(review: Review) -> Iterator[Remark]:
             remedy = "That is right for a dataset that is only for evaluation; otherwise add training data."
         elif UNLABELLED in draft.splits:
             remedy = "Give the unlabelled audio transcripts, with a function or with `speech-etl annotate`."
+        elif draft.cause and draft.cause.command == "retire":
+            remedy = "All the training data was past dag.retention_days; build newer dates."
         elif draft.splits and all(partition.dated for partition in draft.partitions.values()):
             remedy = "So far the drops hold only held-out data; build more dates."
         else:

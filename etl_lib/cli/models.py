@@ -17,20 +17,25 @@ _VALUES, _EXAMPLES = 30, 5  # shown to people; --json has more
 
 def models(dataset: DatasetArgument, as_json: JsonOption = False) -> None:
     """List a dataset's models, newest first."""
-    from etl_lib.catalog.history import read_version
+    from etl_lib.catalog.forgotten import read_forgotten
+    from etl_lib.catalog.history import forgotten_numbers, read_version
     from etl_lib.storage import open_store
     from etl_lib.training.evaluation.verdicts import read_verdicts
-    from etl_lib.training.model.models import list_models
+    from etl_lib.training.model.models import list_models, with_heirs
 
-    read_version(store := open_store(dataset))  # a mistyped dataset is an error, not one with no models
+    current = read_version(store := open_store(dataset))  # a mistyped dataset is an error, not one with no models
     stored, verdicts = list_models(store)[::-1], read_verdicts(store)
+    learners = read_forgotten(store, forgotten_numbers(store), current).models
+    starts = {model.name: model.run.started_from for model in stored if model.run}
+    certain = with_heirs({name: learner.certain for name, learner in learners.items()}, starts)
+    marks = {name: "yes" if is_certain else "perhaps" for name, is_certain in certain.items()}
     if as_json:
         hidden = {"format", "recipe"}
         compared = {name: verdict.model_dump(mode="json", exclude=hidden) for name, verdict in verdicts.items()}
         say_json(
             [
                 model.model_dump(mode="json", exclude=hidden)
-                | {"uri": model.uri, "comparison": compared.get(model.name)}
+                | {"uri": model.uri, "comparison": compared.get(model.name), "forgotten": marks.get(model.name)}
                 for model in stored
             ]
         )
@@ -40,7 +45,11 @@ def models(dataset: DatasetArgument, as_json: JsonOption = False) -> None:
         return
     splits = sorted({split for model in stored for split in model.metrics})
     say_table(
-        ("model", "version", "created (UTC)", "trainer", *(f"{split} WER" for split in splits), "verdict"),
+        (
+            *("model", "version", "created (UTC)", "trainer"),
+            *(f"{split} WER" for split in splits),
+            *("verdict", "learnt from forgotten data" * bool(marks)),
+        ),
         [
             (
                 *(
@@ -51,10 +60,11 @@ def models(dataset: DatasetArgument, as_json: JsonOption = False) -> None:
                 ),
                 *(_percent(model.metrics.get(split, {}), "wer") for split in splits),
                 verdicts[model.name].verdict if model.name in verdicts else "",
+                marks.get(model.name, ""),
             )
             for model in stored
         ],
-        text_columns=(0, 2, 3, 4 + len(splits)),
+        text_columns=(0, 2, 3, 4 + len(splits), 5 + len(splits)),
     )
     say("\nEach rate is on the model's own version. `speech-etl evaluate` scores models on the same utterances.")
 

@@ -167,7 +167,17 @@ def _describe(plan: dict[str, Any]) -> str:
         "other_case": "These names differ only in case, and stay unless you name them too",
         "same_audio": "These have some of the same audio, and stay unless you name them too",
     }
-    return "\n".join([*lines, *(f"{text}: {some(plan[key], 20, 200)}." for key, text in remarks.items() if plan[key])])
+    lines += [f"{text}: {some(plan[key], 20, 200)}." for key, text in remarks.items() if plan[key]]
+    learners = {
+        "These models learnt from them": [model["name"] for model in plan["models"] if model["certain"]],
+        "These models may have learnt from them, in versions that have expired": [
+            model["name"] for model in plan["models"] if not model["certain"]
+        ],
+        "These listeners learnt from a sample of speech that may include them": plan["listeners"],
+    }
+    for text, names in learners.items():
+        lines += [f"{text}. Their weights stay as they are:", *(f"  {name}" for name in names)] if names else []
+    return "\n".join(lines)
 
 
 def _list_erased(rows: list[dict[str, Any]]) -> Iterator[str]:

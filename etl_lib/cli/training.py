@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from etl_lib.cli.options import ConfigOption, DatasetArgument, JsonOption, SetOption, VersionOption
-from etl_lib.cli.screen import printable
+from etl_lib.cli.screen import printable, say_json
 from etl_lib.errors import DataError, UsageError
 
 log = logging.getLogger(__name__)
@@ -20,8 +20,10 @@ def train(
     again: Annotated[bool, typer.Option("--again", help="Train even if this data has been trained on.")] = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Train a model on one version, and report its error rates."""
+    """Train a model on one version, and report its error rates and whether it beats the best earlier one."""
     from etl_lib.settings import read_overrides, resolve
+    from etl_lib.storage import open_store
+    from etl_lib.training.evaluation.comparison import verdict_on
     from etl_lib.training.jobs import run
     from etl_lib.training.jobs.summary import describe
 
@@ -33,10 +35,14 @@ def train(
     outcome = run.train(dataset, version, settings, again)
     if not outcome.trained:
         log.info("Nothing was trained. %s%s", outcome.reason, " Add --again to train anyway." * bool(outcome.model))
+    if outcome.model and not as_json:  # at once, since the comparison may transcribe a whole split
+        print(printable(describe(outcome)), flush=True)
+    verdict = verdict_on(open_store(dataset), outcome.model) if outcome.model else None
     if as_json:
-        print(outcome.model_dump_json(indent=2))
-    elif outcome.model:
-        print(printable(describe(outcome)))
+        comparison = verdict.model_dump(mode="json", exclude={"format"}) if verdict else None
+        say_json(outcome.model_dump(mode="json") | {"comparison": comparison})
+    elif verdict:
+        print(printable(str(verdict)))
 
 
 def transcribe(

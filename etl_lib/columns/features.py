@@ -33,7 +33,7 @@ class Features(AudioFunction):
             ("level", pa.float32()),  # the mean of the first static coefficient, or of all filters
             ("tilt", pa.float32()),  # the mean of the second coefficient, or of the low filters less the high
             ("apart", pa.float32()),  # how unlike the channels are that were mixed; 0 if none were
-            ("swing", pa.float32()),  # how far the level moves between syllables; 0 if unknown
+            ("swing", pa.float32()),  # how far the sound moves between syllables; 0 if unknown
             ("pack", TEXT),
             ("pack_offset", pa.int64()),  # in bytes
             ("pack_crc32c", pa.uint32()),  # of this utterance's bytes alone

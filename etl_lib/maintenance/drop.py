@@ -2,11 +2,12 @@
 
 from collections.abc import Collection
 
+from etl_lib.building.steps.compute import Given
 from etl_lib.catalog import history
 from etl_lib.catalog.commit import commit_checked
 from etl_lib.catalog.forgotten import Forgotten
 from etl_lib.catalog.leases import hold
-from etl_lib.catalog.version import Cause, Version
+from etl_lib.catalog.version import Cause, Command, Version
 from etl_lib.columns.parts import with_keys
 from etl_lib.maintenance.forgetting.erasure import Erasure
 from etl_lib.maintenance.forgetting.mentions import reviewed
@@ -14,10 +15,10 @@ from etl_lib.maintenance.sourceless import with_exclusions
 from etl_lib.storage import Store
 
 
-def drop(store: Store, names: Collection[str]) -> Version:
+def drop(store: Store, names: Collection[str], given: Given | None = None, command: Command = "drop") -> Version:
     """Publish the version. It shares no file with those partitions, so expiring the earlier ones erases them."""
     first, *others = sorted(names)
-    action = f"drop {first}" + (f" and {len(others):,} more" if others else "")
+    action = f"{command} {first}" + (f" and {len(others):,} more" if others else "")
     with hold(store, "write") as lease:
         while True:
             base = history.read_version(store, history.stored_numbers(store).last)
@@ -26,10 +27,9 @@ def drop(store: Store, names: Collection[str]) -> Version:
                 return base
             dropped = tuple(sorted({*base.dropped, *base.partitions.keys() - left.keys()}))
             annotations = {name: said for name, said in base.annotations.items() if name not in names}
-            header = base.number + 1, Cause(command="drop"), action
-            draft = with_exclusions(
-                store, base, base.next(*header, partitions=left, dropped=dropped, annotations=annotations)
-            ).next(*header)
+            header = base.number + 1, Cause(command=command), action
+            draft = base.next(*header, partitions=left, dropped=dropped, annotations=annotations)
+            draft = with_exclusions(store, base, draft, given).next(*header)
             # Packs and files of keys can hold several partitions. Those are written again with only what is in use.
             erasure = Erasure(store, Forgotten())
             erasure.scan(draft)

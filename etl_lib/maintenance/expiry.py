@@ -1,7 +1,7 @@
 """Freeing the files that no kept version needs, and clearing what else tells of their utterances."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -26,15 +26,25 @@ class Expiry:
     lacks_room: bool = False  # whether the disk was too full to clear the expired versions' warnings and models
 
 
-def expire(store: Store, keep: int, older_than: timedelta, dry_run: bool = False) -> Expiry:
-    """Expire all versions but the last `keep`, those younger than `older_than`, and those being trained on."""
+def expire(
+    store: Store, keep: int | None, older_than: timedelta, dry_run: bool = False, overdue: Collection[int] = ()
+) -> Expiry:
+    """Expire all versions but the last `keep`, those younger than `older_than`, and those being trained on.
+
+    `overdue` versions expire however new they are, unless they are current or being trained on.
+    """
+
+    def plan() -> Expiry:
+        give_way_to_writers(store)
+        return _choose(store, keep, older_than, overdue)
+
     history.read_version(store)
     if dry_run:
-        return _plan(store, keep, older_than)
+        return plan()
     expiry = None
     try:
         with hold(store, "expire") as lease:
-            expiry = _plan(store, keep, older_than)
+            expiry = plan()
             for number in expiry.expired:  # first, so that a half-deleted version is never offered to a reader
                 history.mark_expired(store, number)
             list(ordered_map(lambda path: lease.held_store.delete(path), expiry.files, store.parallel_requests))
@@ -42,7 +52,7 @@ def expire(store: Store, keep: int, older_than: timedelta, dry_run: bool = False
     except StorageError as error:
         if not (isinstance(store, FolderStore) and is_full(error)):
             raise
-        expiry = expiry or _plan(store, keep, older_than)
+        expiry = expiry or plan()
         _free_without_lease(store, expiry)
         expiry = replace(expiry, lacks_room=not _succeeds_unless_full(partial(_clear_afterwards, store, expiry)))
     remove_lapsed(store)
@@ -71,16 +81,13 @@ def give_way_to_writers(store: Store, own: Lease | None = None) -> None:
         )
 
 
-def _plan(store: Store, keep: int, older_than: timedelta) -> Expiry:
-    give_way_to_writers(store)
-    return _choose(store, keep, older_than)
-
-
-def _choose(store: Store, keep: int, older_than: timedelta) -> Expiry:
+def _choose(store: Store, keep: int | None, older_than: timedelta, overdue: Collection[int] = ()) -> Expiry:
     pinned = {terms.version for terms in live_leases(store, "train").values()}
     numbers = sorted(set(history.version_numbers(store)) - (expired := history.expired_numbers(store)))
-    wanted, since = {*numbers[-keep:], *pinned}, datetime.now(UTC) - older_than
-    chosen = [head.number for head in history.heads(store, numbers) if head.number in wanted or head.created > since]
+    newest, since = numbers[-keep:] if keep else numbers, datetime.now(UTC) - older_than
+    heads = [head for head in history.heads(store, numbers) if not head.shortened]  # that one has only lost its mark
+    wanted = {*newest, *(head.number for head in heads if head.created > since)}.difference(overdue)
+    chosen = [head.number for head in heads if head.number in wanted or head.number in (*pinned, numbers[-1])]
     kept: list[int] = []
 
     def noted(version: Version) -> Version:

@@ -1,11 +1,10 @@
-"""Clearing what tells of expired versions' utterances beside their data: reports, warnings, and what models keep."""
+"""Clearing what expired versions leave beside their data: reports, lists of files, and what models keep."""
 
 from collections import defaultdict
 from collections.abc import Collection
 from itertools import pairwise
 
 from etl_lib.catalog import history
-from etl_lib.catalog.forgotten import Forgotten
 from etl_lib.catalog.leases import Lease
 from etl_lib.maintenance.own_files import NOTES, REPORT, STOPPED_LISTS, STOPPED_REPORT, reports_and_notes, sizes
 from etl_lib.storage import Store
@@ -36,42 +35,40 @@ def _is_past(store: Store, wanted: int, expired: Collection[int]) -> bool:
 
 
 def clear_remains(lease: Lease, kept: Collection[int]) -> None:
-    """See to each expired version that still names a report. It stops naming one last, so this can be cut short."""
-    from etl_lib.maintenance.forgetting.mentions import (
-        without_details,  # `show` needs this module, and none of what that imports
-    )
+    """Clean the models, and only then rewrite the expired versions that tell which to clean, so this can be cut short.
+
+    The version before a kept one is not shortened: a repair falls back on it, and a new report is compared with it.
+    """
+    # `show` needs this module, and none of what these import.
+    from etl_lib.maintenance.forgetting.learnt import clean_models, find_models
+    from etl_lib.maintenance.forgetting.mentions import without_details
 
     store = lease.store
-    expired = history.expired_numbers(store).intersection(history.version_numbers(store))
-    numbers = [head.number for head in history.heads(store, sorted(expired)) if head.report]
-    if numbers:
-        left = {name for version in history.readable(store, kept) for name in version.partitions}
-        if any(version.partitions.keys() - left for version in history.readable(store, numbers)):
-            _clean_models(lease, kept, left)
-    for version in history.readable(store, numbers):
-        history.replace_version(lease.held_store, without_details(version))
-    _delete_old_notes(lease, expired, numbers)
+    expired = history.expired_numbers(store)
+    heads = [head for head in history.heads(store, history.version_numbers(store)) if not head.shortened]
+    spared = {head.number for head, following in pairwise(heads) if following.number not in expired}
+    due = [head.number for head in heads if head.number in expired and (head.report or head.number not in spared)]
+    if due:
+        models = find_models(store)
+        had = {name for version in history.readable(store, due) if version.report for name in version.partitions}
+        if gone := had - {name for version in history.readable(store, kept) for name in version.partitions}:
+            outdated = {name: own for name, own in models.items() if not own or not gone.isdisjoint(own.languages)}
+            clean_models(lease, outdated, kept)
+        trained_on = {version.number for version in models.values() if version}
+        for version in history.readable(store, due):
+            left = (
+                without_details(version) if version.number in spared else version.shorten(version.number in trained_on)
+            )
+            history.replace_version(lease.held_store, left)
+    _delete_old_notes(lease, expired)
 
 
-def _delete_old_notes(lease: Lease, expired: Collection[int], rewritten: Collection[int]) -> None:
-    """Delete the notes that expired versions no longer name. More than two files show a run that was cut short."""
+def _delete_old_notes(lease: Lease, expired: Collection[int]) -> None:
+    """Delete the notes that expired versions no longer name."""
     notes = defaultdict(list)
     for path in reports_and_notes(lease.store):
         if (match := NOTES.fullmatch(path)) and int(match[1]) in expired:
             notes[int(match[1])].append(path)
-    numbers = [number for number, paths in notes.items() if number in rewritten or len(paths) > 2]
-    for version in history.readable(lease.store, numbers):
+    for version in history.readable(lease.store, notes):
         for path in set(notes[version.number]).difference(history.notes_of(lease.store, version.number)):
             lease.held_store.delete(path)
-
-
-def _clean_models(lease: Lease, kept: Collection[int], left: set[str]) -> None:
-    """Clean the models that may have learnt from other partitions than those that are `left` in the kept versions."""
-    from etl_lib.maintenance.forgetting.hypotheses import cleaned_hypotheses
-    from etl_lib.maintenance.forgetting.learnt import find_models, learn_again
-
-    store = lease.store
-    outdated = {name: own for name, own in find_models(store).items() if not own or own.partitions.keys() - left}
-    for path, content in cleaned_hypotheses(store, outdated, kept, Forgotten()):
-        lease.held_store.write(path, content)
-    learn_again(lease, outdated, history.read_version(store))

@@ -73,7 +73,7 @@ def summarize_history(store: Store, limit: int | None = None) -> list[dict[str, 
             "rejected": version.rejected,
             "hours": version.seconds / 3600,
             "changes": summarize_changes(version.changes),
-            "expired": version.number in expired,
+            "expired": version.shortened or version.number in expired,
             "altered": version.altered and version.altered.isoformat(timespec="seconds"),
         }
         for version in versions

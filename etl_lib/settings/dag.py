@@ -42,5 +42,6 @@ class DagSettings(Section):
     retries: int = Field(2, ge=0)
     retry_seconds: float = Field(30, ge=0, le=24 * 3600)
     keep_versions: int | None = Field(None, ge=1)
+    retention_days: int | None = Field(None, ge=1, le=36500)
     notify: Annotated[tuple[Recipient, ...], BeforeValidator(_as_recipients)] = ()
     silent_days: float = Field(3, ge=0, le=36500)

@@ -79,6 +79,8 @@ class CorpusFile:
             raise self._wrong("dataset", "All dates go into one dataset, so only dag.source takes a date pattern.")
         if self.dataset == self.source or self.dataset.endswith(":"):
             raise self._wrong("dataset", "Give the dataset a folder of its own.")
+        if self.dag.retention_days and not self.dated:
+            raise self._wrong("retention_days", "It goes by the partitions' dates, so dag.source needs a date pattern.")
         if self.dated:
             try:
                 first_day(self.source, date(2000, 6, 15))

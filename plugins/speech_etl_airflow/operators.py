@@ -21,6 +21,7 @@ from speech_etl_airflow.events import announce
 from speech_etl_airflow.form import request_for, run_day, run_request
 from speech_etl_airflow.links import ReportLink
 from speech_etl_airflow.outcomes import failing_at_once, say, skip
+from speech_etl_airflow.retention import is_overdue, oldest_partition, refuse
 from speech_etl_airflow.workers import share_of_cores
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class SourceReadySensor(BaseSensorOperator):
 
         with failing_at_once(), quoting_no_data():
             source, marker = run_request(self.corpus, context).source, self.corpus.settings.source.ready
-            ready = is_ready(source, marker)
+            ready = is_overdue(self.corpus, run_day(context)) or is_ready(source, marker)
         log.info("%s %s %s.", source, "has its" if ready else "is still without", marker)
         say(f"Waiting for {marker} in {source}.", quiet=ready)
         return ready
@@ -139,7 +140,10 @@ class ManifestOperator(_ReportingOperator):
         from etl_lib.catalog.files import unique_name
 
         with self.working():
-            run = manifest(request := run_request(self.corpus, context), unique_name())
+            request = run_request(self.corpus, context)
+            if is_overdue(self.corpus, run_day(context)):
+                return _pass_to_next(context, refuse(request))
+            run = manifest(request, unique_name())
         if run.idle == "no_data":
             say(f"There is no data for {run.partition}: nothing lies at {request.source}.", no_data=True)
         return _pass_to_next(context, run)
@@ -245,6 +249,7 @@ class LookBackOperator(BaseOperator):
         with failing_at_once():
             # The days of a weekly or monthly pattern share one partition.
             days = {request_for(self.corpus, day).partition: day for day in earlier if day >= first}
+            days = {name: day for name, day in days.items() if not is_overdue(self.corpus, day)}
             passed_over = {request_for(self.corpus, today).partition, *self._dropped()}
             return [str(day) for name, day in days.items() if name not in passed_over and self._has_changed(day)]
 
@@ -287,7 +292,7 @@ class RecheckOperator(_ReportingOperator):
 class ExpireOperator(BaseOperator):
     """Frees what the last `dag.keep_versions` versions do not need. While other work runs, it leaves that to later."""
 
-    def __init__(self, *, corpus: CorpusFile, keep: int, **options: Any) -> None:
+    def __init__(self, *, corpus: CorpusFile, keep: int | None, **options: Any) -> None:
         super().__init__(**options)
         self.corpus, self.keep = corpus, keep
 
@@ -295,13 +300,15 @@ class ExpireOperator(BaseOperator):
         from etl_lib.catalog.history import latest_number
         from etl_lib.catalog.leases import Busy
         from etl_lib.maintenance.expiry import expire
+        from etl_lib.maintenance.retention import erase_overdue
         from etl_lib.storage import open_store
 
         with failing_at_once():
             if not latest_number(store := open_store(self.corpus.dataset)):
                 raise skip("The dataset has no version yet.", quiet=True)
             try:
-                expiry = expire(store, self.keep, timedelta(0))
+                oldest = oldest_partition(self.corpus)
+                expiry = erase_overdue(store, oldest, self.keep) if oldest else expire(store, self.keep, timedelta(0))
             except Busy:
                 raise skip("Another run is at work on the dataset, so expiry is left to a later one.") from None
         text = f"Expired {plural(len(expiry.expired), 'version')}, and freed {megabytes(sum(expiry.files.values()))}."

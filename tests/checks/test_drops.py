@@ -13,6 +13,7 @@ from etl_lib.audio.features import static_features
 from etl_lib.audio.speech import swing
 from etl_lib.checks.sound import STEADY
 from etl_lib.settings import FeatureSettings
+from tests.histories.commands import shown, succeed
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +37,7 @@ def drop(sound, tmp_path):
         ("16000 Hz labelled 8000", "2.0 times too slow"),
         ("8000 Hz labelled 16000", "times too fast"),
         ("hum", "no speech"),
+        ("wind", "no speech"),
     ],
 )
 def test_a_faulty_drop_is_named_and_is_no_drift(drop, tmp_path, fault, words):
@@ -43,6 +45,34 @@ def test_a_faulty_drop_is_named_and_is_no_drift(drop, tmp_path, fault, words):
     found = new_warnings(tmp_path, 1, damaged(drop, damage, tmp_path / "audio"))
     assert words in found[check]
     assert not [name for name in found if name.endswith("_drift")]
+
+
+@pytest.mark.parametrize("is_first", [False, True], ids=["later", "first build"])
+def test_one_speaker_at_the_wrong_rate_is_marked_alone_until_gone(sound, tmp_path, is_first):
+    def marked():
+        table = etl_lib.open_dataset(dataset).table().to_pylist()
+        return sorted(row["id"] for row in table if "wrong_rate" in row["findings"])
+
+    dataset = tmp_path / "dataset" if is_first else shutil.copytree(sound[0], tmp_path / "dataset")
+    rows = [row for drop in cut("an4", random.Random(1))[:3] for row in drop]
+    own = [row for row in rows if row["speaker"] == rows[0]["speaker"]]
+    wrong, ids = damaged(own, FAULTS["8000 Hz labelled 16000"][1], tmp_path / "audio"), [row["id"] for row in own]
+    assert "times too fast" in new_warnings(tmp_path, 1, [*wrong, *rows[len(own) :]])["wrong_rate"]
+    assert set() < set(found := marked()) <= set(ids)
+    assert "its speaker plays" in succeed("show", dataset, "--findings")
+    number = shown(dataset)["version"]
+    assert "wrong_rate" not in new_warnings(tmp_path, 1, rows)
+    assert marked() == []
+    succeed("rollback", dataset, number)
+    assert (marked(), shown(dataset)["green"]) == (found, False)
+    succeed("forget", dataset, "--speaker", own[0]["speaker"], "--yes")
+    assert "wrong_rate" not in {finding["check"] for finding in shown(dataset)["findings"]}
+
+
+def test_a_first_build_at_the_wrong_rate_is_named(sound, tmp_path):
+    assert "wrong_rate" not in {result["check"] for kind in ("findings", "skipped") for result in shown(sound[0])[kind]}
+    found = new_warnings(tmp_path, 0, damaged(sound[1], FAULTS["22050 Hz labelled 16000"][1], tmp_path / "audio"))
+    assert "too slow" in found["wrong_rate"]
 
 
 def test_a_drops_warning_lasts_until_its_audio_is_corrected(drop, tmp_path):
@@ -70,5 +100,5 @@ def test_noise_is_steady_and_speech_in_as_much_noise_is_not(data, kind):
     def measured(samples):
         return swing(static_features((samples * 2**15).astype(np.float32), analysis), analysis)
 
-    for noise, _ in (FAULTS[name][1](samples) for name in ("white noise", "brown noise", "hum")):
+    for noise, _ in (FAULTS[name][1](samples) for name in ("white noise", "brown noise", "hum", "wind")):
         assert 0 < measured(noise) < STEADY < measured(samples[: len(noise)] + noise * samples.std() / noise.std())

@@ -50,7 +50,8 @@ SOUND = {
     "plain.yaml": "dag: {source: raw, dataset: 'data set/'}",
     "Daily drops.YML": (
         "\ufeffdag:\r\n  source: gs://raw/{date:%Y-%m-%d}\r\n  dataset: gcs://sets/daily/\r\n"
-        "  schedule: '@quarterly'\r\n  keep_versions: 3\r\n  notify: hook\r\nsource: {ready: _SUCCESS}"
+        "  schedule: '@quarterly'\r\n  keep_versions: 3\r\n  notify: hook\r\n  retention_days: 400\r\n"
+        "source: {ready: _SUCCESS}"
     ),
     "._plain.yaml": "\0",
 }
@@ -64,6 +65,7 @@ BROKEN = {
     "cron": ("dag: {source: a, dataset: b, schedule: '61 * * * *'}", "dag.schedule cannot be '61 * * * *'"),
     "hourly": ("dag: {source: 'a/{date:%H}', dataset: b}", "dag.source cannot be"),
     "dated_dataset": ("dag: {source: a, dataset: 'b/{date}'}", "dag.dataset cannot be"),
+    "undated": ("dag: {source: a, dataset: b, retention_days: 9}", "dag.source needs a date pattern"),
     "same": ("dag: {source: a, dataset: a/}", "dag.dataset cannot be"),
     "no_bucket": ("dag: {source: a, dataset: 'gs://'}", "dag.dataset cannot be"),
     "partition": ("dag: {source: a, dataset: b, partition: a/b}", "dag.partition cannot be"),
@@ -92,7 +94,7 @@ def test_each_sound_file_gives_its_dag(parsed):
     steps = {"manifest", "extract", "parts", "judge", "learn", "listen", "plan", "shard", "validate", "publish"}
     steps |= {"choose_version", "train", "compare", "done"}
     assert set(dags["speech_etl_plain"]["tasks"]) == steps
-    optional = {"wait_for_source", "look_back", "recheck", "expire", "notify", "notify_model"}
+    optional = {"retire", "wait_for_source", "look_back", "recheck", "expire", "notify", "notify_model"}
     assert set(dags["speech_etl_Daily_drops"]["tasks"]) == steps | optional
     assert dags["speech_etl_plain"]["asset"] == f"file://{parsed['folder']}/data%20set"
     assert dags["speech_etl_Daily_drops"]["asset"] == "gs://sets/daily"
@@ -101,7 +103,7 @@ def test_each_sound_file_gives_its_dag(parsed):
 def test_the_tasks_are_grouped_into_five_steps(parsed):
     """The order is the one that Airflow's UI works out, which would fail if the groups made a cycle."""
     assert [(label, set(tasks)) for label, tasks in parsed["dags"]["speech_etl_Daily_drops"]["groups"]] == [
-        ("1. Manifest", {"wait_for_source", "manifest"}),
+        ("1. Manifest", {"retire", "wait_for_source", "manifest"}),
         ("2. Features", {"extract", "parts", "judge", "learn", "listen"}),
         ("3. Shards", {"plan", "shard"}),
         ("4. Validation", {"validate", "publish", "look_back", "recheck"}),

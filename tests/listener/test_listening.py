@@ -132,6 +132,12 @@ def test_speech_that_it_cannot_hear_is_published_and_not_accused(first, dataset,
     assert f"could not tell for {len(clips)} utterances" in not_run(result)
 
 
+def test_forget_lists_the_listener_unless_the_speech_came_after_it(first, dataset, tmp_path):
+    Corpus(tmp_path / "later", 1, split="train").build(dataset, partition="later")
+    for partition, listed in (("main", [str(dataset / listener(dataset).file.path)]), ("later", [])):
+        assert ask("forget", dataset, "--partition", partition, "--where", "true", "--dry-run")["listeners"] == listed
+
+
 def test_the_listener_outlives_expiry_and_is_replaced_when_lost(first, dataset, named, cli, monkeypatch):  # noqa: F811
     before, stored = named(), listener(dataset)
     etl_lib.build(first.folder / "source", dataset, settings={"checks.listen": False})

@@ -121,6 +121,7 @@ def test_a_second_train_says_that_it_gives_the_stored_result(trained):
     result = cli("train", folder / "dataset", "--config", folder / "corpus.yaml")
     assert result.stdout.startswith(f"Stored model of version 1: {outcome['model']}\n")
     assert "WER" in result.stdout
+    assert (result.stdout.splitlines()[-1], outcome["comparison"]["verdict"]) == ("First model.", "first model")
     assert "--again" in result.stderr
     wrong = cli("train", folder / "dataset", "--set", "features.dim=20")
     assert (wrong.returncode, "takes only train.*" in wrong.stderr) == (2, True)

@@ -57,6 +57,11 @@ def without_date(partition: str) -> str:
     return partition[: -len("YYYY-MM-DD")]
 
 
+def is_earlier_date(partition: str, other: str) -> bool:
+    """Tell whether two dated partitions are of one series, and the first is the older."""
+    return without_date(partition) == without_date(other) and partition < other
+
+
 def make_request(
     source: str,
     dataset: str,

@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 Cuts = Mapping[str, tuple[tuple[int, int], ...]]  # by block, the offset and length of each record that goes, in order
 
 _RECORD = ["block", "offset", "length"]
-_GONE = [*IDENTITY, "reason", "seconds", "text", *_RECORD]
+_GONE = [*IDENTITY, "reason", "seconds", "text", "split", "arrival", *_RECORD]
 _LEAKED = "its audio was also held out, in an utterance that has been forgotten."
 
 
@@ -85,6 +85,9 @@ class Erasure:
     def gone(self) -> pa.Table:
         """Return the forgotten rows of all that it has scanned, in that order."""
         return pa.concat_tables([INDEX.empty_table().select(_GONE), *(seen.gone for seen in self._seen.values())])
+
+    def gone_from(self, version: Snapshot) -> pa.Table:
+        return pa.concat_tables([self.gone[:0], *(self._seen[part.index].gone for part in version.parts)])
 
     def knows(self, version: Snapshot) -> bool:
         """Tell whether each of the version's rows has been seen, perhaps in another version."""

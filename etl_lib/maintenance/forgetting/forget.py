@@ -23,7 +23,7 @@ from etl_lib.catalog.version import FORMAT, Cause, Draft, Snapshot, Version
 from etl_lib.columns.parts import with_keys
 from etl_lib.errors import DataError
 from etl_lib.maintenance.expiry import give_way_to_writers
-from etl_lib.maintenance.forgetting import learnt, mentions, vocabulary
+from etl_lib.maintenance.forgetting import learners, learnt, mentions, vocabulary
 from etl_lib.maintenance.forgetting.erasure import Erasure, has_forgotten_rows
 from etl_lib.maintenance.forgetting.hypotheses import cleaned_hypotheses
 from etl_lib.maintenance.forgetting.named import Asked, Finder, Named, Row, find_named
@@ -60,6 +60,7 @@ class Plan:
     files: set[DataFile]  # those to replace
     in_use: set[str]  # forgotten names that must stay excluded, since other rows have them too
     pieces: frozenset[str]  # the subwords that no transcript will have
+    listeners: list[str]  # the URIs of those that may have learnt from the rows
 
     @property
     def is_done(self) -> bool:
@@ -78,6 +79,12 @@ class Plan:
             "files": len(self.files),
             "bytes": sum(file.size for file in self.files),
             "same_audio": sorted({"{id} (partition {partition})".format(**row) for row in self.sharers}),
+            "models": [
+                {"name": name, "certain": learner.certain}
+                for name, learner in sorted(self.listed.models.items())
+                if learner.request == self.listed.requests and not self.is_done
+            ],
+            "listeners": self.listeners,
             "already_done": self.is_done,
             "out_of_reach": list(OUT_OF_REACH),
         }
@@ -106,8 +113,6 @@ def plan(store: Store, asked: Asked) -> Plan:
             erasure.scan(version)
     rows = {(row["partition"], row["id"], row["speaker"]): row for row in erasure.gone.select(_SHOWN).to_pylist()}
     listed = mentions.with_excluded_ids(store, kept, listed, current)
-    if listed != stored or (rows and stored.finished):
-        listed = listed.model_copy(update={"requests": stored.requests + 1, "finished": False})
 
     altered, rewritten, files = [], [], set[DataFile]()
     for version in history.readable(store, [number for number in kept if number not in damaged]):
@@ -120,6 +125,12 @@ def plan(store: Store, asked: Asked) -> Plan:
     for version in history.readable(store, sorted(known_numbers.versions | known_numbers.copies)):
         excluded |= mentions.excluded_names(version, listed)
         pieces |= vocabulary.learnt_pieces(version)
+    unspoken = vocabulary.unspoken(store, kept, listed, pieces)
+    has_subwords = asked.subwords and vocabulary.without_words(current, unspoken) != current
+    if listed != stored or ((rows or has_subwords) and stored.finished):
+        listed = listed.model_copy(update={"requests": stored.requests + 1, "finished": False})
+    if not listed.finished:
+        listed = learners.with_models(store, listed, named, erasure, kept)
     return Plan(
         listed=listed,
         named=named,
@@ -132,7 +143,8 @@ def plan(store: Store, asked: Asked) -> Plan:
         damaged=damaged,
         files=files,
         in_use=mentions.still_in_use(store, kept, listed, excluded),
-        pieces=vocabulary.unspoken(store, kept, listed, pieces),
+        pieces=unspoken,
+        listeners=learners.find_listeners(store, named, erasure, kept),
     )
 
 
@@ -208,8 +220,8 @@ def _rewrite_versions(lease: Lease, planned: Plan, current: Snapshot) -> None:
     store, erasure = lease.store, planned.erasure
     expired, versions = history.expired_numbers(store), history.readable(store, history.version_numbers(store)[::-1])
     for version, previous in pairwise(chain(versions, [history.read_base(store, 0)])):
-        if version.number == current.number and not erasure.knows(version):
-            continue  # it has just been made
+        if version.shortened or (version.number == current.number and not erasure.knows(version)):
+            continue  # it names nobody, or has just been made
         new, before = planned.unmentioned(version), planned.unmentioned(previous)
         is_mentioned = new != version or before.settings != previous.settings
         if version.number not in expired and version.number not in planned.damaged:

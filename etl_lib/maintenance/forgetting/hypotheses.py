@@ -87,7 +87,7 @@ def cleaned_hypotheses(
 def _stays(places: Collection[_Place], version: Version | None, partition: str, split: str) -> bool:
     """Tell whether a row stays. Only the partitions that it can mean count, since others may reuse its id."""
     if version:
-        meant = [partition] if partition in version.partitions else version.partitions
+        meant = [partition] if partition in version.languages else version.languages
         places = [at for at in places if at.partition in meant and (at.split == split or split not in version.splits)]
     elif partition:
         places = [at for at in places if at.partition == partition]

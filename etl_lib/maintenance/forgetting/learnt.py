@@ -8,6 +8,7 @@ from etl_lib.catalog.forgotten import Forgotten
 from etl_lib.catalog.leases import Lease
 from etl_lib.catalog.version import Version
 from etl_lib.errors import DataError, UsageError
+from etl_lib.maintenance.forgetting.hypotheses import cleaned_hypotheses
 from etl_lib.maintenance.own_files import model_names
 from etl_lib.storage import Store, open_store
 from etl_lib.text.subwords import without_pieces
@@ -20,17 +21,18 @@ from etl_lib.training.model.language import learn_language, training_texts
 
 def find_models(store: Store) -> dict[str, Version | None]:
     """Return each model's name, with the version that it learnt from if that is known."""
-    found = dict[str, Version | None]()
+    found, stored = dict[str, Version | None](), set(history.version_numbers(store))
     for name in model_names(store):
         record = None
         with suppress(DataError, UsageError):
-            record = _card(store, name) or models.find_model(store, name) or claims.last_claim(store, name)
-        numbers = {record.version}.intersection(history.version_numbers(store)) if record else ()
-        found[name] = next(history.readable(store, numbers), None)
+            record = read_card(store, name) or models.find_model(store, name) or claims.last_claim(store, name)
+        numbers = {record.version} & stored if record else ()
+        version = next(history.readable(store, numbers), None)
+        found[name] = version if version and version.languages else None
     return found
 
 
-def _card(store: Store, name: str) -> models.Card | None:
+def read_card(store: Store, name: str) -> models.Card | None:
     with suppress(DataError, UsageError):
         return models.read_card(open_store(models.output_uri(store, name)))
     return None
@@ -44,11 +46,18 @@ def remove_words(lease: Lease, names: Collection[str], listed: Forgotten, pieces
             error = store.read(path := f"models/{name}/{ERROR}").decode(errors="replace")
             if (redacted := listed.redact(error)) != error:
                 lease.held_store.write(path, redacted.encode())
-        if (card := _card(store, name)) and not card.design.text.bpe_model:
+        if (card := read_card(store, name)) and not card.design.text.bpe_model:
             design = card.design.model_copy(update={"tokenizer": without_pieces(card.design.tokenizer, pieces)})
             if design != card.design:
                 content = card.model_copy(update={"design": design}).model_dump_json(indent=1).encode()
                 lease.held_store.write(f"models/{name}/{models.CARD}", content)
+
+
+def clean_models(lease: Lease, outdated: Mapping[str, Version | None], kept: Collection[int]) -> None:
+    """Take out of these models all that no kept version has."""
+    for path, content in cleaned_hypotheses(lease.store, outdated, kept, Forgotten()):
+        lease.held_store.write(path, content)
+    learn_again(lease, outdated, history.read_version(lease.store))
 
 
 def learn_again(lease: Lease, outdated: Mapping[str, Version | None], current: Version) -> None:
@@ -60,9 +69,9 @@ def learn_again(lease: Lease, outdated: Mapping[str, Version | None], current: V
     for name, version in outdated.items():
         if store.size(path := f"models/{name}/{models.LANGUAGE}") is None:
             continue
-        if card := _card(store, name):
+        if card := read_card(store, name):
             if not version or version.number in expired:
-                own = current.partitions.keys() & (version or current).partitions
+                own = current.partitions.keys() & (version or current).languages
                 version = current.but(partitions={key: current.partitions[key] for key in own})
             language = learn_language(training_texts(store, version, card.design.text), card.design.tokenizer)
             lease.held_store.write(path, models.pack(language))

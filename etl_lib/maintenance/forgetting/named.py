@@ -41,6 +41,7 @@ class Asked:
     where: str | None = None
     partitions: Sequence[str] = ()  # patterns. With none, all partitions are meant
     anyway: bool = False  # whether a name that the dataset has never had is kept out too
+    subwords: bool = False  # whether learnt subwords that no transcript has are reason enough to run
 
     def __bool__(self) -> bool:
         return bool(self.names or self.recordings or self.where is not None)

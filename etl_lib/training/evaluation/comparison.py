@@ -31,7 +31,7 @@ from etl_lib.training.evaluation.rates import (
 from etl_lib.training.evaluation.verdicts import Slice, Verdict
 from etl_lib.training.jobs.novelty import leading_rate
 from etl_lib.training.model import backend
-from etl_lib.training.model.models import Model, list_models
+from etl_lib.training.model.models import Model, find_model, list_models
 
 _RIVALS = 3  # of the earlier models that no verdict has ranked
 _SLICES, _FEWEST_IN_A_SLICE = 5, 5
@@ -44,6 +44,13 @@ class _Score(NamedTuple):
     rows: np.ndarray
     before: Errors
     after: Errors
+
+
+def verdict_on(store: Store, uri: str) -> Verdict:
+    """Return the stored verdict on one of the dataset's models, or reach one if it has none."""
+    if not (model := find_model(store, name := uri.rpartition("/")[2])):
+        raise UsageError(f"The model {name} has been deleted. Train again.")
+    return verdicts.read_verdicts(store, {name}).get(name) or compare(store, model)
 
 
 def compare(store: Store, model: Model) -> Verdict:

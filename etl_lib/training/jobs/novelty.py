@@ -50,5 +50,5 @@ def new_hours(store: Store, since: int, version: Version) -> float | None:
 
 
 def leading_rate(version: Version) -> Literal["wer", "cer"]:
-    languages = [partition.language for partition in version.partitions.values()]
+    languages = version.languages.values()
     return "cer" if any(leads_with_cer(version.settings.text, language) for language in languages) else "wer"

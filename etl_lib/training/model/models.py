@@ -117,6 +117,18 @@ def list_models(store: Store) -> list[Model]:
     return sorted(filter(None, found), key=lambda model: model.created)
 
 
+def with_heirs(certain: Mapping[str, bool], starts: Mapping[str, str | None]) -> dict[str, bool]:
+    """Extend what is known of some models to all that were started from them. `starts` has URIs, by name."""
+    found = dict(certain)
+    for name in starts:
+        line = [name]
+        while (start := starts.get(line[-1])) and (parent := PurePosixPath(start).name) not in line:
+            line.append(parent)
+        if known := [certain[ancestor] for ancestor in line if ancestor in certain]:
+            found[name] = any(known)
+    return found
+
+
 def add_model(store: Store, model: Model) -> None:
     """Record the model. Raise FileExistsError if another watcher of the same job came first."""
     store.create(f"models/finished/{model.name}.json", model.model_dump_json(indent=1).encode())
