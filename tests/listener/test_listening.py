@@ -18,7 +18,7 @@ from etl_lib.listener import making as listeners
 from etl_lib.storage import open_store
 from tests.cli.conftest import cli  # noqa: F401
 from tests.corpus import Corpus, index_rows, reasons, records
-from tests.histories.commands import shown
+from tests.histories.commands import ask, shown
 
 pytestmark = pytest.mark.xdist_group("listener")
 
