@@ -22,6 +22,7 @@ from benchmarks.measure import NO_LISTENER, SPEECH_ETL, Timing, build, in_turns,
 from benchmarks.pipeline import Bench
 from etl_lib.catalog import history
 from etl_lib.cli.demo import prepare
+from etl_lib.maintenance.expiry import expire
 from etl_lib.storage import open_store
 from tests import servers
 from tests.dags.stack import Airflow, parse_seldom
@@ -139,6 +140,11 @@ def year(bench: Bench) -> None:
     table.target("year: data files written / the last version's", data / named, most=6)
     early = table.note("year: the median of days 27 to 33", statistics.median(first), "s of CPU")
     table.target("year: that of the last seven days / it", statistics.median(last) / early, most=1.5)
+    expire(open_store(dataset), 5, timedelta(0))
+    left = sum(
+        path.stat().st_size for folder in ("versions", "copies", "notes") for path in dataset.glob(f"{folder}/*")
+    )
+    table.note("year: version files, copies and notes, after `expire`", left / 1e6, "MB")
 
 
 def _cpu_of_day(source: str, dataset: Path, day: int) -> float:

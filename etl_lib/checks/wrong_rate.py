@@ -18,7 +18,7 @@ from etl_lib.schema.findings import Skipped
 from etl_lib.settings import Analysis
 
 NO_PAST = "there is no earlier audio to compare with."
-RATES = (8000, 16000, 22050, 24000, 32000, 44100, 48000)
+RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000)
 LEAST_FACTOR = 1.3  # men's and women's formants differ by about 1.2
 _LEAST_SECONDS = 8
 _HEARD_SECONDS, _HEARD_ROWS, _HEARD_PARTS = 200, 48, 8  # the most that is read of either side
@@ -27,6 +27,7 @@ _HEARD_SECONDS, _HEARD_ROWS, _HEARD_PARTS = 200, 48, 8  # the most that is read 
 _FOR_USUAL, _FOR_OTHER, _FOR_FIRST = 0.5, 0.8, 0.9
 _SENTENCE_CHARACTERS = 12  # single words move otherwise than the sentences that a first delivery is compared with
 _ODD_PACE, _LEAST_ROWS = 0.12, 5  # a speaker is looked at alone if the logarithm of their pace is this far out
+_UNLIKE = 3  # one whose transcripts are this many times longer or shorter than the others' has had another task
 _MOST_CLEARED, _MOST_SUSPECTS = 5, 40  # the oddest speakers come first, until so many were sound or were looked at
 
 
@@ -40,6 +41,10 @@ class _Speech:
     @cached_property
     def pace(self) -> float:
         return float(np.log(np.median(np.asarray(self.rows["characters"]) / np.asarray(self.rows["seconds"]))))
+
+    @cached_property
+    def characters(self) -> float:
+        return float(np.median(self.rows["characters"]))
 
     @cached_property
     def rate(self) -> int:
@@ -81,8 +86,7 @@ def judge(review: Review, new: pa.Table, old: pa.Table | None) -> Iterator[Row |
 
 def _is_like_adults_reading(speech: _Speech, analysis: Analysis) -> bool:
     """Tell whether `Voices.of_adults` can stand for it: it is in sentences, and its frames are as long."""
-    in_sentences = np.median(speech.rows["characters"]) >= _SENTENCE_CHARACTERS
-    return bool(in_sentences) and (analysis.window_ms, analysis.step_ms) == (25, 10)
+    return speech.characters >= _SENTENCE_CHARACTERS and (analysis.window_ms, analysis.step_ms) == (25, 10)
 
 
 def _wrong_speakers(review: Review, delivery: _Speech, past: _Speech | None) -> Iterator[tuple[int, int]]:
@@ -102,6 +106,7 @@ def _wrong_speakers(review: Review, delivery: _Speech, past: _Speech | None) -> 
         is_theirs = among(rows["speaker"], [speaker])
         own, others = _Speech(review, rows.filter(is_theirs)), _Speech(review, rows.filter(~is_theirs))
         is_odd = others.is_enough and abs(own.pace - others.pace) >= _ODD_PACE
+        is_odd = is_odd and 1 / _UNLIKE < own.characters / others.characters < _UNLIKE
         if is_odd and (rate := _true_rate(own, past)) and _true_rate(own, others):
             yield speaker, rate
         elif (cleared := cleared + 1) == _MOST_CLEARED:
