@@ -326,7 +326,7 @@ class Snapshot(Contents, frozen=True):
 
     @property
     def languages(self) -> dict[str, str | None]:
-        """Return each partition's language, by its name. A version that a model learnt from still can once expired."""
+        """Return each partition's language, by its name. A shortened version has them only for a model."""
         if self.summary:
             return self.summary.languages
         return {name: partition.language for name, partition in self.partitions.items()}
@@ -365,7 +365,7 @@ class Version(Snapshot, frozen=True):
     """A published state of a dataset. Number 0, which is never stored, is the empty state before the first."""
 
     def shorten(self, has_model: bool) -> "Version":
-        """Return only its line in the log, its counts and its settings: nothing that grows with the dataset."""
+        """Return only its line in the log, its counts and its settings, and what a model needs of it."""
         said = "number", "commit", "created", "action", "cause", "altered", "changes", "rejects", "revisions", "models"
         return Version(
             **{name: getattr(self, name) for name in said},

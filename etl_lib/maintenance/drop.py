@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from etl_lib.building.steps.compute import Given
 from etl_lib.catalog import history
 from etl_lib.catalog.commit import commit_checked
 from etl_lib.catalog.forgotten import Forgotten
@@ -15,7 +14,7 @@ from etl_lib.maintenance.sourceless import with_exclusions
 from etl_lib.storage import Store
 
 
-def drop(store: Store, names: Collection[str], given: Given | None = None, command: Command = "drop") -> Version:
+def drop(store: Store, names: Collection[str], command: Command = "drop") -> Version:
     """Publish the version. It shares no file with those partitions, so expiring the earlier ones erases them."""
     first, *others = sorted(names)
     action = f"{command} {first}" + (f" and {len(others):,} more" if others else "")
@@ -29,7 +28,7 @@ def drop(store: Store, names: Collection[str], given: Given | None = None, comma
             annotations = {name: said for name, said in base.annotations.items() if name not in names}
             header = base.number + 1, Cause(command=command), action
             draft = base.next(*header, partitions=left, dropped=dropped, annotations=annotations)
-            draft = with_exclusions(store, base, draft, given).next(*header)
+            draft = with_exclusions(store, base, draft).next(*header)
             # Packs and files of keys can hold several partitions. Those are written again with only what is in use.
             erasure = Erasure(store, Forgotten())
             erasure.scan(draft)

@@ -56,9 +56,8 @@ def clear_remains(lease: Lease, kept: Collection[int]) -> None:
             clean_models(lease, outdated, kept)
         trained_on = {version.number for version in models.values() if version}
         for version in history.readable(store, due):
-            left = (
-                without_details(version) if version.number in spared else version.shorten(version.number in trained_on)
-            )
+            has_model = version.number in trained_on
+            left = without_details(version) if version.number in spared else version.shorten(has_model)
             history.replace_version(lease.held_store, left)
     _delete_old_notes(lease, expired)
 

@@ -6,7 +6,6 @@
 from datetime import timedelta
 
 from etl_lib.building.runtime.request import is_earlier_date
-from etl_lib.building.steps.compute import Given
 from etl_lib.catalog import history
 from etl_lib.catalog.forgotten import is_unfinished
 from etl_lib.catalog.version import Version
@@ -18,11 +17,11 @@ from etl_lib.maintenance.forgetting.vocabulary import learnt_pieces
 from etl_lib.storage import Store
 
 
-def drop_overdue(store: Store, oldest: str, given: Given | None = None) -> list[str]:
+def drop_overdue(store: Store, oldest: str) -> list[str]:
     """Publish a version without the partitions that are past the period, if there are any. Return their names."""
     names = _overdue_partitions(history.read_version(store), oldest) if history.latest_number(store) else []
     if names:
-        drop(store, names, given, "retire")
+        drop(store, names, "retire")
     return names
 
 

@@ -66,7 +66,7 @@ class RetireOperator(BaseOperator):
         with failing_at_once():
             store, oldest = open_store(self.corpus.dataset), oldest_partition(self.corpus)
             assert oldest, "only a corpus with dag.retention_days has this task"
-            dropped = drop_overdue(store, oldest, self.corpus.settings.functions)
+            dropped = drop_overdue(store, oldest)
             if not (overdue := overdue_versions(store, oldest)):
                 raise skip("Nothing is past dag.retention_days.", quiet=True)
             text = f"Dropped {some(dropped)}, past dag.retention_days. " if dropped else ""

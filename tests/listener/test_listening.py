@@ -18,7 +18,7 @@ from etl_lib.listener import making as listeners
 from etl_lib.storage import open_store
 from tests.cli.conftest import cli  # noqa: F401
 from tests.corpus import Corpus, index_rows, reasons, records
-from tests.histories.commands import ask, shown
+from tests.histories.commands import shown
 
 pytestmark = pytest.mark.xdist_group("listener")
 
@@ -130,12 +130,6 @@ def test_speech_that_it_cannot_hear_is_published_and_not_accused(first, dataset,
     result = etl_lib.build(write_source(clips, tmp_path / "drop"), dataset, partition="drop")
     assert (named(), result["green"]) == (before, False)
     assert f"could not tell for {len(clips)} utterances" in not_run(result)
-
-
-def test_forget_lists_the_listener_unless_the_speech_came_after_it(first, dataset, tmp_path):
-    Corpus(tmp_path / "later", 1, split="train").build(dataset, partition="later")
-    for partition, listed in (("main", [str(dataset / listener(dataset).file.path)]), ("later", [])):
-        assert ask("forget", dataset, "--partition", partition, "--where", "true", "--dry-run")["listeners"] == listed
 
 
 def test_the_listener_outlives_expiry_and_is_replaced_when_lost(first, dataset, named, cli, monkeypatch):  # noqa: F811

@@ -7,7 +7,9 @@ import pytest
 
 import etl_lib
 from etl_lib.catalog import history
+from etl_lib.catalog.files import write_file
 from etl_lib.catalog.leases import hold
+from etl_lib.catalog.version import Model
 from etl_lib.maintenance.retention import drop_overdue, erase_overdue, overdue_versions
 from etl_lib.storage import open_store
 from etl_lib.training.model import models
@@ -140,3 +142,13 @@ def test_forget_lists_the_models_that_learnt_and_models_marks_them(dataset, keep
     assert ask("forget", dataset, "--speaker", "Bo", "--yes")["models"] == []
     assert [model["forgotten"] for model in ask("models", dataset)] == [mark, mark, None]
     assert succeed("models", dataset).count(mark) == 2
+
+
+def test_forget_lists_a_listener_unless_the_speech_came_after_it(dataset):
+    store = open_store(dataset)
+    listener = Model(file=write_file(store, "listeners", ".npz", b"weights"))
+    for version in history.readable(store, [2, 3, 4, 5]):
+        history.replace_version(store, version.but(models={"listening": listener}))
+    succeed("expire", dataset, "--keep", 1)
+    for day, listed in ((DAYS[1], [store.uri(listener.file.path)]), (DAYS[2], [])):
+        assert ask("forget", dataset, "--partition", day, "--where", "true", "--dry-run")["listeners"] == listed
