@@ -174,7 +174,7 @@ def test_a_clip_needs_the_source_unless_the_dataset_holds_the_samples(corpus, st
 
 
 def test_a_check_that_was_due_and_did_not_run_is_not_green():
-    with reviewed(rows()) as review:
+    with reviewed(rows(), settings={"features.step_ms": 20}) as review:  # so that no features are read: there are none
         assert 'id="verdict" class="good"' in (page := page_of(review))
         assert "Did not run: drift, wrong rate, since there is no earlier audio" in page
         review.draft = review.draft.but(skipped=(Skipped(check="mismatch", why="it needs more speech."),))
