@@ -32,7 +32,7 @@ PARTS = {
         *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
         *(refresh.first, refresh.scale),
         *(functions.functions, functions.many_rows),
-        *(alarms.alarms, alarms.faults),
+        *(alarms.alarms, alarms.faults, alarms.rates),
         listening.listening,
         *(cutting.cutting, cutting.long_recording, cutting.beside_ctc_segmentation, cutting.cut_and_trained),
     )
