@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from etl_lib.catalog import version_file
 from etl_lib.catalog.files import REPAIR, DataFile, describe, is_intact, read_file, unique_name
-from etl_lib.catalog.version import Draft, Head, Snapshot, Version
+from etl_lib.catalog.version import Annotations, Draft, Head, Snapshot, Version
 from etl_lib.errors import DataError, StorageError, UsageError
 from etl_lib.settings.exclude import Excluded, ExcludeSettings
 from etl_lib.storage import Store
@@ -148,13 +148,18 @@ def read_base(store: Store, number: int) -> Version:
 
 
 def newest_sound(store: Store, number: int) -> Version:
-    """Read as `read_base` does, but pass over unreadable versions. Keep their exclusions, if those survive."""
-    try:
-        return read_base(store, number)
-    except DataError:
-        log.warning("Version %d and its copy are both lost, and so are its partitions and new token ids.", number)
-        notes = [path for name in ("notes", "copies") for path in store.paths(name) if f"/{number:06d}-" in path]
-        return _with_stray_exclusions(store, newest_sound(store, number - 1), notes)
+    """Read as `read_base` does, but pass over unreadable and shortened versions. Keep what exclusions survive."""
+    notes = list[str]()
+    for earlier in range(number, 0, -1):
+        try:
+            if not (version := read_base(store, earlier)).shortened:
+                return _with_stray_exclusions(store, version, notes)
+        except DataError:
+            log.warning("Version %d and its copy are both lost, and so are its partitions and new token ids.", earlier)
+            notes[:0] = (
+                path for name in ("notes", "copies") for path in store.paths(name) if f"/{earlier:06d}-" in path
+            )
+    return _with_stray_exclusions(store, read_base(store, 0), notes)
 
 
 def _with_stray_exclusions(store: Store, version: Version, paths: Iterable[str]) -> Version:
@@ -171,9 +176,10 @@ def _with_stray_exclusions(store: Store, version: Version, paths: Iterable[str])
     return version.but(settings=version.settings.model_copy(update={"exclude": exclude}))
 
 
-def write_early_exclusions(store: Store, listed: Excluded) -> None:
-    """Keep the exclude command's list for a dataset that has no version yet."""
-    store.write(_EARLY, version_file.Notes(exclude=ExcludeSettings(by_command=listed)).model_dump_json().encode())
+def write_early_notes(store: Store, listed: Excluded, annotations: dict[str, Annotations]) -> None:
+    """Keep the exclude command's list and the annotations for a dataset that has no version yet."""
+    notes = version_file.Notes(exclude=ExcludeSettings(by_command=listed), annotations=annotations)
+    store.write(_EARLY, notes.model_dump_json().encode())
 
 
 def mend(store: Store, numbers: StoredNumbers, thorough: bool = False) -> None:
@@ -216,8 +222,10 @@ def heads(store: Store, numbers: Iterable[int]) -> Iterator[Head]:
 def open_version(store: Store, number: int | None = None) -> Version:
     """Return a version whose data can be read."""
     version = read_version(store, number)
-    if number is not None and number in expired_numbers(store):
-        raise UsageError(f"Version {number} of {store.root} has expired. `speech-etl log` lists those that are kept.")
+    if version.shortened or (number is not None and number in expired_numbers(store)):
+        raise UsageError(
+            f"Version {version.number} of {store.root} has expired. `speech-etl log` lists those that are kept."
+        )
     return version
 
 

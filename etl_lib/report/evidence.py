@@ -21,7 +21,7 @@ from etl_lib.wording import shorten
 
 # As base64 a clip takes 4 KB a second, so the clips of a page stay under a megabyte.
 CLIPS, CLIP_SECONDS = 20, 10
-_RATE = 16000
+CLIP_RATE = 16000
 _MP3 = {"format": "MP3", "bitrate_mode": "CONSTANT", "compression_level": 0.89}  # 24 kbit/s; every browser plays it
 _CLIPS_TIMEOUT = 20  # seconds; the end of a long recording can be slow to reach
 _TEXT = 400  # characters
@@ -37,6 +37,14 @@ class Evidence(BaseModel, frozen=True):
     speaker: str
     seconds: float
     clip: str | None  # a `data:` URI
+
+
+def as_data_uri(samples: np.ndarray) -> str:
+    """Encode samples of CLIP_RATE, on the 16-bit scale."""
+    import soundfile  # here, so that a run with no finding does not pay for the decoders
+
+    soundfile.write(file := io.BytesIO(), np.clip(samples / 2**15, -1, 1), CLIP_RATE, **_MP3)
+    return f"data:audio/mpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
@@ -66,9 +74,7 @@ def gather_evidence(review: Review) -> dict[str, list[Evidence]]:
 
 def clips_of(review: Review, rows: pa.Table) -> list[str | None]:
     """Return the start of each row's audio as a `data:` URI. Audio that is out of reach must not stop a version."""
-    import soundfile  # here, so that a run with no finding does not pay for the decoders
-
-    from etl_lib.audio.decode import Clip
+    from etl_lib.audio.decode import Clip  # here, so that a run with no finding does not pay for the decoders
 
     clips, deadline = list[str | None]([None] * len(rows)), time.monotonic() + _CLIPS_TIMEOUT
     archives, numbered = Archives(review.store, review.draft.commit), with_columns(rows, place=np.arange(len(rows)))
@@ -76,10 +82,7 @@ def clips_of(review: Review, rows: pa.Table) -> list[str | None]:
         with suppress(SpeechEtlError, OSError):
             for at, clip in _beginnings(review, own, archives) if time.monotonic() < deadline else ():
                 if isinstance(clip, Clip):
-                    soundfile.write(file := io.BytesIO(), np.clip(clip.samples / 2**15, -1, 1), _RATE, **_MP3)
-                    clips[own["place"][at].as_py()] = (
-                        f"data:audio/mpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
-                    )
+                    clips[own["place"][at].as_py()] = as_data_uri(clip.samples)
     return clips
 
 
@@ -94,10 +97,10 @@ def _beginnings(review: Review, rows: pa.Table, archives: Archives) -> Iterator[
             review.store, located(rows.slice(at, 1), review.draft if review.draft.shards else review.base)
         )
         ((_, clip),) = decode(
-            io.BytesIO(content), [Segment(0, CLIP_SECONDS if is_long[at] else -1)], _RATE, CLIP_SECONDS + 1
+            io.BytesIO(content), [Segment(0, CLIP_SECONDS if is_long[at] else -1)], CLIP_RATE, CLIP_SECONDS + 1
         )
         yield at, clip
     starts = with_columns(rows, end=np.where(is_long, np.asarray(rows["start"]) + CLIP_SECONDS, rows["end"]))
     settings, others = review.draft.settings, (~is_stored).nonzero()[0].tolist()
-    at_rate = settings.model_copy(update={"features": settings.features.model_copy(update={"sample_rate": _RATE})})
+    at_rate = settings.model_copy(update={"features": settings.features.model_copy(update={"sample_rate": CLIP_RATE})})
     yield from ((others[at], clip) for at, clip in read_clips(starts.filter(~is_stored), at_rate, archives))

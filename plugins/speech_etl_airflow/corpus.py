@@ -59,7 +59,8 @@ class CorpusFile:
         Its `extra` tells the datasets page where to read, since the API server has no corpus files.
         """
         uri = self.dataset if "://" in self.dataset else Path(self.dataset).as_uri()
-        return Asset(uri, extra={"dataset": self.dataset, "connection": self.dag.connection, "file": str(self.path)})
+        extra = {"dataset": self.dataset, "connection": self.dag.connection, "file": str(self.path)}
+        return Asset(uri, extra={**extra, "dated": self.dated})
 
     @property
     def models_asset(self) -> Asset:
@@ -79,6 +80,8 @@ class CorpusFile:
             raise self._wrong("dataset", "All dates go into one dataset, so only dag.source takes a date pattern.")
         if self.dataset == self.source or self.dataset.endswith(":"):
             raise self._wrong("dataset", "Give the dataset a folder of its own.")
+        if self.dag.retention_days and not self.dated:
+            raise self._wrong("retention_days", "It goes by the partitions' dates, so dag.source needs a date pattern.")
         if self.dated:
             try:
                 first_day(self.source, date(2000, 6, 15))

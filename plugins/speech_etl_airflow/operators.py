@@ -20,7 +20,8 @@ from speech_etl_airflow.corpus import CorpusFile
 from speech_etl_airflow.events import announce
 from speech_etl_airflow.form import request_for, run_day, run_request
 from speech_etl_airflow.links import ReportLink
-from speech_etl_airflow.outcomes import failing_at_once, say, skip
+from speech_etl_airflow.outcomes import CLEAR_RUN, CLEAR_TASK, failing_at_once, say, skip
+from speech_etl_airflow.retention import is_overdue, oldest_partition, refuse
 from speech_etl_airflow.workers import share_of_cores
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class SourceReadySensor(BaseSensorOperator):
 
         with failing_at_once(), quoting_no_data():
             source, marker = run_request(self.corpus, context).source, self.corpus.settings.source.ready
-            ready = is_ready(source, marker)
+            ready = is_overdue(self.corpus, run_day(context)) or is_ready(source, marker)
         log.info("%s %s %s.", source, "has its" if ready else "is still without", marker)
         say(f"Waiting for {marker} in {source}.", quiet=ready)
         return ready
@@ -77,11 +78,11 @@ class SourceReadySensor(BaseSensorOperator):
             super().execute(context)
         except AirflowSensorTimeout:
             settings = self.corpus.settings.source
-            with failing_at_once(), quoting_no_data():
+            remedy = "When the drop is complete, clear this task with its downstream tasks."
+            with failing_at_once(remedy), quoting_no_data():
                 raise DataError(
                     f"{run_request(self.corpus, context).source} has no {settings.ready} after "
-                    f"{settings.ready_timeout_hours:g} hours (source.ready_timeout_hours). "
-                    "When the drop is complete, clear this task with its downstream tasks."
+                    f"{settings.ready_timeout_hours:g} hours (source.ready_timeout_hours)."
                 ) from None
 
 
@@ -90,6 +91,7 @@ class _ReportingOperator(BaseOperator):
 
     operator_extra_links = (ReportLink(),)
     report: str | None = None
+    remedy = CLEAR_TASK
 
     def __init__(self, *, corpus: CorpusFile, **options: Any) -> None:
         super().__init__(**options)
@@ -97,7 +99,7 @@ class _ReportingOperator(BaseOperator):
 
     @contextmanager
     def working(self) -> Iterator[None]:
-        with failing_at_once():
+        with failing_at_once(self.remedy):
             try:
                 yield
             except Stopped as stopped:
@@ -109,7 +111,7 @@ class _ReportingOperator(BaseOperator):
 
         Airflow makes an asset event whenever a task with an outlet succeeds, so one with no news is skipped.
         """
-        from etl_lib.catalog.history import read_base
+        from etl_lib.catalog.history import read_base, readable
         from etl_lib.storage import open_store
 
         store = open_store(self.corpus.dataset)
@@ -122,14 +124,14 @@ class _ReportingOperator(BaseOperator):
             raise skip(text, quiet=no_data)  # manifest has said so
         log.info("Published version %d of %s.", version.number, store.root)
         counts = ", ".join(f"{tally.utterances:,} {kind}" for kind, tally in version.changes if tally.utterances)
-        warnings = [
-            finding.check + (f" ({plural(finding.utterances, 'utterance')})" if finding.utterances else "")
-            for finding in version.findings
-            if finding.new
-        ]
+        earlier = readable(store, [version.number - 1])
+        had = {finding.check: finding.utterances or 0 for before in earlier for finding in before.findings}
+        new = (finding for finding in version.findings if finding.new)
+        gained = {finding.check: max((finding.utterances or 0) - had.get(finding.check, 0), 0) for finding in new}
+        warnings = [check + (f" ({plural(count, 'utterance')})" if count else "") for check, count in gained.items()]
         text = f"Published version {version.number}: {counts or 'the same utterances'}."
         text += f" New warnings: {', '.join(warnings)}." if warnings else ""
-        say(text, version=version.number, warnings=len(warnings), report=version.report)
+        say(text, version=version.number, new_warnings=gained, report=version.report)
         announce(context, self.corpus.asset, store, version, partition)
 
 
@@ -141,6 +143,8 @@ class RecordingsOperator(_ReportingOperator):
         from etl_lib.catalog.files import unique_name
 
         with self.working():
+            if is_overdue(self.corpus, run_day(context)):  # the manifest task says so
+                return []
             return _pass_to_next(context, share_recordings(run_request(self.corpus, context), unique_name()))
 
 
@@ -153,7 +157,10 @@ class ManifestOperator(_ReportingOperator):
 
         try:
             with self.working():
-                run = manifest(request := run_request(self.corpus, context), unique_name())
+                request = run_request(self.corpus, context)
+                if is_overdue(self.corpus, run_day(context)):
+                    return _pass_to_next(context, refuse(request))
+                run = manifest(request, unique_name())
         finally:  # only now, since the lease of the run that did the cutting has kept its receipts
             if cutting := self.corpus.settings.source.cuts and context["ti"].xcom_pull("recordings", key="run"):
                 tidy(open_store(cutting["dataset"]), cutting["id"])
@@ -172,7 +179,7 @@ class UnitsOperator(BaseOperator):
         self.reference, self.share, self.workers = reference, share, workers
 
     def execute(self, context: Context) -> None:
-        with failing_at_once(), share_of_cores(self.workers, self.share.get("alone", False)) as workers:
+        with failing_at_once(CLEAR_RUN), share_of_cores(self.workers, self.share.get("alone", False)) as workers:
             self.work(_as_run(self.reference), self.share["number"], workers)
 
     def work(self, run: Run, task: int, workers: int) -> None:
@@ -198,6 +205,7 @@ class _ContinuingOperator(_ReportingOperator):
     """Serves the tasks that go on with the run of an earlier one."""
 
     template_fields = ("reference",)
+    remedy = CLEAR_RUN
 
     def __init__(self, *, reference: Any, **options: Any) -> None:
         super().__init__(**options)
@@ -228,11 +236,30 @@ class ShareRowsOperator(_ContinuingOperator):
 
 
 class PlanOperator(_ContinuingOperator):
-    def execute(self, context: Context) -> list[dict[str, Any]]:
-        from etl_lib.building.steps.plan import plan
+    """A failure of the data ends its run. If the task is then cleared, it builds afresh, up to `publish`."""
 
+    remedy = CLEAR_TASK
+
+    def execute(self, context: Context) -> list[dict[str, Any]]:
+        from etl_lib.building.build import prepare
+        from etl_lib.building.runtime.scratch import has_ended, tidy
+        from etl_lib.building.steps.plan import plan
+        from etl_lib.catalog.files import unique_name
+        from etl_lib.storage import open_store
+
+        run = _as_run(self.reference)
         with self.working():
-            return _pass_to_next(context, plan(_as_run(self.reference)))
+            run_id = unique_name() if has_ended(run) else run.id
+            try:
+                if run_id == run.id:
+                    return _pass_to_next(context, plan(run))
+                log.info("Reading the source and the settings again. This task does every step before publish.")
+                with share_of_cores(self.corpus.dag.workers, alone=True) as workers:
+                    run = prepare(run_request(self.corpus, context), run_id, workers)
+                return _pass_to_next(context, run.but(tasks=()))
+            except (DataError, UsageError):
+                tidy(open_store(run.dataset), run_id)
+                raise
 
 
 class PublishOperator(_ContinuingOperator):
@@ -262,6 +289,7 @@ class LookBackOperator(BaseOperator):
         with failing_at_once():
             # The days of a weekly or monthly pattern share one partition.
             days = {request_for(self.corpus, day).partition: day for day in earlier if day >= first}
+            days = {name: day for name, day in days.items() if not is_overdue(self.corpus, day)}
             passed_over = {request_for(self.corpus, today).partition, *self._dropped()}
             return [str(day) for name, day in days.items() if name not in passed_over and self._has_changed(day)]
 
@@ -304,7 +332,7 @@ class RecheckOperator(_ReportingOperator):
 class ExpireOperator(BaseOperator):
     """Frees what the last `dag.keep_versions` versions do not need. While other work runs, it leaves that to later."""
 
-    def __init__(self, *, corpus: CorpusFile, keep: int, **options: Any) -> None:
+    def __init__(self, *, corpus: CorpusFile, keep: int | None, **options: Any) -> None:
         super().__init__(**options)
         self.corpus, self.keep = corpus, keep
 
@@ -312,13 +340,15 @@ class ExpireOperator(BaseOperator):
         from etl_lib.catalog.history import latest_number
         from etl_lib.catalog.leases import Busy
         from etl_lib.maintenance.expiry import expire
+        from etl_lib.maintenance.retention import erase_overdue
         from etl_lib.storage import open_store
 
         with failing_at_once():
             if not latest_number(store := open_store(self.corpus.dataset)):
                 raise skip("The dataset has no version yet.", quiet=True)
             try:
-                expiry = expire(store, self.keep, timedelta(0))
+                oldest = oldest_partition(self.corpus)
+                expiry = erase_overdue(store, oldest, self.keep) if oldest else expire(store, self.keep, timedelta(0))
             except Busy:
                 raise skip("Another run is at work on the dataset, so expiry is left to a later one.") from None
         text = f"Expired {plural(len(expiry.expired), 'version')}, and freed {megabytes(sum(expiry.files.values()))}."

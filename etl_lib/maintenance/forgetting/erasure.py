@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 Cuts = Mapping[str, tuple[tuple[int, int], ...]]  # by block, the offset and length of each record that goes, in order
 
 _RECORD = ["block", "offset", "length"]
-_GONE = [*IDENTITY, "reason", "seconds", "text", *_RECORD]
+_GONE = [*IDENTITY, "reason", "seconds", "text", "split", "arrival", *_RECORD]
 _LEAKED = "its audio was also held out, in an utterance that has been forgotten."
 
 
@@ -86,6 +86,9 @@ class Erasure:
         """Return the forgotten rows of all that it has scanned, in that order."""
         return pa.concat_tables([INDEX.empty_table().select(_GONE), *(seen.gone for seen in self._seen.values())])
 
+    def gone_from(self, version: Snapshot) -> pa.Table:
+        return pa.concat_tables([self.gone[:0], *(self._seen[part.index].gone for part in version.parts)])
+
     def knows(self, version: Snapshot) -> bool:
         """Tell whether each of the version's rows has been seen, perhaps in another version."""
         return all(part.index in self._seen for part in version.parts)
@@ -137,9 +140,14 @@ class Erasure:
             shards = (self._shard(shard, cuts) if shard in outdated else shard for shard in split.shards)
             splits[name] = split.model_copy(update={"shards": tuple(filter(None, shards))})
         kept = (packs[pack.path][0] if pack.path in packs else pack for pack in version.packs if pack.path in used)
+        return erased.but(
+            partitions=partitions, splits=splits, packs=tuple(kept), annotations=self.annotations(version)
+        )
+
+    def annotations(self, version: Snapshot) -> dict[str, Annotations]:
+        """Return the version's annotations, without those of forgotten utterances."""
         left = {name: self._annotations(name, said) for name, said in version.annotations.items()}
-        annotations = {name: said for name, said in left.items() if said}
-        return erased.but(partitions=partitions, splits=splits, packs=tuple(kept), annotations=annotations)
+        return {name: said for name, said in left.items() if said}
 
     def _annotated(self, partition: str, annotations: Annotations) -> tuple[pa.Table, np.ndarray]:
         """Return a partition's annotations, and whether each is of a forgotten utterance."""
