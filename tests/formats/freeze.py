@@ -14,6 +14,7 @@ import xxhash
 import etl_lib
 from etl_lib.catalog.history import open_version
 from etl_lib.catalog.version import FORMAT
+from etl_lib.maintenance.annotate import annotate
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
 from etl_lib.training.model import backend, models, presets
@@ -34,6 +35,8 @@ def observe(folder):
             for name, feat, frames, token in zip(batch.id, batch.feat, batch.feat_len, batch.token, strict=True)
             if frames
         )
+    if (newest := etl_lib.open_dataset(folder / "dataset")).version > 3:
+        exact["added columns"] = newest.table().select(["id", "letters", "rating"]).to_pylist()
     (batch,) = etl_lib.open_records(str(folder / "table.tfrecord")).batches()
     exact["table"] = {name: [str(column.dtype), column.tolist()] for name, column in batch.items()}
 
@@ -56,8 +59,12 @@ def observe(folder):
     return {"exact": exact, "logits": network.predict_on_batch((feat, np.array([12], np.int32))).tolist()}
 
 
+def letters(batch):
+    return {"letters": [len(text) for text in batch["text"]]}
+
+
 def make(bucket):
-    """Three versions, with a reject, two partitions and both tokenizers; a model; and a table of the toolkit's."""
+    """Versions with a reject, two partitions, both tokenizers and added columns; a model; and a toolkit's table."""
     dataset = f"{bucket}/kept/dataset"
     corpus = Corpus(f"{bucket}/corpus", 12, split=lambda number: ["dev", "test", "train"][min(number, 2)], seconds=0.2)
     corpus.add("broken", audio=b"not audio", split="train")
@@ -65,6 +72,9 @@ def make(bucket):
     Corpus(f"{bucket}/more", 2, split="train", text="да, é", seconds=0.2).build(dataset, partition="more")
     train(dataset)
     corpus.build(dataset, {"text.tokenizer": "bpe"})
+    corpus.build(dataset, {"functions.letters": {"call": "tests.formats.freeze:letters", "inputs": "text"}})
+    open_store(bucket).write("said.csv", b"id,rating\nu003,good\n")
+    annotate(open_store(dataset), f"{bucket}/said.csv", False, {})
     columns = {"name": ["a", "é"], "flag": [True, False], "visits": [[3, 14], []], "pair": np.eye(2)}
     etl_lib.write_records(f"{bucket}/kept/table.tfrecord", columns)
 
