@@ -28,7 +28,8 @@ def test_datasets_tables_and_models_give_what_they_gave(stored):
     np.testing.assert_allclose(seen["logits"], expected["logits"], atol=1e-4)
 
 
-def test_a_dataset_can_be_verified_rolled_back_and_built_on_without_its_audio(stored, tmp_path):
+def test_a_dataset_can_be_verified_rolled_back_and_built_on_without_its_audio(stored, tmp_path, emulator):
+    """Its source is in a bucket, which the emulator says at once that it does not have."""
     dataset = stored / "dataset"
     store, before = open_store(dataset), records(dataset, 2)
     assert [find_damage(store, open_version(store, number)) for number in (1, 2, 3)] == [{}, {}, {}]
