@@ -356,7 +356,8 @@ def test_a_language_model_loses_a_dropped_partition_when_that_expires(trained, t
     succeed("drop", store.root, "--partition", "main", "--yes")
     succeed("expire", store.root, "--keep", "1")
     assert set(models.read_language(model, models.read_card(model))["tokens"]) <= {models.BLANK}
-    assert Transcriber(model.root).transcribe(str(folder / "corpus/u000.wav")) == "a x"
+    # The network alone hears the letters. It is the language model that knew of the space.
+    assert Transcriber(model.root).transcribe(str(folder / "corpus/u000.wav")).replace(" ", "") == "ax"
 
 
 @pytest.mark.parametrize("precision", ["mixed_bfloat16", "mixed_float16"])
