@@ -170,7 +170,8 @@ def _applied(
         ids = {name for _, name in listed}
         named = {(name.partition, name.value) for name, _ in sheet.entries}
         utterances = {key: row for key, row in suspects.items() if key[1] not in ids or key in named} | listed
-    cells_of = _placed(sheet, utterances, {*base.partitions, *(partition for partition, _ in suspects)}, result)
+    partitions = {*base.partitions, *base.dropped, *(partition for partition, _ in suspects)}
+    cells_of = _placed(sheet, utterances, partitions, result)
     result.waiting = sum(utterances[key] is not listed.get(key) for key in cells_of)
     _report_unknown(sheet, result, "utterance")
     redact = redactor_for(base, of_run if result.waiting else None)
@@ -199,7 +200,7 @@ def _undone(store: Store, base: Version, sheet: Sheet, result: Annotated) -> Ite
     """Yield the annotations without what the sheet's filled cells say. One of ids alone takes back all of theirs."""
     stored = {name: read_annotations(store, annotations) for name, annotations in base.annotations.items()}
     found = [(partition, name) for partition, rows in stored.items() for name in rows["id"].to_pylist()]
-    cells_of = _placed(sheet, found, base.partitions, result)
+    cells_of = _placed(sheet, found, (*base.partitions, *base.dropped), result)
     _report_unknown(sheet, result, "annotation")
     has_cells = any(cells for _, cells in sheet.entries)
     for partition, table in stored.items():

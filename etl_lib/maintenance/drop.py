@@ -22,10 +22,10 @@ def drop(store: Store, names: Collection[str], command: Command = "drop") -> Ver
         while True:
             base = history.read_version(store, history.stored_numbers(store).last)
             left = {name: partition for name, partition in base.partitions.items() if name not in names}
-            if left == base.partitions:  # a rival has dropped them
+            annotations = {name: said for name, said in base.annotations.items() if name not in names}
+            if (left, annotations) == (base.partitions, base.annotations):  # a rival has dropped them
                 return base
             dropped = tuple(sorted({*base.dropped, *base.partitions.keys() - left.keys()}))
-            annotations = {name: said for name, said in base.annotations.items() if name not in names}
             header = base.number + 1, Cause(command=command), action
             draft = base.next(*header, partitions=left, dropped=dropped, annotations=annotations)
             draft = with_exclusions(store, base, draft).next(*header)

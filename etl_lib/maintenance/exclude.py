@@ -44,7 +44,7 @@ def exclude(store: Store, names: Sequence[Name], undo: bool = False, given: Give
     sought = [name for name in names if not undo or (name.partition and name[:2] in everywhere)]
     for entry in (*known, *_listed(store, current, sought), *(() if undo else _stopped(store))):
         places[entry.kind, entry.value].add(entry.partition)
-    partitions = {*current.partitions, *(name for holders in places.values() for name in holders)}
+    partitions = {*current.partitions, *current.dropped, *(name for holders in places.values() for name in holders)}
     placed = {name: place(name, places[name.kind, name.value], partitions) for name in names}
     if unknown := [name for name in names if not placed[name]]:
         # A stopped run's lists name only some of its rows, so any name may be among the others.

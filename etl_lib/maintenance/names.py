@@ -63,7 +63,7 @@ def place(name: Name, holders: set[str], partitions: set[str]) -> Name | None:
     """Return the name with the partition that it means, or None if it matches nothing."""
     if holders and (not name.partition or name.partition in holders):
         return name
-    if name.partition in partitions or not _may_be_rewritten(name.partition):
+    if is_literal(name.partition, partitions):
         return name if EVERYWHERE in holders else None
     if len(named := holders - {EVERYWHERE}) > 1:
         raise UsageError(
@@ -71,6 +71,12 @@ def place(name: Name, holders: set[str], partitions: set[str]) -> Name | None:
             f"{some(sorted(named))}. A spreadsheet may have rewritten that column: open it as text."
         )
     return name._replace(partition=min(named, default=EVERYWHERE)) if holders else None
+
+
+def is_literal(partition: str, partitions: set[str]) -> bool:
+    """Tell whether a CSV's partition means what it says. A date in our own form may be one that the dataset lacks."""
+    is_date = re.fullmatch(r"\d{4}-\d\d-\d\d", partition)
+    return bool(is_date) or partition in partitions or not _may_be_rewritten(partition)
 
 
 def is_recording(uri: str, pattern: str) -> bool:

@@ -3,6 +3,7 @@
 `oldest` is the name of the oldest partition to keep. Only earlier dates of the same series are past it.
 """
 
+import re
 from datetime import timedelta
 
 from etl_lib.building.runtime.request import is_earlier_date
@@ -15,6 +16,8 @@ from etl_lib.maintenance.forgetting.forget import forget
 from etl_lib.maintenance.forgetting.named import Asked
 from etl_lib.maintenance.forgetting.vocabulary import learnt_pieces
 from etl_lib.storage import Store
+
+_DATED = re.compile(r".*\d{4}-\d\d-\d\d")
 
 
 def drop_overdue(store: Store, oldest: str) -> list[str]:
@@ -41,4 +44,7 @@ def erase_overdue(store: Store, oldest: str, keep: int | None = None) -> Expiry:
 
 
 def _overdue_partitions(version: Version, oldest: str) -> list[str]:
-    return [name for name, partition in version.partitions.items() if partition.dated and is_earlier_date(name, oldest)]
+    """Count a date that was never published too, if it has annotations: they hold its ids, speakers and words."""
+    dated = [name for name, partition in version.partitions.items() if partition.dated]
+    dated += [name for name in version.annotations if name not in version.partitions and _DATED.fullmatch(name)]
+    return sorted(name for name in dated if is_earlier_date(name, oldest))

@@ -253,9 +253,12 @@ class PlanOperator(_ContinuingOperator):
             try:
                 if run_id == run.id:
                     return _pass_to_next(context, plan(run))
+                request = run_request(self.corpus, context)
+                if is_overdue(self.corpus, run_day(context)):
+                    return _pass_to_next(context, refuse(request))
                 log.info("Reading the source and the settings again. This task does every step before publish.")
                 with share_of_cores(self.corpus.dag.workers, alone=True) as workers:
-                    run = prepare(run_request(self.corpus, context), run_id, workers)
+                    run = prepare(request, run_id, workers)
                 return _pass_to_next(context, run.but(tasks=()))
             except (DataError, UsageError):
                 tidy(open_store(run.dataset), run_id)
@@ -325,7 +328,10 @@ class RecheckOperator(_ReportingOperator):
         from etl_lib.building.build import run_build
 
         with self.working(), share_of_cores(self.corpus.dag.workers) as workers:
-            request = request_for(self.corpus, date.fromisoformat(self.day))
+            request = request_for(self.corpus, day := date.fromisoformat(self.day))
+            if is_overdue(self.corpus, day):  # the task has been cleared since
+                refuse(request)
+                raise AirflowSkipException(f"{request.partition} is past dag.retention_days.")
             self.conclude(context, request.partition, run_build(request, workers))
 
 

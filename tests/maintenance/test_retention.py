@@ -13,7 +13,7 @@ from etl_lib.catalog.version import Model
 from etl_lib.maintenance.retention import drop_overdue, erase_overdue, overdue_versions
 from etl_lib.storage import open_store
 from etl_lib.training.model import models
-from tests.corpus import Corpus, records
+from tests.corpus import Corpus, records, wav
 from tests.faults import intercepted, killed_at
 from tests.histories.commands import ask, run, shown, succeed
 from tests.maintenance.test_forget import assert_whole, holders, kept_versions
@@ -152,3 +152,43 @@ def test_forget_lists_a_listener_unless_the_speech_came_after_it(dataset):
     succeed("expire", dataset, "--keep", 1)
     for day, listed in ((DAYS[1], [store.uri(listener.file.path)]), (DAYS[2], [])):
         assert ask("forget", dataset, "--partition", day, "--where", "true", "--dry-run")["listeners"] == listed
+
+
+def test_annotations_of_a_date_that_was_never_published_go_too(dataset, tmp_path):
+    Corpus(tmp_path / "2025-12-31").add("late", split="train", text="?", speaker="Quentin")
+    assert run("build", tmp_path / "{date}", dataset, "--date", "2025-12-31").status == 1
+    (tmp_path / "said.csv").write_text("id,text\nlate,quixotic\n")
+    succeed("annotate", dataset, "--stopped", tmp_path / "said.csv")
+    assert retire(dataset, DAYS[0]) == ["2025-12-31"]
+    assert (holders(dataset, [b"Quentin", b"quixotic"]), shown(dataset)["listed"]) == (set(), 11)
+    assert retire(dataset, DAYS[0]) == []
+
+
+@pytest.mark.parametrize("partition", [DAYS[0], "2025-12-31", "calls-2024-01-01"])
+def test_a_row_of_a_date_that_is_gone_does_not_reach_its_namesake_in_another(dataset, tmp_path, partition):
+    retire(dataset, DAYS[1])
+    (table := tmp_path / "said.csv").write_text(f"id,partition,text\nsecret-0,{partition},another\n")
+    for command in (("annotate", table), ("exclude", "--from", table), ("forget", "--from", table, "--yes")):
+        result = run(command[0], dataset, *command[1:])
+        assert (result.status, "No utterance matches" in result.said) == (2, True)
+    assert ask("forget", dataset, "--from", table, "--anyway", "--dry-run")["erased"] == []
+
+
+def test_a_filter_reaches_what_an_id_meant_before_but_not_a_corrected_row(tmp_path):
+    corpus, dataset = Corpus(tmp_path / "corpus"), tmp_path / "dataset"
+    corpus.add("reused", "1", split="train", speaker="Zelda", text="zebra", take="first")
+    corpus.add("relabelled", "retaken", split="train", speaker="Zelda", take="first")
+    corpus.build(dataset)
+    corpus.edit("reused", speaker="Ann", text="red", take="second")
+    corpus.edit("1", text="red", take="second")
+    corpus.edit("relabelled", speaker="Ann", take="second")
+    corpus.edit("retaken", take="second")
+    for name in ("reused", "1", "retaken"):
+        corpus.replace_audio(name, wav(("again", name)))
+    corpus.build(dataset, confirm_removal=True)
+    before = records(dataset)
+    assert len(ask("forget", dataset, "--partition", "main", "--where", "true", "--dry-run")["erased"]) == 6
+    erased = ask("forget", dataset, "--where", "take = 'first'", "--yes")["erased"]
+    assert ([row["id"] for row in erased], holders(dataset, [b"zebra"])) == (["1", "reused"], set())
+    corpus.build(dataset)
+    assert records(dataset) == before

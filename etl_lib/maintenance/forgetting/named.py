@@ -1,16 +1,18 @@
 """Finding the rows that a request to forget names, in all kept versions."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.arrow import codes, equals, values_of
+from etl_lib.arrow import among, codes, equals, values_of
 from etl_lib.catalog import history
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.forgotten import EVERYWHERE, Forgotten, Kind, canonical
@@ -19,7 +21,7 @@ from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import DataError, UsageError
 from etl_lib.maintenance.forgetting import mentions
 from etl_lib.maintenance.forgetting.scanning import IDENTITY, distinct_files, is_forgotten
-from etl_lib.maintenance.names import Name, is_recording, place, spelled, unmatched
+from etl_lib.maintenance.names import Name, is_literal, is_recording, place, spelled, unmatched
 from etl_lib.schema.rejects import Reason
 from etl_lib.storage import Store
 from etl_lib.wording import shorten, some
@@ -30,6 +32,8 @@ Row = dict[str, Any]
 
 _CELLS = [*IDENTITY, "seconds", "reason", "cut_from"]
 _COLUMNS: dict[Kind, str] = {"ids": "id", "speakers": "speaker"}
+# An id that is a place and no name: a small number, the line of a list, or a numbered cell of a Parquet file.
+_POSITION = re.compile(r"(?s)((.*[/ ])?\d{1,7}|.*\.parquet/[^/]+/\d+-[^/]*)(@[\d.]+-[\d.]*)?(#\d+)?")
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,25 @@ class Named:
 
 def is_within(partition: str, patterns: Sequence[str]) -> bool:
     return not patterns or any(fnmatchcase(partition, pattern) for pattern in patterns)
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> dict[Hashable, list[Row]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return dict(groups)
+
+
+def have_other_speakers(one: Row, other: Row) -> bool:
+    return bool(one["speaker"] and other["speaker"]) and canonical(one["speaker"]) != canonical(other["speaker"])
+
+
+def is_decoded(row: Row) -> bool:
+    return any(row["samples_hash"])
+
+
+def is_position(row: Row) -> bool:
+    return bool(_POSITION.fullmatch(row["id"]))
 
 
 class Finder:
@@ -93,17 +116,40 @@ class Finder:
         rule = parse_filter(where, public.schema)
         if "findings" in rule.columns:
             raise UsageError("--where cannot read findings. Give --from what `show --findings` prints.")
-        found, newer = [], defaultdict[str, np.ndarray](lambda: np.zeros(0, np.uint64))
+        found, earlier, newer = [], [], defaultdict[str, np.ndarray](lambda: np.zeros(0, np.uint64))
         for _, file, read in distinct_files(self.store, self._kept):
             with suppress(DataError):
                 rows = read([*_CELLS, "id_hash", "split", *public.needed_for(rule.columns)])
                 for name in (name for name in codes(rows["partition"])[1] if is_within(name, within)):
                     own = rows.filter(equals(rows["partition"], name))
-                    own = own.filter(~np.isin(hashes := np.asarray(own["id_hash"]), newer[name]))
+                    has_newer = np.isin(hashes := np.asarray(own["id_hash"]), newer[name])
                     newer[name] = np.union1d(newer[name], hashes)
-                    cells = public.cells(own, rule.columns)
-                    found += self._rows(file, own.select(_CELLS).filter(rule.mask(cells)))
-        return found
+                    meets = rule.mask(public.cells(own, rule.columns))
+                    found += self._rows(file, own.select(_CELLS).filter(meets & ~has_newer))
+                    earlier += self._rows(file, own.select(_CELLS).filter(meets & has_newer))
+        return [*found, *self._displaced(earlier)]
+
+    def _displaced(self, earlier: list[Row]) -> Iterator[Row]:
+        """Yield the rows whose id has gone to other audio, if that has another speaker or the id is a position."""
+        ids, samples = ({row[column] for row in earlier} for column in ("id", "samples_hash"))
+
+        def choose(rows: pa.Table) -> np.ndarray:
+            return among(rows["id"], ids) | among(rows["samples_hash"], samples)
+
+        related = self.find(["id", "samples_hash"], choose) if earlier else []
+        key, sound = itemgetter("partition", "id"), itemgetter("partition", "samples_hash")
+        by_id, by_samples, file = grouped(related, key), grouped(related, sound), itemgetter("audio", "size", "stamp")
+        for row in filter(is_decoded, earlier):
+            others = (*by_id.get(key(row), ()), *by_samples.get(sound(row), ()))
+            if all(
+                is_decoded(other)
+                and sound(other) != sound(row)
+                and file(other) != file(row)
+                and (is_position(row) or have_other_speakers(row, other))
+                for other in others
+                if max(other["versions"]) > max(row["versions"])
+            ):
+                yield row
 
 
 def find_named(finder: Finder, asked: Asked) -> Named:
@@ -178,7 +224,9 @@ def _by_names(finder: Finder, asked: Asked) -> Named:
         namesakes = [row for row in alike if canonical(row[column]) == canonical(name.value)]
         rows = _of_speaker(name, [row for row in namesakes if is_within(row["partition"], asked.partitions)])
         placed = place(name, {row["partition"] for row in rows}, finder.partitions)
-        stated = placed.partition if placed else name.partition if name.partition in finder.partitions else None
+        stated = (
+            placed.partition if placed else name.partition if is_literal(name.partition, finder.partitions) else None
+        )
         if stated and not is_within(stated, asked.partitions):
             raise UsageError(
                 f"Line {name.line} is for the partition {stated}, which --partition leaves out. Remove one."

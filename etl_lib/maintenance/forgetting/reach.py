@@ -4,18 +4,22 @@ It takes in their earlier states, their copies, and other cuts of the same stret
 has is left off the list, so that no later build takes that row for a forgotten one.
 """
 
-import re
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from operator import itemgetter
 
 from etl_lib.arrow import among
-from etl_lib.catalog.forgotten import Forgotten, Probe, Recording, canonical
+from etl_lib.catalog.forgotten import Forgotten, Probe, Recording
 from etl_lib.catalog.stretches import Stretch, without
-from etl_lib.maintenance.forgetting.named import Finder, Named, Row, is_within
-
-# An id that is a place and no name: a small number, the line of a list, or a numbered cell of a Parquet file.
-_POSITION = re.compile(r"(?s)((.*[/ ])?\d{1,7}|.*\.parquet/[^/]+/\d+-[^/]*)(@[\d.]+-[\d.]*)?(#\d+)?")
+from etl_lib.maintenance.forgetting.named import (
+    Finder,
+    Named,
+    Row,
+    grouped,
+    have_other_speakers,
+    is_decoded,
+    is_position,
+    is_within,
+)
 
 _key, _file = itemgetter("partition", "id"), itemgetter("audio", "size", "stamp")
 _segment = itemgetter("start", "end", "channel")
@@ -24,12 +28,12 @@ _segment = itemgetter("start", "end", "channel")
 def grow(finder: Finder, named: Named) -> tuple[Forgotten, list[Row]]:
     """Return the list with all that the request adds, and the rows that stay though they share some of the audio."""
     earlier = _earlier_states(finder, named.rows)
-    twins = _sharing(finder, "samples_hash", [row for row in (*named.rows, *earlier) if _is_decoded(row)])
+    twins = _sharing(finder, "samples_hash", [row for row in (*named.rows, *earlier) if is_decoded(row)])
     # Where ids have been dealt out anew, an earlier row under the same id lives on under another.
     renamed = {row["samples_hash"] for row in _besides(twins, named.rows) if _is_current(finder, row)}
     theirs = [*named.rows, *(row for row in earlier if row["samples_hash"] not in renamed)]
     copies, others = _copies(finder, theirs, twins)
-    samples = {row["samples_hash"] for row in theirs if _is_decoded(row)} - {row["samples_hash"] for row in others}
+    samples = {row["samples_hash"] for row in theirs if is_decoded(row)} - {row["samples_hash"] for row in others}
     recordings, overlapping = _recordings(finder, [*theirs, *copies], samples)
 
     listed = _with_names(finder.stored, named, theirs, copies)
@@ -39,7 +43,7 @@ def grow(finder: Finder, named: Named) -> tuple[Forgotten, list[Row]]:
 
 def _copies(finder: Finder, theirs: list[Row], twins: list[Row]) -> tuple[list[Row], list[Row]]:
     """Divide the other rows that have the same samples into those that go too and those that stay."""
-    going, staying, by_samples = [], [], _grouped(theirs, itemgetter("samples_hash"))
+    going, staying, by_samples = [], [], grouped(theirs, itemgetter("samples_hash"))
     for row in _besides(twins, theirs):
         originals = by_samples.get(row["samples_hash"], [])
         if claim := next((original for original in originals if not _is_anothers(finder, row, original)), None):
@@ -53,8 +57,8 @@ def _recordings(finder: Finder, going: list[Row], samples: set[bytes]) -> tuple[
     """Return the list's recordings with the files of the rows that go, and the rows that overlap those but stay."""
     listed, going = finder.stored, [row for row in going if row["size"] >= 0]
     recordings, overlapping = dict(listed.recordings), []
-    in_files, identities = _grouped(_sharing(finder, "audio", going), _file), set(map(_identity, going))
-    for file, gone in _grouped(going, _file).items():
+    in_files, identities = grouped(_sharing(finder, "audio", going), _file), set(map(_identity, going))
+    for file, gone in grouped(going, _file).items():
         rows, key = in_files.get(file, []), listed.file_hash(gone[0])
         versions = {number for row in rows if _identity(row) in identities for number in row["versions"]}
         spared = [row for row in _besides(rows, gone) if _is_spared(finder, row, gone, versions)]
@@ -67,7 +71,7 @@ def _recordings(finder: Finder, going: list[Row], samples: set[bytes]) -> tuple[
 
 def _with_names(listed: Forgotten, named: Named, theirs: list[Row], copies: list[Row]) -> Forgotten:
     """Add the rows and names to the list. An id that is only a position counts only if no samples are known."""
-    marks = [(row, listed.marks(row, by_id=not (_is_position(row) and _is_decoded(row)))) for row in theirs]
+    marks = [(row, listed.marks(row, by_id=not (is_position(row) and is_decoded(row)))) for row in theirs]
     marks += [(row, listed.marks(row, by_id=False)) for row in copies]
     marks += [(row, {listed.name_hash(row["cut_from"])}) for row in theirs if row["cut_from"] and row.get("whole_file")]
     listed = listed.adding(("clips", row["partition"], mark) for row, own in marks for mark in own)
@@ -103,12 +107,12 @@ def _recording(
 
 def _earlier_states(finder: Finder, named: list[Row]) -> list[Row]:
     """Return the rows that older versions have under the same ids, unless those are positions or another speaker's."""
-    by_id, found = _grouped((row for row in named if not _is_position(row)), _key), []
+    by_id, found = grouped((row for row in named if not is_position(row)), _key), []
     for row in _besides(_sharing(finder, "id", [rows[0] for rows in by_id.values()]), named):
         later = [
             other
             for other in by_id.get(_key(row), ())
-            if max(other["versions"]) > max(row["versions"]) and not _have_other_speakers(row, other)
+            if max(other["versions"]) > max(row["versions"]) and not have_other_speakers(row, other)
         ]
         found += [row | {"within": other["within"]} for other in later[:1]]
     return found
@@ -116,7 +120,7 @@ def _earlier_states(finder: Finder, named: list[Row]) -> list[Row]:
 
 def _is_anothers(finder: Finder, row: Row, named: Row) -> bool:
     """Tell whether a row is outside the partitions asked for, or the source now gives it to someone else."""
-    is_claimed = _is_current(finder, row) and _have_other_speakers(row, named)
+    is_claimed = _is_current(finder, row) and have_other_speakers(row, named)
     return is_claimed or not is_within(row["partition"], named["within"])
 
 
@@ -146,24 +150,5 @@ def _identity(row: Row) -> Hashable:
     return _key(row), row["speaker"], _file(row), _segment(row), row["samples_hash"]
 
 
-def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> dict[Hashable, list[Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return dict(groups)
-
-
-def _have_other_speakers(one: Row, other: Row) -> bool:
-    return bool(one["speaker"] and other["speaker"]) and canonical(one["speaker"]) != canonical(other["speaker"])
-
-
 def _is_current(finder: Finder, row: Row) -> bool:
     return finder.current.number in row["versions"]
-
-
-def _is_decoded(row: Row) -> bool:
-    return any(row["samples_hash"])
-
-
-def _is_position(row: Row) -> bool:
-    return bool(_POSITION.fullmatch(row["id"]))
