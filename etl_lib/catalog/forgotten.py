@@ -2,7 +2,7 @@
 
 An id alone does not identify an utterance, since another may take it. So the list knows one in several ways, and any of
 them keeps it out: by its speaker, by its very row, by its id together with its speaker or its words, by its samples,
-and by its stretch of a recording.
+and by its stretch of a recording. A source's row that has a forgotten piece stays out wherever it is not cut.
 """
 
 import hashlib
@@ -94,6 +94,7 @@ class Forgotten(BaseModel, frozen=True):
     speakers: dict[str, frozenset[str]] = {}
     clips: dict[str, frozenset[str]] = {}  # what `marks` gives for each utterance
     samples: frozenset[str] = frozenset()
+    uncut: frozenset[str] = frozenset()  # the `uncut_mark` of each source's row that has a forgotten piece
     recordings: dict[str, Recording] = {}  # by `file_hash`
     models: dict[str, Learner] = {}  # by name
 
@@ -114,6 +115,10 @@ class Forgotten(BaseModel, frozen=True):
 
     def speaker_mark(self, name: str, speaker: str) -> str:
         return self.name_hash(f"{name}\0speaker\0{speaker}")
+
+    def uncut_mark(self, partition: str, name: str, speaker: str, uri: str) -> str:
+        """Return the hash that knows a source's row even while its file is absent or damaged."""
+        return self.name_hash("\0".join((partition, name, speaker, self.stem_hash(uri))))
 
     def _words_mark(self, row: Row) -> str | None:
         words = re.sub(r"[\W_]+", "", canonical(row["raw_text"]).casefold())
@@ -175,6 +180,9 @@ class Forgotten(BaseModel, frozen=True):
             for position, row in _chosen(rows, suspects):
                 mark = self.speaker_mark(row["id"], row["speaker"]) if row["speaker"] else self._words_mark(row)
                 found[position] = self._is_among(row["id"], ids) or mark in clips or self._place_mark(row) in clips
+        if self.uncut:
+            cells = zip(*(values_of(rows[column]) for column in ("id", "speaker", "audio")), strict=True)
+            found |= np.fromiter((self.uncut_mark(partition, *own) in self.uncut for own in cells), bool)
         if self.recordings:
             sizes = {recording.size for recording in self.recordings.values()}
             for position, row in _chosen(rows, among(rows["size"], sizes) & ~found):
@@ -188,7 +196,7 @@ class Forgotten(BaseModel, frozen=True):
     def without_stretches(self) -> Self:
         """Return the list without the recordings of which only some stretches are forgotten."""
         whole = {key: recording for key, recording in self.recordings.items() if Stretch() in recording.stretches}
-        return self.model_copy(update={"recordings": whole})
+        return self.model_copy(update={"recordings": whole, "uncut": frozenset()})
 
     def unnamed_in(self, settings: DatasetSettings) -> DatasetSettings:
         """Remove from `exclude.*` the names that are forgotten everywhere, or a corpus file would store them again."""

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import soundfile
 
 import etl_lib
 from benchmarks.chapters import chapters, write_chapters, write_cues
@@ -143,6 +144,14 @@ def test_another_recordings_text_gives_a_reject_and_no_pieces(first, source, dat
     assert not etl_lib.build(source, dataset)["published"]
 
 
+def test_a_formula_that_two_texts_share_does_not_save_the_wrong_one(source, dataset):
+    opening = next(iter(pieces(dataset, "chapter-01").values()))
+    shared = "".join((source / "chapter-01.txt").read_text().partition(opening)[:2])
+    (source / "chapter-01.txt").write_text(f"{shared} {(source / 'chapter-03.txt').read_text()}")
+    etl_lib.build(source, dataset, confirm_removal=True)
+    assert (reasons(dataset).get("chapter-01"), pieces(dataset, "chapter-01")) == ("unaligned", {})
+
+
 def test_a_long_segment_of_a_table_is_cut_and_its_pieces_have_its_columns(first, dataset, tmp_path):
     chapter, audio = first.made[1], first.folder / "source/chapter-01.wav"
     rows = [("id", "audio", "start", "end", "text", "speaker", "mood", "split")]
@@ -204,6 +213,62 @@ def test_a_forgotten_piece_stays_out_when_the_text_around_it_is_corrected(source
     etl_lib.build(source, dataset)
     assert holders(dataset, [before.pop(names[2])[:40].encode()]) == set()
     assert pieces(dataset) == before | {names[5]: corrected}
+
+
+def as_table(source):
+    """List the chapters in a table, so that a row outlasts its file."""
+    rows = [(path.stem, f"{path.stem}.wav", path.read_text()) for path in sorted(source.glob("*.txt"))]
+    with (table := source / "book.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([("id", "audio", "text"), *rows])
+    return table
+
+
+@pytest.mark.parametrize("option", ["--recording", "--id"])
+def test_forget_takes_earlier_cuts_too_and_holds_when_the_file_is_lost_or_converted(source, dataset, option):
+    before, names = pieces(dataset), list(pieces(dataset, "chapter-01"))
+    edit(source / "chapter-01.txt", before[names[6]], f"{before[names[6]]} Oh")
+    etl_lib.build(table := as_table(source), dataset, settings={"checks.max_rejected": 1})
+    assert before.keys() - pieces(dataset).keys()
+    succeed("forget", dataset, option, "chapter-01", "--yes")
+    traces = [b"chapter-01", *(before[name][:40].encode() for name in names if len(before[name]) > 40)]
+    assert holders(dataset, traces) == set()
+    samples, rate = soundfile.read(audio := source / "chapter-01.wav")
+    for change in (audio.unlink, lambda: soundfile.write(audio, samples[rate:] / 2, rate)):
+        change()
+        etl_lib.build(table, dataset)
+        assert holders(dataset, traces) == set()
+    assert pieces(dataset) == {name: text for name, text in before.items() if name not in names}
+
+
+def test_a_forgotten_pieces_words_do_not_come_back_with_the_reject_of_its_recording(source, dataset):
+    before, name = pieces(dataset), list(pieces(dataset, "chapter-03"))[2]
+    table, audio, settings = as_table(source), source / "chapter-03.wav", {"checks.max_rejected": 1}
+    content, trace = audio.read_bytes(), before.pop(name)[:40].encode()
+    audio.unlink()
+    etl_lib.build(table, dataset, settings=settings, confirm_removal=True)
+    succeed("forget", dataset, "--id", name, "--yes")
+    for now in (b"junk", content[:-100_000], content):
+        assert holders(dataset, [trace]) == set()
+        audio.write_bytes(now)
+        etl_lib.build(table, dataset, confirm_removal=True)
+    assert (holders(dataset, [trace]), pieces(dataset)) == (set(), before)
+
+
+def test_a_recording_that_was_absent_or_unreadable_has_its_cuts_again(source, dataset, tmp_path, monkeypatch):
+    before, (absent, unreadable) = pieces(dataset), (source / f"chapter-0{number}.wav" for number in (1, 2))
+    (tmp_path / "notes.csv").write_text(f"id,rating\n{next(iter(pieces(dataset, 'chapter-01')))},good\n")
+    succeed("annotate", dataset, tmp_path / "notes.csv")
+    contents = {path: path.read_bytes() for path in (absent, unreadable)}
+    absent.unlink()
+    unreadable.write_bytes(b"junk")
+    etl_lib.build(source, dataset, settings={"checks.max_rejected": 1}, confirm_removal=True)
+    assert not pieces(dataset, ("chapter-01", "chapter-02"))
+    monkeypatch.setattr("etl_lib.building.cutting.pieces.Alignment", lambda *_: pytest.fail("it was aligned again"))
+    for path, content in contents.items():
+        path.write_bytes(content)
+        etl_lib.build(source, dataset)
+    assert pieces(dataset) == before
+    assert list(filter(None, etl_lib.open_dataset(dataset).table()["rating"].to_pylist())) == ["good"]
 
 
 def test_a_redaction_reaches_pieces_and_text_that_was_not_found(source, dataset):

@@ -2,7 +2,7 @@
 
 import logging
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from etl_lib.arrow import among, digest, equals, flags, values_of, with_rows
 from etl_lib.building.changes.lengths import short_durations
 from etl_lib.building.changes.redacting import redacted_listing
-from etl_lib.building.cutting.recordings import ReadStored, Recordings, StoredCuts
+from etl_lib.building.cutting.recordings import Recordings, StoredCuts
 from etl_lib.catalog.cutting import cut_into_parts
 from etl_lib.catalog.forgotten import Forgotten, nameless
 from etl_lib.catalog.version import Draft
@@ -58,7 +58,14 @@ class Listing:
     """The rows, cut into parts and kept in the temporary folder. `parts[n]` has the digest `digests[n]`."""
 
     def __init__(
-        self, name: str, source: str, dated: bool, tree: Tree, draft: Draft, forgotten: Forgotten, read: ReadStored
+        self,
+        name: str,
+        source: str,
+        dated: bool,
+        tree: Tree,
+        draft: Draft,
+        forgotten: Forgotten,
+        cuts: Callable[[], StoredCuts],
     ) -> None:
         """A column that another partition of `draft` has is spelled as it is there."""
         earlier = (draft.partitions[name].recognised if name in draft.partitions else None) or frozenset()
@@ -76,7 +83,7 @@ class Listing:
         self.columns = tuple(spelled[stored_name(column)] for column in corpus.columns)
         self.recordings, self._listed_archives = None, set(archives.listed)
         if self.settings.cuts:
-            self.recordings = Recordings(name, corpus, self.settings, StoredCuts(read), draft, forgotten, archives)
+            self.recordings = Recordings(name, corpus, self.settings, cuts(), draft, forgotten, archives)
         if not corpus.account.is_within_tree or (self.recordings and not self.recordings.is_settled):
             self.files = None
         self._make_parts(self.recordings.rows() if self.recordings else corpus.rows)

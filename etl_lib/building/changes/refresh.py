@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import pyarrow as pa
 
@@ -46,8 +47,8 @@ class Refresh:
         # Another partition is listed if it has audio to decode, or new audio could be paired with an old transcript.
         if self.known and not self.listing and (self._has_lost_parts() or self._needs_audio(outdated)):
             trees = [list_files(store, self.known.source, self.known.settings, found.archives)]
-            source, dated = self.known.source, self.known.dated
-            self.listing = Listing(name, source, dated, trees.pop(), found.draft, found.forgotten, found.reader(name))
+            source, dated, cuts = self.known.source, self.known.dated, partial(found.stored_cuts, name)
+            self.listing = Listing(name, source, dated, trees.pop(), found.draft, found.forgotten, cuts)
         if cut and self.listing and self.listing.uncut:
             cut(self.listing)
         self.splitter = Splitter(

@@ -1,13 +1,14 @@
 """The first stage of every build: whether there is anything to do. It reads the source and one version file."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import TypeVar
 
 from etl_lib.building.changes.listing import Listing, files_digest, list_files, receipt_path
-from etl_lib.building.cutting.recordings import ReadStored
+from etl_lib.building.cutting.recordings import ReadStored, StoredCuts
 from etl_lib.building.planning.carry import outdates_every_part
 from etl_lib.building.planning.splitting import first_rule
 from etl_lib.building.runtime.request import BaseRequest, Request, is_ready, without_date
@@ -38,6 +39,8 @@ log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
+_VERSIONS_RECALLED = 30  # in which the cuts of a recording are sought, if the base has none
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -59,9 +62,21 @@ class Survey:
     def forgotten(self) -> Forgotten:
         return read_forgotten(open_store(self.request.dataset), self.known_numbers.forgotten, self.base)
 
-    def reader(self, name: str) -> ReadStored:
-        parts = [(name, part) for part in self.base.partitions[name].parts] if name in self.base.partitions else []
-        return partial(read_partitions, open_store(self.request.dataset), self.base, parts)
+    def stored_cuts(self, name: str) -> StoredCuts:
+        return StoredCuts(next(readers := self._readers(name)), readers)
+
+    def _readers(self, name: str) -> Iterator[ReadStored]:
+        """Yield what reads a partition in the base, and then the parts that only earlier versions have."""
+        store, kept = open_store(self.request.dataset), self.known_numbers.versions - self.known_numbers.expired
+        numbers = sorted((number for number in kept if number < self.base.number), reverse=True)[:_VERSIONS_RECALLED]
+        seen = set[int]()
+        for version in chain([self.base], history.readable(store, numbers)):
+            partition = version.partitions.get(name)
+            parts = [(name, part) for part in partition.parts if part.id not in seen] if partition else []
+            seen.update(part.id for _, part in parts)
+            yield partial(read_partitions, store, version, parts)
+            if not (partition and partition.settings.cuts):
+                return
 
     def run(self, store: Store, run_id: str) -> Run:
         names = {"id": run_id, "attempt": f"{run_id}-{unique_name()[:8]}"}
@@ -135,8 +150,8 @@ def _survey(request: Request, store: Store, known_numbers: history.StoredNumbers
         and store.size(receipt_path(files, standing)) is not None
     ):
         return replace(found, idle="unchanged")
-    read = found.reader(request.partition)
-    listing = Listing(request.partition, request.source, request.dated, trees.pop(), draft, forgotten, read)
+    cuts = partial(found.stored_cuts, request.partition)
+    listing = Listing(request.partition, request.source, request.dated, trees.pop(), draft, forgotten, cuts)
     if not listing.listed and request.partition not in base.partitions:
         if not request.dated:
             raise UsageError(

@@ -80,7 +80,7 @@ class Cutting:
         self._cues: dict[str, tuple[Alignment, Piece]] | None = None
         self._stored = defaultdict[str, list[Row]](list)
         for row in self.recording.filter(equals(self.recording["stored"], True)).to_pylist():
-            self._stored[row["cut_from"] or row["id"]] += [row] * bool(row["cut_audio"])
+            self._stored[row["cut_from"] or row["id"]].append(row)
 
     def rows(self) -> pa.Table:
         try:
@@ -147,7 +147,7 @@ class Cutting:
         found = [
             new for gap in _gaps(whole, spans) if gap.first < gap.last or not spans for new in self._found(gap, words)
         ]
-        if not spans and not self._is_its_text(whole, found):
+        if not self._is_its_text(whole, [*spans, *found]):
             return [self._unaligned(row) if words else _rejected(row, Reason.SILENT, "it holds no sound. Remove it.")]
         return [_as_row(row, span, words) for span in sorted((*spans, *found))]
 

@@ -17,6 +17,7 @@ from etl_lib.catalog.forgotten import Forgotten
 from etl_lib.catalog.version import Draft
 from etl_lib.columns.clips import open_audio
 from etl_lib.columns.listening.stored import can_learn, listener_of
+from etl_lib.errors import DataError
 from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import CUT, FINGERPRINT, ROWS, listed_ids
@@ -39,8 +40,10 @@ ReadStored = Callable[[Sequence[str]], Iterable[pa.Table]]  # gives these column
 class StoredCuts:
     """This holds what a partition's stored rows say of its recordings."""
 
-    def __init__(self, read: ReadStored) -> None:
+    def __init__(self, read: ReadStored, earlier: Iterable[ReadStored]) -> None:
+        """`earlier` reads the versions before the base, from the newest. It is used only by `recall`."""
         self._rows, self._places = Spool(), defaultdict[str, list[int]](list)
+        self._earlier, self._recalled = earlier, defaultdict[str, list[int]](list)
         self._inputs_by_id, files, lengths = dict[str, str](), [np.zeros(0, np.uint64)], [np.zeros(0)]
         for rows in read([*CUT_ROWS.names, "seconds"]):
             is_whole = equals(rows["start"], 0) & equals(rows["end"], -1)
@@ -66,6 +69,23 @@ class StoredCuts:
         """Return what these rows were cut into, whatever has changed in them since."""
         rows = self.of_inputs(*sorted({self._inputs_by_id.get(name, "") for name in values_of(listed["id"])}))
         return rows.filter(among(listed_ids(rows), listed["id"]))
+
+    def recall(self, ids: set[str]) -> None:
+        """Seek these rows' last cuts in earlier versions, since a recording may have been absent or unreadable."""
+        for read in self._earlier if ids else ():
+            with suppress(DataError):  # an old version may be damaged, or have expired meanwhile
+                for rows in read(CUT_ROWS.names):
+                    rows = rows.select(CUT_ROWS.names).filter(among(listed_ids(rows), ids) & _is_cut(rows))
+                    for name, own in grouped(rows, listed_ids(rows)):
+                        self._recalled[name].append(self._rows.append(own))
+            if not (ids := ids - self._recalled.keys()):
+                return
+
+    def last_cuts(self, listed: pa.Table) -> pa.Table:
+        """Return the pieces that these rows last had, and what was left out between them."""
+        rows = self.of_rows(listed)
+        recalled = (self._rows[place] for name in values_of(listed["id"]) for place in self._recalled.get(name, ()))
+        return pa.concat_tables([rows.filter(_is_cut(rows)), *recalled])
 
 
 class Recordings:
@@ -101,6 +121,8 @@ class Recordings:
         self.uncut = [at for at, inputs in enumerate(self._inputs) if not len(stored.of_inputs(inputs))]
         if not (listener and listener.file) and len(self.uncut) == len(self._waiting):
             self.uncut = []
+        new = (rows.filter(is_to_cut(rows, settings)) for rows in self.uncut_rows(only_new=True))
+        stored.recall({name for rows in new for name in values_of(rows["id"])})
 
     @property
     def is_settled(self) -> bool:
@@ -135,7 +157,7 @@ class Recordings:
     def uncut_rows(self, only_new: bool = False) -> Iterator[pa.Table]:
         """Yield the listed rows of each recording that is to be cut or, with `only_new`, of each that never was."""
         for listed in map(self._recordings.__getitem__, self.uncut):
-            if not only_new or equals(self._stored.of_rows(listed)["cut_audio"], "").all():
+            if not only_new or not len(self._stored.last_cuts(listed)):
                 yield listed
 
     def to_cut(self) -> Iterator[pa.Table]:
@@ -144,7 +166,7 @@ class Recordings:
             gone = self._forgotten.without_stretches().matches(listed, self.name)
             cells = {"source_reason": Reason.FORGOTTEN, "raw_text": "", "speaker": "", "id": ""}
             listed = with_columns(listed, **{key: pc.if_else(gone, cell, listed[key]) for key, cell in cells.items()})
-            stored = self._stored.of_rows(listed)
+            stored = self._stored.last_cuts(listed)
             yield pa.concat_tables(
                 [
                     with_columns(listed, stored=np.zeros(len(listed), bool)).select(RECORDING.names),
@@ -191,6 +213,10 @@ def is_cue(rows: pa.Table, settings: SourceSettings) -> np.ndarray:
 def unheard(inputs: str) -> str:
     """Return the `cut_inputs` of a recording for which no listener could be trained."""
     return f"{inputs} unheard {can_learn()}"
+
+
+def _is_cut(rows: pa.Table) -> np.ndarray:
+    return ~equals(rows["cut_audio"], "")
 
 
 def _measured(archives: Archives, wanted: tuple[str, float]) -> float:

@@ -38,10 +38,10 @@ def excluded_names(version: Version, listed: Forgotten) -> set[str]:
 
 
 def still_in_use(store: Store, kept: Iterable[int], listed: Forgotten, names: Collection[str]) -> set[str]:
-    """Return those of the names that a row which stays has as its id or its speaker."""
+    """Return those of the names that a row which stays has as its id or its speaker, or is cut from."""
     found = set[str]()
-    for rows, gone in judged_rows(store, kept, listed, ()) if names else ():
-        for column in ("id", "speaker"):
+    for rows, gone in judged_rows(store, kept, listed, ["cut_from"]) if names else ():
+        for column in ("id", "speaker", "cut_from"):
             found.update(counts(rows[column].filter(among(rows[column], names) & ~gone)))
     return found
 

@@ -25,11 +25,12 @@ from etl_lib.storage import Store
 from etl_lib.wording import shorten, some
 
 # A row has IDENTITY, its `seconds` and the numbers of the `versions` that hold it. One that is named also has `within`:
-# the patterns of the partitions that the request is for, or none for all.
+# the patterns of the partitions that the request is for, or none for all. It has `whole_file` if its file is named,
+# and `whole_row` if it is named by the id of the source's row that it was cut from.
 Row = dict[str, Any]
 
-_CELLS = [*IDENTITY, "seconds", "reason", "cut_from"]
-_COLUMNS: dict[Kind, str] = {"ids": "id", "speakers": "speaker"}
+_CELLS = [*IDENTITY, "seconds", "reason", "cut_from", "cut_audio"]
+_COLUMNS: dict[str, Kind] = {"id": "ids", "cut_from": "ids", "speaker": "speakers"}
 
 
 @dataclass(frozen=True)
@@ -155,16 +156,18 @@ def _folded(name: str) -> str:
 
 
 def _rows_by_name(finder: Finder, names: Iterable[Name]) -> dict[tuple[Kind, str], list[Row]]:
-    """Return the rows that have each name in any case, by its kind and its folded spelling."""
+    """Return the rows that have each name in any case, by its kind and its folded spelling. Each gains `name`."""
     found: dict[tuple[Kind, str], list[Row]] = {(name.kind, _folded(name.value)): [] for name in names}
 
     def choose(rows: pa.Table) -> np.ndarray:
         by_id = np.fromiter((("ids", _folded(name)) in found for name in values_of(rows["id"])), bool, len(rows))
+        by_id |= _distinct_mask(rows["cut_from"], lambda name: ("ids", _folded(name)) in found)
         return by_id | _distinct_mask(rows["speaker"], lambda name: ("speakers", _folded(name)) in found)
 
-    for row in finder.find(["id", "speaker"], choose) if found else ():
-        for kind, column in _COLUMNS.items():
-            found.get((kind, _folded(row[column])), []).append(row)
+    for row in finder.find(list(_COLUMNS), choose) if found else ():
+        for column, kind in _COLUMNS.items():
+            named = row | {"name": row[column], "whole_row": column == "cut_from"}
+            found.get((kind, _folded(row[column])), []).append(named)
     return found
 
 
@@ -172,10 +175,10 @@ def _by_names(finder: Finder, asked: Asked) -> Named:
     named, candidates, given = Named(), _rows_by_name(finder, asked.names), set[str]()
     unknown: dict[Name, list[Row]] = {}  # each with the rows that have its name, but are not what was asked for
     for name in asked.names:
-        column, alike = _COLUMNS[name.kind], candidates[name.kind, _folded(name.value)]
+        alike = candidates[name.kind, _folded(name.value)]
         given.add(canonical(name.value))
-        named.other_case.update(row[column] for row in alike if is_within(row["partition"], asked.partitions))
-        namesakes = [row for row in alike if canonical(row[column]) == canonical(name.value)]
+        named.other_case.update(row["name"] for row in alike if is_within(row["partition"], asked.partitions))
+        namesakes = [row for row in alike if canonical(row["name"]) == canonical(name.value)]
         rows = _of_speaker(name, [row for row in namesakes if is_within(row["partition"], asked.partitions)])
         placed = place(name, {row["partition"] for row in rows}, finder.partitions)
         stated = placed.partition if placed else name.partition if name.partition in finder.partitions else None

@@ -7,6 +7,7 @@ has is left off the list, so that no later build takes that row for a forgotten 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import starmap
 from operator import itemgetter
 
 from etl_lib.arrow import among
@@ -28,13 +29,16 @@ def grow(finder: Finder, named: Named) -> tuple[Forgotten, list[Row]]:
     # Where ids have been dealt out anew, an earlier row under the same id lives on under another.
     renamed = {row["samples_hash"] for row in _besides(twins, named.rows) if _is_current(finder, row)}
     theirs = [*named.rows, *(row for row in earlier if row["samples_hash"] not in renamed)]
+    theirs += _other_cuts(finder, named.rows)
     copies, others = _copies(finder, theirs, twins)
     samples = {row["samples_hash"] for row in theirs if _is_decoded(row)} - {row["samples_hash"] for row in others}
     recordings, overlapping = _recordings(finder, [*theirs, *copies], samples)
 
     listed = _with_names(finder.stored, named, theirs, copies)
     audio = {"samples": listed.samples.union(map(listed.samples_hash, samples)), "recordings": recordings}
-    return listed.model_copy(update=audio), [*others, *overlapping]
+    pieces = map(itemgetter("partition", "cut_from", "speaker", "audio"), filter(itemgetter("cut_from"), theirs))
+    uncut = listed.uncut.union(starmap(listed.uncut_mark, pieces))
+    return listed.model_copy(update=audio | {"uncut": uncut}), [*others, *overlapping]
 
 
 def _copies(finder: Finder, theirs: list[Row], twins: list[Row]) -> tuple[list[Row], list[Row]]:
@@ -69,7 +73,7 @@ def _with_names(listed: Forgotten, named: Named, theirs: list[Row], copies: list
     """Add the rows and names to the list. An id that is only a position counts only if no samples are known."""
     marks = [(row, listed.marks(row, by_id=not (_is_position(row) and _is_decoded(row)))) for row in theirs]
     marks += [(row, listed.marks(row, by_id=False)) for row in copies]
-    marks += [(row, {listed.name_hash(row["cut_from"])}) for row in theirs if row["cut_from"] and row.get("whole_file")]
+    marks += [(row, listed.marks(row, by_id=not _is_position(row))) for row in _joined(named.rows)]
     listed = listed.adding(("clips", row["partition"], mark) for row, own in marks for mark in own)
     listed = listed.adding(
         ("clips", name.partition, mark)
@@ -112,6 +116,32 @@ def _earlier_states(finder: Finder, named: list[Row]) -> list[Row]:
         ]
         found += [row | {"within": other["within"]} for other in later[:1]]
     return found
+
+
+def _other_cuts(finder: Finder, named: list[Row]) -> list[Row]:
+    """Return the other pieces that any version has of the source's rows that are named whole."""
+    wholes = {_cut(row): row for row in named if _is_of_a_whole(row)}
+    return [
+        row | {"within": whole["within"], "whole_file": whole.get("whole_file")}
+        for row in _besides(_sharing(finder, "cut_from", list(wholes.values())), named)
+        if (whole := wholes.get(_cut(row))) and not _is_anothers(finder, row, whole)
+    ]
+
+
+def _joined(named: list[Row]) -> Iterator[Row]:
+    """Yield the source's rows that are named whole, each with the id and the words that it had before it was cut."""
+    for pieces in _grouped(filter(_is_of_a_whole, named), lambda row: (_cut(row), _file(row))).values():
+        text = " ".join(row["raw_text"] for row in sorted(pieces, key=_segment))
+        yield pieces[0] | {"id": pieces[0]["cut_from"], "raw_text": text}
+
+
+def _is_of_a_whole(row: Row) -> bool:
+    return bool(row["cut_from"] and (row.get("whole_file") or row.get("whole_row")))
+
+
+def _cut(row: Row) -> Hashable:
+    """Return what a piece is cut from: a source's row, and the samples of its file."""
+    return row["partition"], row["cut_from"], row["cut_audio"].split()[0]
 
 
 def _is_anothers(finder: Finder, row: Row, named: Row) -> bool:
