@@ -105,7 +105,9 @@ def test_no_version_is_green_while_it_holds_a_wrong_transcript(first, dataset, n
     for split, (clip, other) in {"train": new[0:4:2], "test": new[1:4:2]}.items():
         drop.add(split, audio=Path(clip.audio).read_bytes(), text=other.text, split=split)
     for clip in new[4:]:
-        drop.add(clip.id, audio=Path(clip.audio).read_bytes(), text=clip.text, split="train")
+        drop.add(
+            clip.id, audio=Path(clip.audio).read_bytes(), text=clip.text, split="test" if clip is new[4] else "train"
+        )
     drop.build(dataset, partition="drop")
     assert named().keys() - before.keys() == {"train", "test"}
     assert ("train" in reasons(dataset), "test" in reasons(dataset)) == (True, False)
