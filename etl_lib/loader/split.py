@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -27,6 +27,7 @@ from etl_lib.threads import usable_cores
 _LOCATION = ("shard", "offset", "length")
 _COLUMNS = ("id", "partition", "subset", "seconds", "frames", "tokens", *_LOCATION)
 _AUDIO = ("flac_length", "flac_samples")
+_KEPT_ANSWERS = 8
 _DECODING_THREADS = 8  # each holds a batch, and this many outrun any training step
 
 
@@ -73,7 +74,7 @@ class SplitIndex:
         )
         self._seconds, self._frames, self._tokens = (index[name].to_numpy() for name in ("seconds", "frames", "tokens"))
         self._columns: dict[str, pa.Array] = {}
-        self._passing = lru_cache(maxsize=8)(rows.passing)
+        self._answers: dict[str, np.ndarray] = {}
         self.reader = _reader(rows, index, cache)
 
     def select(
@@ -136,6 +137,12 @@ class SplitIndex:
                 there = f"Its subsets are {', '.join(sorted(every))}" if any(every) else "Its corpus names no subsets"
                 raise UsageError(f"The split {self._rows.split} has no subset {unknown[0]!r}. {there}.")
         return np.array([name in wanted for name in known], bool)[self._subsets.indices.to_numpy()]
+
+    def _passing(self, where: str) -> np.ndarray:
+        if (answer := self._answers.get(where)) is None:
+            answer = self._rows.passing(where)
+            self._answers = dict([*self._answers.items(), (where, answer)][-_KEPT_ANSWERS:])
+        return answer
 
     def _column_arrays(self, columns: Names) -> dict[str, pa.Array]:
         names = known_columns(self._rows.version, columns)

@@ -103,4 +103,5 @@ def _beginnings(review: Review, rows: pa.Table, archives: Archives) -> Iterator[
     starts = with_columns(rows, end=np.where(is_long, np.asarray(rows["start"]) + CLIP_SECONDS, rows["end"]))
     settings, others = review.draft.settings, (~is_stored).nonzero()[0].tolist()
     at_rate = settings.model_copy(update={"features": settings.features.model_copy(update={"sample_rate": CLIP_RATE})})
-    yield from ((others[at], clip) for at, clip in read_clips(starts.filter(~is_stored), at_rate, archives))
+    for at, clip in read_clips(starts.filter(~is_stored), at_rate, archives) if others else ():
+        yield others[at], clip
