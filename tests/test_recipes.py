@@ -78,4 +78,7 @@ def test_few_modules_name_the_listener():
         path for path in (ROOT / "etl_lib").rglob("*.py") if re.search(r"(?i)listener|listening", path.read_text())
     )
     own = "listener/", "columns/listening/", "columns/registry.py", "checks/mismatch.py", "catalog/migrate/"
+    own += "building/cutting/", "building/steps/cut.py"  # it finds the words of a long recording
+    own += "report/suspects.py", "report/reviewing.py"  # `review` lists what it could not judge
+    own += "maintenance/forgetting/", "cli/removal.py"  # `forget` says which ones learnt from what it erases
     assert [name for path in files if not (name := path.relative_to(ROOT / "etl_lib").as_posix()).startswith(own)] == []

@@ -43,8 +43,8 @@ def row_weights(
     return group, of_group
 
 
-def _fraction(key: str, weight: object) -> Fraction:
-    if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= float(weight) <= MOST_WEIGHT:
+def _fraction(key: str, weight: float) -> Fraction:
+    if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 <= weight <= MOST_WEIGHT:
         raise UsageError(f"The weight of {key!r} is {weight!r}. Give a number from 0 to {MOST_WEIGHT}.")
     return Fraction(float(weight)).limit_denominator(_FINEST)
 
