@@ -223,19 +223,15 @@ def beside_ctc_segmentation(bench: Bench) -> None:
 def cut_and_trained(bench: Bench) -> None:
     """Train on the pieces of the training speakers' chapters, and on those of their clips that the texts have.
 
-    With --quick it takes the chapters of 11 minutes that `cutting` has cut, and few epochs.
+    With --quick each side has 12 epochs, a fifth of the default's.
     """
     corpus, rates = Corpus(bench), {}
     with (speech.data_folder() / "five-hours/metadata.csv").open() as file:
         splits = {row["id"]: row["split"] for row in csv.DictReader(file)}
     held_out = [clip for clip in corpus.clips if splits[clip.id] != "train"]
-    if bench.quick:
-        (made, source), dataset = corpus.chapters(11), corpus.folder / "alone-11"
-    else:
-        made = chapters([clip for clip in corpus.clips if clip not in held_out], 11, held_out, random.Random(_SEED))
-        source, dataset = write_chapters(made, corpus.folder / "training", "wav"), bench.output()
-    if not history.latest_number(open_store(dataset)):
-        build(source, dataset, *_CUT)
+    made = chapters([clip for clip in corpus.clips if clip not in held_out], 11, held_out, random.Random(_SEED))
+    shutil.rmtree(source := corpus.folder / "training", ignore_errors=True)
+    build(write_chapters(made, source, "wav"), dataset := bench.output(), *_CUT)
     pieces, sides = pieces_in(dataset), defaultdict(list)
     for chapter in made:
         is_train = np.array([splits[clip.id] == "train" for clip in chapter.spoken])
