@@ -1,12 +1,15 @@
 """Time `speech-etl train` with its default settings on two cores, from start-up to the stored model.
 
     python -m benchmarks.training CORPUS [--seeds 0 1 2] [--beside COMMIT] [--cores N] [--set KEY=VALUE]...
+                                         [--speeds 0.9 1.0 1.1]
 
 With --beside, an earlier release builds and trains on the same corpus too, with the first seed, and the ratio of the
 times is printed. For a GPU, give --set train.gpus=1. docs/training.md has the targets. Run it on a quiet machine.
+With --speeds, each training clip is there once at each speed. The model still sees as many frames in all.
 """
 
 import argparse
+import csv
 import json
 import os
 import resource
@@ -18,6 +21,10 @@ import time
 from pathlib import Path
 from statistics import mean
 
+import soundfile
+import soxr
+
+import etl_lib
 from etl_lib.records.framing import read_records
 
 CORES, ROOT = 2, Path(__file__).parents[1]
@@ -56,7 +63,8 @@ def measure(name, code, corpus, seeds, assignments):
     """Print a line for each seed, and return the mean of their seconds and of their seconds of CPU."""
     times, rates = [], []
     with tempfile.TemporaryDirectory() as dataset:
-        hours = speech_etl(code, "build", corpus, dataset)["splits"]["train"]["hours"]
+        unheard = ["--set", "checks.listen=false"] * (code == str(ROOT))  # the first release has no such setting
+        hours = speech_etl(code, "build", corpus, dataset, *unheard)["splits"]["train"]["hours"]
         for seed in seeds:
             options = [
                 word for each in ("train.gpus=0", f"train.seed={seed}", *assignments) for word in ("--set", each)
@@ -79,6 +87,21 @@ def spelled(runs):
     return ", ".join(f"{split} {rate} {mean(each[split][rate] for each in runs):.1%}" for split, rate in names)
 
 
+def at_speeds(corpus, speeds, folder):
+    """Return a corpus with a copy of each training clip at each speed, as Kaldi's recipes make."""
+    etl_lib.build(corpus, f"{folder}/dataset", settings={"checks.listen": False})
+    (source := Path(folder, "source")).mkdir()
+    rows = [("audio", "text", "speaker", "split")]
+    for clip in etl_lib.open_dataset(f"{folder}/dataset").table().to_pylist():
+        samples, rate = soundfile.read(clip["audio"])
+        for speed in speeds if clip["split"] == "train" else [1]:
+            soundfile.write(source / f"{len(rows)}.wav", soxr.resample(samples, rate * speed, rate), rate)
+            rows.append((f"{len(rows)}.wav", clip["raw_text"], clip["speaker"], clip["split"]))
+    with (source / "metadata.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(rows)
+    return str(source)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=os.path.abspath)
@@ -86,7 +109,11 @@ def main():
     parser.add_argument("--beside", metavar="COMMIT")
     parser.add_argument("--cores", type=int, default=CORES)
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a train.* setting")
+    parser.add_argument("--speeds", type=float, nargs="+")
     arguments = parser.parse_args()
+    copies = tempfile.TemporaryDirectory()
+    if arguments.speeds:
+        arguments.corpus = at_speeds(arguments.corpus, arguments.speeds, copies.name)
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.cores])
     ours = measure("this", str(ROOT), arguments.corpus, arguments.seeds, arguments.set)
     if arguments.beside:
