@@ -33,7 +33,7 @@ PARTS = {
         *(refresh.first, refresh.scale),
         *(functions.functions, functions.many_rows),
         *(alarms.alarms, alarms.faults, alarms.rates),
-        listening.listening,
+        *(listening.learning, listening.listening),
         *(cutting.cutting, cutting.long_recording, cutting.beside_ctc_segmentation, cutting.cut_and_trained),
     )
 }
@@ -45,7 +45,11 @@ def main() -> None:
     parser.add_argument("--peers", default=".venv-peers/bin/python", help="the Python that has the peers")
     parser.add_argument("--scratch", type=Path, default=Path("build/bench"), help="a folder for about 25 GB")
     parser.add_argument("--hours", type=float, default=20, help="the targets are set for 20")
-    parser.add_argument("--quick", action="store_true", help="fewer runs of each side, and no usual script")
+    parser.add_argument(
+        "--quick",
+        action="store_true",
+        help="fewer runs of each side, and neither the usual script nor wav2vec2 beside the listener",
+    )
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")

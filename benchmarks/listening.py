@@ -5,6 +5,7 @@ import json
 import os
 import random
 import shutil
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 import etl_lib
 from benchmarks import speech
-from benchmarks.measure import SPEECH_ETL, build, run
+from benchmarks.measure import ROOT, SPEECH_ETL, build, code_of, run
 from benchmarks.pipeline import Bench
 from benchmarks.planting import FINE, GROSS, Clip, hold_out, plant, read_clips, shifted, write_source
 from etl_lib.catalog import history
@@ -35,6 +36,7 @@ UNLIKE = ("digits", "an4", "commonvoice/en", "commonvoice/ru", "commonvoice/tw",
 _IN_FIRST, _IN_A_DROP = 0.015, 0.08  # the share that has each fault
 _LISTEN = ("--set", "checks.listen=true")
 _PEER_CLIPS = 50  # healthy ones, which set the peer's threshold
+_LAST_RELEASE = "cd8ae10"
 
 Named = dict[str, list[bool]]  # by fault, and "" for none: whether each such clip was named
 
@@ -86,6 +88,20 @@ def _is_stopped_as_shifted(first: Path, clips: Sequence[Clip]) -> bool:
     return False
 
 
+def learning(bench: Bench) -> None:
+    """Time the training within a first build, on one core. With --quick the corpus is AN4."""
+    corpus, seconds = "an4" if bench.quick else "five-hours", []
+    source = write_source(as_wav(bench, corpus), bench.scratch / "learning")
+    for name, code in (("speech-etl", ROOT), (_LAST_RELEASE, code_of(_LAST_RELEASE, bench.scratch / _LAST_RELEASE))):
+        script = Path(__file__).with_name("timed_learning.py")
+        timing = run(sys.executable, script, source, bench.output(), PYTHONPATH=str(code))
+        bench.table.cpu(f"{corpus}: a first build by {name}", timing)
+        seconds.append(bench.table.note("  training its listener", timing.json["cpu_seconds"], "s of CPU"))
+    bench.table.target(
+        f"{corpus}: training the listener: our CPU / {_LAST_RELEASE}'s", seconds[0] / seconds[1], most=1 / 3
+    )
+
+
 def listening(bench: Bench, seeds: Sequence[int] = (0, 1, 2), corpora: Sequence[str] = tuple(NEW_SPEAKERS)) -> None:
     for corpus in corpora:
         old, new, stopped = defaultdict(list), defaultdict(list), 0
@@ -100,7 +116,8 @@ def listening(bench: Bench, seeds: Sequence[int] = (0, 1, 2), corpora: Sequence[
                 _count(new, _add(first, drop)[0], "drop", planted)
             if seed == seeds[0]:
                 _speed(bench, corpus, first, healthy)
-                _beside_wav2vec2(bench, corpus, draw.sample(healthy, _PEER_CLIPS), faulty, new)
+                if not bench.quick:
+                    _beside_wav2vec2(bench, corpus, draw.sample(healthy, _PEER_CLIPS), faulty, new)
                 if corpus == "five-hours":
                     _unlike(bench, first)
         for who, named, most in (("learnt from", old, 1), ("new speakers", new, 2)):

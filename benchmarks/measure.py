@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+ROOT = Path(__file__).parents[1]
 NO_LISTENER = ("--set", "checks.listen=false")
 SPEECH_ETL = [sys.executable, "-m", "etl_lib"]
 _THREAD_VARIABLES = ["OMP", "MKL", "OPENBLAS", "NUMBA", "RAYON"]
@@ -54,6 +55,14 @@ def run(*command: object, cores: int = 1, **variables: str) -> Timing:
         if done.returncode:
             sys.exit(f"{' '.join(map(str, command))} failed:\n{done.stderr[-3000:]}")
         return Timing(*map(float, costs.read().split()), done.stdout)
+
+
+def code_of(commit: str, folder: Path) -> Path:
+    """Put that commit's library in the folder, which is then fit for PYTHONPATH."""
+    archive = subprocess.run(["git", "archive", commit, "etl_lib"], cwd=ROOT, capture_output=True, check=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
+    return folder
 
 
 def both_ways(measures: dict[str, Callable[..., Timing]], rounds: int = 1) -> dict[str, list[Timing]]:

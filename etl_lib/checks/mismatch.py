@@ -107,8 +107,6 @@ def _why_not(draft: Snapshot, untold: int) -> str:
             f"the listener could not tell for {plural(untold, 'utterance')}. Either their speech is unlike any that it "
             "has learnt, and too little to learn from, or most of their transcripts are wrong. Play a few."
         )
-    if not stored.can_learn():
-        return "the listener needs TensorFlow. Install the `train` extra, and build again."
     if listener:
         return (
             f"the listener could not learn to hear from {seconds / 60:.0f} minutes. Either that is too little speech "

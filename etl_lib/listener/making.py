@@ -19,7 +19,7 @@ from etl_lib.settings.features import Analysis
 log = logging.getLogger(__name__)
 
 # How many of the network's outputs each kind of training may see. That fixes its time, whatever the dataset's size.
-_FIRST_OUTPUTS, _FURTHER_OUTPUTS, _ROUGH_OUTPUTS = 2_500_000, 800_000, 700_000
+_FIRST_OUTPUTS, _FURTHER_OUTPUTS, _ROUGH_OUTPUTS = 1_300_000, 800_000, 500_000
 PROBED = 200  # utterances, which are enough to tell how well a listener hears
 _TOO_MANY = 0.12  # with this share of new utterances in doubt, the listener may be the one at fault
 _LEAST_SECONDS = 120  # of pieces, to learn from long recordings
@@ -64,7 +64,7 @@ def listener_from_recordings(
     if _seconds(pieces + more, analysis) < _LEAST_SECONDS:
         return None, 1
     training, test = _hold_out(pieces + more)
-    network = learn(network, training, _FIRST_OUTPUTS - _ROUGH_OUTPUTS, known)
+    network = learn(network, training, _FIRST_OUTPUTS, known)
     usual = level(_ratios(network, test))
     return network if usual < _HEARS_ENOUGH else None, usual
 

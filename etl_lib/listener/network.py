@@ -1,23 +1,19 @@
-"""The listener's network, and the form in which it takes sound and text. Listening needs only NumPy."""
+"""The listener's network, and the form in which it takes sound and text."""
 
 import io
 from collections import Counter
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import regex
 from scipy.fft import dct
 
+from etl_lib.listener.layers import DILATIONS, logits
 from etl_lib.settings.features import Analysis
 from etl_lib.unicode_forms import normalized
 
-Tensor = Any  # NumPy's or TensorFlow's
-
-CHANNELS = 128
-DILATIONS = (1, 2, 1, 2, 1)  # one for each block. An output hears about half a second
 OUTPUT_MS = 30
 MOST_LETTERS = 300  # that a long recording's text is sought by. A script with more is no alphabet
 LOUDNESS_RANGE = 14  # in nats, 60 dB: digital silence lies far below that, and would swamp an utterance's mean
@@ -60,28 +56,6 @@ def windows(sound: np.ndarray, stride: int) -> np.ndarray:
     return np.concat([steps[:-2], steps[1:-1], steps[2:]], axis=1)
 
 
-def logits(
-    ops: Any, weights: Sequence[Tensor], inputs: Tensor, real: Tensor, dropout: Callable[[Tensor, int], Tensor]
-) -> Tensor:
-    """Run the network. `ops` is NumPy, or has its `concat`, `maximum`, `mean` and `pad`.
-
-    `real` is a column of ones, with zeros in any gaps between utterances. As an input it gives each layer its bias.
-    """
-
-    def layer(matrix: Tensor, *columns: Tensor) -> Tensor:
-        return ops.concat([*columns, real], axis=1) @ matrix
-
-    def normalised(values: Tensor) -> Tensor:
-        return values * (real * (ops.mean(values * values, axis=1, keepdims=True) + 1e-5) ** -0.5)
-
-    hidden = ops.maximum(layer(weights[0], inputs), 0.0)
-    for block, reach in enumerate(DILATIONS):
-        padded = ops.pad(now := normalised(hidden), ((reach, reach), (0, 0)))
-        found = layer(weights[1 + block], padded[: -2 * reach], now, padded[2 * reach :])
-        hidden += dropout(ops.maximum(found, 0.0), block)
-    return layer(weights[-1], normalised(hidden))
-
-
 def best_tokens(costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the output at which each token of the listener's own best guess begins, and those tokens."""
     path = costs.argmin(axis=1)
@@ -112,7 +86,7 @@ class Network:
     def costs(self, sound: np.ndarray) -> np.ndarray:
         """Return how much less likely each token is, at each output, than the likeliest."""
         inputs = windows(sound / self.scale, self.stride)
-        found = logits(np, self.weights, inputs, np.ones((len(inputs), 1), np.float32), lambda values, _: values)
+        found = logits(self.weights, inputs, np.ones((len(inputs), 1), np.float32))
         return found.max(axis=1, keepdims=True) - found
 
     def narrowed_to(self, text: str) -> Self:

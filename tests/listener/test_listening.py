@@ -79,8 +79,7 @@ def test_a_plain_build_names_planted_faults_and_keeps_them_out_of_train(first, d
     assert sum("seems to stop before" in detail for detail in found.values()) >= 4
 
 
-def test_only_a_drop_is_heard_and_by_the_stored_listener(first, dataset, named, heard, tmp_path, monkeypatch):
-    monkeypatch.setattr(listening, "can_learn", lambda: False)
+def test_only_a_drop_is_heard_and_by_the_stored_listener(first, dataset, named, heard, tmp_path):
     before, drop = named(), plant(first.new, {"swapped": 4}, random.Random(1), tmp_path)
     etl_lib.build(write_source(drop, tmp_path / "drop"), dataset, partition="drop")
     assert sorted(heard) == sorted(clip.text for clip in drop)
@@ -189,10 +188,8 @@ def test_a_listener_that_learns_nothing_accuses_nothing_and_waits_for_more(tmp_p
     assert listener(dataset).seconds == 45.5
 
 
-@pytest.mark.parametrize(("installed", "why"), [(True, "too little speech"), (False, "Install the `train` extra")])
-def test_without_speech_or_tensorflow_it_says_that_it_did_not_run(tmp_path, monkeypatch, installed, why):
-    monkeypatch.setattr(listening, "find_spec", lambda name: installed or None)
+def test_with_too_little_speech_it_says_that_it_did_not_run(tmp_path):
     result = Corpus(tmp_path / "raw", 5, split="train").build(tmp_path / "dataset")
-    assert why in not_run(result)
+    assert "too little speech" in not_run(result)
     assert (result["green"], result["accepted"]) == (False, 5)
     assert not Corpus(tmp_path / "raw", 4, split="train").build(tmp_path / "dataset")["green"]

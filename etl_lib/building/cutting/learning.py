@@ -47,7 +47,7 @@ def choose_listener(store: Store, found: Survey, recordings: Recordings) -> List
     """Return a listener that has a file, or None. A receipt makes sure that every task of a run gets the same."""
     listener = known if (known := stored.listener_of(found.draft)) and known.file else None
     teacher = _Teacher(store, found, recordings, listener)
-    if not teacher.sample or not stored.can_learn():
+    if not teacher.sample:
         return listener
     rows = pa.concat_tables(teacher.sample)
     inputs = digest(rows.select([*FINGERPRINT, "raw_text"]), listener, made_for := stored.made_for(found.draft))

@@ -16,7 +16,6 @@ from etl_lib.audio.decode import AudioFault, Segment, outside
 from etl_lib.building.cutting.editing import Span, still_cut
 from etl_lib.building.cutting.hearing import Heard, hear
 from etl_lib.building.cutting.recordings import CUT_ROWS, is_cue, is_to_cut, unheard
-from etl_lib.columns.listening.stored import can_learn
 from etl_lib.listener.network import Network
 from etl_lib.listener.recordings.alignment import Alignment
 from etl_lib.listener.recordings.cutting import Piece, Word, cut_at_pauses, silent_seconds
@@ -41,9 +40,6 @@ _OTHER_TEXT = (
 _NO_LISTENER = (
     "no listener could be trained to find its text. Give some minutes more of such speech, check that the texts are "
     "those of their recordings and are written in an alphabet, or add clips with their transcripts."
-)
-_NO_TENSORFLOW = (
-    "to find its text takes a listener, which needs TensorFlow. Install the `train` extra, and build again."
 )
 
 
@@ -215,8 +211,7 @@ class Cutting:
         return self._with_left_out(span, [self._as_span(piece, 0, -found.first) for piece in pieces])
 
     def _unaligned(self, row: Row) -> Row:
-        detail = _OTHER_TEXT if self.network else _NO_LISTENER if can_learn() else _NO_TENSORFLOW
-        return _rejected(row, Reason.UNALIGNED, detail)
+        return _rejected(row, Reason.UNALIGNED, _OTHER_TEXT if self.network else _NO_LISTENER)
 
     def _frames(self, row: Row) -> tuple[int, int]:
         rate = self._heard.sound.rate

@@ -16,7 +16,7 @@ from etl_lib.building.changes.redacting import redacted_listing
 from etl_lib.catalog.forgotten import Forgotten
 from etl_lib.catalog.version import Draft
 from etl_lib.columns.clips import open_audio
-from etl_lib.columns.listening.stored import can_learn, listener_of
+from etl_lib.columns.listening.stored import listener_of
 from etl_lib.errors import DataError
 from etl_lib.schema.hashes import hash_names
 from etl_lib.schema.rejects import Reason
@@ -212,7 +212,7 @@ def is_cue(rows: pa.Table, settings: SourceSettings) -> np.ndarray:
 
 def unheard(inputs: str) -> str:
     """Return the `cut_inputs` of a recording for which no listener could be trained."""
-    return f"{inputs} unheard {can_learn()}"
+    return f"{inputs} unheard"
 
 
 def _is_cut(rows: pa.Table) -> np.ndarray:

@@ -40,7 +40,7 @@ def choose_listener(judged: JudgedDraft) -> tuple[Listener | None, bool]:
     new_seconds = sum(_new_seconds(judged, part) for part in waiting) if has_failed else 0
     if is_new := stored.needs_new_listener(judged.draft, new_seconds):
         listener = _from_everything(judged, listener)
-    if listener and waiting and stored.can_learn():
+    if listener and waiting:
         listener = _further(judged, listener, waiting, None if is_new else [FITS])
     return listener, is_new
 

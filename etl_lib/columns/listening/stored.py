@@ -1,7 +1,6 @@
 """The listener that a version has, and whether it is time for a new one."""
 
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import Self
 
 from pydantic import BaseModel
@@ -32,10 +31,6 @@ class Listener(BaseModel, frozen=True):
         return Model(file=self.file, facts=self.model_dump(exclude={"file"}))
 
 
-def can_learn() -> bool:
-    return find_spec("tensorflow") is not None
-
-
 def made_for(version: Snapshot) -> str:
     """Digest what a listener depends on, beside the speech that it learnt from."""
     recipe = version.revisions.get(NAME), ()
@@ -51,7 +46,7 @@ def listener_of(version: Snapshot) -> Listener | None:
 def needs_new_listener(version: Snapshot, new_seconds: float = 0) -> bool:
     """Tell whether to train anew. `new_seconds` of new audio or text may correct what made the last try fail."""
     seconds, listener = sum(part.transcribed_seconds for part in version.parts), listener_of(version)
-    if seconds < LEAST_SECONDS or not can_learn():
+    if seconds < LEAST_SECONDS:
         return False
     if not listener:
         return True
