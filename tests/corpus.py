@@ -11,6 +11,8 @@ import soundfile
 import etl_lib
 from etl_lib.catalog import history
 from etl_lib.columns.index import read_index
+from etl_lib.loader.dataset import Dataset
+from etl_lib.loader.holds import Origin
 from etl_lib.records import speech
 from etl_lib.records.framing import read_records
 from etl_lib.storage import open_store
@@ -141,15 +143,17 @@ def records(dataset, version=None):
     """What the shards hold, as a sorted list that compares equal between datasets whatever their token ids."""
     store = open_store(dataset)
     version = history.open_version(store, version)
+
+    def features(record):
+        assert bool(record.feat.size) == version.settings.shards.features
+        if record.feat.size:
+            return record.feat
+        return Dataset(Origin(store, version)).featurize(*soundfile.read(io.BytesIO(record.audio)))
+
     return sorted(
-        (
-            name,
-            record.id,
-            tuple(version.vocabulary[token] for token in record.token),
-            record.feat.shape,
-            record.feat.tobytes(),
-        )
+        (name, record.id, tuple(version.vocabulary[token] for token in record.token), feat.shape, feat.tobytes())
         for name, split in version.splits.items()
         for shard in split.shards
         for record in map(speech.decode, read_records(store.uri(shard.path)))
+        for feat in [features(record)]
     )

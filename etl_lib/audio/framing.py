@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from etl_lib.audio.decode import AudioFault, Clip
 from etl_lib.schema.rejects import Reason
 from etl_lib.settings import Analysis
+
+Count = TypeVar("Count", int, np.ndarray)
 
 WINDOWS: dict[str, Callable[[int], np.ndarray]] = {
     "rectangular": np.ones,
@@ -31,14 +34,19 @@ def frame_geometry(analysis: Analysis) -> tuple[int, int, int]:
     return window, step, max(512, 1 << (window - 1).bit_length())
 
 
-def count_frames(samples: int, window: int, step: int, snip_edges: bool = False) -> int:
-    """Count the frames.
+def count_frames(samples: Count, window: int, step: int, snip_edges: bool = False) -> Count:
+    """Count the frames of one signal, or of many.
 
     The last frame is padded with zeros, so even one sample makes a frame. `snip_edges` counts whole ones only.
     """
     if snip_edges:
-        return max(0, 1 + (samples - window) // step)
-    return 1 + max(0, -((window - samples) // step))
+        return (1 + (samples - window) // step) * (samples >= window)
+    return 1 - (window - samples) // step * (samples > window)
+
+
+def frames_in(samples: Count, analysis: Analysis) -> Count:
+    window, step, _ = frame_geometry(analysis)
+    return count_frames(samples, window, step, snip_edges=analysis.kind == "kaldi_fbank")
 
 
 def long_enough(clip: Clip | AudioFault, analysis: Analysis) -> Clip | AudioFault:

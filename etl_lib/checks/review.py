@@ -26,6 +26,7 @@ import pyarrow.parquet as pq
 from etl_lib.arrow import among, counts, equals
 from etl_lib.catalog.files import DataFile, check_file, read_file, unique_name
 from etl_lib.catalog.version import Draft, Part, Snapshot
+from etl_lib.columns import flac_files
 from etl_lib.columns.index import INDEX, read_part
 from etl_lib.columns.keys import KEYS, encode_keys
 from etl_lib.spill import database, temporary_faults
@@ -140,6 +141,10 @@ class Review:
             positions.append(equals(found["part"], part).nonzero()[0])
             pieces.append(read_part(self.store, self._parts[part], columns).take(found["row"].take(positions[-1])))
         return pa.concat_tables(pieces).take(np.argsort(np.concatenate(positions)))
+
+    def located(self, rows: pa.Table) -> pa.Table:
+        """Make fetched rows ready for their FLACs to be read. A run's draft has no shards yet, but its base has."""
+        return flac_files.located(rows, self.draft if self.draft.shards else self.base)
 
     def examples(self, query: str, *parameters: Any, columns: Sequence[str] = ()) -> list[Row]:
         return self.described(self.table(query, *parameters), columns)

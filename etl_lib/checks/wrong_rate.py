@@ -13,7 +13,7 @@ import pyarrow as pa
 from etl_lib.arrow import among, counts, equals
 from etl_lib.audio.speech import LEAST_DIM, Voices
 from etl_lib.checks.review import Review, Row
-from etl_lib.columns import packs
+from etl_lib.columns import statics
 from etl_lib.schema.findings import Skipped
 from etl_lib.settings import Analysis
 
@@ -53,13 +53,14 @@ class _Speech:
 
     @cached_property
     def voices(self) -> Voices:
-        """Measure a fair draw of the rows, from a few parts. The features are in the packs, so no audio is decoded."""
+        """Measure a fair draw of the rows, from a few parts. No source is read."""
         analysis, rows = self._review.draft.settings.features.analysis, self.rows.sort_by("id_hash")
         parts = list(dict.fromkeys(rows["part"][:_HEARD_ROWS].to_pylist()))[:_HEARD_PARTS]
         rows = rows.filter(np.isin(rows["part"], parts))[:_HEARD_ROWS]
         rows = rows[: 1 + int(np.searchsorted(np.cumsum(np.minimum(rows["seconds"], 10)), _HEARD_SECONDS))]
-        statics = packs.read_static(self._review.store, self._review.fetch(rows, packs.COLUMNS), analysis.dim)
-        starts = [static[: round(10_000 / analysis.step_ms)] for static in statics]
+        stored = self._review.located(self._review.fetch(rows, statics.COLUMNS))
+        frames = round(10_000 / analysis.step_ms)
+        starts = [static[:frames] for static in statics.read_static(self._review.store, stored, analysis)]
         return Voices.measure(starts, rows["speaker"].to_pylist(), float(np.median(rows["reach"])), analysis)
 
 

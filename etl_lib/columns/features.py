@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.arrow import TEXT, among
+from etl_lib.arrow import TEXT, among, equals
 from etl_lib.catalog.files import DataFile
 from etl_lib.columns.function import AudioFunction, Cells
-from etl_lib.columns.packs import write_pack
+from etl_lib.columns.packs import IN_PACK, write_pack
 from etl_lib.schema.rejects import Reason
 from etl_lib.schema.rows import FINGERPRINT
 from etl_lib.settings import DatasetSettings
@@ -34,9 +34,7 @@ class Features(AudioFunction):
             ("tilt", pa.float32()),  # the mean of the second coefficient, or of the low filters less the high
             ("apart", pa.float32()),  # how unlike the channels are that were mixed; 0 if none were
             ("swing", pa.float32()),  # how far the sound moves between syllables; 0 if unknown
-            ("pack", TEXT),
-            ("pack_offset", pa.int64()),  # in bytes
-            ("pack_crc32c", pa.uint32()),  # of this utterance's bytes alone
+            *IN_PACK,
         ]
     )
     public = ("seconds", "frames", "source_rate", "clipped")
@@ -47,11 +45,13 @@ class Features(AudioFunction):
         return settings.features.analysis
 
     def is_outdated(self, rows: pa.Table, before: DatasetSettings, now: DatasetSettings) -> np.ndarray:
-        """Retry files that vanished between listing and decoding, and long ones if the limit has moved."""
-        has_new_limit = now.checks.max_seconds != before.checks.max_seconds
-        return among(
-            rows["audio_reason"], [Reason.MISSING_AUDIO, Reason.TOO_LONG] if has_new_limit else [Reason.MISSING_AUDIO]
-        )
+        """Retry files that vanished between listing and decoding, and long ones if the limit has moved.
+
+        Rows without a pack are decoded again as soon as features are to be stored.
+        """
+        retried = [Reason.MISSING_AUDIO, *[Reason.TOO_LONG] * (now.checks.max_seconds != before.checks.max_seconds)]
+        lacks_pack = now.shards.features & equals(rows["pack"], "") & ~self.is_missing(rows)
+        return among(rows["audio_reason"], retried) | lacks_pack
 
     def compute(self, clip: "Clip", settings: DatasetSettings) -> Cells:
         from etl_lib.audio.features import static_features  # Numba takes longer to load than many a refresh
@@ -64,8 +64,7 @@ class Features(AudioFunction):
             level, tilt = means[0], means[1:2].sum()
         else:
             level, tilt = means.mean(), means[: len(means) // 2 + 1].mean() - means[len(means) // 2 :].mean()
-        return {
-            "content": static,
+        return ({"content": static} if settings.shards.features else {}) | {
             "samples_hash": clip.samples_hash,
             "seconds": clip.seconds,
             "frames": len(static),

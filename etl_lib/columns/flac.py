@@ -32,10 +32,10 @@ class Flac(AudioFunction):
     marker = file_column = "flac_file"
 
     def depends_on(self, settings: DatasetSettings) -> object:
-        return settings.shards.audio and settings.features.sample_rate
+        return settings.shards.has_audio and settings.features.sample_rate
 
     def is_enabled(self, settings: DatasetSettings) -> bool:
-        return settings.shards.audio
+        return settings.shards.has_audio
 
     def compute(self, clip: "Clip", settings: DatasetSettings) -> Cells:
         from etl_lib.audio import flac

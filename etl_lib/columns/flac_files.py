@@ -13,28 +13,41 @@ import numpy as np
 import pyarrow as pa
 
 from etl_lib.arrow import TEXT, among, equals, with_columns, with_rows
-from etl_lib.catalog.files import UNIQUE, DataFile, write_checked, write_file
+from etl_lib.audio import flac
+from etl_lib.catalog.blocks import Blocks
+from etl_lib.catalog.files import REPAIR, UNIQUE, DataFile, write_checked, write_file
 from etl_lib.catalog.leases import live_leases
 from etl_lib.catalog.version import Snapshot
 from etl_lib.columns.flac import FLAC
-from etl_lib.columns.index import in_files
 from etl_lib.columns.packs import PACK_BYTES, read_checked
-from etl_lib.errors import StorageError
+from etl_lib.errors import DataError, StorageError
 from etl_lib.records.framing import FOOTER
 from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
-COLUMNS = ("id", *FLAC.outputs.names)
+COLUMNS: tuple[str, ...] = ("id", *FLAC.outputs.names)
 
 
 def located(rows: pa.Table, version: Snapshot) -> pa.Table:
     """Turn the rows' FLAC locations from blocks into the files of `version`, as `read_flacs` needs them."""
-    file, offset = in_files(version, rows["flac_file"], rows["flac_offset"])
+    if equals(rows["flac_file"], "").all():
+        return rows
+    file, offset = Blocks(version).in_files(rows["flac_file"], rows["flac_offset"])
     return with_columns(rows, pa.table({"flac_file": file, "flac_offset": offset}))
 
 
 def read_flacs(store: Store, rows: pa.Table) -> list[memoryview]:
     return read_checked(store, *(rows[name].to_pylist() for name in COLUMNS if name != "flac_samples"))
+
+
+def read_samples(store: Store, rows: pa.Table) -> Iterator[np.ndarray]:
+    """Yield each row's samples, as float32 on the int16 scale."""
+    for some in portions(rows):
+        names, counts = some["id"].to_pylist(), some["flac_samples"].to_pylist()
+        for name, count, content in zip(names, counts, read_flacs(store, some), strict=True):
+            if not flac.decode_into(bytes(content), samples := np.empty(count, np.int16)):
+                raise DataError(f"The stored audio of {name} does not hold its {count:,} samples. {REPAIR}")
+            yield samples.astype(np.float32)
 
 
 def portions(rows: pa.Table) -> Iterator[pa.Table]:

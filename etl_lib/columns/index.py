@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etl_lib.arrow import TEXT, blank, with_columns
+from etl_lib.catalog.blocks import Blocks
 from etl_lib.catalog.history import reading
 from etl_lib.catalog.migrate.index import needs_converting, read_unconverted
 from etl_lib.catalog.parquet import read_table
@@ -121,7 +122,7 @@ def scan_index(
         for part in partition.parts
         if split is None or not part.splits or split in part.splits
     ]
-    blocks = _blocks(version) if located else None
+    blocks = Blocks(version) if located else None
     with reading(store, version):
         for rows in read_partitions(store, version, parts, [name for name in dict.fromkeys(needed) if name != "shard"]):
             if split:
@@ -145,24 +146,8 @@ def read_index(
     return pa.schema([(name, types.get(name, TEXT)) for name in names]).empty_table()
 
 
-def _blocks(version: Snapshot) -> pa.Table:
-    rows = [(block.name, shard.path, start) for shard in version.shards for block, start in shard.starts()]
-    schema = pa.schema([("block", TEXT), ("shard", TEXT), ("start", pa.int64())])
-    return pa.table(list(zip(("", "", 0), *rows, strict=True)), schema=schema)
-
-
-def _in_shards(rows: pa.Table, blocks: pa.Table) -> pa.Table:
-    return with_columns(rows, pa.table(_look_up(blocks, rows["block"], rows["offset"]), ["shard", "offset"]))
-
-
-def in_files(version: Snapshot, names: pa.ChunkedArray, offsets: pa.ChunkedArray) -> list[pa.ChunkedArray]:
-    """Turn locations in the version's blocks into paths and offsets in its shards. Other names are paths already."""
-    return _look_up(_blocks(version), names, offsets)
-
-
-def _look_up(blocks: pa.Table, names: pa.ChunkedArray, offsets: pa.ChunkedArray) -> list[pa.ChunkedArray]:
-    found = blocks.take(pc.index_in(names, blocks["block"]))
-    return [pc.coalesce(found["shard"], names), pc.add(offsets, pc.fill_null(found["start"], 0))]
+def _in_shards(rows: pa.Table, blocks: Blocks) -> pa.Table:
+    return with_columns(rows, pa.table(blocks.in_files(rows["block"], rows["offset"]), ["shard", "offset"]))
 
 
 def accepted(index: pa.Table) -> pa.Table:

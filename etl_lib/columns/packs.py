@@ -5,13 +5,21 @@ import io
 import numpy as np
 import pyarrow as pa
 
+from etl_lib.arrow import TEXT
 from etl_lib.catalog.files import REPAIR, DataFile, write_file
 from etl_lib.errors import DataError
 from etl_lib.records.framing import crc32c
 from etl_lib.storage import Store
 from etl_lib.storage.ranges import Range, read_ranges
 
-COLUMNS = ("id", "frames", "pack", "pack_offset", "pack_crc32c")
+IN_PACK = pa.schema(
+    [
+        ("pack", TEXT),  # empty with shards.features=false
+        ("pack_offset", pa.int64()),  # in bytes
+        ("pack_crc32c", pa.uint32()),  # of this utterance's bytes alone
+    ]
+)
+COLUMNS = ("id", "frames", *IN_PACK.names)
 HEADER_BYTES = 128  # NumPy pads its header to this
 PACK_BYTES = 64 * 2**20  # the most that a worker holds before it writes
 
@@ -32,7 +40,7 @@ def write_pack(store: Store, arrays: list[np.ndarray]) -> tuple[DataFile, list[d
     ]
 
 
-def read_static(store: Store, rows: pa.Table, dim: int) -> list[np.ndarray]:
+def read_packed(store: Store, rows: pa.Table, dim: int) -> list[np.ndarray]:
     ids, frames, packs, offsets, checksums = (rows[name].to_pylist() for name in COLUMNS)
     contents = read_checked(store, ids, packs, offsets, [4 * dim * count for count in frames], checksums)
     return [np.frombuffer(content, "<f4").reshape(-1, dim) for content in contents]

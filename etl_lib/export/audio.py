@@ -57,7 +57,7 @@ def public_table(rows: Rows) -> pa.Table:
 
     If the dataset holds the audio, `audio` says where it lies there, for `stored_audio`.
     """
-    if not rows.version.settings.shards.audio:
+    if not rows.version.settings.shards.has_audio:
         return rows.table()
     locations = flac_files.located(rows.read(flac_files.COLUMNS), rows.version)
     return with_columns(rows.table(), audio=locations.to_struct_array())
@@ -81,7 +81,7 @@ def stored_audio(split: SplitExport) -> Iterator[tuple[pa.Table, list[memoryview
 
 def with_audio_files(split: SplitExport) -> SplitExport:
     """Write a file for each utterance, if the dataset holds the audio, and point the rows to those."""
-    if not split.version.settings.shards.audio:
+    if not split.version.settings.shards.has_audio:
         return with_unpacked_audio(split)
     target, pointed = split.target, []
     for rows, flacs in stored_audio(split):

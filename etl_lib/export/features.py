@@ -6,12 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from etl_lib.arrow import equals
+from etl_lib.audio import flac
 from etl_lib.catalog.files import REPAIR, read_file
 from etl_lib.catalog.version import Shard
 from etl_lib.errors import DataError
 from etl_lib.export.split import Layout, SplitExport
 from etl_lib.records import speech
 from etl_lib.records.framing import DamagedRecord, unframe
+from etl_lib.settings import FeatureSettings
 from etl_lib.threads import ordered_map
 from etl_lib.toolkit.csv_npy import FEATURES_FOLDER
 
@@ -32,13 +34,39 @@ def _framed_records(split: SplitExport, shard: Shard) -> list[tuple[int, int, me
     return [(offset, row, content[offset : offset + length]) for offset, row, length in locations]
 
 
+def _with_features(split: SplitExport, shard: Shard) -> Iterator[tuple[int, speech.SpeechRecord]]:
+    """Yield each chosen record after its row. One that holds no features is given those of its samples."""
+    settings = split.version.settings
+    for offset, row, framed in _framed_records(split, shard):
+        try:
+            record = speech.decode(unframe(framed))
+            if not settings.shards.features:
+                record = record._replace(feat=_computed(bytes(record.audio), settings.features))
+        except DamagedRecord as problem:
+            raise DataError(f"{split.source.uri(shard.path)} at byte {offset}: {problem}. {REPAIR}") from None
+        yield row, record
+
+
+def _computed(audio: bytes, settings: FeatureSettings) -> np.ndarray:
+    from etl_lib.audio.samples import record_features  # other exports need no kernel
+
+    stated = flac.describe(audio)
+    if not stated or not flac.decode_into(audio, samples := np.empty(stated[1], np.int16)):
+        raise DamagedRecord("its audio cannot be decoded")
+    return record_features(samples.astype(np.float32), settings)
+
+
 def _write_tfrecord(split: SplitExport) -> list[str]:
     shards = _shards(split)
 
     def copy(number: int) -> None:
-        records = [record for _, _, record in _framed_records(split, shards[number])]
-        split.target.write(f"{split.name}-{number:05d}-of-{len(shards):05d}.tfrecord", *records)
-        split.advance(len(records))
+        path, shard = f"{split.name}-{number:05d}-of-{len(shards):05d}.tfrecord", shards[number]
+        if split.version.settings.shards.features:
+            split.target.write(path, *(record for _, _, record in _framed_records(split, shard)))
+        else:
+            records = (b"".join(speech.encode(record)) for _, record in _with_features(split, shard))
+            split.target.write_stream(path, records)
+        split.advance(int(equals(split.rows["shard"], shard.path).sum()))
 
     list(ordered_map(copy, range(len(shards)), _SHARDS_AT_ONCE))
     return []
@@ -53,19 +81,11 @@ def _write_csv_npy(split: SplitExport) -> list[str]:
         split.advance(1)
         return number, ",".join([f"{split.name}_{number}", *map(str, record.token.tolist())]) + "\n"
 
-    lines = sorted(ordered_map(write, _numbered_records(split), _ARRAYS_AT_ONCE))
+    records = ((row + 1, record) for shard in _shards(split) for row, record in _with_features(split, shard))
+    lines = sorted(ordered_map(write, records, _ARRAYS_AT_ONCE))
     split.target.write(f"{split.name}.csv", "".join(line for _, line in lines).encode())
     deltas = split.version.settings.features.deltas
     return ["The arrays hold the static coefficients, without the dataset's deltas."] if deltas else []
-
-
-def _numbered_records(split: SplitExport) -> Iterator[tuple[int, speech.SpeechRecord]]:
-    for shard in _shards(split):
-        for offset, row, record in _framed_records(split, shard):
-            try:
-                yield row + 1, speech.decode(unframe(record))
-            except DamagedRecord as problem:
-                raise DataError(f"{split.source.uri(shard.path)} at byte {offset}: {problem}. {REPAIR}") from None
 
 
 TFRECORD = Layout(r"SPLIT-\d+-of-\d+\.tfrecord", _write_tfrecord, _LOCATION)

@@ -45,7 +45,7 @@ def _entry(row: Row, mono_files: set[str]) -> Row:
 
 
 def _write(split: SplitExport) -> list[str]:
-    selects_channels = not split.version.settings.shards.audio and any_channel(split.all_rows)
+    selects_channels = not split.version.settings.shards.has_audio and any_channel(split.all_rows)
     split, chunks = with_language(audio.with_audio_files(split)), []
     # Once NeMo is told to take the channel from a field, it refuses a line without it. So mono files get one too.
     others = split.rows["audio"].filter(pc.less(split.rows["channel"], 0)).unique() if selects_channels else ()

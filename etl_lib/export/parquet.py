@@ -24,9 +24,9 @@ _SEGMENTS = (
 
 def _write(split: SplitExport) -> list[str]:
     settings = split.version.settings
-    split = split if settings.shards.audio else with_unpacked_audio(split)
+    split = split if settings.shards.has_audio else with_unpacked_audio(split)
     # Decoding a whole recording for one segment's transcript would train on the wrong sound, with no error.
-    whole_files = settings.shards.audio or not (any_segment(split.all_rows) or any_channel(split.all_rows))
+    whole_files = settings.shards.has_audio or not (any_segment(split.all_rows) or any_channel(split.all_rows))
     feature = {"_type": "Audio", "sampling_rate": settings.features.sample_rate, "decode": whole_files}
     metadata = {"huggingface": json.dumps({"info": {"features": {"audio": feature}}})}
     tables = (_with_audio(rows, contents).replace_schema_metadata(metadata) for rows, contents in _pieces(split))
@@ -50,7 +50,7 @@ def _write_card(split: SplitExport) -> list[str]:
 
 def _pieces(split: SplitExport) -> Iterator[tuple[pa.Table, pa.Array]]:
     """Yield some rows at a time, and their audio's bytes if the dataset holds them."""
-    if split.version.settings.shards.audio:
+    if split.version.settings.shards.has_audio:
         yield from ((rows, pa.array(map(bytes, flacs), pa.binary())) for rows, flacs in stored_audio(split))
         return
     for start in range(0, len(split.rows), 2**16):

@@ -9,7 +9,9 @@ from functools import partial
 import numpy as np
 
 from etl_lib.loader.reader import RecordReader
+from etl_lib.loader.shared_spans import LABEL_BYTES, SharedSpans, shared_spans
 from etl_lib.loader.window import WindowPlan
+from etl_lib.loader.workers import siblings
 from etl_lib.threads import map_ahead
 
 _MOST_GAP = 2**19  # reading through this many unwanted bytes costs about what another request would
@@ -45,7 +47,7 @@ class _Spans:
 
         # A window's first steps need nearly all of its spans. Find the most bytes that any step needs to have
         # been fetched and not yet used, and always keep that many. The next window then arrives while this one is used.
-        fetched = np.append(0, np.cumsum(np.add.reduceat(size[rows], edges)[order]))
+        self._before = fetched = np.append(0, np.cumsum(np.add.reduceat(size[rows], edges)[order]))
         used = np.append(0, np.cumsum(size))[self._bounds[:-1]]
         needed = fetched[np.searchsorted(first_row[order], self._bounds[1:])]
         self._due = np.searchsorted(fetched, used + (needed - used).max(initial=0), "right") - 1
@@ -60,13 +62,19 @@ class _Spans:
         """Return how many spans are to have come by this step."""
         return int(self._due[step - self.first])
 
-    def fetching(self) -> Iterator[Held]:
-        fetch = partial(_fetch, self._reader, self._items)
-        return map_ahead(fetch, (self._rows[slice(*edges)] for edges in self._edges), _REQUESTS, _REQUESTS, wait=False)
+    def fetching(self, shared: SharedSpans | None) -> Iterator[Held]:
+        # Passes that go on at once, as over two datasets, start at different places in the shared file.
+        start = int.from_bytes(self._reader.label(self._items[:1])[:4]) if shared and len(self) else 0
+        positions = (start + self._before[:-1] + LABEL_BYTES * np.arange(len(self))).tolist()
+        spans = zip((self._rows[slice(*edges)] for edges in self._edges), positions, strict=True)
+        return map_ahead(partial(_fetch, self._reader, self._items, shared), spans, _REQUESTS, _REQUESTS, wait=False)
 
 
-def _fetch(reader: RecordReader, items: np.ndarray, rows: np.ndarray) -> Held:
-    return dict(zip(rows.tolist(), reader.read_span(items[rows]), strict=True))
+def _fetch(reader: RecordReader, items: np.ndarray, shared: SharedSpans | None, span: tuple[np.ndarray, int]) -> Held:
+    rows, position = span
+    fetch = partial(reader.read_span, own := items[rows])
+    records = shared.get(position, reader.label(own), reader.length[own].tolist(), fetch) if shared else fetch()
+    return dict(zip(rows.tolist(), records, strict=True))
 
 
 @dataclass
@@ -126,9 +134,12 @@ class ReadAhead:
                 current = self._begin(step, step)
             self._pass, self._unexpected = None, []  # put back only after a success, so that a retry starts anew
             records = current.take(step)
-            self._pass = current if current.held or current.fetched < len(current.spans) else None
+            # A worker's pass ends at its own last step, though it holds records for the others' steps.
+            is_over = (others := siblings()) and step + others.workers >= len(self._plan)
+            self._pass = current if not is_over and (current.held or current.fetched < len(current.spans)) else None
             return records
 
     def _begin(self, first: int, step: int) -> _Pass:
         spans = _Spans(self._plan, self._rank, self._reader, first)
-        return _Pass(spans, spans.fetching(), first, step)
+        others = siblings() if self._reader.is_remote else None
+        return _Pass(spans, spans.fetching(shared_spans(others.name) if others else None), first, step)

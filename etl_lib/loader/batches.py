@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from etl_lib.loader.stream import Stream
 from etl_lib.loader.window import WindowPlan, plan_windows
 from etl_lib.loader.workers import worker_share
 
+if TYPE_CHECKING:  # it loads the resampler
+    from etl_lib.loader.augmenting import Augmenter
+
 Pad = Literal["bucket", "longest"]
 Labels = tuple[list[str], list]  # each utterance's id; and all their tokens in order, in any number of arrays
 
@@ -36,6 +39,17 @@ class Shape(NamedTuple):
     rows: int
     frames: int
     tokens: int
+
+
+class Lengths(NamedTuple):
+    """These are of the utterances of one batch."""
+
+    frames: np.ndarray
+    tokens: np.ndarray
+    samples: np.ndarray | None  # if the batch is to have them
+
+    def longest(self) -> list[int]:
+        return [1 if counts is None else int(counts.max(initial=1)) for counts in self]
 
 
 @dataclass(frozen=True)
@@ -52,7 +66,14 @@ class Utterances:
     columns: Callable[[np.ndarray, int], dict[str, np.ndarray]] | None = None  # of items, filled up to so many rows
     samples: np.ndarray | None = None  # how many each has, if batches are to have them
     stored: RecordReader | None = None  # for an order by windows. `read` then takes the records that were `fetched`
+    augmenter: "Augmenter | None" = None  # it changes their lengths. `read` then takes each item's `draws`
     identity: tuple[bytes | np.ndarray, ...] = ()  # what tells them from other utterances of the same sizes
+
+    def lengths(self, items: np.ndarray, draws: np.ndarray | None = None) -> Lengths:
+        if self.augmenter and draws is not None:
+            samples, frames = self.augmenter.lengths(items, draws)
+            return Lengths(frames, self.tokens[items], None if self.samples is None else samples)
+        return Lengths(self.frames[items], self.tokens[items], None if self.samples is None else self.samples[items])
 
 
 class Loader:
@@ -78,30 +99,34 @@ class Loader:
         self._filler = filler
         self._order: tuple[int, str] | None = None  # the last epoch that `order` was asked about, and its answer
         self.world_size = bucketing.world_size
-        frames = utterances.frames[utterances.mix.fullest()] if utterances.mix else utterances.frames
-        self._buckets = choose_buckets(frames, bucketing)
+        self._buckets = choose_buckets(_room_for(utterances), bucketing)
         self.steps = sum(bucket.steps for bucket in self._buckets)
-        # Any shorter utterance may fill a spare row, so a shape has room for the tokens of all of them.
+        # Any shorter utterance may fill a spare row, so a shape has room for the tokens and samples of all of them.
+        widths = np.array([bucket.width for bucket in self._buckets], np.int64)
+        tokens, samples = np.ones((2, len(widths)), np.int64)
+        changing = utterances.augmenter and utterances.augmenter.possible(np.arange(len(utterances.frames)))
+        for counts, frames in changing or [(utterances.samples, utterances.frames)]:
+            tokens = np.maximum(tokens, _most_within(widths, frames, utterances.tokens))
+            samples = samples if counts is None else np.maximum(samples, _most_within(widths, frames, counts))
+        self._sample_widths = samples.tolist()
         self.shapes = tuple(
-            Shape(rows, width, token_width or int(utterances.tokens[utterances.frames <= width].max(initial=1)))
-            for rows, width, _ in self._buckets
+            Shape(rows, width, token_width or most)
+            for (rows, width, _), most in zip(self._buckets, tokens.tolist(), strict=True)
         )
-        self._sample_widths = [self._most_samples(utterances.frames <= shape.frames) for shape in self.shapes]
-
-    def _most_samples(self, chosen: np.ndarray) -> int:
-        return 0 if (samples := self.utterances.samples) is None else int(samples[chosen].max(initial=1))
 
     def plan(self, epoch: int) -> EpochPlan:
         shuffle = None if self._seed is None else (self._seed, epoch)
-        mix, stored = self.utterances.mix, self.utterances.stored
-        items = mix.items(epoch, self._seed) if mix else slice(None)
-        frames = self.utterances.frames[items]
+        mix, stored, augmenter = self.utterances.mix, self.utterances.stored, self.utterances.augmenter
+        items = mix.items(epoch, self._seed) if mix else np.arange(len(self.utterances.frames))
+        frames, draws = self.utterances.frames[items], None
+        if augmenter:
+            _, frames = augmenter.lengths(items, draws := augmenter.draws(items, epoch))
         if stored and shuffle:
             places = stored.file[items], stored.offset[items], stored.length[items]
             plan: EpochPlan = plan_windows(frames, places, self._buckets, self.world_size, shuffle)
         else:
             plan = plan_epoch(frames, self._buckets, self.world_size, shuffle)
-        return plan if isinstance(items, slice) else replace(plan, items=items[plan.items])
+        return replace(plan, items=items[plan.items], draws=None if draws is None else draws[plan.items])
 
     def order(self, epoch: int) -> str:
         """Return a digest of the utterances that each rank gets at each step."""
@@ -118,16 +143,35 @@ class Loader:
         return partial(self._load, plan, ahead)
 
     def _load(self, plan: EpochPlan, ahead: ReadAhead | None, number: int) -> Batch:
-        bucket, items = plan.step(number, self._rank)
-        return self.collate(bucket, items, fetched=ahead.take(number)) if ahead else self.collate(bucket, items)
+        reading: dict[str, Any] = {"fetched": ahead.take(number)} if ahead else {}
+        if plan.draws is not None:
+            reading["draws"] = plan.draws[plan.slots(number, self._rank)]
+        return self.collate(*plan.step(number, self._rank), **reading)
 
     def collate(self, bucket: int, items: np.ndarray, **reading: Any) -> Batch:
+        lengths = self.utterances.lengths(items, reading.get("draws"))
         shape = self.shapes[bucket] if self._filler else self.shapes[bucket]._replace(rows=len(items))
+        samples = self._sample_widths[bucket]
         if self._pad == "longest":
-            frames = round_up(int(self.utterances.frames[items].max(initial=1)), self._bucketing.frame_multiple)
-            shape = Shape(shape.rows, frames, self.token_width or int(self.utterances.tokens[items].max(initial=1)))
-        samples = self._most_samples(items) if self._pad == "longest" else self._sample_widths[bucket]
-        return collate(self.utterances, items, shape, samples, **reading)
+            frames, tokens, samples = lengths.longest()
+            shape = Shape(shape.rows, round_up(frames, self._bucketing.frame_multiple), self.token_width or tokens)
+        return collate(self.utterances, items, lengths, shape, samples, **reading)
+
+
+def _room_for(utterances: Utterances) -> np.ndarray:
+    """Return the lengths for which to choose buckets, so that they hold any epoch."""
+    mix, augmenter = utterances.mix, utterances.augmenter
+    items = mix.fullest() if mix else np.arange(len(utterances.frames))
+    if not augmenter or not len(items):
+        return utterances.frames[items]
+    return augmenter.room(*np.split(items, [len(mix.always if mix else items)]))
+
+
+def _most_within(widths: np.ndarray, frames: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return for each width, the widest first, the highest count of the items that are no longer."""
+    most = np.zeros(len(widths) + 1, counts.dtype)
+    np.maximum.at(most, np.searchsorted(widths[::-1], frames), counts)
+    return np.maximum.accumulate(most[:-1])[::-1]
 
 
 @dataclass
@@ -298,7 +342,9 @@ class EpochSampler:
         return iter([(epoch, step) for step in self._batches._steps_of(epoch)])
 
 
-def collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: int, **reading: Any) -> Batch:
+def collate(
+    utterances: Utterances, items: np.ndarray, lengths: Lengths, shape: Shape, samples: int, **reading: Any
+) -> Batch:
     batch = Batch(
         feat=_aligned_floats((shape.rows, shape.frames, *utterances.frame_shape)),
         feat_len=np.zeros(shape.rows, np.int32),
@@ -308,16 +354,16 @@ def collate(utterances: Utterances, items: np.ndarray, shape: Shape, samples: in
     )
     padded = [(batch.feat, batch.feat_len)]
     audio: tuple[np.ndarray, ...] = ()
-    if utterances.samples is not None:
+    if lengths.samples is not None:
         audio = _aligned_floats((shape.rows, samples)), np.zeros(shape.rows, np.int32)
-        audio[1][: len(items)] = utterances.samples[items]
+        audio[1][: len(items)] = lengths.samples
         padded.append(audio)
     real = len(items)
-    batch.feat_len[:real], batch.token_len[:real] = utterances.frames[items], utterances.tokens[items]
-    for array, lengths in padded:
+    batch.feat_len[:real], batch.token_len[:real] = lengths.frames, lengths.tokens
+    for array, counts in padded:
         # Zero all rows past the shortest one's end, which is quicker than padding each. That also clears the ends of
         # the longer rows, so it must come before they are read.
-        array[:, lengths.min(initial=array.shape[1]) :] = 0
+        array[:, counts.min(initial=array.shape[1]) :] = 0
     if real:
         batch.id[:real], tokens = utterances.read(items, *(array for array, _ in padded), **reading)
         batch.token[np.arange(shape.tokens) < batch.token_len[:, None]] = np.concatenate(tokens)

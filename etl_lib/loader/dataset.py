@@ -1,4 +1,4 @@
-"""Provides a version of a dataset, opened for reading. Neither TensorFlow nor Numba is imported."""
+"""Provides a version of a dataset, opened for reading. TensorFlow and the kernel load only when used."""
 
 import math
 import os
@@ -7,7 +7,9 @@ from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from etl_lib.catalog.forgotten import warn_if_unfinished
 from etl_lib.catalog.history import open_version, reading
@@ -25,6 +27,8 @@ from etl_lib.text.tokenizers import Tokenizer, load_tokenizer
 
 if TYPE_CHECKING:
     import tensorflow as tf
+
+    from etl_lib.loader.augmenting import Augment, Speeds
 
 _INDEXES_KEPT = 8
 
@@ -110,6 +114,18 @@ class Dataset:
             raise UsageError(f"There is no token {unknown[0]}: the ids are 0 to {len(self.vocabulary) - 1}.")
         return self._tokenizer.decode(ids)
 
+    def featurize(self, samples: ArrayLike, sample_rate: int, *, full_scale: float | None = None) -> np.ndarray:
+        """Return the features that this dataset would give for the samples: float32 `[frames, D, C]`.
+
+        They may be from -1 to 1 or on the int16 scale; `full_scale` says which where their values do not.
+        """
+        from etl_lib.audio.samples import featurize
+
+        if isinstance(sample_rate, bool) or not isinstance(sample_rate, Real) or not 1000 <= float(sample_rate) <= 1e6:
+            raise UsageError(f"sample_rate is {sample_rate!r}. Give the samples' rate in Hz, such as 16000.")
+        settings = self._version.settings
+        return featurize(samples, sample_rate, full_scale, settings.features, rounded=not settings.shards.features)
+
     def batches(
         self,
         split: str,
@@ -136,6 +152,8 @@ class Dataset:
         columns: Names = None,
         audio: bool = False,
         share_steps: bool | None = None,
+        speeds: "Speeds | None" = None,
+        augment: "Augment | None" = None,
     ) -> Batches:
         """Return this rank's NumPy batches of one epoch, from `start_step` on. docs/loader.md has the arguments."""
         check_whole(0, seed=seed, start_step=start_step)
@@ -147,8 +165,14 @@ class Dataset:
             batch_frames, max_shapes, boundaries, batch_sizes, row_multiple, frame_multiple, world_size
         )
         selection = Selection(subsets, min_seconds, max_seconds, where, weights)
+        augmentation = None
+        if speeds is not None or augment is not None:
+            from etl_lib.loader.augmenting import Augmentation
+
+            augmentation = Augmentation.checked(speeds, augment, seed)
         with reading(self._origin.store, self._origin.version):
-            utterances = self._index(split, partitions).select(selection, columns, audio, shuffle == "window")
+            index = self._index(split, partitions)
+            utterances = index.select(selection, columns, audio, shuffle == "window", augmentation)
         shuffled = split == "train" if shuffle is None else shuffle
         loader = Loader(utterances, bucketing, seed if shuffled else None, rank, pad)
         return Batches(loader, epoch, start_step, share_steps, self._origin)

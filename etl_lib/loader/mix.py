@@ -66,9 +66,7 @@ class Mix:
     """
 
     def __init__(self, lengths: np.ndarray, group: np.ndarray, weights: list[Fraction]) -> None:
-        self._always = np.repeat(
-            np.arange(len(lengths)), np.array([int(weight) for weight in weights], np.int64)[group]
-        )
+        self.always = np.repeat(np.arange(len(lengths)), np.array([int(weight) for weight in weights], np.int64)[group])
         self._turns: list[tuple[np.ndarray, Fraction]] = []  # items, longest first, and the share that an epoch takes
         for share in sorted({weight % 1 for weight in weights if weight % 1}):
             items = np.flatnonzero(np.array([weight % 1 == share for weight in weights])[group])
@@ -76,7 +74,7 @@ class Mix:
 
     def items(self, epoch: int, seed: int | None) -> np.ndarray:
         turn = int(epoch) + (0 if seed is None else int(np.random.PCG64(seed).random_raw()))
-        chosen = [self._always]
+        chosen = [self.always]
         for items, share in self._turns:
             takes, every = share.as_integer_ratio()
             # Take `takes` of every `every` items, evenly spaced, and shift by one for each turn. At turn 0 the nth item

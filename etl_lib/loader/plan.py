@@ -4,7 +4,7 @@ Every rank works out the same plan, from lengths alone.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -26,15 +26,17 @@ class EpochPlan:
     bucket: np.ndarray  # of each step
     start: np.ndarray  # of each step's items, for all ranks together
     end: np.ndarray
+    draws: np.ndarray | None = field(default=None, kw_only=True)  # of each of `items`, if they are augmented
 
     def __len__(self) -> int:
         return len(self.bucket)
 
     def step(self, number: int, rank: int = 0) -> Step:
-        # Give the ranks the step's items in turn, so that they share any filler evenly.
-        return Step(
-            int(self.bucket[number]), self.items[self.start[number] + rank : self.end[number] : self.world_size]
-        )
+        return Step(int(self.bucket[number]), self.items[self.slots(number, rank)])
+
+    def slots(self, number: int, rank: int) -> slice:
+        """Give the ranks the step's items in turn, so that they share any filler evenly."""
+        return slice(self.start[number] + rank, self.end[number], self.world_size)
 
 
 def plan_epoch(

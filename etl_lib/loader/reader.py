@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+import xxhash
 
 from etl_lib.errors import DataError
 from etl_lib.loader.cache import RecordCache
@@ -34,7 +35,15 @@ class RecordReader:
     @property
     def threads(self) -> int:
         """Return how many batches to read at once. Where reads do not wait, a second thread only fights for the GIL."""
-        return _REMOTE_THREADS if self._parallel_requests > 1 else 1
+        return _REMOTE_THREADS if self.is_remote else 1
+
+    @property
+    def is_remote(self) -> bool:
+        return self._parallel_requests > 1
+
+    def label(self, items: np.ndarray) -> bytes:
+        """Return 16 bytes that stand for these records of one file."""
+        return xxhash.xxh3_128_digest(self._uri(self.file[items[0]]).encode() + self.offset[items].tobytes())
 
     def local_files(self, items: np.ndarray) -> list[str]:
         """Return the file on this machine in which each item's record may be found, or ""."""

@@ -1,32 +1,31 @@
 """Keeps one split of a version as columns of the index, with no Python object for an utterance."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.audio import flac
 from etl_lib.catalog.files import REPAIR
-from etl_lib.catalog.history import reading
-from etl_lib.errors import DataError, UsageError
-from etl_lib.loader.batches import Labels, Utterances
+from etl_lib.errors import UsageError
+from etl_lib.loader import records
+from etl_lib.loader.batches import Utterances
 from etl_lib.loader.cache import RecordCache
 from etl_lib.loader.mix import Mix, row_weights
 from etl_lib.loader.reader import RecordReader
 from etl_lib.loader.table import Names, Rows, as_names, known_columns
-from etl_lib.records import example, speech
-from etl_lib.records.framing import DamagedRecord
-from etl_lib.records.in_place import Listed, read_in_place, unpack_tokens
-from etl_lib.records.wire_arrays import BINARY, buffers_of
+from etl_lib.schema.hashes import hash_names
 from etl_lib.threads import usable_cores
 
+if TYPE_CHECKING:
+    from etl_lib.loader.augmenting import Augmentation, Augmenter
+
 _LOCATION = ("shard", "offset", "length")
-_COLUMNS = ("id", "partition", "subset", "seconds", "frames", "tokens", *_LOCATION)
-_AUDIO = ("flac_length", "flac_samples")
+_COLUMNS = (*records.COLUMNS, "partition", "subset", "seconds", *_LOCATION)
 _KEPT_ANSWERS = 8
 _DECODING_THREADS = 8  # each holds a batch, and this many outrun any training step
 
@@ -62,28 +61,30 @@ class SplitIndex:
     """
 
     def __init__(self, rows: Rows, cache: RecordCache | None = None) -> None:
-        has_audio = rows.version.settings.shards.audio
-        index = rows.read(_COLUMNS + _AUDIO if has_audio else _COLUMNS)
-        self._flac_bytes, self._samples = (index[name].to_numpy() if has_audio else None for name in _AUDIO)
-        self._rows, self._frame_shape = rows, rows.version.settings.features.frame_shape
-        # All ids in one string of bytes. Slicing that costs a batch far less than a call into Arrow does.
-        ids, self._id_edges = buffers_of(index["id"].cast(BINARY).combine_chunks())
-        self._ids = ids.tobytes()
+        self._rows, self._settings = rows, rows.version.settings
+        index = rows.read(_COLUMNS + records.AUDIO_COLUMNS if self._settings.shards.has_audio else _COLUMNS)
         self._partitions, self._subsets = (
             index[column].combine_chunks().dictionary_encode() for column in ("partition", "subset")
         )
-        self._seconds, self._frames, self._tokens = (index[name].to_numpy() for name in ("seconds", "frames", "tokens"))
+        self._seconds = index["seconds"].to_numpy()
         self._columns: dict[str, pa.Array] = {}
         self._answers: dict[str, np.ndarray] = {}
         self.reader = _reader(rows, index, cache)
+        self._records = records.SplitRecords(rows, index, self.reader)
 
     def select(
-        self, selection: Selection, columns: Names = None, audio: bool = False, windows: bool = False
+        self,
+        selection: Selection,
+        columns: Names = None,
+        audio: bool = False,
+        windows: bool = False,
+        augmentation: "Augmentation | None" = None,
     ) -> Utterances:
         """Return the chosen utterances, by partition and id: an order that does not depend on how they were sharded."""
-        if audio and self._samples is None:
+        if (audio or augmentation) and not self._settings.shards.has_audio:
+            asked = "speeds and augment need" if augmentation else "audio=True needs"
             raise UsageError(
-                f"audio=True needs records that hold their samples, and version {self._rows.version.number} of "
+                f"{asked} records that hold their samples, and version {self._rows.version.number} of "
                 f"{self._rows.store.root} was built without. Build it once with --set shards.audio=true."
             )
         keep = self._in_subsets(selection.subsets)
@@ -99,20 +100,43 @@ class SplitIndex:
             keep &= np.array(list(map(bool, weights)))[group]
         if not keep.any():
             self._refuse_nothing(selection)
-        chosen = np.flatnonzero(keep)
-        frames = self._frames[chosen]
+        chosen, stored = np.flatnonzero(keep), self._records
+        augmenter = self._augmenter(augmentation, chosen) if augmentation else None
+        read = partial(stored.read, chosen)
+        if computes := bool(augmenter) or not self._settings.shards.features:
+            records.load_kernel(self._settings.features)
+            read = partial(stored.compute, chosen, augmenter)
+        decoders = min(usable_cores(), _DECODING_THREADS) if audio or computes else 1
+        lengths = (stored.samples if augmenter else stored.frames)[chosen]
+        names = json.dumps(self._partitions.dictionary.to_pylist()).encode()
         return Utterances(
-            frames,
-            self._tokens[chosen],
-            self._frame_shape,
-            partial(self._read, chosen),
-            max(1 if windows else self.reader.threads, min(usable_cores(), _DECODING_THREADS) if audio else 1),
-            mix=Mix(frames, group[chosen], weights) if set(weights) - {0, 1} else None,
+            stored.frames[chosen],
+            stored.tokens[chosen],
+            self._settings.features.frame_shape,
+            read,
+            max(1 if windows else self.reader.threads, decoders),
+            mix=Mix(lengths, group[chosen], weights) if set(weights) - {0, 1} else None,
             columns=None if columns is None else partial(_cells, self._column_arrays(columns), chosen),
-            samples=self._samples[chosen] if audio and self._samples is not None else None,
+            samples=stored.samples[chosen] if audio else None,
             stored=self.reader.only(chosen) if windows else None,
-            identity=(self._ids, json.dumps(self._partitions.dictionary.to_pylist()).encode(), partition, chosen),
+            augmenter=augmenter,
+            identity=(stored.ids, names, partition, chosen, *([augmentation.identity] if augmentation else [])),
         )
+
+    def _augmenter(self, augmentation: "Augmentation", chosen: np.ndarray) -> "Augmenter":
+        from etl_lib.loader.augmenting import Augmenter
+
+        hashes, least_frames = self._for_augmenting
+        samples, analysis = self._records.samples[chosen], self._settings.features.analysis
+        return Augmenter(*augmentation, analysis, hashes[chosen], samples, least_frames[chosen])
+
+    @cached_property
+    def _for_augmenting(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return a hash of each row's partition and id, and the fewest frames in which CTC can align its tokens."""
+        rows = self._rows.read(["id_hash", "repeats"])
+        partitions = hash_names(self._partitions.dictionary.to_pylist())[self._partitions.indices.to_numpy()]
+        outputs = self._records.tokens.astype(np.int64) + rows["repeats"].to_numpy()
+        return rows["id_hash"].to_numpy() + partitions, np.maximum((outputs - 1) * self._settings.checks.stride + 1, 1)
 
     def _refuse_nothing(self, selection: Selection) -> None:
         """An empty split has no batches, but a selection that leaves nothing is a mistake."""
@@ -150,63 +174,6 @@ class SplitIndex:
             table = self._rows.table(missing)
             self._columns |= {name: table[name].combine_chunks() for name in missing}
         return {asked: self._columns[name] for asked, name in names.items()}
-
-    def _read(
-        self,
-        chosen: np.ndarray,
-        items: np.ndarray,
-        feat: np.ndarray,
-        audio: np.ndarray | None = None,
-        fetched: Sequence[bytes] = (),
-    ) -> Labels:
-        items = chosen[items]
-        listed, flacs = self._listed(items), self._room_for_flacs(items, keep=audio is not None)
-        ids = list(map(bytes.decode, listed.ids))
-        tokens: list = read_in_place(fetched or self.reader.local_files(items), listed, feat, flacs)
-        if missed := _missed(tokens):
-            records = dict(zip(missed, self.reader.read_each(items[missed]), strict=True))
-            again = read_in_place([records.get(row, b"") for row in range(len(items))], listed, feat, flacs)
-            tokens = [again[row] if token is None else token for row, token in enumerate(tokens)]
-            missed = _missed(tokens)
-
-        def decode(place: int, payload: memoryview) -> None:
-            row, record = missed[place], speech.decode(payload)
-            found = record.id, record.feat.shape, len(record.token)
-            wanted = ids[row], (listed.frames[row], *feat.shape[2:]), listed.token_counts[row]
-            if found != wanted:
-                raise DamagedRecord(f"its id, shape and token count are {found}, but the index has {wanted}")
-            feat[row, : len(record.feat)], tokens[row] = record.feat, example.pack(record.token)[1]
-            if audio is not None:
-                flacs[row] = np.frombuffer(record.audio, np.uint8)
-
-        if missed:
-            with reading(self._rows.store, self._rows.version):
-                self.reader.read(items[missed], decode)
-        if audio is not None and self._samples is not None:
-            for row, count in enumerate(self._samples[items].tolist()):
-                if not flac.decode_into(flacs[row], audio[row, :count]):
-                    raise DataError(f"The record of {ids[row]} does not hold its {count:,} samples. {REPAIR}")
-        return ids, [unpack_tokens(b"".join(tokens))]
-
-    def _listed(self, items: np.ndarray) -> Listed:
-        edges = zip(self._id_edges[items].tolist(), self._id_edges[1:][items].tolist(), strict=True)
-        columns = self._frames, self._tokens, self.reader.offset, self.reader.length
-        return Listed([self._ids[start:end] for start, end in edges], *[column[items].tolist() for column in columns])
-
-    def _room_for_flacs(self, items: np.ndarray, keep: bool) -> list[np.ndarray]:
-        """Make a buffer for each item's FLAC. Without `keep` they overlap, since only the record's checksum needs the
-        bytes.
-        """
-        if self._flac_bytes is None:
-            return []
-        sizes = self._flac_bytes[items]
-        starts = sizes.cumsum() - sizes if keep else np.zeros_like(sizes)
-        room = np.empty((starts + sizes).max(), np.uint8)
-        return [room[start : start + size] for start, size in zip(starts.tolist(), sizes.tolist(), strict=True)]
-
-
-def _missed(tokens: list[bytes | None]) -> list[int]:
-    return [row for row, token in enumerate(tokens) if token is None]
 
 
 def _cells(columns: dict[str, pa.Array], chosen: np.ndarray, items: np.ndarray, rows: int) -> dict[str, np.ndarray]:

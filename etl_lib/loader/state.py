@@ -54,7 +54,9 @@ def check_state(saved: State, own: State, origin: Origin | None) -> None:
     if saved.commit != own.commit:
         raise UsageError(f"The state was saved on another dataset: these batches are of {name}. Open that one.")
     if saved.order != own.order:
-        cause = "Give the same split, seed, shuffle, world_size, batch sizes, selection and weights as then"
+        cause = (
+            "Give the same split, seed, shuffle, world_size, batch sizes, selection, weights and augmentation as then"
+        )
         if not origin:
             cause += ", and the same files"
         elif origin.version.altered:

@@ -51,7 +51,7 @@ def _groups(
 ) -> Iterator[list[Utterance]]:
     """Yield the chosen utterances, a few at a time."""
     settings, archives, first = rows.version.settings, Archives(rows.store), 0
-    has_samples = fields.audio and settings.shards.audio
+    has_samples = fields.audio and settings.shards.has_audio
     names = list(dict.fromkeys(fields.columns.values()))
     # Findings come from checks across the whole dataset, which must not run again for each part.
     findings = rows.table(["findings"])["findings"] if "findings" in names else None
@@ -78,8 +78,8 @@ def _groups(
 
 
 def _from_records(records: Utterances, items: np.ndarray, features: bool) -> dict[str, list[np.ndarray]]:
-    shape = Shape(len(items), int(records.frames[items].max()), int(records.tokens[items].max()))
-    batch = collate(records, items, shape, 0 if records.samples is None else int(records.samples[items].max()))
+    frames, tokens, samples = (sizes := records.lengths(items)).longest()
+    batch = collate(records, items, sizes, Shape(len(items), frames, tokens), samples)
     padded = {"feat": (batch.feat, batch.feat_len), "token": (batch.token, batch.token_len)} if features else {}
     if batch.audio is not None and batch.audio_len is not None:
         padded["audio"] = batch.audio, batch.audio_len

@@ -11,9 +11,14 @@ import os
 import sys
 from functools import partial
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 log = logging.getLogger(__name__)
+
+
+class Siblings(NamedTuple):
+    name: str  # the same in all the workers of one DataLoader
+    workers: int
 
 
 def worker_share(world_size: int, made_in: int, share: bool | None) -> slice:
@@ -35,6 +40,15 @@ def worker_share(world_size: int, made_in: int, share: bool | None) -> slice:
             )
         share = sign is None
     return slice(worker.id, None, worker.num_workers) if share else slice(None)
+
+
+def siblings() -> Siblings | None:
+    """Return None unless this process is one of several workers of a DataLoader."""
+    data = sys.modules.get("torch.utils.data")
+    if not data or not (worker := data.get_worker_info()) or worker.num_workers == 1:
+        return None
+    # PyTorch seeds each worker with one random number for them all, plus its id.
+    return Siblings(f"{os.getppid()}-{worker.seed - worker.id}", worker.num_workers)
 
 
 def _sign_of_sharing(world_size: int, worker: Any, dataset_type: type) -> str | None:

@@ -4,7 +4,7 @@ An utterance's id and shape fix every byte of its record but the floats, the tok
 nothing is parsed: the operating system puts the floats and the audio where they belong, and the bytes around them are
 compared with what `speech.encode` writes. Whatever differs is left to the general decoder, which can say what is wrong.
 
-    | head | floats | tail: the shape, the tokens and the id | audio, if any | footer: the checksum |
+    | head | floats, if any | tail: the shape, the tokens and the id | audio, if any | footer: the checksum |
 
 A short clip's bytes are copied in about the time of twenty lines of Python, so little is done for each record.
 """
@@ -69,7 +69,7 @@ def read_in_place(
     """Put each record's floats at the start of its row of `feat`, a contiguous array, and give its packed tokens.
 
     Gives None where the source does not hold that very record, whole. For records with audio, `flacs` has an array of
-    bytes for each, of the very size.
+    bytes for each, of the very size. For records without features, the frames of `feat` have no values.
     """
     # In three passes, because a pass over the floats pushes the interpreter out of the processor's cache.
     flacs = flacs or [_NO_AUDIO] * len(sources)
@@ -184,6 +184,8 @@ def _layout(frame_shape: tuple[int, ...], frames: int, length: int, id_size: int
 @lru_cache(2**13)
 def _around_feat(shape: tuple[int, ...]) -> tuple[int, bytes, bytes]:
     """Return the floats' size in bytes, the head of their entry, and the whole of the shape's, which follows them."""
+    if not all(shape[1:]):
+        return 0, b"", b""
     floats, axes = 4 * math.prod(shape), b"".join(map(varint, shape))
     after = example.entry_head("shape", example.INTEGERS, len(axes)) + axes
     return floats, example.entry_head("feat", example.FLOATS, floats), after

@@ -1,19 +1,13 @@
 """What the page shows. Every list here has a limit, so that the page does not grow with the dataset."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from etl_lib.catalog.version import Partition, Snapshot
 from etl_lib.checks.gate import asked_for
-from etl_lib.errors import StorageError
-from etl_lib.records.framing import crc32c
 from etl_lib.report.diff import changed_settings
 from etl_lib.report.figures import Figures, built_partition
-from etl_lib.report.pictures import feature_picture
 from etl_lib.report.prose import quoted_root
 from etl_lib.schema.findings import Finding
 from etl_lib.settings import DatasetSettings
@@ -93,16 +87,3 @@ class Page:
     def own_settings(self) -> dict[str, Any]:
         """Return the settings that differ from their defaults."""
         return {key: value for key, (_, value) in changed_settings(DatasetSettings(), self.version.settings).items()}
-
-    @property
-    def samples(self) -> list[dict[str, Any]]:
-        return [row | {"picture": self._picture(row)} for row in self.figures.samples]
-
-    def _picture(self, row: dict[str, Any]) -> str | None:
-        """Draw a row's features. Return None if the pack is unreadable, which must not stop a version."""
-        dim, start = self.version.settings.features.analysis.dim, row["pack_offset"]
-        with suppress(FileNotFoundError, StorageError):
-            content = self.store.read(row["pack"], start, start + 4 * dim * row["frames"])
-            if crc32c(content) == row["pack_crc32c"]:
-                return feature_picture(np.frombuffer(content, "<f4").reshape(-1, dim))
-        return None

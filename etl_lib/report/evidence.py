@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from etl_lib.arrow import equals, grouped, with_columns
 from etl_lib.checks.review import Review
 from etl_lib.columns.flac import FLAC
-from etl_lib.columns.flac_files import located, read_flacs
+from etl_lib.columns.flac_files import read_flacs
 from etl_lib.errors import SpeechEtlError
 from etl_lib.schema.rows import FINGERPRINT
 from etl_lib.storage.archives import Archives
@@ -93,9 +93,7 @@ def _beginnings(review: Review, rows: pa.Table, archives: Archives) -> Iterator[
 
     is_long, is_stored = np.asarray(rows["seconds"]) > CLIP_SECONDS, ~equals(rows["flac_file"], "")
     for at in is_stored.nonzero()[0].tolist():
-        (content,) = read_flacs(
-            review.store, located(rows.slice(at, 1), review.draft if review.draft.shards else review.base)
-        )
+        (content,) = read_flacs(review.store, review.located(rows.slice(at, 1)))
         ((_, clip),) = decode(
             io.BytesIO(content), [Segment(0, CLIP_SECONDS if is_long[at] else -1)], CLIP_RATE, CLIP_SECONDS + 1
         )

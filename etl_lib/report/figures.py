@@ -1,16 +1,20 @@
 """What the page needs to know of the rows. It is gathered while the draft is under review, and is small."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from pydantic import BaseModel
 
 from etl_lib.catalog.version import Snapshot
 from etl_lib.checks.alphabet import count_characters, rare_characters
 from etl_lib.checks.review import Review
+from etl_lib.columns import statics
 from etl_lib.columns.keys import FEW_VALUES
+from etl_lib.errors import DataError, StorageError
 from etl_lib.report.evidence import Evidence, gather_evidence
-from etl_lib.report.pictures import Histogram, histogram
+from etl_lib.report.pictures import Histogram, feature_picture, histogram
 from etl_lib.report.recordings import Recordings, gather_recordings
 from etl_lib.schema.kept import spellings
 from etl_lib.schema.rejects import ASKED_FOR
@@ -20,7 +24,7 @@ LIMITS |= {"columns": 12, "values": 12}
 
 _NEW_REJECTS = f"""(select partition, id_hash, reason from opened where reason not in {("", *map(str, ASKED_FOR))}
     except all select partition, id_hash, reason from replaced)"""
-_SAMPLE = ["split", "speaker", "seconds", "text", "frames", "pack", "pack_offset", "pack_crc32c"]
+_SAMPLE = ["split", "speaker", "seconds", "text", "frames"]
 
 
 class Breakdown(BaseModel, frozen=True):
@@ -87,7 +91,18 @@ def _samples(review: Review) -> list[dict[str, Any]]:
     usable, wanted = "where reason = '' and seconds > 0", LIMITS["samples"]
     source = "opened" if len(review.sql(f"select 1 from opened {usable} limit {wanted}")) == wanted else "listed"
     query = f"select part, row, new_audio as new from {source} {usable} order by new desc, id_hash limit {wanted}"
-    return review.examples(query, columns=_SAMPLE)
+    stored = review.located(review.fetch(found := review.table(query), statics.COLUMNS))
+    return [
+        row | {"picture": _picture(review, stored.slice(at, 1))}
+        for at, row in enumerate(review.described(found, _SAMPLE))
+    ]
+
+
+def _picture(review: Review, row: pa.Table) -> str | None:
+    """Draw a row's features. Return None if they are unreadable, which must not stop a version."""
+    with suppress(DataError, StorageError):
+        return feature_picture(*statics.read_static(review.store, row, review.draft.settings.features.analysis))
+    return None
 
 
 def _breakdowns(review: Review) -> list[Breakdown]:

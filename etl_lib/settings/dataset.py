@@ -48,6 +48,12 @@ class SplitSettings(Section):
 class ShardSettings(Section):
     size_mb: float = Field(128, gt=0, le=2048)
     audio: bool = False
+    features: bool = True
+
+    @property
+    def has_audio(self) -> bool:
+        """Tell whether records hold their samples. Those without features always do."""
+        return self.audio or not self.features
 
 
 class ReportSettings(Section):
@@ -68,9 +74,14 @@ class DatasetSettings(Section):
     @classmethod
     def _flac_has_the_rate(cls, shards: ShardSettings, known: ValidationInfo) -> ShardSettings:
         rate = known.data["features"].sample_rate if "features" in known.data else 0
-        if shards.audio and rate >= 2**16 and rate % 10:
+        if shards.has_audio and rate >= 2**16 and rate % 10:
             raise ValueError(f"audio needs a features.sample_rate under 65536 or divisible by 10, not {rate}")
         return shards
+
+    @property
+    def stored_frame_shape(self) -> tuple[int, int]:
+        """Return the last two axes of the features that a record holds. They are 0 if it holds none."""
+        return self.features.frame_shape if self.shards.features else (0, 0)
 
     def excluding(self, listed: Excluded) -> Self:
         return self.model_copy(update={"exclude": self.exclude.model_copy(update={"by_command": listed})})

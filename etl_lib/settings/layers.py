@@ -125,9 +125,17 @@ def resolve(
             branch = branch.setdefault(section, {})
         branch[name] = deepcopy(override.value) if _OPTIONS.search(override.key) else override.value
     try:
-        return Settings.model_validate(tree)
+        settings = Settings.model_validate(tree)
     except ValidationError as error:
         raise UsageError("\n".join(_explain(problem, overrides) for problem in error.errors())) from None
+    # A stored false may be only the default, but one that is given now asks for what cannot be.
+    origins = [override.origin for override in overrides if override.key == "shards.audio"]
+    if origins and settings.shards.has_audio and not settings.shards.audio:
+        raise UsageError(
+            f"{origins[-1]}: shards.audio is false, but with shards.features false the records must hold their audio. "
+            "Set shards.features=true as well, or leave shards.audio out."
+        )
+    return settings
 
 
 def _explain(problem: Mapping[str, Any], overrides: Sequence[Override]) -> str:

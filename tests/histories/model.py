@@ -258,10 +258,15 @@ def _refreshed(old, new, settings, damaged, confirmed=False):
     return list(dict.fromkeys(outcomes))
 
 
+def _has_audio(settings):
+    return settings["shards.audio"] or not settings["shards.features"]
+
+
 def _may_need_audio(partition, old, new):
     return (
         old["features.dim"] != new["features.dim"]
-        or old["shards.audio"] < new["shards.audio"]
+        or _has_audio(old) < _has_audio(new)
+        or old["shards.features"] < new["shards.features"]
         or any(row.sound == CHANGED or (is_excluded(row, old) and not is_excluded(row, new)) for row in partition.rows)
     )
 
@@ -283,6 +288,8 @@ def after_build(base, build, sources, damaged):
     splits = changes.pop("source.splits", old.splits if old else "own")
     rows = in_order(rows, splits)
     settings = base.settings | changes
+    if changes.get("shards.audio") is False and not settings["shards.features"]:
+        return [None]
     # What each partition may become. An empty one is dropped, and None stops the run.
     choices = {}
     if old or rows:
@@ -320,9 +327,10 @@ def most_to_decode(base, state):
         return len(folders) > 1 and (row.text, row.speaker)
 
     def decoded(each):
-        audio = each.settings["shards.audio"] and state.settings["shards.audio"]
+        audio = _has_audio(each.settings) and _has_audio(state.settings)
+        packs = each.settings["shards.features"] and state.settings["shards.features"]
         return {
-            (name, row.id, row.file, row.end, row.mtime, moved(name, row), each.settings["features.dim"], audio)
+            (name, row.id, row.file, row.end, row.mtime, moved(name, row), each.settings["features.dim"], audio, packs)
             for name, partition in each.partitions.items()
             for row in {row.id: row for row in reversed(partition.rows)}.values()  # the first of each id
             if isinstance(row.sound, int)

@@ -31,10 +31,11 @@ CHANGES = {
     "exclude.where": [None, model.RULE],
     "shards.size_mb": [0.001, 0.006, 1],
     "shards.audio": [True, True, False],
+    "shards.features": [False, False, True],
     "source.splits": ["own", "ignore"],
 }
 # These make a run read other partitions' audio, or bring rows back.
-_OFTEN = 4 * ["features.dim"] + 2 * ["exclude.speakers", "exclude.ids", "shards.audio"]
+_OFTEN = 4 * ["features.dim"] + 2 * ["exclude.speakers", "exclude.ids", "shards.audio", "shards.features"]
 
 
 def move(weight, *tables):

@@ -26,6 +26,7 @@ START = {
     "exclude.where": None,
     "shards.size_mb": 0.006,  # two or three records
     "shards.audio": False,
+    "shards.features": True,
 }
 DAYS = ["2026-03-01", "2026-03-02"]
 
@@ -187,7 +188,7 @@ class World:
             for name, frames in zip(batch.id, batch.feat_len, strict=True)
             if frames
         ]
-        if summary["settings"]["shards"]["audio"]:
+        if summary["settings"]["shards"]["audio"] or not summary["settings"]["shards"]["features"]:
             heard = [
                 (split, name, (samples[:length] * 2**15).astype(np.int16).tobytes())
                 for split in dataset.splits

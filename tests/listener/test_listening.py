@@ -196,3 +196,13 @@ def test_without_speech_or_tensorflow_it_says_that_it_did_not_run(tmp_path, monk
     assert why in not_run(result)
     assert (result["green"], result["accepted"]) == (False, 5)
     assert not Corpus(tmp_path / "raw", 4, split="train").build(tmp_path / "dataset")["green"]
+
+
+def test_it_hears_records_that_hold_no_features(first, dataset, tmp_path, heard):
+    faulty = plant(first.new, {"swapped": 6}, random.Random(1), tmp_path / "faults")
+    source, bare = write_source(faulty, tmp_path / "new"), shutil.copytree(dataset, tmp_path / "bare")
+    etl_lib.build(source, dataset, partition="new")
+    etl_lib.build(source, bare, partition="new", settings={"shards.features": False})
+    assert len(heard) == 2 * len(faulty)
+    assert [row["mismatch"] for row in index_rows(bare)] == [row["mismatch"] for row in index_rows(dataset)]
+    assert reasons(bare) == reasons(dataset)

@@ -11,6 +11,7 @@ import pytest
 import requests
 
 from etl_lib import DataError, UsageError, open_dataset
+from etl_lib.loader import window
 from etl_lib.loader.cache import RecordCache
 from etl_lib.records import speech
 from etl_lib.storage import open_store
@@ -175,3 +176,19 @@ def test_a_cache_that_cannot_be_written_only_warns(remote, tmp_path, caplog):
     (tmp_path / "file").touch()
     assert len(read_all(remote, tmp_path / "file" / "cache")) == 40
     assert "takes no more records" in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["by index", "persistent", "iterable"])
+def test_a_dataloaders_workers_fetch_each_window_once_between_them(remote, monkeypatch, way):
+    data, habits = pytest.importorskip("torch.utils.data"), pytest.importorskip("tests.loader.habits")
+    monkeypatch.setattr(window, "RUN_BYTES", 2**13)
+    dataset, options = open_dataset(remote.uri), {"shuffle": "window", "batch_frames": 200}
+    alone = flat(batches := dataset.batches("train", **options))
+    fetched, source = sorted(remote.sizes), habits.Plain(dataset, **options) if way == "iterable" else batches
+    workers = data.DataLoader(source, batch_size=None, num_workers=4, persistent_workers=way == "persistent")
+    remote.sizes.clear()
+    assert flat(workers) == alone
+    assert sorted(remote.sizes) == fetched
+    assert flat(workers) == alone
+    assert sum(remote.sizes) <= 2 * sum(fetched)

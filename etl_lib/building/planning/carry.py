@@ -13,6 +13,7 @@ from etl_lib.columns.features import FEATURES
 from etl_lib.columns.flac import FLAC
 from etl_lib.columns.function import Function
 from etl_lib.columns.index import completed
+from etl_lib.columns.packs import IN_PACK
 from etl_lib.columns.registry import AUDIO_FUNCTIONS, CLOCK, FUNCTIONS, JUDGING
 from etl_lib.columns.user import users_functions
 from etl_lib.schema.added import added_in
@@ -27,8 +28,9 @@ _EARLIER = {name: f"earlier_{name}" for name in (*RECORDED, *_LATE_INPUTS)}
 
 def record_recipe(version: Contents) -> tuple[object, ...]:
     """Return what every record depends on besides its own audio and text."""
-    audio = version.settings.shards.audio and FLAC.recipe(version)
-    return version.settings.explicit().features, version.tokenizer, version.revisions.get(FEATURES.name), audio
+    audio = version.settings.shards.has_audio and FLAC.recipe(version)
+    features = version.settings.shards.features and version.settings.explicit().features
+    return features, version.tokenizer, version.revisions.get(FEATURES.name), audio
 
 
 def outdates_every_part(base: Contents, draft: Contents) -> bool:
@@ -38,8 +40,9 @@ def outdates_every_part(base: Contents, draft: Contents) -> bool:
         settings = version.settings
         functions = ((function.recipe(version), function.runs_in(version)) for function in FUNCTIONS)
         users = [(name, function.recipe(version)) for name, function in users_functions(version).items()]
+        features = settings.explicit().features  # a user's function may read them, though no record holds them
         verdicts = settings.checks.stride, settings.checks.max_seconds, settings.exclude.where, settings.rules
-        return *record_recipe(version), *verdicts, *functions, users, _clock(version)
+        return *record_recipe(version), features, *verdicts, *functions, users, _clock(version)
 
     return dependencies(base) != dependencies(draft) or is_misjudged(base)
 
@@ -106,6 +109,7 @@ def without_outdated(rows: pa.Table, base: Snapshot, draft: Snapshot, damaged: C
         )
     if _clock(base) != _clock(draft):
         rows = FEATURES.cleared(rows, flags(pc.match_substring_regex(rows["audio"], f"{CONTAINER_EXTENSION}$")))
+    rows = cleared(rows, np.full(len(rows), not draft.settings.shards.features), IN_PACK)
     return cleared(rows, np.full(len(rows), record_recipe(base) != record_recipe(draft)), LOCATION)
 
 

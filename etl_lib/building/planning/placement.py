@@ -49,7 +49,7 @@ def assign_units(rows: pa.Table, draft: Contents, rewritten: Mapping[str, int], 
 
 def record_sizes(rows: pa.Table, draft: Contents) -> np.ndarray:
     """Estimate each record's size, to within a few bytes."""
-    dim, channels = draft.settings.features.frame_shape
+    dim, channels = draft.settings.stored_frame_shape
     frames, tokens = np.asarray(rows["frames"], np.int64), np.asarray(rows["tokens"])
     token_bytes = 1 if len(draft.vocabulary) <= 128 else 2
     names, flacs = np.asarray(pc.binary_length(rows["id"])), np.asarray(rows["flac_length"])

@@ -19,7 +19,8 @@ def extract(run: Run, task: int, workers: int) -> None:
         store, listed = scratch.store, scratch.read_json("listed", Listed)
         change, recogniser = listed.change, Recogniser(listed.forgotten)
         recipes = [(function.name, function.recipe(change)) for function in AUDIO_FUNCTIONS]
-        dependencies = recipes, change.settings.checks.max_seconds, *recogniser.dependencies
+        settings = change.settings
+        dependencies = recipes, settings.checks.max_seconds, settings.shards.features, *recogniser.dependencies
         finished = run_units(
             scratch,
             "extract",

@@ -52,7 +52,7 @@ def publish(run: Run, start_over: Callable[[BaseRequest], Run]) -> Outcome:
                 with working(run) as scratch:
                     listed = scratch.read_json("listed", Listed)
                     number, shards = _commit(scratch, run, listed, wait_for_turn)
-                    for judged in read_judged(scratch, listed) if listed.change.settings.shards.audio else ():
+                    for judged in read_judged(scratch, listed) if listed.change.settings.shards.has_audio else ():
                         staged |= judged.staged
                         receipts |= judged.receipts
                 written += shards

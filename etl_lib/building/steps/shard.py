@@ -18,7 +18,7 @@ from etl_lib.catalog.receipts import Finished, once
 from etl_lib.catalog.version import Contents
 from etl_lib.columns.flac_files import portions, read_flacs
 from etl_lib.columns.keys import code_point_counts
-from etl_lib.columns.packs import read_static
+from etl_lib.columns.packs import read_packed
 from etl_lib.progress import track
 from etl_lib.records import speech
 from etl_lib.schema.rows import LOCATION
@@ -82,11 +82,11 @@ def _write(store: Store, unit: pa.Table, draft: Contents) -> Finished:
 
 def _records(store: Store, unit: pa.Table, draft: Contents) -> Iterator[speech.SpeechRecord]:
     features, tokenizer = draft.settings.features, load_tokenizer(draft.tokenizer_state)
-    statics = read_static(store, unit, features.analysis.dim)
+    feats: Iterable[np.ndarray] = [speech.NO_FEATURES] * len(unit)
+    if draft.settings.shards.features:
+        feats = (finish(static, features) for static in read_packed(store, unit, features.analysis.dim))
     stored = chain.from_iterable(read_flacs(store, rows) for rows in portions(unit))
-    flacs: Iterable[Bytes] = stored if draft.settings.shards.audio else [b""] * len(unit)
+    flacs: Iterable[Bytes] = stored if draft.settings.shards.has_audio else [b""] * len(unit)
     names, texts = unit["id"].to_pylist(), unit["text"].to_pylist()
-    for name, text, static, audio in zip(names, texts, statics, flacs, strict=True):
-        yield speech.SpeechRecord(
-            name, finish(static, features), tokenizer.encode(text) if text else np.zeros(0, np.int64), audio
-        )
+    for name, text, feat, audio in zip(names, texts, feats, flacs, strict=True):
+        yield speech.SpeechRecord(name, feat, tokenizer.encode(text) if text else np.zeros(0, np.int64), audio)

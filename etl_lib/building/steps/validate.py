@@ -11,6 +11,7 @@ import pyarrow as pa
 from etl_lib.arrow import equals, with_columns
 from etl_lib.audio import flac
 from etl_lib.audio.decode import AudioFault
+from etl_lib.audio.dynamics import finish
 from etl_lib.building.runtime.run import Run
 from etl_lib.building.runtime.scratch import Scratch, working
 from etl_lib.building.runtime.tasks import read_units, write_results
@@ -21,7 +22,7 @@ from etl_lib.catalog.files import DataFile, read_pieces
 from etl_lib.catalog.receipts import Finished, receipt_path
 from etl_lib.catalog.version import Contents
 from etl_lib.columns.clips import read_clips
-from etl_lib.columns.packs import read_static
+from etl_lib.columns.statics import read_static
 from etl_lib.errors import DataError
 from etl_lib.progress import track
 from etl_lib.records import framing, speech
@@ -104,7 +105,7 @@ def _check(scratch: Scratch, file: DataFile, unit: pa.Table, draft: Contents) ->
 def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Contents) -> list[speech.SpeechRecord]:
     """Check every record, and return those marked `spot`."""
     spots, number, offset = [], 0, 0
-    shape, vocabulary = draft.settings.features.frame_shape, len(draft.vocabulary)
+    shape, vocabulary = draft.settings.stored_frame_shape, len(draft.vocabulary)
     rows = unit.select(
         ["id", "frames", "tokens", "offset", "length", "spot", "flac_crc32c", "flac_samples"]
     ).to_pylist()
@@ -122,7 +123,7 @@ def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Contents) 
                 _check_record(record, row, shape, vocabulary)
             except framing.DamagedRecord as problem:
                 raise framing.damage_at(store.uri(file.path), number, offset, problem) from None
-            if draft.settings.shards.audio:
+            if draft.settings.shards.has_audio:
                 _samples(record, row["flac_samples"], draft.settings)
             offset += row["length"]
             if row["spot"]:
@@ -133,7 +134,7 @@ def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Contents) 
 
 
 def _check_record(record: speech.SpeechRecord, row: dict[str, Any], frame: tuple[int, int], vocabulary: int) -> None:
-    name, shape = row["id"], (row["frames"], *frame)
+    name, shape = row["id"], (row["frames"] if all(frame) else 0, *frame)
     if record.id != name:
         raise framing.DamagedRecord(f"it holds {record.id}, where the manifest has {name}")
     if record.feat.shape != shape:
@@ -156,24 +157,30 @@ def _samples(record: speech.SpeechRecord, count: int, settings: DatasetSettings)
 
 
 def _recompute(scratch: Scratch, rows: pa.Table, records: list[speech.SpeechRecord], settings: DatasetSettings) -> None:
-    """Compare with python_speech_features: the pack from the audio, and the record from the pack."""
+    """Compare with python_speech_features: the pack from the audio, and the record from the pack.
+
+    Where records hold no features, it is those that the loader will compute from their samples that are compared.
+    """
     if not len(rows):
         return
     from etl_lib.audio import reference  # SciPy is slow to import, and a refresh of transcripts never gets here
 
     features = settings.features
-    statics = read_static(scratch.store, rows, features.analysis.dim)
+    statics = read_static(scratch.store, rows, features.analysis)
     for position, clip in read_clips(rows, settings, scratch.archives):
-        record = records[position]
-        errors = {"normalised features and deltas": reference.dynamics_error(record.feat, statics[position], features)}
+        record, static = records[position], statics[position]
+        feat = record.feat if settings.shards.features else finish(static, features)
+        errors = {"normalised features and deltas": reference.dynamics_error(feat, static, features)}
         # A file that has changed since it was decoded proves nothing; the next refresh decodes it again.
         if not isinstance(clip, AudioFault) and clip.samples_hash == rows["samples_hash"][position].as_py():
-            errors["static features"] = reference.static_error(statics[position], clip.samples, features.analysis)
-            if settings.shards.audio:
+            samples = clip.samples
+            if settings.shards.has_audio:
                 stored = _samples(record, len(clip.samples), settings).astype(np.float32)
                 # Another processor may resample with other rounding, which can move a sample by one step.
                 if np.abs(stored - flac.to_16_bits(clip.samples)).max() > 1:
                     raise DataError(f"the stored samples of {record.id} are not those of its audio.")
+                samples = samples if settings.shards.features else stored
+            errors["static features"] = reference.static_error(static, samples, features.analysis)
         for what, error in errors.items():
             if error > reference.TOLERANCE:
                 raise DataError(

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import TEXT, among, counts, equals, join, with_columns
 from etl_lib.catalog.version import Part
-from etl_lib.columns import packs
+from etl_lib.columns import flac_files, statics
 from etl_lib.columns.function import JudgedDraft
 from etl_lib.listener.rivals import DECOYS, NEIGHBOURS, RIVALS, with_rivals
 from etl_lib.schema.rows import UNLABELLED
@@ -30,7 +30,7 @@ SCORES = pa.schema(
         ("heard", TEXT),  # empty if the transcript fits
     ]
 )
-_STORED = (*packs.COLUMNS, "samples_hash", "text", "id_hash", "seconds", "start")
+_STORED = (*statics.COLUMNS, "samples_hash", "text", "id_hash", "seconds", "start")
 _OF_CUES = ("audio", "channel", "end", "cut_inputs")
 _ROWS_AT_ONCE = 256
 
@@ -48,7 +48,8 @@ def rows_to_hear(judged: JudgedDraft, part: Part, fits: Sequence[str] | None) ->
     is_cue = (np.asarray(rows["end"]) >= 0) & equals(rows["cut_inputs"], "")
     rows = with_columns(rows, cue_of=pc.if_else(is_cue, join(rows["audio"], "#", rows["channel"]), ""))
     chosen = equals(rows["reason"], "") & ~is_settled(rows) & (fits is None or among(rows["fit"], fits))
-    return with_rivals(rows).select([*_STORED, *RIVALS, "cue_of", "part", "row"]).filter(chosen).sort_by("id_hash")
+    rows = with_rivals(rows).select([*_STORED, *RIVALS, "cue_of", "part", "row"]).filter(chosen).sort_by("id_hash")
+    return flac_files.located(rows, judged.base)
 
 
 def read_utterances(store: Store, rows: pa.Table, analysis: Analysis) -> list["Utterance"]:
@@ -64,7 +65,7 @@ def read_utterances(store: Store, rows: pa.Table, analysis: Analysis) -> list["U
         )
         for start in range(0, len(rows), _ROWS_AT_ONCE)
         for some in [rows.slice(start, _ROWS_AT_ONCE)]
-        for row, static in zip(some.to_pylist(), packs.read_static(store, some, analysis.dim), strict=True)
+        for row, static in zip(some.to_pylist(), statics.read_static(store, some, analysis), strict=True)
     ]
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from etl_lib.arrow import TEXT, equals, flags, join, values_of, with_columns, with_rows
 from etl_lib.catalog.version import Contents, Model, Part, Snapshot
-from etl_lib.columns import flac_files, packs
+from etl_lib.columns import flac_files, statics
 from etl_lib.columns.features import FEATURES
 from etl_lib.columns.function import Function, JudgedDraft, MappedFunction, Work
 from etl_lib.columns.index import with_added
@@ -129,7 +129,7 @@ class UsersFunction(MappedFunction):
     def _pending(self, judged: JudgedDraft, part: Part, number: int) -> pa.Table:
         """Return a part's rows to compute. A unit is one batch, so that a fault loses no other's results."""
         assert self.given, "only a function that can be called has tasks"
-        located = {"audio": (*FINGERPRINT, "source_rate", *flac_files.COLUMNS), "features": packs.COLUMNS}
+        located = {"audio": (*FINGERPRINT, "source_rate", *flac_files.COLUMNS), "features": statics.COLUMNS}
         passed = list(
             dict.fromkeys(["id", "id_hash", *(column for name in self.inputs for column in located.get(name, ()))])
         )
@@ -142,11 +142,12 @@ class UsersFunction(MappedFunction):
         rows = with_columns(rows.select([*passed, "part", "row"]), **inputs, **{self.unit_columns[1]: stamps}).filter(
             equals(rows["reason"], "") & is_meant & ~holds
         )
-        if "audio" in self.inputs:
+        if "flac_file" in passed:
             rows = flac_files.located(rows, judged.base)
+        if "audio" in self.inputs:
             judged.archives.unpack(values_of(rows["audio"].filter(equals(rows["flac_file"], ""))))
         # In the order of the packs and the shards, or of the files if it is those that are decoded.
-        is_from_files = "audio" in self.inputs and not self._version.settings.shards.audio
+        is_from_files = "audio" in self.inputs and not self._version.settings.shards.has_audio
         rows = rows.sort_by([(name, "ascending") for name in (("audio", "start") if is_from_files else ("id_hash",))])
         return with_columns(rows, unit=(number << 32) + np.arange(len(rows)) // self.given.rows_at_once)
 

@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from etl_lib.arrow import equals
 from etl_lib.catalog.version import Contents
-from etl_lib.columns import flac_files, packs
+from etl_lib.columns import flac_files
+from etl_lib.columns.statics import read_static
 from etl_lib.columns.table import PublicColumns
 from etl_lib.columns.user import CELL, code
 from etl_lib.columns.user.results import as_columns, check_names
@@ -104,7 +105,7 @@ class Caller:
         if "features" in self._given.inputs:
             from etl_lib.audio.dynamics import finish
 
-            statics = packs.read_static(self._store, unit, features.analysis.dim)
+            statics = read_static(self._store, unit, features.analysis)
             batch["features"] = [np.array(finish(static, features)) for static in statics]
         return batch
 

@@ -25,8 +25,10 @@ def training_key(version: Version, settings: TrainSettings) -> str:
     if not settings.command:  # only the user's own trainer can learn from audio with no text
         shards.pop(UNLABELLED, None)
     grounds = [shards, version.settings.checks.stride, settings.recipe]
+    if not version.settings.shards.features:  # the shards then do not show what the loader makes of them
+        grounds.append(version.settings.explicit().features.model_dump())
     # The user's own trainer may take the transcripts as written, or filter by a column. Neither is in a shard.
-    if settings.command and (version.settings.shards.audio or version.columns or version.added_columns):
+    if settings.command and (version.settings.shards.has_audio or version.columns or version.added_columns):
         grounds.append([part.labels for _, partition in sorted(version.partitions.items()) for part in partition.parts])
     return _hash(grounds)
 

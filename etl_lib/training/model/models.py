@@ -52,6 +52,7 @@ class Design(BaseModel, frozen=True):
     architecture: Architecture
     stride: int = Field(ge=1)
     features: FeatureSettings
+    rounded: bool = False  # whether the features that it learnt from were of samples rounded to 16 bits
     text: TextSettings
     tokenizer: TokenizerState
     blank: int = Field(BLANK, ge=BLANK, le=BLANK)

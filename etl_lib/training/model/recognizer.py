@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from etl_lib.audio.dynamics import finish
-from etl_lib.audio.features import static_features
+from etl_lib.audio.samples import as_stored, record_features
 from etl_lib.loader.dataset import Dataset
 from etl_lib.storage import Store
 from etl_lib.text.tokenizers import load_tokenizer
@@ -49,7 +48,7 @@ class Recognizer:
         }
 
     def features(self, samples: np.ndarray) -> np.ndarray:
-        return finish(static_features(samples, self.design.features.analysis), self.design.features)
+        return record_features(as_stored(samples) if self.design.rounded else samples, self.design.features)
 
     def utterance(self, feat: np.ndarray) -> Transcription:
         # Padded to a power of two, so that many utterances take few compilations.

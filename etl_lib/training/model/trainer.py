@@ -104,6 +104,7 @@ class Trainer:
             architecture=preset.architecture.at(stored.checks.stride * stored.features.step_ms),
             stride=stored.checks.stride,
             features=stored.features,
+            rounded=not stored.shards.features,
             text=stored.text,
             tokenizer=version.tokenizer_state,
             search=Search(),
