@@ -57,6 +57,7 @@ lock:  ## Bring requirements.txt in line with pyproject.toml; ARGS=--upgrade mov
 		--no-header --no-annotate -o requirements.txt $(ARGS)
 
 bench: $(VENV)/installed-dev .venv-peers/installed  ## Measure against the peers; needs SPEECH_ETL_TEST_DATA. ARGS picks parts
+	$(UV) pip install --quiet --python $(BIN)/python -c benchmarks/peers.txt torch
 	$(BIN)/python -m benchmarks $(ARGS)
 
 bench-quick:  ## Measure the headline ratios, in about ten minutes

@@ -28,6 +28,7 @@ PARTS = {
         kernels.kernels,
         *(pipeline.flac, pipeline.wav, pipeline.clips, pipeline.steps, pipeline.workers, pipeline.gcs, pipeline.count),
         *(loader.loader, loader.padding, mixing.planning, bucket.bucket, audio.audio_build, audio.audio_batches),
+        *(audio.augmenting, audio.stored_bytes, bucket.worker_bytes),
         *(refresh.one_clip, refresh.growth),
         *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
         *(refresh.first, refresh.scale),

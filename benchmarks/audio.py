@@ -10,6 +10,7 @@ from benchmarks.pipeline import Bench, warm
 
 SCRIPT = Path(__file__).with_name("audio_peers.py")
 WITH_AUDIO = ("--set", "shards.audio=true")
+WITHOUT_FEATURES = ("--set", "shards.features=false")
 EPOCH_HOURS = 2
 LOADERS = {  # each with the folder that it reads
     "speech-etl": "ours",
@@ -56,3 +57,35 @@ def audio_batches(bench: Bench) -> None:
         for name, each in timings.items()
     )
     bench.table.target("Audio batches: our speed / the fastest other", ours / max(others), least=1.5)
+
+
+def augmenting(bench: Bench) -> None:
+    """Both sides give 80 of Kaldi's filter banks, with no deltas and no normalisation, from the same FLAC."""
+    corpus, dataset = speech.grown(bench.scratch, EPOCH_HOURS), bench.output()
+    plain = ("kind=kaldi_fbank", "dim=80", "deltas=false", "normalize=none")
+    build(corpus, dataset, *WITHOUT_FEATURES, *(word for setting in plain for word in ("--set", f"features.{setting}")))
+    measures = {
+        "speech-etl, three speeds": partial(run, sys.executable, SCRIPT, "epoch", "speech-etl, three speeds", dataset)
+    }
+    for name in ("Lhotse, a batch at once", "Lhotse, clip by clip"):
+        measures[name] = partial(run, bench.peers_python, SCRIPT, "epoch", name, corpus)
+    timings = both_ways(measures)
+    if any(abs(timing.json["hours"] / EPOCH_HOURS - 1) > 0.05 for runs in timings.values() for timing in runs):
+        sys.exit("An epoch does not have the corpus's hours.")
+    ours, *others = (
+        bench.table.note(f"Augmenting: {name}", max(timing.json["speed"] for timing in runs), "hours a CPU-second")
+        for name, runs in timings.items()
+    )
+    bench.table.target("Augmenting: our speed / Lhotse's on-the-fly features", ours / max(others), least=3)
+
+
+def stored_bytes(bench: Bench) -> None:
+    """Count every file of the dataset, its index, manifest and report too."""
+    corpus = speech.grown(bench.scratch, EPOCH_HOURS)
+    source = sum(path.stat().st_size for path in corpus.rglob("*.flac"))
+    sizes = {}
+    for name, options in {"features": (), "features and audio": WITH_AUDIO, "audio alone": WITHOUT_FEATURES}.items():
+        build(corpus, dataset := bench.output(), *options)
+        sizes[name] = sum(path.stat().st_size for path in dataset.rglob("*") if path.is_file())
+        bench.table.note(f"Stored: {name}", sizes[name] / EPOCH_HOURS / 1e6, "MB an hour")
+    bench.table.target("Stored: audio alone / the source's FLAC", sizes["audio alone"] / source, most=1.1)

@@ -20,6 +20,7 @@ import trivial
 from peers import RATE, lhotse_cuts, lhotse_extractor, utterances
 
 BATCH_SECONDS = 200  # the loader's default of 20,000 frames
+SPEEDS, STEP = (0.9, 1.0, 1.1), 160  # the samples from one frame to the next
 Padded = tuple[np.ndarray, Iterable[int]]  # float32 [rows, samples], and each row's length
 Epoch = Callable[[int], Iterable[Padded]]
 
@@ -130,12 +131,45 @@ def our_epochs(folder: str) -> Epoch:
     return lambda number: ((batch.audio, batch.audio_len) for batch in batches(epoch=number))
 
 
+def our_perturbed_epochs(folder: str) -> Epoch:
+    import etl_lib
+
+    batches = partial(etl_lib.open_dataset(folder).batches, "train", speeds=SPEEDS)
+    return lambda number: ((batch.feat, batch.feat_len * STEP) for batch in batches(epoch=number))
+
+
+def lhotse_perturbed_epochs(corpus: str, at_once: bool) -> Epoch:
+    """From the FLAC files, with its manifest in memory. `at_once` extracts a whole batch in one call."""
+    import random
+
+    import lhotse
+    from lhotse.dataset import DynamicBucketingSampler, OnTheFlyFeatures, PerturbSpeed
+
+    lhotse.set_current_audio_backend("LibsndfileBackend")
+    cuts = lhotse_cuts(corpus).to_eager()
+    bins = np.unique(np.quantile([cut.duration for cut in cuts], np.linspace(0, 1, 31)[1:-1])).tolist()
+    sampler = DynamicBucketingSampler(cuts, max_duration=BATCH_SECONDS, duration_bins=bins, shuffle=True)
+    perturb = PerturbSpeed([speed for speed in SPEEDS if speed != 1], p=2 / 3, randgen=random.Random(0))
+    features = OnTheFlyFeatures(lhotse_extractor(mfcc=False), use_batch_extract=at_once)
+
+    def epoch(number: int) -> Iterator[Padded]:
+        sampler.set_epoch(number)
+        for batch in sampler:
+            padded, frames = features(perturb(batch))
+            yield padded, frames * STEP
+
+    return epoch
+
+
 LOADERS: dict[str, Callable[[str], Epoch]] = {
     "speech-etl": our_epochs,
     "Lhotse Shar, collate_audio": partial(lhotse_epochs, own_collation=True),
     "Lhotse Shar, padded by NumPy": partial(lhotse_epochs, own_collation=False),
     "datasets, torchcodec": partial(datasets_epochs, own_decoder=True),
     "datasets, soundfile": partial(datasets_epochs, own_decoder=False),
+    "speech-etl, three speeds": our_perturbed_epochs,
+    "Lhotse, a batch at once": partial(lhotse_perturbed_epochs, at_once=True),
+    "Lhotse, clip by clip": partial(lhotse_perturbed_epochs, at_once=False),
 }
 
 

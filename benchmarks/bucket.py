@@ -16,6 +16,12 @@ from etl_lib.storage import open_store
 from etl_lib.threads import ordered_map
 
 HOURS, COPIES_OF_DIGITS, SHARDS_AT_ONCE = 10, 10, 4
+_THROUGH_WORKERS = """
+import sys, etl_lib
+from torch.utils.data import DataLoader
+batches = etl_lib.open_dataset(sys.argv[1]).batches("train", shuffle="window")
+print(sum(int(batch.feat_len.sum()) for batch in DataLoader(batches, batch_size=None, num_workers=int(sys.argv[2]))))
+"""
 
 
 def bucket(bench: Bench) -> None:
@@ -47,6 +53,22 @@ def _compare(bench: Bench, name: str, local: Path, remote: str, delay: Delay) ->
     table.target(f"{name}: their MB a request", window["megabytes"] / delay.requests, least=2)
     table.target(f"{name}: their padding / the usual order's", window["padding"] / usual["padding"], most=1.5)
     table.note(f"{name}: the usual order's CPU for a record", 1e3 * cpu["usual"] / usual["utterances"], "ms")
+
+
+def worker_bytes(bench: Bench) -> None:
+    """The epoch has several windows. It needs PyTorch beside speech-etl, as the tests of the DataLoader do."""
+    build(speech.grown(bench.scratch, HOURS), local := bench.output(), cores=2)
+    with emulator() as delay:
+        remote, fetched, delay.seconds = upload(local, "dataset"), {}, 0.03
+        for workers in (0, 4):
+            delay.requests = delay.answered_bytes = 0
+            epoch = run(
+                sys.executable, "-c", _THROUGH_WORKERS, remote, workers, cores=2, STORAGE_EMULATOR_HOST=delay.url
+            )
+            bench.table.time(f"{workers} workers: an epoch of {epoch.output.strip()} frames", epoch)
+            fetched[workers] = bench.table.note(f"{workers} workers: fetched", delay.answered_bytes / 1e6, "MB")
+            bench.table.note(f"{workers} workers: requests", delay.requests)
+    bench.table.target("Bytes fetched with four workers / with none", fetched[4] / fetched[0], most=1.2)
 
 
 def main(way: str, uri: str) -> None:

@@ -20,6 +20,7 @@ class Delay:
     url: str = ""
     seconds: float = 0
     requests: int = 0
+    answered_bytes: int = 0
 
 
 @contextmanager
@@ -55,6 +56,7 @@ def _delaying(upstream: str) -> Iterator[Delay]:
                     if starts:
                         delay.requests += 1
                         await asyncio.sleep(delay.seconds)
+                    delay.answered_bytes += len(data) * (reader is server)
                     writer.write(data)
                     await writer.drain()
             writer.close()
