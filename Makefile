@@ -6,7 +6,7 @@ UV := $(BIN)/uv
 # Many container images set this. Each Airflow task and each test's child process would then compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-quick help install run ui test test-quick test-pinned lint format lock
+.PHONY: bench bench-quick docs site help install run ui test test-quick test-pinned lint format lock
 
 help:  ## List these commands
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-11s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -51,6 +51,12 @@ lint: $(VENV)/installed-dev  ## Check style, types and the direction of imports
 format: $(VENV)/installed-dev  ## Reformat the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: install  ## Write the manual's tables of settings, commands and checks from the code
+	$(BIN)/python scripts/make_reference.py
+
+site: $(VENV)/installed-dev  ## Build the manual as a site with search, in build/site; a broken link fails it
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 lock:  ## Bring requirements.txt in line with pyproject.toml; ARGS=--upgrade moves the pins
 	$(UV) pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \

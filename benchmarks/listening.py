@@ -1,4 +1,4 @@
-"""What the listener names and what it costs, through whole builds. docs/listening.md gives the method."""
+"""What the listener names and what it costs, through whole builds. docs/performance.md gives the method."""
 
 import csv
 import json

@@ -4,7 +4,7 @@
                                          [--speeds 0.9 1.0 1.1]
 
 With --beside, an earlier release builds and trains on the same corpus too, with the first seed, and the ratio of the
-times is printed. For a GPU, give --set train.gpus=1. docs/training.md has the targets. Run it on a quiet machine.
+times is printed. For a GPU, give --set train.gpus=1. docs/performance.md has the targets. Run it on a quiet machine.
 With --speeds, each training clip is there once at each speed. The model still sees as many frames in all.
 """
 

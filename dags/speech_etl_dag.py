@@ -82,7 +82,7 @@ reuses finished work. Storage faults are retried; bad data is not. Clear a task 
 | exclude.where cannot be answered | Correct the cells or the column's name, or say in the rule what such rows mean |
 | A function failed | Its traceback is in the log. Correct it, and clear the whole run |
 | A file of the dataset is damaged or missing | Trigger with **Repair** |
-| The source has no marker | When the drop is complete, clear `wait_for_source` with its downstream tasks |
+| The source has no marker | When the data is complete, clear `wait_for_source` with its downstream tasks |
 | Could not read, write or list | Restore access to the storage, then clear the task with its downstream tasks |
 | The training job failed | Clear `train`: it goes on from its last checkpoint |
 
@@ -90,7 +90,7 @@ reuses finished work. Storage faults are retried; bad data is not. Clear a task 
 
 For one date of a dated source, trigger with **Date**. For many, choose **Backfill**: it trains once, at the end.
 
-**A drop is a day in UTC, but Backfill reads From and To in your time zone.** First set the clock in Airflow's side bar
+**A date is a day in UTC, but Backfill reads From and To in your time zone.** First set the clock in Airflow's side bar
 to UTC. The **Dataset** tab names each run's date as soon as the run is queued.
 
 **A backfill ignores the form's params unless "Override parameters on existing runs" is ticked**, for new runs too.

@@ -1,4 +1,4 @@
-# Airflow on CeleryExecutor with two workers. docs/operations.md explains it.
+# Airflow on CeleryExecutor with two workers. docs/reference/deployment.md explains it.
 #   python3 docker/make_env.py
 #   docker compose -f docker/compose.yaml up --build
 name: speech-etl

@@ -64,7 +64,7 @@ def test_a_column_a_check_and_a_layout(tmp_path):
     with open(library / "checks/sound.py", "a") as file:
         file.write(CHECK)
     insert("checks/warnings.py", "    sound.clipping,\n", "    sound.quiet,\n")
-    insert("schema/findings.py", "WARNINGS = (\n", '    "quiet",\n')
+    insert("schema/findings.py", 'in spite of these."""\n', "    QUIET = auto()\n")
     (library / "sources/layouts/prompts.py").write_text(LAYOUT_IMPORTS + LAYOUT)
     insert("settings/source.py", "LAYOUTS = (", '"prompts", ')
 

@@ -1,1 +1,1 @@
-"""A dataset in storage: its versions, their parts and shards, and the commit. docs/format.md describes the files."""
+"""A dataset in storage: its versions, their parts and shards, and the commit. See docs/reference/format.md."""

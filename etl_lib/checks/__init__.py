@@ -1,1 +1,1 @@
-"""Rejects, warnings and the gate. docs/checks.md describes each."""
+"""Rejects, warnings and the gate. docs/reference/checks.md describes each."""

@@ -9,8 +9,8 @@ pick no row give no warning.
 | `Remark` | a fault that has no row: of a source, a split or a setting | `splits.fixed_split_rules` |
 | `Skipped` | a check that did not run, and why | `deliveries.judge_deliveries` |
 
-To add one, write it, list it in `warnings.CHECKS`, add its name to `WARNINGS` in settings/checks.py, and give it a row
-in docs/checks.md. Counting, telling new from old, `checks.accept`, `show --findings` and the report then follow.
+To add one, write it, list it in `warnings.CHECKS`, name and describe it in `WarningName` of schema/findings.py, and
+run `make docs`. Counting, telling new from old, `checks.accept`, `show --findings` and the report then follow.
 
 - It runs on the whole dataset in every build, and again for `show --findings`, with no part opened. So it judges by
   the keys and the version alone. What it needs of a row goes into `columns/keys.py`, best as a number that is 0 for a

@@ -20,7 +20,7 @@ def review(
     ] = None,
     where: Annotated[str | None, typer.Option(metavar="FILTER", help="The rows that meet an SQL condition.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="At most so many, the worst.")] = 1000,
-    stopped: Annotated[bool, typer.Option("--stopped", help="Those of the last run that the gate stopped.")] = False,
+    stopped: Annotated[bool, typer.Option("--stopped", help="Those of the last run that a check stopped.")] = False,
 ) -> None:
     """Write a page on which to play the suspect utterances, and to keep, correct or exclude each."""
     from etl_lib.catalog import history

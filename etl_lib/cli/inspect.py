@@ -38,7 +38,7 @@ def show(
         bool, typer.Option("--findings", help="Print each utterance that a warning marks, as CSV.")
     ] = False,
     stopped: Annotated[
-        bool, typer.Option("--stopped", help="The findings or rejects of the last run that the gate stopped.")
+        bool, typer.Option("--stopped", help="The findings or rejects of the last run that a check stopped.")
     ] = False,
     storage: Annotated[
         bool, typer.Option("--storage", help="Add up the stored files, however many there are; also with --json.")
@@ -101,7 +101,7 @@ def report(
     dataset: DatasetArgument,
     version: VersionOption = None,
     stopped: Annotated[
-        bool, typer.Option("--stopped", help="The report of the last run that the gate stopped.")
+        bool, typer.Option("--stopped", help="The report of the last run that a check stopped.")
     ] = False,
     output: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Save the page here instead of opening it.")

@@ -7,6 +7,7 @@ import numpy as np
 FITS, WRONG, CUT, UNSURE = "fits", "wrong", "cut", "unsure"
 UNHEARD = ""  # what the index holds until an utterance has been listened to
 
+# The numbers below were chosen on Mini LibriSpeech and AN4, with the faults that benchmarks/listening.py plants.
 CLEAR = 0.35  # a ratio under this shows that a text fits, and a level under it that the listener hears such speech
 DOUBTFUL = 0.45  # the least ratio at which a transcript is taken for wrong
 

@@ -27,7 +27,7 @@ class Bucket(NamedTuple):
 
 @dataclass(frozen=True)
 class Bucketing:
-    """Says how batches are to be shaped. docs/loader.md describes each field."""
+    """Says how batches are to be shaped. docs/reference/loader.md describes each field."""
 
     batch_frames: int = 20000
     max_shapes: int = 32

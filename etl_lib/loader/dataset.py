@@ -77,7 +77,7 @@ class Dataset:
         return Dataset, (self._origin, self._cache, self._resumable)  # without what it has read
 
     def table(self, split: str | None = None) -> pa.Table:
-        """Return a row for each accepted utterance, sorted by partition and id. docs/loader.md has the columns."""
+        """Return a row for each accepted utterance, sorted by partition and id. See docs/reference/filters.md."""
         if split is not None:
             self._check_split(split)
         with reading(self._origin.store, self._origin.version):
@@ -93,7 +93,7 @@ class Dataset:
         columns: Names = None,
         features: bool = True,
     ) -> Iterator[Utterance]:
-        """Return a dictionary for each utterance, in the table's order. docs/loader.md has the keys."""
+        """Return a dictionary for each utterance, in the table's order. See docs/reference/loader.md."""
         if split is not None:
             self._check_split(split)
         exact = None if partitions is None else matching_partitions(self._version, partitions)
@@ -137,7 +137,7 @@ class Dataset:
         audio: bool = False,
         share_steps: bool | None = None,
     ) -> Batches:
-        """Return this rank's NumPy batches of one epoch, from `start_step` on. docs/loader.md has the arguments."""
+        """Return this rank's NumPy batches of one epoch, from `start_step` on. See docs/reference/loader.md."""
         check_whole(0, seed=seed, start_step=start_step)
         if start_step and not self._resumable:
             self._refuse_start_step(start_step)

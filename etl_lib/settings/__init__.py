@@ -1,4 +1,8 @@
-"""Every setting, with its default and its limits. docs/settings.md describes them."""
+"""Defines every setting, with its default and its limits.
+
+The string under a field is its description. `make docs` copies it to docs/reference/settings.md, and its links
+are relative to that page.
+"""
 
 from etl_lib.settings.dag import DagSettings
 from etl_lib.settings.dataset import DatasetSettings, SplitSettings

@@ -42,16 +42,28 @@ Shares = Annotated[
 
 class SplitSettings(Section):
     by: Literal["auto", "speaker", "recording", "utterance"] = "auto"
+    """Choose what is kept together when the corpus has no splits of its own. The [split](datasets.md#splits) follows
+    from a hash of the `speaker`, of the `recording`'s path within the source, or of the `utterance`'s id. `auto` takes
+    the first of these that the corpus has.
+    """
+
     shares: Shares = Field({"train": 0.9, "dev": 0.05, "test": 0.05})
+    """Give the shares of train, dev and test, also written as `90/5/5`."""
 
 
 class ShardSettings(Section):
     size_mb: float = Field(128, gt=0, le=2048)
+    """New shards have about this size. Each worker holds up to three times as much in memory, and so does one more
+    thread of `build`. On its way to a bucket, a shard of over 160 MB waits in `TMPDIR`.
+    """
+
     audio: bool = False
+    """Records also hold their [samples](loader.md#audio), as 16-bit FLAC at `features.sample_rate`."""
 
 
 class ReportSettings(Section):
     clips: bool = True
+    """The report holds clips to play. Turn this off to leave the voices out of it."""
 
 
 class DatasetSettings(Section):

@@ -28,8 +28,14 @@ class Excluded(BaseModel, frozen=True):
 
 class ExcludeSettings(Section):
     ids: Names = ()
+    """Reject the utterances with these ids, in every partition."""
+
     speakers: Names = ()
+    """Reject these speakers' utterances, in every partition."""
+
     where: str | None = None
+    """Reject the rows that pass this [filter](filters.md), in this build and all later ones."""
+
     # No key sets these two, and no summary shows them. The list is here since it acts on rows as `ids` does.
     by_command: Excluded = Field(Excluded(), exclude_if=lambda listed: listed == Excluded())
     # For each key that keeps something out, the settings files that have given its present value; see replacing.py.

@@ -29,14 +29,35 @@ class Analysis:
 
 class FeatureSettings(Section):
     kind: Kind = "mfcc"
+    """Choose `mfcc`, `fbank` for log mel filter banks, or [`kaldi_fbank`](features.md#kaldis-filter-banks)."""
+
     dim: int | None = Field(None, ge=1, le=256)
+    """A frame has this many values, up to 256. By default that is 13 for `mfcc`, 26 for `fbank` and 23 for
+    `kaldi_fbank`. For filter banks it equals `features.filters`, so give either.
+    """
+
     filters: int | None = Field(None, ge=1, le=256)
+    """Give the number of mel filters. For `mfcc` the default is 26, or `features.dim` if that is larger."""
+
     sample_rate: int = Field(16000, ge=4000, le=192000)
+    """Audio at any other rate is resampled to this one."""
+
     window: Window = "rectangular"
+    """Choose `rectangular`, `hamming` or `hann`."""
+
     window_ms: float = Field(25, ge=1, le=200)
+    """A frame is this many milliseconds long."""
+
     step_ms: float = Field(10, ge=1, le=200)
+    """Frames start this many milliseconds apart."""
+
     normalize: Literal["utterance", "none"] = "utterance"
+    """With `utterance`, each coefficient gets a mean of 0 and a variance of 1 within its utterance, before deltas are
+    taken. A constant one becomes 0. `none` leaves the values as they are.
+    """
+
     deltas: bool = True
+    """Add deltas and delta-deltas, taken over two frames on each side."""
 
     @model_validator(mode="after")
     def _sizes_agree(self) -> Self:

@@ -19,14 +19,35 @@ Named = TypeVar("Named")
 class FunctionSettings(Section):
     """A dataset never stores these, since they name code."""
 
-    call: str | None  # None takes the function, and its columns, out of the dataset
+    call: str | None
+    """Name the code, as `file.py:name` relative to the settings file, or as `module:name`. An empty value removes the
+    function and its columns from the dataset.
+    """
+
     inputs: Names = ("audio",)
+    """List what it reads: `audio`, `features`, or [columns](filters.md#the-table), those of other functions included.
+    It cannot read `tokens` or `findings`, which are computed later.
+    """
+
     options: dict[str, JsonValue] = Field({})
+    """Give keyword arguments for the function, or for the class's constructor."""
+
     revision: str | None = None
+    """Every row is computed again when this changes. By default it is a hash of the module's source. Set it to edit the
+    file without redoing the rows, or to redo them after a change elsewhere.
+    """
+
     where: str | None = None
+    """Compute only the rows that pass this [filter](filters.md). The others are null."""
+
     batch_size: int | None = Field(None, ge=1, le=100_000)
+    """One call gets this many rows. The default is 32, or 1,000 if it reads neither audio nor features."""
+
     queue: str | None = None
+    """Airflow runs the function on this queue, such as that of a worker with a GPU."""
+
     pool: str | None = None
+    """Airflow runs the function in this pool."""
 
     @field_validator("call")
     @classmethod
@@ -46,8 +67,14 @@ class FunctionSettings(Section):
 
 class RuleSettings(Section):
     where: str
+    """The rule matches the rows that pass this [filter](filters.md). An empty value removes the rule."""
+
     action: Literal["reject", "warn"] = "reject"
+    """With `reject`, those rows are rejected, with NAME as the reason. With `warn` they stay, under the warning NAME.
+    """
+
     max_share: Share | None = None
+    """The build stops if the rule matches more than this share of a partition."""
 
 
 def in_running_order(functions: Mapping[str, FunctionSettings]) -> list[str]:

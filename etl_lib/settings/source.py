@@ -32,31 +32,89 @@ _NOT_FOR_FILES = {"idna", "punycode", "undefined", "unicode-escape", "raw-unicod
 
 class SourceSettings(Section):
     layout: str = "auto"
+    """Name the corpus's [layout](sources.md#layouts), if it is not recognised by itself."""
+
     encoding: str = "utf-8"
+    """Manifests and transcripts are in this encoding. Give its name in Python, such as `cp1252` or `utf-16`."""
+
     archives: Literal["auto", "read", "ignore"] = "auto"
+    """[Archives](sources.md#archives) in a folder are opened unless loose audio lies beside them. `read` opens them
+    even then, and `ignore` opens none.
+    """
+
     lists: Names = ()
+    """Read only these lists, or the lists in these folders. Give patterns within the source: `train.csv,extra/*.txt`.
+    """
+
     tiers: Names = ()
+    """Read these [tiers](timed.md#praat-and-elan) of TextGrids and ELAN files. Give patterns: `Ana,tx@*`."""
+
     audio_root: str | None = None
+    """Look for the audio in this folder. It may be absolute, or relative to the source or to one of its parents."""
+
     channel: int | None = Field(None, ge=0, lt=1024)
+    """Take this channel where a row states none: a number from 0, `left` or `right`. By default all are mixed."""
+
     splits: Literal["own", "ignore"] = "own"
+    """With `own`, the corpus's [own splits](sources.md#splits) are kept. With `ignore`, `split.by` decides for all."""
+
     speaker_pattern: str | None = None
+    """This regular expression finds [the speaker](sources.md#speakers) in the path or the id. `none` says that neither
+    has one.
+    """
+
     cut_to_duration: bool = False
+    """Read only as much of a file as its row's duration says, as [NeMo](sources.md#nemo) does."""
+
     cut_seconds: float | None = Field(None, ge=1, le=3600)
+    """[Cut](recordings.md) longer recordings and segments into utterances of at most this length, from 1 to 3,600."""
+
     retime: bool = False
+    """Take the times of segments as hints, and [move each](recordings.md#subtitles-that-are-off) to where its text is
+    spoken.
+    """
+
     id_column: str | None = None
+    """Name the column of ids. With `none`, each utterance is named after its audio file."""
+
     audio_column: str | None = None
+    """Name the column that has the audio."""
+
     text_column: str | None = None
+    """Name the column of transcripts."""
+
     speaker_column: str | None = None
+    """Name the column of speakers."""
+
     split_column: str | None = None
+    """Name the column that gives each row's split."""
+
     start_column: str | None = None
+    """Name the column of segments' start times."""
+
     end_column: str | None = None
+    """Name the column of segments' end times."""
+
     duration_column: str | None = None
+    """Name the column of segments' durations."""
+
     channel_column: str | None = None
+    """Name the column that gives each row's channel."""
+
     keep_columns: Literal["all"] | Names = "all"
+    """Choose which of the source's [other columns](sources.md#your-own-columns) to keep: `all`, `none` or a list."""
+
     times_per_second: float | None = Field(None, ge=1e-3, le=1e9)
+    """Give the unit of a table's times: 1000 for milliseconds, or the sample rate for samples."""
+
     ready: str | None = None
+    """In Airflow, a run waits until this marker file, such as `_SUCCESS`, lies in the source."""
+
     ready_timeout_hours: float = Field(6, gt=0)
+    """The run fails if the marker has not come after this long. It holds no worker while it waits."""
+
     lookback_days: int = Field(3, ge=0, le=366)
+    """In Airflow, a scheduled run checks this many earlier dates for data that came late."""
 
     @property
     def needs_text(self) -> bool:

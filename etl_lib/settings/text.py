@@ -17,18 +17,55 @@ MAX_PATTERNS = 200
 
 class TextSettings(Section):
     tokenizer: Literal["characters", "bpe"] = "characters"
+    """With `characters`, a to z are 1 to 26, the space is 27, the apostrophe is 28, and other characters are added as
+    they appear. `bpe` gives [subwords](text.md#subwords).
+    """
+
     language: str | None = None
+    """Give a language code, such as `tr`. By default each row's own is used. It chooses the alphabet and the words for
+    numbers, and has [a few more effects](text.md#languages).
+    """
+
     alphabet: str | None = None
+    """Allow only these characters, the space among them. Their order gives the token ids."""
+
     normalize: Literal["standard", "none"] = "standard"
+    """`standard` is [lower case with no punctuation](text.md#normalising). `none` keeps transcripts as typed, and turns
+    off `text.remove_tags` and `text.replace` too.
+    """
+
     numbers: Literal["keep", "spell"] = "keep"
+    """`keep` leaves numbers in digits, and `spell` writes them [in words](text.md#numbers)."""
+
     remove_tags: bool = True
+    """Remove tags of up to 40 characters, such as `[noise]` and `<unk>`, and terminal colour codes. Decode `&amp;` and
+    the like.
+    """
+
     patterns: tuple[tuple[str, str], ...] = Field((), max_length=MAX_PATTERNS)
+    """Give [regular expressions and their replacements](text.md#notation). They are applied in order, before all else,
+    even with `text.normalize=none`.
+    """
+
     redact: tuple[tuple[str, str], ...] = Field((), max_length=MAX_PATTERNS)
+    """Give rules like those of `text.patterns`, to [remove words](text.md#redacting) from all that is stored."""
+
     replace: dict[str, str] = Field({})
+    """Give literal replacements, such as `{"&": " and ", "ё": "е"}`. They are applied in one pass, longest first, after
+    lower-casing and before punctuation is removed.
+    """
+
     start_end_tokens: bool = False
+    """Put `<s>` and `</s>` around every transcript."""
+
     bpe_size: int = Field(5000, ge=8, le=1_000_000)
+    """The subword vocabulary has this many pieces, padding and `<unk>` included. A small text gives fewer."""
+
     bpe_model: str | None = None
+    """Use your own SentencePiece `.model` file. Unless its id 0 is padding, its ids are raised by one."""
+
     bpe_revision: int = Field(1, ge=1)
+    """Raise this to learn the subwords again, or to read `text.bpe_model` again."""
 
     @field_validator("language")
     @classmethod

@@ -1,1 +1,1 @@
-"""Records of any columns, text sequences, and the layouts that other programs read. docs/toolkit.md is the manual."""
+"""Records of any columns, text sequences, and the layouts that other programs read. See docs/reference/toolkit.md."""

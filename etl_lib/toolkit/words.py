@@ -67,7 +67,7 @@ def word_instances(
     encoding: str = "utf-8",
     force: bool = False,
 ) -> "WordInstances":
-    """Write one instance for each word of `text`, as records in `folder`. docs/toolkit.md describes each argument."""
+    """Write one instance for each word of `text`, as records in `folder`. See docs/reference/toolkit.md."""
     if context not in ("masked", "before"):
         raise UsageError(f"context is {context!r}. Give 'masked' or 'before'.")
     if vocabulary_size is not None:

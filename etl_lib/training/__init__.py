@@ -1,1 +1,1 @@
-"""Holds the training job, its stored models, and the launchers that start it. docs/training.md describes them."""
+"""Holds the training job, its stored models, and the launchers that start it. See docs/reference/training.md."""

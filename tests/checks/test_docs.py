@@ -5,7 +5,7 @@ from etl_lib.schema.findings import WARNINGS
 from etl_lib.schema.rejects import Reason
 
 ROOT = Path(__file__).parents[2]
-DOCUMENTED = set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/checks.md").read_text(), re.MULTILINE))
+DOCUMENTED = set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/reference/checks.md").read_text(), re.MULTILINE))
 
 
 def test_each_reason_and_warning_has_a_row_in_the_docs():

@@ -47,7 +47,7 @@ def test_wav2vec2_finds_one_wrong_word_where_it_is_asked(data, examples, dataset
 
 @pytest.mark.slow
 def test_the_manuals_first_function_runs_as_shown(corpus, dataset, tmp_path):
-    page = (ROOT / "docs/functions.md").read_text()
+    page = (ROOT / "docs/guides/functions.md").read_text()
     for name, language in (("measures.py", "python"), ("corpus.yaml", "yaml")):
         (tmp_path / name).write_text(re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1])
     soundfile.write(faint := io.BytesIO(), soundfile.read(io.BytesIO(wav("faint")))[0] / 100, 16000, format="WAV")

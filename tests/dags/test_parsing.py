@@ -132,7 +132,7 @@ def test_a_dag_holds_no_address_in_memory(parsed):
 
 
 def test_every_task_param_and_key_is_described(parsed):
-    manual = (ROOT / "docs/airflow.md").read_text()
+    manual = (ROOT / "docs/reference/airflow.md").read_text()
     for dag in parsed["dags"].values():
         for task in set(dag["tasks"]) - {"done"}:
             assert f"`{task}`" in dag["doc"]
@@ -141,7 +141,8 @@ def test_every_task_param_and_key_is_described(parsed):
             assert param["description"]
             assert param["schema"]["type"]
             assert f"`{name}`" in manual
-    assert set(re.findall(r"^\| `(dag\.\w+)`", manual, re.MULTILINE)) == {key for key in KEYS if key.startswith("dag.")}
+    listed = re.findall(r"^\| `(dag\.\w+)`", (ROOT / "docs/reference/settings.md").read_text(), re.MULTILINE)
+    assert set(listed) == {key for key in KEYS if key.startswith("dag.")}
 
 
 @pytest.mark.parametrize(("name", "template"), [("speech_etl_corpora", "corpora"), ("speech_etl_check", "check")])

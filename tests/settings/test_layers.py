@@ -82,5 +82,5 @@ def test_a_mistake_names_the_file_and_the_key(read, content, message):
 
 
 def test_every_setting_is_documented():
-    docs = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
-    assert [key for key in KEYS if f"`{key}`" not in docs] == []
+    docs = (ROOT / "docs/reference/settings.md").read_text()
+    assert [key for key in KEYS if f"| `{key}` |" not in docs] == []

@@ -1,4 +1,4 @@
-"""The examples of docs/sources.md."""
+"""The examples of docs/reference/sources.md and text.md."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,8 @@ from etl_lib.settings.source import LAYOUTS
 from etl_lib.sources.tabular.headers import USUAL, plain
 from etl_lib.text.normalize import normalizer
 
-PAGE = (Path(__file__).parents[2] / "docs" / "sources.md").read_text(encoding="utf-8")
+REFERENCE = Path(__file__).parents[2] / "docs" / "reference"
+PAGE = "".join((REFERENCE / name).read_text(encoding="utf-8") for name in ("sources.md", "text.md"))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)

@@ -1,4 +1,4 @@
-"""Public corpora as they are downloaded, each with a few made-up rows. docs/sources.md opens with these."""
+"""Public corpora as they are downloaded, each with a few made-up rows. docs/reference/sources.md lists them."""
 
 import json
 

@@ -1,6 +1,6 @@
 # One corpus, and so one DAG. `speech-etl build --config` and `speech-etl train --config` read this file too.
 dag:
-  # A folder or a manifest, local or in a bucket. For daily drops use a pattern: gs://raw/drops/{{date:%Y-%m-%d}}
+  # A folder or a manifest, local or in a bucket. For daily data use a pattern: gs://raw/calls/{{date:%Y-%m-%d}}
   source: {source}
   dataset: {dataset}
   schedule: "@daily"  # a cron expression, in UTC; remove it to run only when triggered

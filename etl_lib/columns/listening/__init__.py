@@ -1,4 +1,4 @@
-"""The listener's score: how well an utterance's transcript fits its audio. docs/listening.md gives the method."""
+"""The listener's score: how well an utterance's transcript fits its audio. See docs/reference/listener.md."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The user's own functions, on the mechanism of ours. docs/functions.md is their manual.
+"""The user's own functions, on the mechanism of ours. docs/reference/functions.md is their manual.
 
 Their inputs can be any columns, and a build may lack their code. So each row has a stamp, a hash of all that its
 results came from, and those hold while that is the same.

@@ -1,1 +1,1 @@
-"""The listener on long recordings: where each word is spoken, and where to cut. docs/recordings.md gives the method."""
+"""The listener on long recordings: where each word is spoken, and where to cut. See docs/reference/recordings.md."""
