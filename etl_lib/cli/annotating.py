@@ -19,10 +19,10 @@ def review(
         str | None, typer.Option(metavar="NAME", help="Only those of one warning, rule or reject's reason.")
     ] = None,
     where: Annotated[str | None, typer.Option(metavar="FILTER", help="The rows that meet an SQL condition.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="At most so many, the worst.")] = 1000,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="List only the worst N.")] = 1000,
     stopped: Annotated[bool, typer.Option("--stopped", help="Those of the last run that a check stopped.")] = False,
 ) -> None:
-    """Write a page on which to play the suspect utterances, and to keep, correct or exclude each."""
+    """Write a page on which to play the doubted utterances, and to keep, correct or exclude each."""
     from etl_lib.catalog import history
     from etl_lib.catalog.forgotten import UNFINISHED, is_unfinished
     from etl_lib.maintenance.names import current_version

@@ -20,17 +20,19 @@ def build(
     config: ConfigOption = None,
     assignments: SetOption = None,
     partition: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The partition to refresh: main by default.")
+        str | None, typer.Option(metavar="NAME", help="The partition to build. The default is main.")
     ] = None,
     date: Annotated[
         str | None, typer.Option(metavar="YYYY-MM-DD", help="The day for a {date} in SOURCE: today by default.")
     ] = None,
-    workers: Annotated[int | None, typer.Option(min=1, help="Threads: one a core by default.")] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="How many threads to use. By default, one for each core.")
+    ] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say how SOURCE is read and what would change, and write nothing.")
     ] = False,
     confirm_removal: Annotated[
-        bool, typer.Option("--confirm-removal", help="Accept a loss past checks.max_removed, or of exclusions.")
+        bool, typer.Option("--confirm-removal", help="Go on though the source has lost much, or an exclusion has gone.")
     ] = False,
     repair: Annotated[bool, typer.Option("--repair", help="Replace the files that verify finds damaged.")] = False,
     as_json: JsonOption = False,

@@ -77,7 +77,7 @@ def evaluate(
     ],
     version: VersionOption = None,
     split: Annotated[str, typer.Option(metavar="NAME", help="The split to score on.")] = "test",
-    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Give the rates for each value of it.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="COLUMN", help="Give the rates for each of its values.")] = None,
     where: Annotated[str | None, typer.Option(metavar="FILTER", help="Score only the utterances that pass.")] = None,
     as_json: JsonOption = False,
 ) -> None:

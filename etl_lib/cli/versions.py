@@ -48,8 +48,8 @@ def log(
 
 def diff(
     dataset: DatasetArgument,
-    old: Annotated[int | None, typer.Argument(min=1, help="By default the version before NEW.")] = None,
-    new: Annotated[int | None, typer.Argument(min=1, help="By default the current version.")] = None,
+    old: Annotated[int | None, typer.Argument(min=1, help="The older version. By default, the one before NEW.")] = None,
+    new: Annotated[int | None, typer.Argument(min=1, help="The newer version. By default, the current one.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Show the utterances, hours and speakers that were added, changed and removed between two versions."""
@@ -93,7 +93,7 @@ def rollback(
 def expire(
     dataset: DatasetArgument,
     keep: Annotated[int, typer.Option(min=1, help="Keep this many of the newest versions.")] = KEEP,
-    keep_days: Annotated[float, typer.Option(min=0, max=36500, help="Also keep the versions younger than this.")] = 0,
+    keep_days: Annotated[float, typer.Option(min=0, max=36500, help="Also keep the versions of the last N days.")] = 0,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be freed, and delete nothing.")] = False,
     as_json: JsonOption = False,
 ) -> None:

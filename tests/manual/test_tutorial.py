@@ -64,7 +64,7 @@ def test_the_tutorial_does_what_it_says(data, tmp_path, monkeypatch, capsys):
         else:
             for line in block.splitlines():
                 if line.startswith(STEADY):
-                    assert without_numbers(line.partition("…")[0]) in without_numbers(printed)
+                    assert without_numbers(line.removeprefix("Error: ").partition("…")[0]) in without_numbers(printed)
 
     def training_texts(version):
         return {row["id"]: row["text"] for row in etl_lib.open_dataset("dataset", version).table("train").to_pylist()}
