@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from etl_lib.audio import kernel
 from etl_lib.audio.cepstrum import cepstrum
 from etl_lib.audio.framing import WINDOWS, count_frames, frame_geometry
+from etl_lib.audio.machine_code import MachineCode
 from etl_lib.audio.scale import as_samples
-from etl_lib.audio.tables import kernel_tables, mel_filters
+from etl_lib.audio.tables import EPS, KALDI_FLOOR, PREEMPHASIS, kernel_tables, mel_filters
 from etl_lib.errors import DataError
 from etl_lib.settings import Analysis, from_mapping, resolve
 from etl_lib.settings.features import Window
+
+_analyse = MachineCode("etl_lib.audio.kernel", "analyse")
 
 
 def mfcc(
@@ -66,9 +68,11 @@ def static_features(samples: np.ndarray, analysis: Analysis) -> np.ndarray:
     """
     tables = kernel_tables(analysis)
     frames = count_frames(len(samples), tables.window, tables.step, snip_edges=tables.kaldi)
-    view = np.ascontiguousarray(samples).view()
-    view.setflags(write=False)  # Numba would compile once for writable arrays and again for read-only ones
-    features, doubtful = kernel.analyse(view, frames, tables)
+    out, margins, room = [np.empty(length, np.float32) for length in tables.lengths(frames)]
+    features = out[: frames * tables.dim].reshape(frames, tables.dim)
+    if not _analyse(np.ascontiguousarray(samples), tables, out, margins, room):
+        return features
+    doubtful = np.flatnonzero(margins[:frames] < 0)
     for first in range(0, len(doubtful), 256):  # a few at a time, to bound the memory
         features[doubtful[first : first + 256]] = _in_double_precision(samples, doubtful[first : first + 256], analysis)
     return features
@@ -82,13 +86,13 @@ def _in_double_precision(samples: np.ndarray, frames: np.ndarray, analysis: Anal
         raise DataError("The signal holds a NaN or an infinity.")
     if analysis.kind == "kaldi_fbank":
         cut -= cut[:, 1:].mean(axis=1, keepdims=True)
-    cut = np.where(places[:, 1:] < len(samples), cut[:, 1:] - kernel.PREEMPHASIS * cut[:, :-1], 0)
+    cut = np.where(places[:, 1:] < len(samples), cut[:, 1:] - PREEMPHASIS * cut[:, :-1], 0)
     power = np.abs(np.fft.rfft(cut * WINDOWS[analysis.window](window), size)) ** 2 / size
     # einsum, not BLAS, whose own threads would fight the workers for the cores
     energies = np.column_stack([power.sum(axis=1), np.einsum("tk,fk->tf", power, mel_filters(analysis))])
-    logs = np.log(np.where(energies == 0, kernel.EPS, energies))
+    logs = np.log(np.where(energies == 0, EPS, energies))
     if analysis.kind == "kaldi_fbank":
-        return np.maximum(logs[:, 1:] + np.log(size), kernel.KALDI_FLOOR)
+        return np.maximum(logs[:, 1:] + np.log(size), KALDI_FLOOR)
     if analysis.kind == "fbank":
         return logs[:, 1:]
     return np.column_stack(

@@ -8,8 +8,6 @@ import numpy as np
 
 from etl_lib.audio.lanes import CACHE_LINE, Lanes, every, get, inlined, look_up, prefetch, put, stage
 
-SMALLEST_SIZE = 8
-
 Complex = tuple[Lanes, Lanes]
 
 

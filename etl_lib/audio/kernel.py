@@ -9,7 +9,6 @@ workers for the cores.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +17,6 @@ from etl_lib.audio.lanes import (
     CACHE_LINE,
     LANES,
     Lanes,
-    compiled,
     every,
     exponent,
     get,
@@ -32,10 +30,8 @@ from etl_lib.audio.lanes import (
     transpose,
     unless_zero,
 )
+from etl_lib.audio.tables import EPS, KALDI_FLOOR, MOST_LANES, PREEMPHASIS, Tables
 
-PREEMPHASIS = 0.97
-EPS = float(np.finfo(float).eps)  # what python_speech_features puts in place of an exact zero
-KALDI_FLOOR = math.log(np.finfo(np.float32).eps)
 
 # float32 rounds a frame's spectrum at about 140 dB below its energy. Every filter enters each cepstral coefficient, so
 # a frame whose weakest filter comes near that floor is in doubt. So is one near the ends of float32.
@@ -45,34 +41,22 @@ _SAFE_LOG_ENERGY = (-30.0, 70.0)  # an energy that underflows to zero shows as l
 _DEEPEST_STRONGEST = math.log(1e-3)
 
 
-class Tables(NamedTuple):
-    """These are all that the kernel looks up. `tables.py` makes it."""
+@stage
+def analyse(signal: np.ndarray, tables: Tables, out: np.ndarray, margins: np.ndarray, room: np.ndarray) -> int:
+    """Fill `out` with the features of the signal's frames, and `margins` with a number for each frame, which is
+    negative if float32 may not have been enough for it. Return how many are.
 
-    window: int  # samples in a frame
-    step: int
-    size: int  # of the FFT
-    dim: int
-    kaldi: bool  # each frame loses its mean, and the logarithm has a floor; the taper must start at 0
-    taper: np.ndarray  # the window function; empty for a rectangular one
-    circle: np.ndarray  # the cosine and the sine of each 2 pi k / size
-    group_rows: np.ndarray  # where the FFT's first passes leave each group of four points
-    filter_ends: np.ndarray  # the bin after each filter's last
-    filter_weights: np.ndarray  # two for each bin: in the first filter that has not ended, and in the next
-    filter_has_bins: np.ndarray
-    cepstrum: np.ndarray  # [coefficients, filters], flat: the DCT and the lifter in one; empty for filter banks
-
-
-@compiled
-def analyse(signal: np.ndarray, frames: int, tables: Tables) -> tuple[np.ndarray, np.ndarray]:
-    """Return the features of the signal's frames, and the numbers of the frames for which float32 may not have been
-    enough.
+    The three arrays are flat, and `Tables.lengths` gives their lengths.
     """
+    frames = len(margins) - MOST_LANES
     blocks, dim, size, mfcc = -(-frames // LANES), tables.dim, tables.size, len(tables.cepstrum) > 0
-    out, margins = _rows(blocks * dim + 1), _rows(blocks)
-    block, bands = _rows(max(size, LANES)), _rows(len(tables.filter_ends) + LANES)
-    result = _rows(dim + LANES) if mfcc else bands
+    room = room[-np.int64(room.ctypes.data) % CACHE_LINE // 4 :]  # so that no row straddles two cache lines
+    block, room = _rows(room, max(size, LANES))
+    bands, room = _rows(room, len(tables.filter_ends) + LANES)
+    cepstra, room = _rows(room, dim + LANES)
+    result = cepstra if mfcc else bands
     # The span is used up before the powers are made, so they share their room in the cache.
-    power = _rows(max(size // 2 + 1, tables.step + tables.window // LANES + 2))
+    power, _ = _rows(room, max(size // 2 + 1, tables.step + tables.window // LANES + 2))
     span = power[: (LANES - 1) * tables.step + tables.window + LANES]
 
     for number in range(blocks):
@@ -91,20 +75,16 @@ def analyse(signal: np.ndarray, frames: int, tables: Tables) -> tuple[np.ndarray
         for column in range((dim - 1) // LANES * LANES, -1, -LANES):
             transpose(result, column * LANES, LANES, out, number * LANES * dim + column, dim)
 
-    doubtful, count = np.empty(frames, np.int64), 0
+    doubtful = 0
     for frame in range(frames):
-        if margins[frame] < 0:
-            doubtful[count] = frame
-            count += 1
-    return out[: frames * dim].reshape(frames, dim), doubtful[:count]
+        doubtful += margins[frame] < 0
+    return doubtful
 
 
-@compiled
-def _rows(count: int) -> np.ndarray:
-    """Allocate rows that start on a cache line, so that no row straddles two."""
-    memory = np.empty(count * LANES + CACHE_LINE // 4, np.float32)
-    skip = -np.int64(memory.ctypes.data) % CACHE_LINE // 4
-    return memory[skip : skip + count * LANES]
+@inlined
+def _rows(room: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first rows, and the rest."""
+    return room[: count * LANES], room[count * LANES :]
 
 
 @stage

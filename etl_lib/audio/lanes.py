@@ -7,18 +7,18 @@ Nothing here checks bounds.
 
 import operator
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
-import xxhash
 from llvmlite import ir
 from numba import types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, models, overload, register_model
 
-# Without AVX-512, 16 lanes would need more registers than there are, and all of a 32 KB L1 cache. Numba keeps its
-# cached code by these same features, so code for one number of lanes is never loaded for another.
+from etl_lib.audio.machine_code import source_digest
+
+# Without AVX-512, 16 lanes would need more registers than there are, and all of a 32 KB L1 cache. Cached code is
+# kept by these same features, so code for one number of lanes is never loaded for another.
 _CHOSEN = numba.config.CPU_FEATURES  # type: ignore[attr-defined]  # NUMBA_CPU_FEATURES, or None
 LANES = 16 if "+avx512f" in (get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",") else 8
 CACHE_LINE = 64  # bytes
@@ -28,8 +28,6 @@ _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
 _INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
-_SOURCES = xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
-
 Function = Callable[..., Any]
 Lanes = Any  # for annotations: the type exists only in compiled code
 
@@ -38,9 +36,9 @@ def compiled(function: Function) -> Any:
     """Compile at the first call, release the GIL, and keep the code on disk if any cache folder is writable.
 
     Numba notices a change only in the function's own file, though the code on disk also holds all that it calls. It
-    names that code after the function, so the name is given a digest of every source file in this package.
+    names that code after the function, so the name is given a digest of every source file that it may call.
     """
-    function.__qualname__ += f"_{_SOURCES}"
+    function.__qualname__ += f"_{source_digest(function.__module__)}"
     try:
         return numba.njit(cache=True, nogil=True, **_ARITHMETIC)(function)
     except RuntimeError:
@@ -48,7 +46,7 @@ def compiled(function: Function) -> Any:
 
 
 def stage(function: Function) -> Any:
-    """Compile a function that only compiled code calls, and that allocates nothing.
+    """Compile a function that only compiled code or a `MachineCode` calls, and that allocates nothing.
 
     It counts no references to its arrays, which would take two atomic operations for each array in each call. Its code
     is cached as part of its caller's.

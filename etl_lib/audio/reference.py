@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
-import python_speech_features as psf
 
+from etl_lib.audio import psf
 from etl_lib.audio.framing import WINDOWS, frame_geometry
 from etl_lib.settings import Analysis, FeatureSettings
 

@@ -1,17 +1,48 @@
 """The constants of an analysis, worked out once."""
 
+import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from etl_lib.audio.cepstrum import cepstrum
-from etl_lib.audio.fft import SMALLEST_SIZE
 from etl_lib.audio.framing import WINDOWS, frame_geometry
-from etl_lib.audio.kernel import Tables
 from etl_lib.settings import Analysis
 
+PREEMPHASIS = 0.97
+EPS = float(np.finfo(float).eps)  # what python_speech_features puts in place of an exact zero
+KALDI_FLOOR = math.log(np.finfo(np.float32).eps)
+MOST_LANES = 16  # frames that the kernel takes at a time, on any processor
+
+_SMALLEST_FFT = 8
 _KALDI_LOWEST_HZ = 20
+
+
+class Tables(NamedTuple):
+    """These are all that the kernel looks up."""
+
+    window: int  # samples in a frame
+    step: int
+    size: int  # of the FFT
+    dim: int
+    kaldi: bool  # each frame loses its mean, and the logarithm has a floor; the taper must start at 0
+    taper: np.ndarray  # the window function; empty for a rectangular one
+    circle: np.ndarray  # the cosine and the sine of each 2 pi k / size
+    group_rows: np.ndarray  # where the FFT's first passes leave each group of four points
+    filter_ends: np.ndarray  # the bin after each filter's last
+    filter_weights: np.ndarray  # two for each bin: in the first filter that has not ended, and in the next
+    filter_has_bins: np.ndarray
+    cepstrum: np.ndarray  # [coefficients, filters], flat: the DCT and the lifter in one; empty for filter banks
+
+    def lengths(self, frames: int) -> tuple[int, int, int]:
+        """Return how many floats the kernel needs for its features, its margins and its room to work in.
+
+        It writes whole blocks of frames, and whole squares of their features.
+        """
+        rows = 2 * self.size + self.step + len(self.filter_ends) + self.dim + 4 * MOST_LANES
+        return (frames + MOST_LANES) * self.dim + MOST_LANES, frames + MOST_LANES, rows * MOST_LANES
 
 
 @lru_cache(maxsize=64)
@@ -48,7 +79,7 @@ def _kaldi_filters(count: int, rate: int, size: int) -> np.ndarray:
 def kernel_tables(analysis: Analysis) -> Tables:
     window, step, size = frame_geometry(analysis)
     filters = mel_filters(analysis)
-    if size < SMALLEST_SIZE:  # an FFT of twice the size has the same bins, with others between them
+    if size < _SMALLEST_FFT:  # an FFT of twice the size has the same bins, with others between them
         size, filters = 2 * size, np.kron(filters, [1, 0])[:, :-1]
     angles = 2 * np.pi * np.arange(size) / size
     bits = (size // 8 - 1).bit_length()

@@ -1,13 +1,17 @@
 """The pages' templates, and how they show messages and users' text."""
 
+import marshal
 import re
 import shlex
-from functools import cache
+import sys
+from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from markupsafe import Markup, escape
 
 from etl_lib import wording
+from etl_lib.code_cache import cached
 from etl_lib.storage import Store
 
 if TYPE_CHECKING:
@@ -60,7 +64,16 @@ def _visible(value: Any) -> Any:
 def template(name: str) -> "jinja2.Template":
     import jinja2  # here, so that a run with nothing to publish does not pay for it
 
-    environment = jinja2.Environment(
+    class Environment(jinja2.Environment):
+        def compile(self, source: Any, name: Any = None, *others: Any, **options: Any) -> Any:
+            """Keep the result on disk: compiling the templates takes several times as long as filling them."""
+            generate = partial(super().compile, source, name, *others, **options)
+            inputs = repr((source, sys.version, jinja2.__version__, Path(__file__).read_bytes())).encode()
+            return marshal.loads(
+                cached(f"{name}.{sys.implementation.cache_tag}", inputs, lambda: marshal.dumps(generate()))
+            )
+
+    environment = Environment(
         loader=jinja2.PackageLoader("etl_lib.report", "templates"),
         autoescape=True,
         finalize=_visible,
