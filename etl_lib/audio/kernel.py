@@ -32,7 +32,6 @@ from etl_lib.audio.lanes import (
 )
 from etl_lib.audio.tables import EPS, KALDI_FLOOR, MOST_LANES, PREEMPHASIS, Tables
 
-
 # float32 rounds a frame's spectrum at about 140 dB below its energy. Every filter enters each cepstral coefficient, so
 # a frame whose weakest filter comes near that floor is in doubt. So is one near the ends of float32.
 _DEEPEST_FILTER = math.log(1e-8)

@@ -81,8 +81,7 @@ def kernel_tables(analysis: Analysis) -> Tables:
     filters = mel_filters(analysis)
     if size < _SMALLEST_FFT:  # an FFT of twice the size has the same bins, with others between them
         size, filters = 2 * size, np.kron(filters, [1, 0])[:, :-1]
-    angles = 2 * np.pi * np.arange(size) / size
-    bits = (size // 8 - 1).bit_length()
+    circle, group_rows = fft_tables(size)
     ends, weights = _by_bin(filters)
     kaldi = analysis.kind == "kaldi_fbank"
     scale = 4 if kaldi else 4 * size  # the kernel's powers are 4 times Kaldi's, which are not divided by the size
@@ -93,13 +92,20 @@ def kernel_tables(analysis: Analysis) -> Tables:
         dim=analysis.dim,
         kaldi=kaldi,
         taper=_flat([] if analysis.window == "rectangular" else WINDOWS[analysis.window](window)),
-        circle=_flat(np.column_stack([np.cos(angles), np.sin(angles)])),
-        group_rows=np.array([8 * int(f"{group:0{bits}b}"[::-1], 2) for group in range(size // 8)]),  # bit-reversed
+        circle=circle,
+        group_rows=group_rows,
         filter_ends=ends,
         filter_weights=_flat(weights / scale),
         filter_has_bins=np.count_nonzero(filters, axis=1) > 0,
         cepstrum=_flat(cepstrum(analysis.dim + 3, analysis.filters) if analysis.kind == "mfcc" else []),
     )
+
+
+def fft_tables(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `circle` and the `group_rows` of Tables."""
+    angles, bits = 2 * np.pi * np.arange(size) / size, (size // 8 - 1).bit_length()
+    group_rows = [8 * int(f"{group:0{bits}b}"[::-1], 2) for group in range(size // 8)]  # bit-reversed
+    return _flat(np.column_stack([np.cos(angles), np.sin(angles)])), np.array(group_rows)
 
 
 def _by_bin(filters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

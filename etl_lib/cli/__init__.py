@@ -44,8 +44,9 @@ class _Stderr(logging.Handler):
 def main() -> None:
     # Our threads are the parallelism; a BLAS pool would only cost start-up time and fight them for the cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Loading Numba makes a million lasting objects. Searching them for cycles, then and at exit, costs half a second.
-    gc.set_threshold(200_000)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every installed package
+    # Imports make many lasting objects, and Numba's a million. Searching them for cycles, then and at exit, is slow.
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     if sys.argv[1:2] == ["build"]:  # that import is a quarter of a refresh with no change
         hide_pandas()

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from etl_lib.settings.base import Names, Section, split_commas
 
-PARTITION_NAME = r"^\w[\w.=-]{0,99}$"
+PARTITION_NAME, LONGEST_PARTITION_NAME = r"^\w[\w.=-]*$", 100
 
 
 Event = Literal["stopped", "failed", "warning", "silent", "model"]
@@ -31,8 +31,9 @@ def _as_recipients(value: Any) -> Any:
 class DagSettings(Section):
     source: str = Field(min_length=1)
     dataset: str = Field(min_length=1)
-    id: str | None = Field(None, pattern=r"^[\w.-]{1,200}$")
-    partition: str | None = Field(None, pattern=PARTITION_NAME)
+    # The lengths stand apart, since pydantic takes a tenth of a second to compile a counted repeat of \w.
+    id: str | None = Field(None, pattern=r"^[\w.-]+$", max_length=200)
+    partition: str | None = Field(None, pattern=PARTITION_NAME, max_length=LONGEST_PARTITION_NAME)
     schedule: str | None = None
     start_date: date | None = None
     train: bool = True

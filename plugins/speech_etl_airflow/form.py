@@ -11,7 +11,7 @@ from airflow.sdk import Context, Param
 from etl_lib.building.runtime.dates import parse_day
 from etl_lib.errors import UsageError, quoting_no_data
 from etl_lib.settings import TrainSettings
-from etl_lib.settings.dag import PARTITION_NAME
+from etl_lib.settings.dag import LONGEST_PARTITION_NAME, PARTITION_NAME
 from etl_lib.settings.train import FORM_KEYS
 from speech_etl_airflow.corpus import CorpusFile
 
@@ -47,7 +47,8 @@ def form(corpus: CorpusFile) -> dict[str, Param]:
     else:
         about = "The partition to make equal to the source. The others stay as they are."
         name = corpus.dag.partition or "main"
-        which = {"partition": Param(name, about, title="Partition", type="string", pattern=PARTITION_NAME)}
+        form = {"pattern": PARTITION_NAME, "maxLength": LONGEST_PARTITION_NAME}
+        which = {"partition": Param(name, about, title="Partition", type="string", **form)}
     switches = {
         "train": (corpus.dag.train, "Train, unless this data has been trained on with these settings."),
         "retrain": (False, "Train even if this data has been trained on."),
