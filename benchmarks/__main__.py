@@ -26,9 +26,10 @@ PARTS = {
     part.__name__: part
     for part in (
         kernels.kernels,
-        *(pipeline.flac, pipeline.wav, pipeline.clips, pipeline.steps, pipeline.workers, pipeline.gcs, pipeline.count),
+        *(pipeline.flac, pipeline.defaults, pipeline.clips, pipeline.steps),
+        *(pipeline.workers, pipeline.gcs, pipeline.count),
         *(loader.loader, loader.padding, mixing.planning, bucket.bucket, audio.audio_build, audio.audio_batches),
-        *(refresh.one_clip, refresh.growth),
+        *(refresh.small_build, refresh.one_clip, refresh.growth),
         *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
         *(refresh.first, refresh.scale),
         *(functions.functions, functions.many_rows),

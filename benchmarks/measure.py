@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+ROOT = Path(__file__).parents[1]
 NO_LISTENER = ("--set", "checks.listen=false")
 SPEECH_ETL = [sys.executable, "-m", "etl_lib"]
 _THREAD_VARIABLES = ["OMP", "MKL", "OPENBLAS", "NUMBA", "RAYON"]
@@ -104,6 +105,12 @@ class Table:
             name, value, f"{'met' if met else 'MISSED'}: {f'at least {least:g}' if least else f'at most {most:g}'}"
         )
         self.missed += [] if met else [name]
+
+
+def check_out(commit: str, folder: Path | str) -> None:
+    """Put an earlier release's library in the folder."""
+    archive = subprocess.run(["git", "archive", commit, "etl_lib"], cwd=ROOT, capture_output=True, check=True)
+    subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
 
 
 def hardware() -> str:

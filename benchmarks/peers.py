@@ -2,7 +2,6 @@
 
 peers.py kernel NAME CORPUS KIND...          prints multiples of real time, for mfcc, fbank or our kaldi_fbank
 peers.py decode CORPUS OUTPUT                writes nothing
-peers.py copy BYTES CORPUS OUTPUT            reads the corpus, and writes and syncs so many bytes
 peers.py script CORPUS OUTPUT                the usual script: python_speech_features to TFRecord
 peers.py lhotse CORPUS OUTPUT                Lhotse's manifest and feature extraction
 peers.py loop NAME CORPUS OUTPUT             another kernel in a loop, to .npy
@@ -11,7 +10,6 @@ peers.py count FILE...                       prints the records and the seconds,
 
 import csv
 import json
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -27,10 +25,9 @@ Kernel = Callable[[np.ndarray], object]
 def utterances(corpus: str) -> Iterator[tuple[Path, str]]:
     if (table := Path(corpus, "metadata.csv")).exists():
         yield from ((table.parent / row["audio"], row["text"]) for row in csv.DictReader(table.open(encoding="utf-8")))
-    extension = "wav" if next(Path(corpus).glob("*/*/*/*.wav"), None) else "flac"
     for listing in sorted(Path(corpus).glob("*/*/*/*.trans.txt")):
         for name, text in (line.split(" ", 1) for line in listing.read_text().splitlines()):
-            yield listing.with_name(f"{name}.{extension}"), text
+            yield listing.with_name(f"{name}.flac"), text
 
 
 def read(path: Path) -> np.ndarray:
@@ -149,17 +146,6 @@ def decode(corpus: str, _: str) -> None:
         read(path)
 
 
-def copy(size: str, corpus: str, output: str) -> None:
-    for path, _ in utterances(corpus):
-        path.read_bytes()
-    piece, pieces = os.urandom(2**20), int(size) // 2**20
-    for first in range(0, pieces, 128):
-        with open(f"{output}/{first}", "wb", buffering=0) as file:
-            file.writelines([piece] * min(128, pieces - first))
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # as a build does, to use the memory again
-
-
 def script(corpus: str, output: str) -> None:
     import python_speech_features as psf
 
@@ -216,4 +202,4 @@ def count(*files: str) -> None:
 
 
 if __name__ == "__main__":
-    {each.__name__: each for each in (kernel, decode, copy, script, lhotse, loop, count)}[sys.argv[1]](*sys.argv[2:])
+    {each.__name__: each for each in (kernel, decode, script, lhotse, loop, count)}[sys.argv[1]](*sys.argv[2:])

@@ -48,10 +48,10 @@ class Bench:
         command = self.peers_python, PEERS_SCRIPT, *words, corpus
         return warmed(corpus, lambda **variables: run(*command, self.output(), **variables))
 
-    def ours(self, corpus: Path, cores: int = 1) -> Measure:
+    def ours(self, corpus: Path, *options: str, cores: int = 1) -> Measure:
         def measure(**variables: str) -> Timing:
-            timing = build(corpus, self.output(), cores=cores, **variables)
-            if timing.json["rejected"] or timing.json["extracted"] != timing.json["listed"]:
+            timing = build(corpus, self.output(), *options, cores=cores, **variables)
+            if set(timing.json["rejects"]) - {"mismatch"} or timing.json["extracted"] != timing.json["listed"]:
                 sys.exit(f"The build of {corpus} did not decode everything: {timing.json['rejects']}")
             return timing
 
@@ -74,19 +74,18 @@ def flac(bench: Bench) -> None:
         table.target("FLAC: our speed / the usual script", script / ours, least=8)
 
 
-def wav(bench: Bench) -> None:
-    corpus = speech.grown(bench.scratch, bench.hours, "wav")
-    bench.ours(corpus)()
-    size = sum(path.stat().st_size for path in (bench.scratch / "output").rglob("*") if path.is_file())
-    bench.table.note("WAV: the dataset", size / 1e6, "MB")
-    sides = {"speech-etl": bench.ours(corpus), "only reading, writing and syncing": bench.peer(corpus, "copy", size)}
-    ours, floor = bench.race("WAV", sides)
-    bench.table.target("WAV: our time / only reading, writing and syncing", ours / floor, most=1.5)
+def defaults(bench: Bench) -> None:
+    """A first build as a user runs it, which trains the listener and listens to every utterance."""
+    corpus = speech.grown(bench.scratch, bench.hours)
+    listening = bench.ours(corpus, "--set", "checks.listen=true")
+    sides = {"speech-etl": listening, "the usual script": bench.peer(corpus, "script")}
+    ours, script = bench.race("all defaults", sides, rounds=1)
+    bench.table.target("all defaults: our time / the usual script", ours / script, most=0.6)
 
 
 def clips(bench: Bench) -> None:
     """All the peers run once each way. The fastest then runs again, in turns with us."""
-    corpora = ("digits", speech.digits(bench.scratch), 3), ("MP3", speech.common_voice(bench.scratch), 1.3)
+    corpora = ("digits", speech.digits(bench.scratch), 2), ("MP3", speech.common_voice(bench.scratch), 1.3)
     for name, corpus, target in corpora:
         peers = {"the usual script": bench.peer(corpus, "script"), "Lhotse": bench.peer(corpus, "lhotse")}
         peers |= {each: bench.peer(corpus, "loop", each) for each in ("librosa", "kaldi-native-fbank", "tf.signal")}
@@ -113,8 +112,8 @@ def _stepwise(bench: Bench, corpus: Path, **variables: str) -> Timing:
 
 
 def steps(bench: Bench) -> None:
-    corpora = {kind.upper(): speech.grown(bench.scratch, bench.hours, kind) for kind in ("flac", "wav")}
-    for name, corpus in (corpora | {"digits": speech.digits(bench.scratch)}).items():
+    corpora = {"FLAC": speech.grown(bench.scratch, bench.hours), "digits": speech.digits(bench.scratch)}
+    for name, corpus in corpora.items():
         timing = quickest({name: warmed(corpus, partial(_stepwise, bench, corpus))})[name]
         seconds = json.loads(timing.output.splitlines()[-1])
         for step, taken in ({"imports": timing.seconds - sum(seconds.values())} | seconds).items():

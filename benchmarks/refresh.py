@@ -10,8 +10,10 @@ import numpy as np
 import soundfile
 
 from benchmarks import speech
-from benchmarks.measure import Timing, build, in_turns, run
+from benchmarks.measure import NO_LISTENER, ROOT, Timing, build, check_out, in_turns, run
 from benchmarks.pipeline import Bench, warm
+
+FIRST_RELEASE = "61faf56"
 
 _NO_TRAINING = ("--set", "checks.require_train=false")
 _BARE = """
@@ -96,13 +98,38 @@ def first(bench: Bench) -> None:
     table.target("first build of three million / of one: memory", peaks[1] / peaks[0], most=1.3)
 
 
-# A refresh with no change that then loads what any changed clip needs: the kernel, the checks' database, the reference.
+def small_build(bench: Bench) -> None:
+    """The sample's second drop, of 80 clips, beside the first release. That has no listener to train."""
+    table, earlier, corpus = bench.table, bench.scratch / FIRST_RELEASE, ROOT / "etl_lib/sample/second-drop"
+    earlier.mkdir(parents=True, exist_ok=True)
+    check_out(FIRST_RELEASE, earlier)
+
+    def build_with(code: Path, *options: str) -> Timing:
+        command = sys.executable, "-P", "-m", "etl_lib", "build", corpus, bench.output(), "--workers", 1, *options
+        return run(*command, PYTHONPATH=str(code), PYTHONDONTWRITEBYTECODE="")
+
+    sides = {
+        FIRST_RELEASE: partial(build_with, earlier),
+        "with its defaults": partial(build_with, ROOT),
+        "without the listener": partial(build_with, ROOT, *NO_LISTENER),
+    }
+    for measure in sides.values():  # compiles each one's bytecode and kernel
+        measure()
+    timings = zip(sides, in_turns(*sides.values(), rounds=1 if bench.quick else 5), strict=True)
+    seconds = {name: table.cpu(f"80 clips: {name}", timing) for name, timing in timings}
+    for name in list(sides)[1:]:
+        table.target(f"80 clips: CPU {name} / {FIRST_RELEASE}'s", seconds[name] / seconds[FIRST_RELEASE], most=0.8)
+
+
+# A refresh with no change that then loads what any changed clip needs: the kernel, and the libraries of the checks and
+# of the report.
 _AND_IMPORTS = """
 import etl_lib.cli
 try:
     etl_lib.cli.main()
 finally:
-    import duckdb, jinja2, python_speech_features
+    import duckdb, jinja2
+    duckdb.connect()
     etl_lib.mfcc([1.0])
 """
 

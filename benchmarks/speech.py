@@ -21,15 +21,15 @@ def data_folder() -> Path:
     return Path(folder).resolve()
 
 
-def grow(folder: Path, hours: float, extension: str = "flac") -> Path:
+def grow(folder: Path, hours: float) -> Path:
     """A LibriSpeech-layout corpus of that size, in which no two files hold the same audio."""
     tool = data_folder().parent / "tools" / "grow_corpus.py"
-    subprocess.run([sys.executable, tool, folder, "--hours", str(hours), "--extension", extension], check=True)
+    subprocess.run([sys.executable, tool, folder, "--hours", str(hours)], check=True)
     return folder
 
 
-def grown(scratch: Path, hours: float, extension: str = "flac") -> Path:
-    return grow(scratch / f"{extension}-{hours:g}", hours, extension)
+def grown(scratch: Path, hours: float) -> Path:
+    return grow(scratch / f"flac-{hours:g}", hours)
 
 
 def repeated(folder: Path, clips: dict[Path, str], copies: int) -> Path:

@@ -25,9 +25,10 @@ import soundfile
 import soxr
 
 import etl_lib
+from benchmarks.measure import ROOT, check_out
 from etl_lib.records.framing import read_records
 
-CORES, ROOT = 2, Path(__file__).parents[1]
+CORES = 2
 
 
 def children_cpu_seconds():
@@ -118,10 +119,7 @@ def main():
     ours = measure("this", str(ROOT), arguments.corpus, arguments.seeds, arguments.set)
     if arguments.beside:
         with tempfile.TemporaryDirectory() as code:
-            archive = subprocess.run(
-                ["git", "archive", arguments.beside, "etl_lib"], cwd=ROOT, capture_output=True, check=True
-            )
-            subprocess.run(["tar", "x", "-C", code], input=archive.stdout, check=True)
+            check_out(arguments.beside, code)
             theirs = measure(arguments.beside, code, arguments.corpus, arguments.seeds[:1], arguments.set)
         print(f"To {arguments.beside}: {ours[0] / theirs[0]:.2f} of the time, {ours[1] / theirs[1]:.2f} of the CPU")
 

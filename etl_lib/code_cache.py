@@ -18,7 +18,9 @@ _CHECKSUM_BYTES = 16
 
 def cached(name: str, inputs: bytes, generate: Callable[[], bytes]) -> bytes:
     """Return the code that was kept under this name for the same inputs, or else generate it, and try to keep it."""
-    file_name = xxhash.xxh3_128_hexdigest(os.fsencode(_PACKAGE / name)) + ".code"  # installations may share a folder
+    file_name = (
+        xxhash.xxh3_128_hexdigest(os.fsencode(f"{_PACKAGE} {name}")) + ".code"
+    )  # installations may share a folder
     for folder in _folders():
         with suppress(OSError):
             content = _read(folder, file_name)

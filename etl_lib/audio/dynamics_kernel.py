@@ -1,4 +1,7 @@
-"""The compiled part of `dynamics.py`. Its loops are flat where they can be, so that they vectorise."""
+"""The compiled part of `dynamics.py`. Its loops are flat where they can be, so that they vectorise.
+
+An unsigned index spares the test for a negative one.
+"""
 
 import numpy as np
 
@@ -14,9 +17,8 @@ def finish(static: np.ndarray, normalize: bool, out: np.ndarray, moments: np.nda
         _normalize(static, moments[0], moments[1], plain)
     else:
         for frame in range(frames):
-            source, target = static[frame], plain[frame * dim :]
             for column in range(dim):
-                target[column] = source[column]
+                plain[np.uint64(frame * dim + column)] = static[frame, column]
     if len(room) > 1:
         first, second = room[1][2 * dim :], room[2]
         _delta(room[0], size, dim, first)
@@ -40,9 +42,8 @@ def _normalize(static: np.ndarray, mean: np.ndarray, scale: np.ndarray, result: 
         scale[column] = 1 / np.sqrt(variance) if variance > 0 else 0
         mean[column] = mean[column] / frames + static[0, column]
     for frame in range(frames):
-        target = result[frame * dim :]
         for column in range(dim):
-            target[column] = (static[frame, column] - mean[column]) * scale[column]
+            result[np.uint64(frame * dim + column)] = (static[frame, column] - mean[column]) * scale[column]
 
 
 @stage

@@ -17,9 +17,10 @@ import numpy as np
 import xxhash
 
 from etl_lib.code_cache import cached
+from etl_lib.errors import UsageError
 
 ENTRY = "speech_etl_entry"
-SCALARS = {bool: ctypes.c_bool, int: ctypes.c_int64}
+_SCALARS: dict[Any, Any] = {bool: ctypes.c_bool, int: ctypes.c_int64}
 
 _IDLE_VARIABLES = ("NUMBA_CACHE_DIR", "NUMBA_NUM_THREADS")  # any other of Numba's may change the code
 
@@ -36,11 +37,11 @@ class MachineCode:
     """
 
     def __init__(self, module: str, name: str) -> None:
-        self._module, self._name = module, name
+        self._module, self._name, self._sources = module, name, source_digest(module)
         self._entries: dict[tuple, Callable[..., int]] = {}
 
     def __call__(self, *arguments: Any) -> int:
-        values = flattened(arguments)
+        values = _flattened(arguments)
         kinds = tuple(
             [
                 (value.dtype, value.ndim, value.flags.c_contiguous) if type(value) is np.ndarray else type(value)
@@ -55,25 +56,28 @@ class MachineCode:
         return result
 
     def _load(self, arguments: tuple, kinds: tuple) -> Callable[..., int]:
-        if others := [kind for kind in kinds if not (kind[-1] if isinstance(kind, tuple) else kind in SCALARS)]:
+        if others := [kind for kind in kinds if not (kind[-1] if isinstance(kind, tuple) else kind in _SCALARS)]:
             raise TypeError(f"{self._name} takes integers, booleans and arrays in C's order, and not {others[0]}.")
         from llvmlite import binding
 
         def generate() -> bytes:
             from etl_lib.audio.object_file import object_file
 
-            return object_file(self._module, self._name, arguments)
+            code = object_file(self._module, self._name, arguments)
+            if source_digest.__wrapped__(self._module) != self._sources:  # the code may not fit its caller
+                raise UsageError("The files of speech-etl have changed since this program started. Start it again.")
+            return code
 
         chosen = {key: value for key, value in os.environ.items() if key.startswith("NUMBA_")}
         settings = sorted(setting for setting in chosen.items() if setting[0] not in _IDLE_VARIABLES)
         processor = binding.get_process_triple(), binding.get_host_cpu_name(), _processor_features(binding)
-        name = xxhash.xxh3_128_hexdigest(repr((self._module, self._name, kinds, processor, settings)).encode())
-        inputs = repr((source_digest(self._module), _versions())).encode()
-        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *(SCALARS.get(kind, ctypes.py_object) for kind in kinds))
+        name = repr((self._module, self._name, kinds, processor, settings))
+        inputs = repr((self._sources, _versions())).encode()
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int64, *(_SCALARS.get(kind, ctypes.py_object) for kind in kinds))
         return prototype(_link(binding, cached(name, inputs, generate)))
 
 
-def flattened(arguments: Iterable[Any]) -> list[Any]:
+def _flattened(arguments: Iterable[Any]) -> list[Any]:
     """Put each tuple's fields in its place."""
     values = list[Any]()
     for argument in arguments:
@@ -84,18 +88,22 @@ def flattened(arguments: Iterable[Any]) -> list[Any]:
 @cache
 def source_digest(module: str) -> str:
     """Hash all that a module's compiled code may hold: this package, and the package of etl_lib that it is in."""
-    spec = find_spec(".".join(module.split(".")[:2]))
-    assert spec and spec.origin
-    paths = {path for home in (__file__, spec.origin) for path in Path(home).parent.rglob("*.py")}
+    folders = Path(__file__).parent, _folder_of(".".join(module.split(".")[:2]))
+    paths = {path for folder in folders for path in folder.rglob("*.py")}
     return xxhash.xxh3_64_hexdigest(b"\0".join(path.read_bytes() for path in sorted(paths)))
 
 
 def _versions() -> tuple:
     import llvmlite
 
-    spec = find_spec("numba")
-    assert spec and spec.origin
-    return sys.version, np.__version__, llvmlite.__version__, Path(spec.origin).with_name("_version.py").read_bytes()
+    return sys.version, np.__version__, llvmlite.__version__, (_folder_of("numba") / "_version.py").read_bytes()
+
+
+def _folder_of(package: str) -> Path:
+    """Find a package without importing it."""
+    if not (spec := find_spec(package)) or not spec.origin:
+        raise ModuleNotFoundError(f"No module named {package!r}", name=package)
+    return Path(spec.origin).parent
 
 
 def _processor_features(binding: Any) -> str | None:

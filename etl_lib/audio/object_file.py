@@ -21,7 +21,7 @@ _ARRAY = ir.LiteralStructType(
 
 
 def object_file(module: str, name: str, arguments: tuple) -> bytes:
-    """Return code whose ENTRY takes the `flattened` arguments, and returns the result, or -1 for an exception."""
+    """Return code whose ENTRY takes the arguments, a tuple field by field. It returns -1 for an exception."""
     function, kinds = getattr(import_module(module), name), tuple(map(_kind, arguments))
     with global_compiler_lock:
         compiled = function.get_compile_result(types.int64(*kinds))
@@ -45,7 +45,7 @@ def _kind(argument: Any) -> Any:
 def _entry(compiled: Any, kinds: tuple) -> ir.Module:
     context = compiled.target_context
     module = context.create_module(ENTRY)
-    fields = [field for kind in kinds for field in (kind if isinstance(kind, types.BaseTuple) else [kind])]
+    fields = [field for kind in kinds for field in getattr(kind, "types", [kind])]
     parameters = [
         _ARRAY.as_pointer() if isinstance(kind, types.Array) else context.get_argument_type(kind) for kind in fields
     ]
@@ -60,8 +60,8 @@ def _entry(compiled: Any, kinds: tuple) -> ir.Module:
 
 def _value(context: Any, builder: Any, kind: Any, given: Iterator[Any]) -> Any:
     """Make Numba's form of one argument from the entry's next parameters."""
-    if isinstance(kind, types.BaseTuple):
-        return context.make_tuple(builder, kind, [_value(context, builder, field, given) for field in kind])
+    if fields := getattr(kind, "types", None):  # of a tuple
+        return context.make_tuple(builder, kind, [_value(context, builder, field, given) for field in fields])
     if not isinstance(kind, types.Array):
         return context.data_model_manager[kind].from_argument(builder, next(given))
     source, array = builder.load(next(given)), context.make_array(kind)(context, builder)

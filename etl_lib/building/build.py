@@ -96,7 +96,7 @@ def _map(step: str, run: Run, workers: int) -> None:
 
 
 def run_task(step: str, run: Run, task: int, workers: int) -> None:
-    """Run one task of a mapped step. Import the step only now: Numba loads more slowly than many a refresh runs."""
+    """Run one task of a mapped step. Import the step only now, so that a refresh with no change does not."""
     getattr(import_module(f"etl_lib.building.steps.{step}"), step)(run, task, workers)
 
 

@@ -1,11 +1,12 @@
 """Running every function of the audio on one decoding of each clip."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from etl_lib.audio.decode import AudioFault
+from etl_lib.audio.decode import AudioFault, Clip
 from etl_lib.audio.framing import long_enough
 from etl_lib.catalog.files import DataFile
 from etl_lib.catalog.receipts import Finished
@@ -18,6 +19,7 @@ from etl_lib.storage import Store
 from etl_lib.storage.archives import Archives
 
 _OUTPUTS = pa.schema([field for function in AUDIO_FUNCTIONS for field in function.outputs])
+_BURST_SAMPLES = 2**18
 
 
 def decode_rows(
@@ -40,7 +42,7 @@ def decode_rows(
                     results[row] |= location
         unwritten.clear()
 
-    for row, clip in recogniser.read_clips(unit, settings, archives):
+    for row, clip in _in_bursts(recogniser.read_clips(unit, settings, archives)):
         if isinstance(clip := long_enough(clip, analysis), AudioFault):
             results[row] = uncomputed | {"audio_reason": clip.reason, "audio_detail": clip.detail}
             for contents in unwritten.values():  # a row comes twice if its file turns out to have changed
@@ -58,6 +60,17 @@ def decode_rows(
             unwritten_bytes = 0
     write()
     return Finished(files, pa.Table.from_pylist([results[row] for row in range(len(unit))], _OUTPUTS))
+
+
+def _in_bursts(clips: Iterator[tuple[int, Clip | AudioFault]]) -> Iterator[tuple[int, Clip | AudioFault]]:
+    """Decode several short clips at a time. Each kind of work then finds its code in the processor's cache."""
+    burst, samples = [], 0
+    for row, clip in clips:
+        burst.append((row, clip))
+        if (samples := samples + (len(clip.samples) if isinstance(clip, Clip) else 0)) >= _BURST_SAMPLES:
+            yield from burst
+            burst, samples = [], 0
+    yield from burst
 
 
 def _uncomputed(function: AudioFunction) -> Cells:

@@ -54,7 +54,7 @@ class Features(AudioFunction):
         return among(rows["audio_reason"], retried) | lacks_pack
 
     def compute(self, clip: "Clip", settings: DatasetSettings) -> Cells:
-        from etl_lib.audio.features import static_features  # Numba takes longer to load than many a refresh
+        from etl_lib.audio.features import static_features
         from etl_lib.audio.speech import swing
 
         analysis = settings.features.analysis

@@ -70,7 +70,7 @@ def template(name: str) -> "jinja2.Template":
             generate = partial(super().compile, source, name, *others, **options)
             inputs = repr((source, sys.version, jinja2.__version__, Path(__file__).read_bytes())).encode()
             return marshal.loads(
-                cached(f"{name}.{sys.implementation.cache_tag}", inputs, lambda: marshal.dumps(generate()))
+                cached(f"{name} {sys.implementation.cache_tag}", inputs, lambda: marshal.dumps(generate()))
             )
 
     environment = Environment(

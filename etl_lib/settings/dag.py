@@ -1,5 +1,6 @@
 """`dag.*`: what Airflow needs to know of a corpus. The command line ignores it, so one file serves both."""
 
+import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, get_args
@@ -12,6 +13,10 @@ PARTITION_NAME, LONGEST_PARTITION_NAME = r"^\w[\w.=-]*$", 100
 
 
 Event = Literal["stopped", "failed", "warning", "silent", "model"]
+
+
+def is_partition_name(name: str) -> bool:
+    return len(name) <= LONGEST_PARTITION_NAME and bool(re.fullmatch(PARTITION_NAME, name))
 
 
 class Recipient(Section):

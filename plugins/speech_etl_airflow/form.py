@@ -47,8 +47,10 @@ def form(corpus: CorpusFile) -> dict[str, Param]:
     else:
         about = "The partition to make equal to the source. The others stay as they are."
         name = corpus.dag.partition or "main"
-        form = {"pattern": PARTITION_NAME, "maxLength": LONGEST_PARTITION_NAME}
-        which = {"partition": Param(name, about, title="Partition", type="string", **form)}
+        field = Param(
+            name, about, title="Partition", type="string", pattern=PARTITION_NAME, maxLength=LONGEST_PARTITION_NAME
+        )
+        which = {"partition": field}
     switches = {
         "train": (corpus.dag.train, "Train, unless this data has been trained on with these settings."),
         "retrain": (False, "Train even if this data has been trained on."),

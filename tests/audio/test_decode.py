@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etl_lib.audio import mpeg
+from etl_lib.audio.bandwidth import bandwidth as measure_bandwidth
 from etl_lib.audio.decode import AudioFault, Clip, Segment, decode, probe_seconds
 from etl_lib.columns.bandwidth import BANDWIDTH
 from etl_lib.storage import open_store
@@ -339,3 +340,10 @@ def test_bandwidth_tells_upsampled_speech_from_wide_band_speech(data, upsample):
     clips = [soundfile.read(path)[0] for path in sorted(data.glob("LibriSpeech/**/*.flac"))[::4]]
     assert min(map(bandwidth, clips)) > 6000
     assert max(bandwidth(upsample(soxr.resample(clip, RATE, 8000))) for clip in clips) <= 5000
+
+
+@pytest.mark.parametrize("length", [256, 700, 9 * 256, 16 * 256, 17 * 256, 100_001])
+@pytest.mark.parametrize("hertz", [375, 3125, 7875])
+def test_a_tones_bandwidth_ends_with_its_band_or_the_next(length, hertz):
+    tone = 9000 * np.sin(2 * np.pi * hertz / RATE * np.arange(length))
+    assert hertz < measure_bandwidth(tone, RATE) <= hertz + 375

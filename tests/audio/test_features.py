@@ -3,7 +3,6 @@ import platform
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import etl_lib
-from etl_lib.audio import lanes
+from etl_lib.audio import psf as without_scipy
 from etl_lib.audio.decode import Segment, decode
 from etl_lib.audio.features import static_features
 from etl_lib.audio.framing import frame_geometry
@@ -176,23 +175,11 @@ def python(code, **environment):
     ).stdout
 
 
-def test_a_second_process_finds_the_kernel_on_disk():
-    etl_lib.mfcc(noise(500))
-    code = "import etl_lib, numpy; from etl_lib.audio.kernel import analyse; etl_lib.mfcc(numpy.ones(9, 'f'))"
-    assert python(f"{code}; print(len(analyse.stats.cache_hits), len(analyse.stats.cache_misses))").split() == [
-        "1",
-        "0",
-    ]
-
-
-@pytest.mark.slow
-def test_a_change_to_a_file_that_the_kernel_calls_compiles_it_again(tmp_path):
-    """The kernel here is a small one, which compiles quickly, beside a copy of the real lanes.py."""
-    (tmp_path / "lanes.py").write_text(Path(lanes.__file__).read_text())
-    (tmp_path / "kernel.py").write_text("import fft, lanes\n@lanes.compiled\ndef analyse(): return fft.size()")
-    for size in (8, 512):
-        (tmp_path / "fft.py").write_text(f"import lanes\n@lanes.stage\ndef size(): return {size}")
-        assert python("import kernel; print(kernel.analyse())", PYTHONPATH=str(tmp_path)) == f"{size}\n"
+def test_the_references_copy_of_the_library_gives_what_the_library_does():
+    signal = noise(9000).astype(np.float64)
+    for options in ({}, {"numcep": 39, "nfilt": 39, "winfunc": np.hamming}, {"numcep": 1, "nfilt": 1}):
+        np.testing.assert_allclose(without_scipy.mfcc(signal, **options), psf.mfcc(signal, **options), atol=1e-9)
+    assert psf.base.dct.__module__.startswith("scipy")
 
 
 _CHECK = """
@@ -205,11 +192,11 @@ from etl_lib.audio.fft import first_passes
 
 @pytest.mark.slow
 def test_with_nowhere_to_cache_it_compiles_anew_and_is_vectorised_on_the_plainest_target():
-    """AVX2 on an x86 machine, NEON on an Arm one. Pointing Numba at no usable cache is what a read-only image does."""
+    """AVX2 on an x86 machine, NEON on an Arm one."""
     target, packed_multiply = {}, r"fml[as]\s+v\d+\.4s"
     if platform.machine() == "x86_64":
         target, packed_multiply = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}, r"vfmadd\d+ps.*ymm"
-    nowhere = {"NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": "/dev/null/cache"}
-    assembly = python(f"{_CHECK}print(*first_passes.inspect_asm().values())", **target, **nowhere)
+    nowhere = "import etl_lib.code_cache, pathlib; etl_lib.code_cache._folders = lambda: [pathlib.Path('/dev/null/a')]"
+    assembly = python(f"{nowhere}{_CHECK}print(*first_passes.inspect_asm().values())", **target)
     assert re.search(packed_multiply, assembly)
     assert "zmm" not in assembly

@@ -161,9 +161,10 @@ def imports(*arguments):
 
 @pytest.mark.slow
 def test_commands_import_only_what_they_need(corpus, dataset):
-    heavy = {"tensorflow", "keras", "airflow", "numba", "pandas.core"}  # a refused import is listed too
+    heavy = {"tensorflow", "keras", "airflow", "numba", "scipy", "pandas.core"}  # a refused import is listed too
     assert not imports("--help") & {*heavy, "numpy"}
     assert not imports("show", dataset) & heavy - {"pandas.core"}
     assert not imports("build", corpus.uri, dataset) & heavy
     corpus.add("new", split="train")
-    assert imports("build", corpus.uri, dataset) & heavy == {"numba"}
+    assert "llvmlite.binding.ffi" in (decoding := imports("build", corpus.uri, dataset))
+    assert not decoding & heavy

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from etl_lib.building.runtime.dates import fill, first_day, is_dated, parse_day
 from etl_lib.errors import UsageError
 from etl_lib.settings import Override
-from etl_lib.settings.dag import LONGEST_PARTITION_NAME, PARTITION_NAME
+from etl_lib.settings.dag import is_partition_name
 from etl_lib.storage import absolute, locate, open_store
 
 
@@ -71,9 +71,7 @@ def make_request(
     **options: bool | int | None,
 ) -> Request:
     """With a date pattern in `source`, the partition is named for `day`: by default today, in UTC."""
-    if partition is not None and (
-        len(partition) > LONGEST_PARTITION_NAME or not re.fullmatch(PARTITION_NAME, partition)
-    ):
+    if partition is not None and not is_partition_name(partition):
         raise UsageError(f"{partition!r} cannot name a partition. Use up to 100 letters, digits and _ . = -")
     if dated := is_dated(source):
         if partition and re.fullmatch(r"\d{4}-\d\d-\d\d", partition) and day in (None, parse_day(partition)):

@@ -163,7 +163,7 @@ def _recompute(scratch: Scratch, rows: pa.Table, records: list[speech.SpeechReco
     """
     if not len(rows):
         return
-    from etl_lib.audio import reference  # SciPy is slow to import, and a refresh of transcripts never gets here
+    from etl_lib.audio import reference  # a refresh of transcripts never gets here
 
     features = settings.features
     statics = read_static(scratch.store, rows, features.analysis)
