@@ -1,5 +1,6 @@
 """`dag.*`: what Airflow needs to know of a corpus. The command line ignores it, so one file serves both."""
 
+import re
 from collections.abc import Mapping
 from datetime import date
 from typing import Annotated, Any, Literal, get_args
@@ -8,10 +9,14 @@ from pydantic import BeforeValidator, Field
 
 from etl_lib.settings.base import Names, Section, split_commas
 
-PARTITION_NAME = r"^\w[\w.=-]{0,99}$"
+PARTITION_NAME, LONGEST_PARTITION_NAME = r"^\w[\w.=-]*$", 100
 
 
 Event = Literal["stopped", "failed", "warning", "silent", "model"]
+
+
+def is_partition_name(name: str) -> bool:
+    return len(name) <= LONGEST_PARTITION_NAME and bool(re.fullmatch(PARTITION_NAME, name))
 
 
 class Recipient(Section):
@@ -37,10 +42,11 @@ class DagSettings(Section):
     dataset: str = Field(min_length=1)
     """Give the dataset: a folder or a bucket's URI that every worker, and the API server, can reach."""
 
-    id: str | None = Field(None, pattern=r"^[\w.-]{1,200}$")
+    # The lengths stand apart, since pydantic takes a tenth of a second to compile a counted repeat of \w.
+    id: str | None = Field(None, pattern=r"^[\w.-]+$", max_length=200)
     """Name the DAG. By default it is `speech_etl_` followed by the name of the corpus file."""
 
-    partition: str | None = Field(None, pattern=PARTITION_NAME)
+    partition: str | None = Field(None, pattern=PARTITION_NAME, max_length=LONGEST_PARTITION_NAME)
     """Name the partition to build, by default `main` or the date. With a date pattern the name is a prefix, as in
     `NAME-2026-03-01`. Corpora that share a dataset each need their own.
     """
