@@ -11,10 +11,10 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-import soxr
 from numpy.typing import ArrayLike
 
 from etl_lib.audio.framing import frames_in
+from etl_lib.audio.speed import STEPS, at_speed
 from etl_lib.errors import UsageError
 from etl_lib.settings import Analysis
 
@@ -51,7 +51,7 @@ def _checked_speeds(speeds: Speeds | None) -> tuple[float, ...]:
         for speed in values
     ):
         raise UsageError(f"speeds is {speeds!r}. Give numbers from {SLOWEST} to {FASTEST}, such as (0.9, 1.0, 1.1).")
-    return tuple(sorted(map(float, values)))
+    return tuple(sorted(round(float(speed) * STEPS) / STEPS for speed in values))
 
 
 @dataclass(frozen=True)
@@ -113,9 +113,7 @@ class Augmenter:
     def changed(self, samples: np.ndarray, count: int, draw: int, name: str) -> np.ndarray:
         """Return `count` samples, made from an utterance's own, which are from -1 to 1."""
         if count != len(samples):
-            resampled = soxr.resample(samples, self.speeds[draw % len(self.speeds)], 1)[:count]
-            samples = np.zeros(count, np.float32)  # the resampler may round the length the other way
-            resampled.clip(-1, 1, out=samples[: len(resampled)])
+            samples = at_speed(samples, self.speeds[draw % len(self.speeds)], count)
         if self.augment is None:
             return samples
         try:

@@ -26,7 +26,7 @@ from etl_lib.loader.stream import Stream
 from etl_lib.loader.window import WindowPlan, plan_windows
 from etl_lib.loader.workers import worker_share
 
-if TYPE_CHECKING:  # it loads the resampler
+if TYPE_CHECKING:
     from etl_lib.loader.augmenting import Augmenter
 
 Pad = Literal["bucket", "longest"]

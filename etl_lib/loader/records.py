@@ -123,7 +123,7 @@ class SplitRecords:
 
 
 def load_kernel(settings: FeatureSettings) -> None:
-    """Load the kernel now. In a reading thread that could be under way, with its locks held, when the program forks."""
+    """Import and load it now. In a reading thread that could be under way, with locks held, when the program forks."""
     from etl_lib.audio.samples import record_features
 
     record_features(np.zeros(settings.sample_rate, np.float32), settings)

@@ -115,7 +115,7 @@ def test_resuming_gives_the_same_bytes_and_refuses_other_speeds(dataset):
     resumed = pickle.loads(pickle.dumps(dataset.batches("train", **OPTIONS)))
     resumed.load_state_dict(batches.state_dict())
     assert as_bytes(resumed) == as_bytes(whole[2:])
-    for change in ({"speeds": (0.9, 1.0, 1.1001)}, {"augment": None}):
+    for change in ({"speeds": (0.9, 1.0, 1.101)}, {"augment": None}):
         with pytest.raises(UsageError, match="augmentation"):
             dataset.batches("train", **OPTIONS | change).load_state_dict(batches.state_dict())
 
