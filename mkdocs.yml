@@ -43,6 +43,7 @@ nav:
           - guides/labelling.md
       - Train on it:
           - guides/loading.md
+          - guides/augmenting.md
           - guides/training.md
           - guides/finetuning.md
           - guides/comparing.md

@@ -61,7 +61,9 @@ class ShardSettings(Section):
     """Records also hold their [samples](loader.md#audio), as 16-bit FLAC at `features.sample_rate`."""
 
     features: bool = True
-    """Records hold their features. If this is off they hold their samples, and the loader computes the features."""
+    """Records hold their features. If this is off they hold [only their samples](loader.md#records-without-features),
+    and the loader computes the features.
+    """
 
     @property
     def has_audio(self) -> bool:

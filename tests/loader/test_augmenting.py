@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -243,3 +244,11 @@ def test_featurize_gives_what_a_record_holds(tmp_path, stored):
         dataset.featurize(np.full(8000, np.nan), 8000)
     with pytest.raises(UsageError, match="in Hz"):
         dataset.featurize(samples, 44.1)
+
+
+def test_the_guides_examples_run(corpus, tmp_path, monkeypatch, capsys):
+    corpus.build(tmp_path / "dataset", {"shards.features": False, "checks.stride": 1})
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[2] / "docs/guides/augmenting.md").read_text()
+    exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), {})
+    assert f"```text\n{capsys.readouterr().out.splitlines()[-1]}\n```" in page
