@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from benchmarks import speech
-from benchmarks.measure import NO_LISTENER, ROOT, Timing, build, check_out, in_turns, run
+from benchmarks.measure import ROOT, Timing, build, check_out, in_turns, run
 from benchmarks.pipeline import Bench, warm
 
 FIRST_RELEASE = "61faf56"
@@ -99,26 +99,26 @@ def first(bench: Bench) -> None:
 
 
 def small_build(bench: Bench) -> None:
-    """The sample's second drop, of 80 clips, beside the first release. That has no listener to train."""
+    """The sample's second drop, of 80 clips, beside the first release. Each has its own defaults.
+
+    That is too little speech to train a listener on, so it is nearly all start-up.
+    """
     table, earlier, corpus = bench.table, bench.scratch / FIRST_RELEASE, ROOT / "etl_lib/sample/second-drop"
     earlier.mkdir(parents=True, exist_ok=True)
     check_out(FIRST_RELEASE, earlier)
 
-    def build_with(code: Path, *options: str) -> Timing:
-        command = sys.executable, "-P", "-m", "etl_lib", "build", corpus, bench.output(), "--workers", 1, *options
-        return run(*command, PYTHONPATH=str(code), PYTHONDONTWRITEBYTECODE="")
+    def build_with(code: Path) -> Timing:
+        command = sys.executable, "-P", "-m", "etl_lib", "build", corpus, bench.output(), "--json"
+        timing = run(*command, PYTHONPATH=str(code), PYTHONDONTWRITEBYTECODE="")
+        if timing.json["accepted"] != 80:
+            sys.exit(f"The build with {code} did not accept every clip.")
+        return timing
 
-    sides = {
-        FIRST_RELEASE: partial(build_with, earlier),
-        "with its defaults": partial(build_with, ROOT),
-        "without the listener": partial(build_with, ROOT, *NO_LISTENER),
-    }
-    for measure in sides.values():  # compiles each one's bytecode and kernel
-        measure()
-    timings = zip(sides, in_turns(*sides.values(), rounds=1 if bench.quick else 5), strict=True)
-    seconds = {name: table.cpu(f"80 clips: {name}", timing) for name, timing in timings}
-    for name in list(sides)[1:]:
-        table.target(f"80 clips: CPU {name} / {FIRST_RELEASE}'s", seconds[name] / seconds[FIRST_RELEASE], most=0.8)
+    sides = partial(build_with, ROOT), partial(build_with, earlier)
+    in_turns(*sides, rounds=1)  # compiles each one's bytecode and kernel
+    ours, theirs = in_turns(*sides, rounds=3 if bench.quick else 7)
+    ratio = table.cpu("80 clips: speech-etl", ours) / table.cpu(f"80 clips: {FIRST_RELEASE}", theirs)
+    table.target(f"80 clips: our CPU / {FIRST_RELEASE}'s", ratio, most=0.8)
 
 
 # A refresh with no change that then loads what any changed clip needs: the kernel, and the libraries of the checks and
