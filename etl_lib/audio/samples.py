@@ -39,7 +39,6 @@ def featurize(
         raise DataError("The signal holds a NaN or an infinity.")
     if rate != settings.sample_rate:
         samples = soxr.resample(samples, rate, settings.sample_rate)
-        samples = as_stored(samples) if rounded else samples
     if not (len(samples) and frames_in(len(samples), settings.analysis)):
         raise DataError(f"The signal lasts {1000 * seconds:g} ms, which is too short for one frame. Give a longer one.")
-    return record_features(samples, settings)
+    return record_features(as_stored(samples) if rounded else samples, settings)

@@ -80,7 +80,7 @@ def test_features_are_those_of_the_changed_samples(corpus, dataset):
         speeds[speed := round(len(own) / len(samples), 2)] += 1
         assert pitch(samples) / pitch(own) == pytest.approx(speed, abs=0.002)
         np.testing.assert_allclose(feat[:, :, 0], psf.mfcc(samples.astype(float) * 2**15), atol=0.002)
-        assert np.array_equal(feat, dataset.featurize(samples, 16000))
+        assert np.array_equal(feat[:, :, 0], etl_lib.mfcc(samples))
     assert (sorted(speeds), speeds.total()) == (list(SPEEDS), 41)
 
 
@@ -231,6 +231,8 @@ def test_featurize_gives_what_a_record_holds(tmp_path, stored):
     sides = np.random.default_rng(0).integers(-2000, 2000, (22_050, 2), np.int16)
     soundfile.write(file := io.BytesIO(), sides, 44_100, format="WAV")
     corpus.add("stereo", audio=file.getvalue(), split="train")
+    soundfile.write(file := io.BytesIO(), sides[:8000], 16_000, format="WAV")  # its mix has halves, at the right rate
+    corpus.add("mixed", audio=file.getvalue(), split="train")
     corpus.build(tmp_path / "dataset", {"features.kind": "kaldi_fbank", "shards.features": stored})
     dataset = open_dataset(tmp_path / "dataset")
     for utterance in dataset.utterances():
