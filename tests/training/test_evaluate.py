@@ -14,11 +14,13 @@ from etl_lib.settings import TextSettings
 from etl_lib.storage import open_store
 from etl_lib.training.evaluation.comparison import compare
 from etl_lib.training.evaluation.evaluate import evaluate
+from etl_lib.training.evaluation.hypotheses import References, _transcribed
 from etl_lib.training.evaluation.rates import count_errors, difference, resampled_groups, rows_by_range
 from etl_lib.training.evaluation.verdicts import read_verdicts
 from etl_lib.training.jobs.run import train
 from etl_lib.training.model import models
 from etl_lib.training.model.language import training_texts
+from etl_lib.training.model.recognizer import Recognizer, Transcription
 from tests.corpus import Corpus, wav
 from tests.histories.commands import ask, succeed
 from tests.training.test_job import cli
@@ -58,6 +60,30 @@ def garbled(share, seed):
 
 def scored(dataset, *names, by=None, split="test", version=None):
     return evaluate(open_store(dataset), names, version, split, by)
+
+
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_model_gets_the_features_that_it_learnt_from_after_a_switch(tmp_path, stored):
+    class Echo(Recognizer):
+        def _rows(self, feat, frames):
+            for row in np.flatnonzero(frames):
+                yield row, Transcription(feat[row, : frames[row]].tobytes().hex(), "")
+
+    def heard(number):
+        return _transcribed(References(store, open_version(store, number), "train"), "echo", Echo(design, None)).texts
+
+    corpus, store = Corpus(tmp_path / "narrow"), open_store(tmp_path / "switched")
+    for name in "ab":
+        corpus.add(name, audio=wav(name, rate=8000), split="train")
+    for setting in (stored, not stored):
+        corpus.build(store.root, {"shards.features": setting})
+    settings, tokenizer = (first := open_version(store, 1)).settings.explicit(), first.tokenizer_state
+    design = models.Design.model_construct(
+        features=settings.features, rounded=not stored, text=settings.text, tokenizer=tokenizer
+    )
+    assert heard(2) == heard(1)
+    corpus.store.delete("b.wav")  # its record then stands in
+    assert {key[1]: text == heard(1)[key] for key, text in heard(2).items()} == {"a": True, "b": False}
 
 
 def test_rates_are_jiwers_in_all_and_by_a_column(dataset, sheet):

@@ -13,7 +13,7 @@ from etl_lib.arrow import among
 from etl_lib.catalog.history import open_version
 from etl_lib.catalog.version import Version
 from etl_lib.columns.index import accepted, scan_index
-from etl_lib.errors import DataError, SpeechEtlError, UsageError
+from etl_lib.errors import DataError, SpeechEtlError, StorageError, UsageError
 from etl_lib.loader.dataset import Dataset
 from etl_lib.loader.holds import Origin
 from etl_lib.loader.table import Rows, check_split
@@ -165,10 +165,15 @@ def _from_sheet(references: References, name: str, store: Store, path: str) -> H
 
 def _transcribed(references: References, name: str, recognizer: Recognizer) -> Hypotheses:
     settings, design = references.version.settings.explicit(), recognizer.design
-    if design.features == settings.features:
-        heard = recognizer.split(Dataset(Origin(references.store, references.version)), references.split)
-    else:
+    heard, is_rounded = dict[Key, Transcription](), not settings.shards.features
+    if design.features != settings.features:
         heard = _from_source(references, recognizer)
+    else:
+        if design.rounded != is_rounded:  # the records differ in nearly empty bands, so they only stand in
+            with suppress(StorageError):
+                heard = _from_source(references, recognizer)
+        if len(heard) < len(references.keys):
+            heard = recognizer.split(Dataset(Origin(references.store, references.version)), references.split) | heard
     if not heard:
         raise UsageError(f"{name} was trained on other features.*, and the source's audio is out of reach. Restore it.")
     if design.text != settings.text:  # otherwise it is under these rules already, and some must not apply twice
