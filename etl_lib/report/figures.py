@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from etl_lib.arrow import equals
 from etl_lib.catalog.version import Snapshot
 from etl_lib.checks.alphabet import count_characters, rare_characters
 from etl_lib.checks.review import Review
@@ -92,9 +93,12 @@ def _samples(review: Review) -> list[dict[str, Any]]:
     source = "opened" if len(review.sql(f"select 1 from opened {usable} limit {wanted}")) == wanted else "listed"
     query = f"select part, row, new_audio as new from {source} {usable} order by new desc, id_hash limit {wanted}"
     stored = review.located(review.fetch(found := review.table(query), statics.COLUMNS))
+    # A run that turns shards.features off may be stopped between giving up the packs and storing the samples.
+    is_undecoded = equals(stored["pack"], "") & equals(stored["flac_file"], "")
     return [
         row | {"picture": _picture(review, stored.slice(at, 1))}
         for at, row in enumerate(review.described(found, _SAMPLE))
+        if not is_undecoded[at]
     ]
 
 

@@ -16,7 +16,7 @@ from etl_lib.records.framing import read_records
 from etl_lib.settings import TrainSettings
 from etl_lib.storage import open_store
 from etl_lib.training.jobs.novelty import training_key
-from tests.corpus import NO_LISTENER, Corpus, reasons, records
+from tests.corpus import NO_LISTENER, Corpus, reasons, records, wav
 from tests.histories.commands import shown, succeed
 
 BARE, FULL = {"shards.features": False}, {"shards.features": True}
@@ -110,6 +110,25 @@ def test_exports_and_functions_get_features_with_no_source(corpus, dataset, tmp_
         assert contents[0] == contents[1] != {}
     succeed("export", dataset, tmp_path / "nemo", "--as", "nemo")
     assert len(list((tmp_path / "nemo").rglob("*.flac"))) == 20
+
+
+def test_a_function_of_the_features_is_computed_again_after_a_switch(corpus, dataset, tmp_path):
+    (tmp_path / "mine.py").write_text("def top(batch): return {'top': [float(f[0, -1, 0]) for f in batch['features']]}")
+    settings = {"functions.top": {"call": f"{tmp_path}/mine.py:top", "inputs": ["features"]}}
+    corpus.replace_audio("u003", wav("narrow", rate=8000))
+    for change in (FULL, BARE, FULL):
+        corpus.build(dataset, settings | change | {"features.kind": "kaldi_fbank"})
+        utterances = list(open_dataset(dataset).utterances())
+        assert [row["top"] for row in utterances] == [row["feat"][0, -1, 0] for row in utterances]
+
+
+def test_a_switch_that_is_stopped_reports_no_damage(corpus, dataset):
+    corpus.build(dataset)
+    corpus.remove(*list(corpus.rows)[4:])
+    with pytest.raises(DataError, match="no longer listed"):
+        corpus.build(dataset, BARE)
+    (report,) = Path(dataset).glob("reports/stopped/*.html")
+    assert "could not be read" not in report.read_text()
 
 
 def test_forget_and_a_rollback(corpus, dataset):

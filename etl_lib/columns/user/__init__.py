@@ -100,7 +100,8 @@ class UsersFunction(MappedFunction):
         """Return the stamps that the rows' inputs give now, whether the stored ones equal those, and whom it is for."""
         cells = self._public.cells(rows, self.columns_read, own)
         features = self._version.settings.explicit().features
-        signals = {"audio": features.sample_rate, "features": (features, FEATURES.recipe(self._version)[0])}
+        rounded = () if self._version.settings.shards.features else ("of samples rounded to 16 bits",)
+        signals = {"audio": features.sample_rate, "features": (features, FEATURES.recipe(self._version)[0], *rounded)}
         shared = self.stored.revision, [(name, signals.get(name)) for name in sorted(self.inputs)]
         # A null is told from every text, and 3 is the same input whether it is stored as a whole number or not.
         texts = [pc.fill_null(join(cells[name], "\1"), "\0") for _, name in sorted(self._cell_inputs.items())]
