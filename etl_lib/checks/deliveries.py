@@ -64,7 +64,9 @@ def _marks(review: Review, check: str, verdicts: list[Row]) -> Marks:
 
     def message(how_many: str) -> str:
         *earlier, latest = _standing(review, verdicts, "rows")
-        return latest["message"].format(how_many) + " The figures are those of the latest such drop." * bool(earlier)
+        return latest["message"].format(how_many) + " The figures are those of the latest such addition." * bool(
+            earlier
+        )
 
     def detail(row: Row) -> str:
         delivery = row["partition"], row["arrival"], row["source_rate"]
@@ -82,13 +84,14 @@ def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skippe
     if is_first := base.accepted < drift.MIN_OLD:
         yield from (skipped for skipped in _unjudged(wrong_rate.NO_PAST) if is_few or skipped.check == "drift")
     elif deliveries and is_few:
-        yield from _unjudged(f"a drop needs {MIN_NEW} utterances of one sample rate to be judged.")
+        yield from _unjudged(f"it needs {MIN_NEW} new utterances of one sample rate.")
     elif deliveries and draft.settings.features.analysis != base.settings.features.analysis:
         yield from _unjudged("features.* changed, so the new audio cannot be compared with the old.", due=True)
         return
     deliveries = [delivery for delivery in deliveries if delivery[-1] >= MIN_NEW]
     if len(deliveries) > _MOST_DELIVERIES:
-        yield from _unjudged(f"only the {_MOST_DELIVERIES} largest of this run's {len(deliveries)} drops were judged.")
+        groups = f"{len(deliveries)} partitions and sample rates"
+        yield from _unjudged(f"of the new audio's {groups}, only the {_MOST_DELIVERIES} largest were judged.")
     for name, arrival, rate, count in deliveries[:_MOST_DELIVERIES]:
         new = _sample(review, f"{_ARRIVED} and ({_DELIVERY}) = {(name, arrival, rate)}", count)
         for result in _judge(review, new, None if is_first else _past(review, name, unsound)):

@@ -79,7 +79,7 @@ def judge(review: Review, new: pa.Table, old: pa.Table) -> Iterator[Row | Skippe
 
 def describe(row: Row, verdict: Row) -> str:
     measure = _measures("")[CHECKS.index(verdict["check"])]
-    return f"{measure.spell(row[measure.column])}, in a drop that has drifted from {verdict['was']}"
+    return f"{measure.spell(row[measure.column])}, in added audio that has drifted from {verdict['was']}"
 
 
 def _of_like_deliveries(review: Review, new: pa.Table, old: pa.Table) -> np.ndarray:

@@ -27,7 +27,7 @@ def empty_splits(review: Review) -> Iterator[Remark]:
         elif draft.cause and draft.cause.command == "retire":
             remedy = "All the training data was past dag.retention_days; build newer dates."
         elif draft.splits and all(partition.dated for partition in draft.partitions.values()):
-            remedy = "So far the drops hold only held-out data; build more dates."
+            remedy = "So far the dates hold only held-out data; build more dates."
         else:
             return  # the gate fails it
         message = f"The train split is empty, so nothing can be trained on this version. {remedy}"

@@ -147,5 +147,5 @@ def _verdict(stated: int, rate: int) -> Row:
 
 
 def describe(row: Row, verdict: Row) -> str:
-    whose = "its speaker" if len(verdict["drop"]) > 3 else "its drop"
+    whose = "its speaker" if len(verdict["drop"]) > 3 else "the audio that came with it"
     return f"its header states {row['source_rate']:,} Hz, and {whose} plays about {verdict['sound']}"

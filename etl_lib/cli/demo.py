@@ -69,7 +69,7 @@ def run_demo(folder: Path) -> None:
         _say_model(models[-1], folder / "sample" / "unheard")
     if _deliver(folder / "sample" / "second-drop", folder / "sample" / "corpus"):
         say()
-        log.info("A second drop has come, with three wrong transcripts. Running the DAG again, without training.")
+        log.info("More clips have come, with three wrong transcripts. Running the DAG again, without training.")
         _airflow(folder, environment, "dags", "test", DAG_ID, "--conf", '{"train": false}')
         say()
         say_summary(summarize(store, history.read_version(store)))

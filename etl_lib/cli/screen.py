@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from etl_lib.schema.rows import AUDIO_LAYOUT
 from etl_lib.wording import duration, plural, shorten
 
 _RECORDINGS_SHOWN = 10
@@ -65,6 +66,7 @@ def say_summary(summary: Mapping[str, Any]) -> None:
     partitions = list(summary["partitions"].items())
     for name, partition in partitions[-5:]:
         rule = "the corpus's own splits" if partition["split_by"] == "corpus" else "split by {split_by}: {split_why}"
+        rule = "unlabelled where it has no transcripts" if partition["layout"] == AUDIO_LAYOUT else rule
         say(f"Partition   {name}: " + f"{{source}} ({{layout}}), {rule}".format(**partition))
     if len(partitions) > 5:
         say(f"            and {len(partitions) - 5:,} more; see `show --json`")
@@ -87,7 +89,7 @@ def _say_recordings(recordings: Sequence[Mapping[str, Any]]) -> None:
     def times(some: Sequence[Mapping[str, Any]]) -> str:
         kept, silent, lost = (duration(sum(one[key] for one in some)) for key in ("kept", "silent", "left_out"))
         words = sum(len(text.split()) for one in some for text in one["text_not_found"])
-        return f"{kept} kept, {silent} silent, {lost} left out; {plural(words, 'word')} not found"
+        return f"{kept} kept, {silent} silent, {lost} left out" + f"; {plural(words, 'word')} not found" * bool(words)
 
     worst = sorted(recordings, key=lambda one: (one["kept"] + one["silent"]) / max(one["seconds"], 1))
     for recording in worst[:_RECORDINGS_SHOWN]:

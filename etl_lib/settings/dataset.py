@@ -58,7 +58,9 @@ class ShardSettings(Section):
     """
 
     audio: bool = False
-    """Records also hold their [samples](loader.md#audio), as 16-bit FLAC at `features.sample_rate`."""
+    """Records also hold their [samples](loader.md#audio), as 16-bit FLAC at `features.sample_rate`. A new dataset
+    with `source.layout=audio` starts with this on.
+    """
 
     features: bool = True
     """Records hold their features. If this is off they hold [only their samples](loader.md#records-without-features),

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DATES_IN_UTC = (
-    "A drop is a day in UTC, but Backfill reads From and To in your time zone. "
+    "A date is a day in UTC, but Backfill reads From and To in your time zone. "
     "First set the clock in Airflow's side bar to UTC, or it may build other days."
 )
 _TRAINING = {
@@ -42,7 +42,7 @@ def form(corpus: CorpusFile) -> dict[str, Param]:
     Airflow checks each value against its schema when a run is triggered, and refuses the run if one is wrong.
     """
     if corpus.dated:
-        about = f"The drop to build. By default the run's logical date or, without one, today. {DATES_IN_UTC}"
+        about = f"The date to build. By default the run's logical date or, without one, today. {DATES_IN_UTC}"
         which = {"date": Param(None, about, title="Date", type=["null", "string"], format="date")}
     else:
         about = "The partition to make equal to the source. The others stay as they are."

@@ -78,7 +78,7 @@ class SourceReadySensor(BaseSensorOperator):
             super().execute(context)
         except AirflowSensorTimeout:
             settings = self.corpus.settings.source
-            remedy = "When the drop is complete, clear this task with its downstream tasks."
+            remedy = "When the day's data is complete, clear this task with its downstream tasks."
             with failing_at_once(remedy), quoting_no_data():
                 raise DataError(
                     f"{run_request(self.corpus, context).source} has no {settings.ready} after "

@@ -26,7 +26,7 @@ def fill(source: str, moment: date) -> str:
 def first_day(source: str, day: date) -> date:
     """Return the first day that gives the same path. A monthly or weekly delivery is named for that day."""
     if fill(source, datetime(day.year, day.month, day.day, 23, 59, 59)) != fill(source, day):
-        raise UsageError(f"{source} changes within a day, but a drop is a whole day. Name the day's folder.")
+        raise UsageError(f"{source} changes within a day, but a date covers a whole day. Name the day's folder.")
     for days in range(min(367, day.toordinal() - 1)):
         if fill(source, day - timedelta(days + 1)) != fill(source, day):
             return day - timedelta(days)
