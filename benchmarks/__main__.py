@@ -29,7 +29,7 @@ PARTS = {
         *(pipeline.flac, pipeline.wav, pipeline.clips, pipeline.steps, pipeline.workers, pipeline.gcs, pipeline.count),
         *(loader.loader, loader.padding, mixing.planning, bucket.bucket, audio.audio_build, audio.audio_batches),
         *(refresh.one_clip, refresh.growth),
-        *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
+        *(drops.drop, drops.warned, drops.asking, drops.looking, drops.year, drops.backfill),
         *(refresh.first, refresh.scale),
         *(functions.functions, functions.many_rows),
         *(alarms.alarms, alarms.faults, alarms.rates),

@@ -43,10 +43,14 @@ def _written(timing: Timing) -> Counter:
 
 def _with_drop(bench: Bench, size: int) -> Timing:
     """Add 1,000 clips to a copy of a made dataset. The copy stays, as `after-SIZE`."""
-    dataset, copy = made.daily(bench.scratch / f"made-{size}", size), bench.scratch / f"after-{size}"
+    dataset = made.daily(bench.scratch / f"made-{size}", size)
+    return _added(speech.drops(bench.scratch / "drop", 1, 1000), dataset, bench.scratch / f"after-{size}")
+
+
+def _added(source: str, dataset: Path, copy: Path) -> Timing:
     shutil.rmtree(copy, ignore_errors=True)
     shutil.copytree(dataset, copy, copy_function=os.link)
-    return _counted_build(speech.drops(bench.scratch / "drop", 1, 1000), copy, "--date", speech.FIRST_DAY)
+    return _counted_build(source, copy, "--date", speech.FIRST_DAY)
 
 
 def drop(bench: Bench) -> None:
@@ -60,8 +64,24 @@ def drop(bench: Bench) -> None:
     table.target(
         "drop on ten times as much: bytes written", _written(large).total() / _written(small).total(), most=1.4
     )
-    table.target("drop on 10 million / on 40,000: CPU", huge.cpu_seconds / small.cpu_seconds, most=3)
+    table.target("drop on 10 million / on 40,000: CPU", huge.cpu_seconds / small.cpu_seconds, most=1.5)
     table.target("drop on 10 million: memory, in MB", huge.peak_mb, most=1500)
+
+
+def warned(bench: Bench) -> None:
+    """Noise on noise: with copies only among its own clips, and with copies of clips in every earlier drop too."""
+    table, sizes, copy = bench.table, (SMALL, LARGE), bench.scratch / "after-noise"
+    datasets = [made.daily_noise(bench.scratch / f"noise-{size}", size) for size in sizes]
+    for name, returning in (("noise", False), ("returning noise", True)):
+        source = made.noise(bench.scratch / name.replace(" ", "-"), returning)
+        small, large = timings = in_turns(*(partial(_added, source, dataset, copy) for dataset in datasets))
+        marked = {finding.check: finding.utterances for finding in history.read_version(open_store(copy)).findings}
+        if marked != dict.fromkeys(("no_speech", "duplicate_audio", "upsampled"), LARGE + 1000):
+            sys.exit(f"Not every utterance raises the three warnings: {marked}")
+        for size, timing in zip(sizes, timings, strict=True):
+            table.cpu(f"{name} on {size:,}", timing)
+        table.target(f"{name} on ten times as much: CPU", large.cpu_seconds / small.cpu_seconds, most=1.2)
+        table.target(f"{name} on ten times as much: memory", large.peak_mb / small.peak_mb, most=1.2)
 
 
 def asking(bench: Bench) -> None:

@@ -223,6 +223,7 @@ class Contents(BaseModel, frozen=True):
     expected: dict[str, int] = {}  # the warnings that checks.accept has silenced, each with the utterances it marks
     skipped: tuple[Skipped, ...] = ()
     memory: dict[str, Any] = {}  # what each check leaves for the next run
+    counts: DataFile | None = None  # what the checks have counted in some of its parts
     models: dict[str, Model] = {}  # by function
     functions: dict[str, UserFunction] = {}  # in the order in which they are tried
     annotations: dict[str, Annotations] = {}  # by partition
@@ -350,7 +351,7 @@ class Snapshot(Contents, frozen=True):
         files = (*of_parts, *(partition.manifest for partition in self.partitions.values()), *self.packs, *self.shards)
         annotated = (file for annotations in self.annotations.values() for file in annotations.files)
         learnt = (model.file for model in self.models.values() if model.file)
-        return list({file.path: file for file in (*files, *learnt, *annotated)}.values())
+        return list({file.path: file for file in (*files, *learnt, *annotated, self.counts) if file}.values())
 
     def next(self, number: int, cause: Cause, action: str, **changes: Any) -> "Draft":
         """Begin a later version with this one's data."""

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -53,7 +54,7 @@ def encode(version: Snapshot, write_notes: Callable[[bytes], DataFile]) -> bytes
 def decode(content: bytes, uri: str, read_notes: Callable[[DataFile], bytes]) -> Version:
     try:
         if _format(content) == FORMAT and _is_whole(content):
-            stored = _Stored.model_validate_json(content)
+            stored = _parsed(content)
         else:
             stored = _Stored.model_validate(migrated(_earlier_fields(content, uri)))
         notes = Notes.model_validate_json(read_notes(stored.notes)) if stored.notes else None
@@ -67,6 +68,12 @@ def decode(content: bytes, uri: str, read_notes: Callable[[DataFile], bytes]) ->
     }
     settings = stored.settings.model_copy(update={"exclude": notes.exclude})
     return Version.of(stored, partitions=partitions, settings=settings, **{name: getattr(notes, name) for name in _OWN})
+
+
+@lru_cache(maxsize=1)
+def _parsed(content: bytes) -> _Stored:
+    """Parse a file once, though each step of a run reads it."""
+    return _Stored.model_validate_json(content)
 
 
 def decode_head(start: bytes) -> Head | None:

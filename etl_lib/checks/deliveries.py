@@ -23,7 +23,8 @@ _DELIVERY = "partition, arrival, source_rate"
 _HALF = 2**32
 _VOICE = f"{_DELIVERY}, speaker % {_HALF}"
 _MOST_DELIVERIES = 4  # in one run; the largest are judged
-_SAMPLE = 50_000  # of more utterances than this, about so many stand for them
+_SAMPLE = 50_000  # of more utterances than this, at least half as many stand for them
+_MEASURES = f"part, row, {_DELIVERY}, id_hash, speaker, seconds, characters, width, level, tilt, reach, swing"
 # A row that was only rejected before is not new to the dataset.
 _ARRIVED = """opened where reason = '' and new_audio and characters > 0
     and arrival > (select coalesce(max(arrival), 0) from replaced)"""
@@ -71,7 +72,14 @@ def _marks(review: Review, check: str, verdicts: list[Row]) -> Marks:
         return _TEXTS[check](row, by_key.get((*delivery, row["speaker"] % _HALF)) or by_key[delivery])
 
     return Marks(
-        check, rows, message, detail, verdicts[-1]["badness"], new="new_audio", wrong=str(check == "wrong_rate")
+        check,
+        rows,
+        message,
+        detail,
+        verdicts[-1]["badness"],
+        new="new_audio",
+        wrong=str(check == "wrong_rate"),
+        by_part=True,
     )
 
 
@@ -90,7 +98,7 @@ def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skippe
     if len(deliveries) > _MOST_DELIVERIES:
         yield from _unjudged(f"only the {_MOST_DELIVERIES} largest of this run's {len(deliveries)} drops were judged.")
     for name, arrival, rate, count in deliveries[:_MOST_DELIVERIES]:
-        new = _sample(review, f"{_ARRIVED} and ({_DELIVERY}) = {(name, arrival, rate)}", count)
+        new = _sample(review, f"{_ARRIVED} and ({_DELIVERY}) = {(name, arrival, rate)} and {_drawn(count)}")
         for result in _judge(review, new, None if is_first else _past(review, name, unsound)):
             if isinstance(result, Skipped):
                 yield result
@@ -101,12 +109,19 @@ def _judge_arrivals(review: Review, unsound: list[Row]) -> Iterator[Row | Skippe
 
 def _past(review: Review, name: str, unsound: list[Row]) -> pa.Table | None:
     """Draw the earlier audio. Partitions may be different corpora, so one that has a past of its own gets that."""
-    base, past = review.base, f"before where characters > 0 and not ({_any_of(unsound) if unsound else 'false'})"
-    own = base.partitions[name].listed - base.partitions[name].rejected if name in base.partitions else 0
+    base, parts = review.base, review.base.partitions[name].parts if name in review.base.partitions else ()
+    own = sum(part.accepted for part in parts)
+    chosen = f"reason = '' and characters > 0 and {_drawn(own if own >= drift.MIN_OLD else base.accepted)}"
     if own >= drift.MIN_OLD:
-        old = _sample(review, f"{past} and partition = '{name}'", own)
+        chosen += f" and partition = '{name}'"
+        listed = review.of_parts([part.id for part in review.draft.partitions[name].parts])
+        staying = f"select {_MEASURES} from {listed} where {chosen}"
     else:
-        old = _sample(review, past, base.accepted)
+        review.by_part("draw", f"select {_MEASURES} from listed where {chosen}")
+        staying = "from draw"
+    past = f"""(from ({staying}) where part not in (from opened_parts)
+        union all select {_MEASURES} from replaced where {chosen})"""
+    old = _sample(review, f"{past} where not ({_any_of(unsound) if unsound else 'false'})")
     return old if len(old) >= drift.MIN_OLD else None
 
 
@@ -130,11 +145,16 @@ def _is_noise(rows: pa.Table) -> bool:
     return bool(np.mean(equals(rows["steady"], True)) > 0.5)
 
 
-def _sample(review: Review, source: str, rows: int) -> pa.Table:
-    """Draw rows by id, the same on every run. `length` and `script` describe the transcripts of a row's delivery."""
+def _drawn(rows: int) -> str:
+    """Return SQL that draws from so many rows by id, the same on every run until they have doubled."""
+    return f"(id_hash >> 32) % {1 << ((max(rows, 1) - 1) // _SAMPLE).bit_length()} = 0"
+
+
+def _sample(review: Review, source: str) -> pa.Table:
+    """Read drawn rows. `length` and `script` describe the transcripts of a row's delivery."""
     return review.table(
         f"""select part, row, partition, id_hash, source_rate, speaker, seconds, characters, level, tilt, reach,
             coalesce(swing < {STEADY}, false) as steady,
             avg(ln(greatest(characters, 1))) over same as length, round(avg(width) over same) as script
-        from {source} and (id_hash >> 32) % {-(-rows // _SAMPLE)} = 0 window same as (partition by {_DELIVERY})"""
+        from {source} window same as (partition by {_DELIVERY})"""
     )

@@ -15,12 +15,13 @@ in docs/checks.md. Counting, telling new from old, `checks.accept`, `show --find
 - It runs on the whole dataset in every build, and again for `show --findings`, with no part opened. So it judges by
   the keys and the version alone. What it needs of a row goes into `columns/keys.py`, best as a number that is 0 for a
   healthy row: DuckDB then skips the files that have none. What only its detail needs stays in the index.
+- Marks with `by_part` are counted once in each part, so that a run's cost does not grow with them.
 - What it cannot work out again, it keeps in `review.memory[its name]`, as JSON that holds no name or text.
   The next run finds that in `review.base.memory`.
 - A check that stops a run is in `gate.failures`. It can read the warnings from `review.draft.findings`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -28,7 +29,8 @@ import xxhash
 
 from etl_lib.arrow import TEXT
 from etl_lib.catalog.version import Snapshot
-from etl_lib.checks.review import Review, Row
+from etl_lib.checks import repeats
+from etl_lib.checks.review import Review, Row, narrowed
 from etl_lib.schema.findings import WARNINGS, Finding, Skipped
 from etl_lib.wording import percent, plural, shorten
 
@@ -50,6 +52,10 @@ class Marks:
     whole: bool = True  # false if a build has looked at only some of the rows
     new: str = "new"  # SQL; "new_audio" for a fault of the sound, which a corrected transcript does not make new
     wrong: str = "false"  # SQL; whether a row is faulty, and not just unusual. A version with one is not green
+    # Whether `rows` judges each row of `listed` by its own keys, so that it can be given a few. Not with `variety`.
+    by_part: bool = False
+    facts: str | None = None  # with `by_part`: a query for all that it reads of other tables, by `part`
+    shared_key: str | None = None  # with `by_part`: it also reads the rows that share this key, of `repeats.AMONG`
 
 
 @dataclass(frozen=True)
@@ -97,26 +103,64 @@ def unexpected(review: Review, check: str) -> str:
     names = ", ".join(f"'{name}'" for name in review.draft.partitions if accepts(check, name))  # no name holds a quote
     wanted = f"partition not in ({names})" if names else "true"
     if review.draft.annotations and check in WARNINGS and check != "lapsed_annotations":
-        wanted += " and (part, row) not in (select (part, row) from listed where vouched)"
+        wanted += " and vouched is not true"
     return wanted
 
 
+def _tally(review: Review, marks: Marks, table: str) -> int:
+    """Make a table of how many rows of each kind are marked in each part, and the worst of them. Return its length."""
+    key = marks.shared_key
+    rank = f"{{badness: coalesce(({marks.badness})::double, '-inf'), early: -row, shared: {key or 0}}}"
+    query = f"""select part, partition, split, reason, vouched, {marks.new} as new, {marks.wrong} as wrong,
+        count(*) as utterances, max({rank}, {WORST}) as worst from (from {marks.rows}) group by all"""
+    if not marks.by_part:
+        return int(review.sql(f'create or replace table "{table}" as {query}')[0][0])
+    if not key:
+        return review.by_part(table, query, marks.facts)
+
+    def with_copies(parts: Collection[int]) -> str:
+        values = f"select {key} from repeated_{key} where part in ({', '.join(map(str, parts))})"
+        return repeats.rows_with(review, key, values)
+
+    return review.by_part(table, query, repeats.sharing(key), with_copies)
+
+
+def _worst(review: Review, marks: Marks, tallied: str) -> list[Row]:
+    """Return the worst of the marked rows. This run's come first, so that old faults cannot hide a new one."""
+    chosen = f"distinct on ({marks.variety}) {NARROW}" if marks.variety else NARROW
+    query = f"""select {chosen} from (from {marks.rows}) where {unexpected(review, marks.check)}
+        order by {marks.new} desc, {marks.badness} desc, partition, row, part limit {WORST}"""
+    if marks.by_part and not review.is_small:
+        places = review.sql(
+            f"""select part, -early as row, shared from (select *, unnest(worst, recursive := true) from {tallied})
+            order by new desc, badness desc, partition, row, part limit {WORST}"""
+        )
+        parts, rows, values = map(set, zip(*places, strict=True))
+        if marks.shared_key:
+            source = repeats.rows_with(review, marks.shared_key, ", ".join(f"{value}::ubigint" for value in values))
+        else:
+            source = f"{review.of_parts(parts)} where row in ({', '.join(map(str, rows))})"
+        query = narrowed(query, source)
+    return review.examples(query, columns=marks.columns)
+
+
 def _count(review: Review, marks: Marks) -> Finding | None:
-    wanted = unexpected(review, marks.check)
-    counted = ", ".join(f"count_if(({test}) and {wanted})" for test in ("true", marks.new, marks.wrong))
-    splits = f"histogram(split) filter (reason = '' and {wanted})"
-    ((total, count, new, wrong, by_split),) = review.sql(
-        f"select count(*), {counted}, {splits} from (from {marks.rows})"
-    )
-    if total > (count or 0):
+    if not _tally(review, marks, table := f"marks of {marks.check}"):
+        return None
+    # What was new when an earlier run counted it is new no longer.
+    tallied = f"""(select * replace (new and part in (from opened_parts) as new) from "{table}"
+        where {unexpected(review, marks.check)})"""
+    found = review.sql(f"select split, reason, new, wrong, sum(utterances) from {tallied} group by all order by all")
+    count, new, wrong, by_split = 0, 0, False, dict[str, int]()
+    for split, reason, is_new, is_wrong, utterances in found:
+        count, new, wrong = count + utterances, new + utterances * bool(is_new), wrong or is_wrong
+        if not reason:
+            by_split[split] = by_split.get(split, 0) + utterances
+    if (total := review.sql(f'select sum(utterances) from "{table}"')[0][0]) > count:
         review.expected[marks.check] = total - count
     if not count:
         return None
-    review.by_split[marks.check] = by_split or {}
-    # This run's rows come first, so that old faults cannot hide a new one.
-    chosen = f"distinct on ({marks.variety}) {NARROW}" if marks.variety else NARROW
-    order = f"order by {marks.new} desc, {marks.badness} desc, partition, row limit {WORST}"
-    worst = review.examples(f"select {chosen} from (from {marks.rows}) where {wanted} {order}", columns=marks.columns)
+    review.by_split[marks.check], worst = by_split, _worst(review, marks, tallied)
     several = len(review.draft.partitions) > 1
     lines = [
         f"{shorten(row['id'])}: {marks.detail(row)}" + (f" (partition {shorten(row['partition'])})" if several else "")

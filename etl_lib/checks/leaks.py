@@ -7,8 +7,10 @@ there first or the corpus put it there, is the reject `leaked`.
 import pyarrow as pa
 
 from etl_lib.arrow import TEXT, counts, equals
-from etl_lib.checks.review import Review
+from etl_lib.checks.repeats import find_repeats, holders
+from etl_lib.checks.review import Review, narrowed
 from etl_lib.columns.keys import PlacedBy
+from etl_lib.schema.rejects import Reason
 
 # By the key of a group: the way of placing that holds one out, and the ways in which a training row may not share it.
 _GROUPS = {
@@ -16,13 +18,13 @@ _GROUPS = {
     "recording": (PlacedBy.RECORDING, (PlacedBy.CORPUS, PlacedBy.RECORDING, PlacedBy.NOTHING)),
     "file": (PlacedBy.RECORDING, (PlacedBy.NOTHING,)),  # bare audio is often a copy of the recordings
 }
-_TOUCHED = """{0} in (select {0} from opened union all select {0} from replaced
-    union all select {0} from listed where reason = 'leaked')"""
+_TOUCHED = """select {key} from opened union all select {key} from replaced
+    union all select {key} from {leaking} where reason = 'leaked'"""
+_HELD_OUT_SPEAKERS = "select speaker from voices where split <> 'train'"
 # A corpus's own splits may share a group, so they hold it out only if they leave it out of `train`.
 _HELD_GROUPS = """
-create or replace table held_{key}s as
 with places as (
-    select {key}, split, partition, placed_by, reason from listed
+    select {key}, split, partition, placed_by, reason from {table}
     where {key} <> 0 and split <> 'unlabelled' and {among} group by all
 )
 select {key}, coalesce(
@@ -62,7 +64,7 @@ with found as (
             when split <> 'train' and placed_by = {whole} then 1
             when split = 'train' and coalesce(placed_by in {bound}, true) then 2
             when split <> 'train' then 3 else 4 end as rank
-    from listed
+    from {table}
     where {key} in (select key from wanted) and split <> 'unlabelled'
         and if(partition = $1, $2 and not own_split, reason <> 'leaked')
     union all select key, own_split, if(own_split = 'train', 2, 3) from wanted where own_split <> ''
@@ -75,7 +77,8 @@ where own_split = '' group by name
 def _spelled(key: str) -> dict[str, object]:
     whole, bound = _GROUPS[key]
     ways = {"whole": whole, "corpus": PlacedBy.CORPUS, "by_speaker": PlacedBy.SPEAKER}
-    return {"key": key, "bound": list(map(int, bound))} | {name: int(way) for name, way in ways.items()}
+    names = {"key": key, "table": "speakers" if key == "speaker" else "listed", "bound": list(map(int, bound))}
+    return names | {name: int(way) for name, way in ways.items()}
 
 
 def find_places(review: Review, partition: str, groups: pa.Table, itself: bool) -> list[tuple[int, str, bool]]:
@@ -93,14 +96,26 @@ def find_places(review: Review, partition: str, groups: pa.Table, itself: bool) 
 
 def find_leaks(review: Review) -> dict[int, pa.Table]:
     """Find, by part, each `row` that has become a leak, with its `detail`, or has ceased to be one, with null."""
-    has_segments = review.sql("select 1 from listed where segment limit 1")  # whole files are known by their samples
-    near = [_TOUCHED.format("samples")]
+    # Whole files are known by their samples.
+    has_segments = review.by_part("segmented", "select distinct part from listed where segment")
+    segments = "whole" if has_segments else review.of_parts(())
+    parts = {part.id for part in review.draft.parts if Reason.LEAKED in part.rejects}
+    touched = {key: _TOUCHED.format(key=key, leaking=review.of_parts(parts)) for key in ("samples", *_GROUPS)}
+    near = [f"samples in ({touched['samples']})"]
+    # A row can be misjudged only if it is a leak, or shares its samples or a group that is held out.
+    if find_repeats(review, "samples"):
+        parts |= holders(review, "samples", touched["samples"])
     for key in _GROUPS:
-        among = "true" if key == "speaker" else _TOUCHED.format(key) if has_segments else "false"
-        if review.sql(_HELD_GROUPS.format(among=among, **_spelled(key))) != [(0,)]:
+        spelled, values = _spelled(key), _HELD_OUT_SPEAKERS if key == "speaker" else touched[key]
+        query = narrowed(_HELD_GROUPS.format(among=f"{key} in ({values})", **spelled), segments)
+        if review.sql(f"create or replace table held_{key}s as {query}") != [(0,)]:
             near.append(f"{key} in (select {key} from held_{key}s)")
+            parts.update(
+                part for (part,) in review.sql(f"select distinct part from {spelled['table']} where {near[-1]}")
+            )
     bound = {key: _spelled(key)["bound"] for key in _GROUPS}
-    found = review.table(_MISJUDGED.format(near=" or ".join(near), bare=int(PlacedBy.NOTHING), **bound))
+    query = _MISJUDGED.format(near=" or ".join(near), bare=int(PlacedBy.NOTHING), **bound)
+    found = review.table(narrowed(query, review.of_parts(parts)))
     held_out = found.select(["twin_part", "twin_row"]).drop_null().rename_columns(["part", "row"])
     twins = iter(review.fetch(held_out, ["id", "split", "partition"]).to_pylist())
 

@@ -40,7 +40,16 @@ def markup(review: Review) -> Iterator[Marks]:
             dict.fromkeys(_describe_normalised(word, settings.text, row["language"]) for _, word in marked), length=100
         )
 
-    yield Marks("markup", "rows where markup > 0", message, describe, "markup", ["raw_text", "language"], wrong="true")
+    yield Marks(
+        "markup",
+        "rows where markup > 0",
+        message,
+        describe,
+        "markup",
+        ["raw_text", "language"],
+        wrong="true",
+        by_part=True,
+    )
 
 
 def _seen(name: str, words: Counter[str], settings: TextSettings) -> str:

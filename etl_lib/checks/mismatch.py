@@ -39,13 +39,22 @@ def mismatches(review: Review) -> Iterator[Marks | Skipped]:
     if held_out or rejected:
         message = (
             "The transcript does not fit the audio in {}. "
-            + _cause(review, _NAMED)
+            + _cause(review, "true")
             + f"The {rejected:,} of train are left out. " * bool(rejected)
             + f"The {held_out:,} that are held out stay, and count in the error rates. " * bool(held_out)
             + "Play them with `speech-etl review`, and keep, correct or exclude each."
         )
         columns = ["text", "heard", "fit"]
-        yield Marks("mismatch", _NAMED, message.format, describe_mismatch, "mismatch", columns, wrong="reason = ''")
+        yield Marks(
+            "mismatch",
+            _NAMED,
+            message.format,
+            describe_mismatch,
+            "mismatch",
+            columns,
+            wrong="reason = ''",
+            by_part=True,
+        )
     if untold := review.draft.accepted - fits[WRONG] - fits[CUT] - fits[FITS]:
         yield Skipped(check="mismatch", why=_why_not(review.draft, untold), due=_is_due(review))
 
@@ -74,8 +83,10 @@ def _off(delay: float) -> str:
     return f"{abs(delay):.1f} s {'late' if delay > 0 else 'early'}"
 
 
-def _cause(review: Review, rows: str) -> str:
+def _cause(review: Review, among: str) -> str:
     """Return a sentence for the file with the most cues that are off, and one for a shift of rows."""
+    review.by_part("named", f"select part, recording, delay, shift, new from {_NAMED}")
+    rows = f"named where {among}"
     query = f"""select count(*) over (), quantile_disc(delay, [0.1, 0.5, 0.9]) from {rows} and delay <> 0
         group by recording order by count(*) desc, 2 limit 1"""
     said = ""
@@ -122,7 +133,8 @@ def _why_not(draft: Snapshot, untold: int) -> str:
 
 
 def _is_due(review: Review) -> bool:
-    names = review.sql("select distinct partition from rows where untold")
+    review.by_part("untold", "select distinct part, partition from rows where untold")
+    names = review.sql("select distinct partition from untold")
     return not all(review.draft.settings.checks.accepts("mismatch", name) for (name,) in names)
 
 
@@ -137,7 +149,7 @@ def too_many_mismatched(review: Review) -> Iterator[Finding]:
         message = (
             f"The transcript does not fit the audio in {named:,} of this run's {new:,} new utterances "
             f"({named / new:.0%}; checks.max_mismatched is {checks.max_mismatched:g}). "
-            f"{_cause(review, f'{_NAMED} and new')}"
+            f"{_cause(review, 'new and part in (from opened_parts)')}"
             "`speech-etl show --stopped --findings` lists them. Correct the source, or raise checks.max_mismatched."
         )
         yield Finding(check="max_mismatched", severity="failure", message=message)

@@ -4,31 +4,35 @@
 |---|---|
 | `listed` | all of the draft's, with the flags `opened`, `new_audio`, `new` (audio or text), `added` and `changed` |
 | `rows` | those of them that are accepted |
+| `whole` | the same as `listed`, even in a query that is given only some parts |
 | `opened` | those of the parts that the run has planned |
 | `replaced` | those of the base's parts that the draft no longer has |
-| `before` | the base's accepted rows |
-| `voices` | how many utterances each speaker has in each split |
+| `speakers`, `voices` | how many utterances each speaker has in each part and split; how many accepted ones |
 | `firsts`, `alphabets` | each part's first, which holds its sums; how often each character is in each part |
 
 Names and transcripts are not among the keys. `fetch` reads them from the parts, for the few rows that a message names.
+A query on `listed` reads the whole dataset. One that every build makes goes through `by_part`, which keeps its result.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import xxhash
 
 from etl_lib.arrow import among, counts, equals
 from etl_lib.catalog.files import DataFile, check_file, read_file, unique_name
 from etl_lib.catalog.version import Draft, Part, Snapshot
+from etl_lib.checks.counts import Counted, read_counts, write_counts
 from etl_lib.columns import flac_files
 from etl_lib.columns.index import INDEX, read_part
 from etl_lib.columns.keys import KEYS, encode_keys
+from etl_lib.errors import DataError
 from etl_lib.spill import database, temporary_faults
 from etl_lib.storage import Bytes, Store
 from etl_lib.threads import ordered_map
@@ -36,7 +40,9 @@ from etl_lib.threads import ordered_map
 Row = dict[str, Any]
 
 _FILES_AT_ONCE = 8
-_LOADED_ROWS = 20_000
+_LOADED_ROWS = 20_000  # so few are quicker to count again than their counts are to keep
+_MOST_KEPT_ROWS = 500_000  # of one query's result, since it is held in memory
+_CLOSED = "false as opened, false as new_audio, false as new, false as added, false as changed"
 _BATCH_ROWS = 2**15
 _VIEWS = """
 create or replace table opened as
@@ -46,15 +52,18 @@ select now.*, true as opened,
     was.reason is distinct from '' as added,
     not added and (new or now.speaker <> was.speaker or now.split <> was.split) as changed
 from planned as now left join (from replaced where reason in ('', 'mismatch')) as was using (partition, id_hash);
-create or replace {kind} listed as from opened union all select *, false, false, false, false, false from kept;
-create or replace view rows as from listed where reason = '';
-create or replace view before as from (from kept union all from replaced) where reason = '';
-create or replace table voices as
-select speaker, split, own_split, placed_by, opened, count(*) as utterances, count_if(new) as news
-from rows group by all;
-create or replace table firsts as select part, partition, opened, alphabet, notations, sums, durations, paces
-from listed where row = 0;
-create or replace view alphabets as select part, opened, unnest(alphabet, recursive := true) from firsts;
+create or replace {kind} whole as from opened union all select *, {closed} from kept;
+create or replace view listed as from whole;
+create or replace view rows as from whole where reason = '';
+create or replace table opened_parts as select part from opened where row = 0;
+"""
+_SPEAKERS = """select part, partition, speaker, split, own_split, placed_by, reason, count(*) as utterances
+from listed group by all"""
+_FIRSTS = "select part, partition, alphabet, notations, sums, durations, paces from listed where row = 0"
+_SUMS = """
+create or replace view voices as select *, part in (from opened_parts) as opened from speakers where reason = '';
+create or replace view alphabets as
+select part, part in (from opened_parts) as opened, unnest(alphabet, recursive := true) from firsts;
 """
 
 
@@ -71,8 +80,14 @@ class Review:
         self.thorough = False  # whether a check may read any number of parts
         self._nothing = self._save(encode_keys(KEYS.empty_table()))
         # Opening files costs a query more than reading few rows does, so those are loaded once.
-        self._kind = "table" if max(draft.listed, base.listed) <= _LOADED_ROWS else "view"
-        self.sql("set threads = 1" if self._kind == "table" else "set parquet_metadata_cache = true")
+        self.is_small = max(draft.listed, base.listed) <= _LOADED_ROWS
+        self.sql("set threads = 1" if self.is_small else "set parquet_metadata_cache = true")
+        self._counts: dict[str, Counted] = {}
+        if base.counts and not self.is_small:
+            with suppress(DataError):
+                self._counts = read_counts(store, base.counts)
+        self._parts_on_file = {part for counted in self._counts.values() for part in counted.stamps}
+        self._has_counted_much = False
         self.set_draft(draft)
 
     def set_draft(self, draft: Snapshot) -> None:
@@ -80,15 +95,83 @@ class Review:
         now, was = ({part.id: part for part in version.parts} for version in (draft, self.base))
         self.draft, self._parts = Draft.of(draft), was | now
         self.replaces = bool(was.keys() - now.keys())
+        kind, files = "table" if self.is_small else "view", {}
         for name, ids in (("kept", now.keys() & was), ("planned", now.keys() - was), ("replaced", was.keys() - now)):
-            # The empty file has every column, so that one that an earlier release did not write reads as null.
-            files = [self._nothing, *self._local_files([self._parts[part] for part in sorted(ids)])]
-            quoted = ", ".join("'" + file.replace("'", "''") + "'" for file in files)  # a view takes no parameters
-            source = f"read_parquet([{quoted}], hive_partitioning = 0, union_by_name = 1)"
-            self.sql(f"create or replace {self._kind} {name} as select {', '.join(KEYS.names)} from {source}")
-        self.sql(_VIEWS.format(kind=self._kind))
+            files[name] = self._local_files([self._parts[part] for part in sorted(ids)])
+            self.sql(f"create or replace {kind} {name} as {self._keys_in(files[name].values())}")
+        self._ids, self._closed = set(now), files["kept"]
+        self.sql(_VIEWS.format(kind=kind, closed=_CLOSED))
+        self.by_part("speakers", _SPEAKERS)
+        self.by_part("firsts", _FIRSTS)
+        self.sql(_SUMS)
 
-    def _local_files(self, parts: list[Part]) -> list[str]:
+    def _keys_in(self, files: Collection[str]) -> str:
+        # The empty file has every column, so that one that an earlier release did not write reads as null.
+        paths = dict.fromkeys([self._nothing, *files])
+        quoted = ", ".join("'" + path.replace("'", "''") + "'" for path in paths)  # a view takes no parameters
+        return f"select {', '.join(KEYS.names)} from read_parquet([{quoted}], hive_partitioning = 0, union_by_name = 1)"
+
+    def of_parts(self, ids: Collection[int]) -> str:
+        """Return SQL for the listed rows of some parts. It opens no file but theirs."""
+        if len(ids) == len(self._ids):
+            return "whole"
+        chosen = f"part in ({', '.join(map(str, ids))})" if ids else "false"
+        if self.is_small:
+            return f"(from whole where {chosen})"
+        if not (files := [self._closed[part] for part in ids if part in self._closed]):
+            return f"(from opened where {chosen})"
+        return f"(from (from opened union all select *, {_CLOSED} from ({self._keys_in(files)})) where {chosen})"
+
+    def by_part(
+        self,
+        name: str,
+        query: str,
+        facts: str | None = None,
+        source: Callable[[Collection[int]], str] | None = None,
+        reaches_others: bool = False,
+    ) -> int:
+        """Make the table `name` from a query on `listed` or `rows`, and return its length.
+
+        Each row of the result has a `part`, and follows from that part's keys, without `block` and `stored`. The query
+        is given only the parts that it has not seen in an earlier run, or what `source` makes of them. If it reads
+        other tables, `facts` selects from those all that a `part` depends on. With `reaches_others`, it may add rows
+        for the parts that it has seen.
+        """
+        if self.is_small:
+            query = narrowed(query, source(self._ids)) if source else query
+            return int(self.sql(f'create or replace table "{name}" as {query}')[0][0])
+        stamps, digest = dict.fromkeys(self._ids, 0), xxhash.xxh3_64_intdigest(query.encode())
+        if facts:
+            stamps |= self.sql(f"select part, (sum(hash(fact)) % {2**63})::bigint from ({facts}) as fact group by part")
+        known = self._counts.get(name)
+        if known := known if known and known.query == digest else None:
+            known = known.of({part for part, stamp in stamps.items() if known.stamps.get(part) == stamp})
+            self.register(known=known.rows)
+        due, selects = self._ids - set(known.stamps if known else ()), ["from known"] if known else []
+        if due or not known:
+            found = f"from ({narrowed(query, (source or self.of_parts)(due))})"
+            is_partial = source and due and not reaches_others  # it has been given only some rows of the other parts
+            selects.insert(0, f"{found} where part in ({', '.join(map(str, due))})" if is_partial else found)
+        union = " union " if reaches_others else " union all "
+        ((length,),) = self.sql(f'create or replace table "{name}" as {union.join(selects)}')
+        if length <= _MOST_KEPT_ROWS:
+            rows = known.rows if known and not due else self.table(f'from "{name}"')
+            self._counts[name] = Counted(digest, stamps, rows)
+            self._has_counted_much |= sum(self._parts[part].listed for part in due) > _LOADED_ROWS
+        return int(length)
+
+    def keep_counts(self) -> None:
+        """Give the draft its file of counts. The base's serves while it lacks few rows and has no part that is gone."""
+        if self.is_small:
+            file = None
+        elif self._has_counted_much or not self._parts_on_file or self._parts_on_file - self._ids:
+            file = write_counts(self.store, {name: counted.of(self._ids) for name, counted in self._counts.items()})
+        else:
+            file = self.base.counts
+        self.draft = self.draft.but(counts=file)
+
+    def _local_files(self, parts: list[Part]) -> dict[int, str]:
+        """Return the path of each part's keys, in a file that has those of no part but these."""
         by_file: dict[DataFile, list[Part]] = defaultdict(list)
         for part in parts:
             assert part.keys, "only a version of the current format can be reviewed"
@@ -104,7 +187,8 @@ class Review:
             keys = pq.ParquetFile(path).read()  # a merged file, with the keys of other parts too
             return self._save(encode_keys(keys.filter(among(keys["part"], [part.id for part in by_file[file]]))))
 
-        return list(ordered_map(local, by_file, min(self.store.parallel_requests, _FILES_AT_ONCE)))
+        paths = ordered_map(local, by_file, min(self.store.parallel_requests, _FILES_AT_ONCE))
+        return {part.id: path for own, path in zip(by_file.values(), paths, strict=True) for part in own}
 
     def _fetch(self, file: DataFile) -> str:
         if "://" in self.store.root:
@@ -160,6 +244,12 @@ class Review:
             keys | details[at] | ({"twin": details[len(found) + at]} if paired else {})
             for at, keys in enumerate(found.to_pylist())
         ]
+
+
+def narrowed(query: str, source: str) -> str:
+    """Return the query with the rows of `source` in the place of `listed`, and so of `rows`."""
+    tables = f"listed as not materialized (from {source}), rows as not materialized (from listed where reason = '')"
+    return f"with {tables} from ({query})"
 
 
 @contextmanager

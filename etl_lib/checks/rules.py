@@ -203,7 +203,7 @@ def rule_marks(review: Review, name: str) -> Marks:
     def describe(_: Row) -> str:
         return f"it matches {where}"
 
-    return Marks(name, f"rows where contains(warned, ',{name},')", message, describe)
+    return Marks(name, f"rows where contains(warned, ',{name},')", message, describe, by_part=True)
 
 
 def warning_rules(review: Review) -> Iterator[Marks]:

@@ -1,6 +1,7 @@
 """Warnings about single utterances: a transcript that does not fit its audio, noise, clipping, upsampling."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from etl_lib.checks.findings import Marks
 from etl_lib.checks.review import Review, Row
@@ -32,6 +33,13 @@ with ranked as (
 select corpus, width, if(max(total) >= {MIN_PEERS}, min(rate), null) as usual
 from ranked where so_far >= total / 2 group by corpus, width;
 """
+_USUAL_BY_PART = """select distinct part, usual.*
+from (select part, unnest(paces, recursive := true) from firsts) join usual using (corpus, width)"""
+_SWINGS = f"""select part, partition, arrival, count_if(swing < {STEADY}::float) as steady, count(swing) as measured,
+    bool_or(swing >= {STEADY}::float or (swing is null and seconds >= 2)) as has_speech
+from rows group by all"""
+_NOISY = """create or replace table noisy as
+select partition, arrival from swings group by all having sum(steady) > greatest(sum(measured) / 2, 2)"""
 
 
 def speaking_rates(review: Review) -> Iterator[Marks]:
@@ -48,33 +56,38 @@ def speaking_rates(review: Review) -> Iterator[Marks]:
     ((low, high),) = review.sql(f"select max({too_slow}) + 0.1, min({too_fast}) - 0.1 from usual")
     if low is None:  # no row has a text
         return
+    # As variables, since a query with other numbers would have to count every part again.
+    review.sql(f"set variable low = {low}::float; set variable high = {high}::float")
     paced = "rows join usual using (corpus, width)"
-    fast = f"rate > {high}::float and characters > {too_fast} * (seconds + {SLACK_SECONDS})"
+    marks = partial(Marks, detail=describe, columns=["text"], wrong="true", by_part=True, facts=_USUAL_BY_PART)
+    fast = f"rate > getvariable('high') and characters > {too_fast} * (seconds + {SLACK_SECONDS})"
     message = (
         "The transcript is too long for the audio in {}. Check for audio that is cut off or text that belongs to "
         "another clip; correct or exclude them."
     )
     badness = "rate / coalesce(usual, 1)"
-    yield Marks("long_transcripts", f"{paced} where {fast}", message.format, describe, badness, ["text"], wrong="true")
-    slow = f"characters > 0 and rate < {low}::float and characters < {too_slow} * (seconds - {PAUSE_SECONDS})"
+    yield marks("long_transcripts", f"{paced} where {fast}", message.format, badness=badness)
+    slow = f"characters > 0 and rate < getvariable('low') and characters < {too_slow} * (seconds - {PAUSE_SECONDS})"
     message = (
         "The transcript is too short for the audio in {}. Check for missing words or long silence; correct, segment "
         "or exclude them."
     )
     badness = "coalesce(usual, 1) * seconds / characters"
-    yield Marks("short_transcripts", f"{paced} where {slow}", message.format, describe, badness, ["text"], wrong="true")
+    yield marks("short_transcripts", f"{paced} where {slow}", message.format, badness=badness)
 
 
 def no_speech(review: Review) -> Iterator[Marks]:
     """Mark clips whose sound is steady. One drawn-out word can be so too, so a clip under a second counts only in a
     mostly steady delivery, and one under two seconds only in a dataset that has speech."""
-    steady = f"rows where swing < {STEADY}::float"
-    if not (names := ", ".join(f"'{name}'" for (name,) in review.sql(f"select distinct partition from {steady}"))):
+    review.by_part("swings", _SWINGS)
+    ((is_any_steady, has_speech),) = review.sql("select sum(steady) > 0, bool_or(has_speech) from swings")
+    if not is_any_steady:
         return
-    if review.sql(f"from rows where swing >= {STEADY}::float or (swing is null and seconds >= 2) limit 1"):
-        noisy = f"""select partition, arrival from rows where partition in ({names}) group by partition, arrival
-            having count_if(swing < {STEADY}::float) > greatest(count(swing) / 2, 2)"""
-        rows = f"{steady} and (seconds >= 1 or (partition, arrival) in ({noisy}))"
+    steady, facts = f"rows where swing < {STEADY}::float", None
+    if has_speech:
+        review.sql(_NOISY)
+        rows = f"{steady} and (seconds >= 1 or (partition, arrival) in (from noisy))"
+        facts = "select part, arrival from swings semi join noisy using (partition, arrival)"
     else:
         rows = f"{steady} and seconds >= 2"
     message = (
@@ -82,7 +95,17 @@ def no_speech(review: Review) -> Iterator[Marks]:
         "channel and how the files were converted; record them again, or exclude them."
     )
     measured = "no syllables in all of its {0[seconds]:.1f} s"
-    yield Marks("no_speech", rows, message.format, measured.format, "-swing", new="new_audio", wrong="true")
+    yield Marks(
+        "no_speech",
+        rows,
+        message.format,
+        measured.format,
+        "-swing",
+        new="new_audio",
+        wrong="true",
+        by_part=True,
+        facts=facts,
+    )
 
 
 def mixed_channels(review: Review) -> Iterator[Marks]:
@@ -100,6 +123,7 @@ def mixed_channels(review: Review) -> Iterator[Marks]:
         "apart",
         new="new_audio",
         wrong="true",
+        by_part=True,
     )
 
 
@@ -110,14 +134,15 @@ def clipping(review: Review) -> Iterator[Marks]:
     )
     measured = "{0[clipped]:.1%} of samples at full scale"
     rows = f"rows where clipped > {MAX_CLIPPED}"
-    yield Marks("clipping", rows, message.format, measured.format, "clipped", new="new_audio")
+    yield Marks("clipping", rows, message.format, measured.format, "clipped", new="new_audio", by_part=True)
 
 
 def upsampling(review: Review) -> Iterator[Marks]:
     rate = review.draft.settings.features.sample_rate
 
     def message(how_many: str) -> str:
-        ((highest,),) = review.sql("select max(source_rate) from rows")
+        review.by_part("file_rates", "select distinct part, source_rate from rows")
+        ((highest,),) = review.sql("select max(source_rate) from file_rates")
         if highest < rate:
             cause = f"the files have a lower rate than features.sample_rate, {rate:,} Hz"
             remedy = f"Set features.sample_rate={highest}, unless the model must take audio at the higher rate."
@@ -128,4 +153,4 @@ def upsampling(review: Review) -> Iterator[Marks]:
 
     rows = f"rows where source_rate < {rate} or reach <= {MIN_BANDWIDTH * rate / 2}"
     measured = "stored at {0[source_rate]:,} Hz, with nothing above {0[reach]:,.0f} Hz"
-    yield Marks("upsampled", rows, message, measured.format, "-reach", new="new_audio")
+    yield Marks("upsampled", rows, message, measured.format, "-reach", new="new_audio", by_part=True)

@@ -63,7 +63,8 @@ def _rejects_of(review: Review, splits: list[str]) -> list[tuple[None, str]]:
 def mixed_splits(review: Review) -> Iterator[Marks]:
     if all(partition.own_splits for partition in review.draft.partitions.values()) or not _has_own_splits(review):
         return
-    drawn = "rows where not own_split and partition in (select partition from rows where own_split)"
+    is_mixed = "partition in (select partition from voices where own_split)"
+    drawn, facts = f"rows where not own_split and {is_mixed}", f"select part from firsts where {is_mixed}"
     message = (
         "The corpus names a split for only some of its rows, so {} went by split.shares, mostly to train. If they "
         "are held out, name their split in a column, or in their manifest's or folder's name. To split all rows "
@@ -73,7 +74,7 @@ def mixed_splits(review: Review) -> Iterator[Marks]:
     def describe(row: Row) -> str:
         return f"in {shorten(row['split'])}, from {shorten(row['origin'])}"
 
-    yield Marks("mixed_splits", drawn, message.format, describe, columns=["origin"])
+    yield Marks("mixed_splits", drawn, message.format, describe, columns=["origin"], by_part=True, facts=facts)
 
 
 def shared_speakers(review: Review) -> Iterator[Marks]:

@@ -77,7 +77,7 @@ def _lapsed_annotations(review: Review) -> Iterator[Marks]:
             "Annotate them again, or take the old ones back with `speech-etl annotate --undo`."
         )
         detail = "its {0[lapsed]} has changed since it was annotated"
-        yield Marks("lapsed_annotations", "listed where lapsed <> ''", message.format, detail.format)
+        yield Marks("lapsed_annotations", "listed where lapsed <> ''", message.format, detail.format, by_part=True)
 
 
 def _small_vocabulary(review: Review) -> Iterator[Remark]:

@@ -36,12 +36,18 @@ def listing_digest(rows: pa.Table) -> str:
     return digest(rows.select([*(name for name in ROWS.names if name != "origin"), *kept, *cuts]), *kept)
 
 
-def write_part(store: Store, rows: pa.Table, version: Contents, held: tuple[DataFile, ...] | None = None) -> Part:
+def write_part(
+    store: Store,
+    rows: pa.Table,
+    version: Contents,
+    held: tuple[DataFile, ...] | None = None,
+    part_id: int | None = None,
+) -> Part:
     """Store index rows as a part of `version`, and read it back."""
     rows = rows.select(
         [*INDEX.names, *filled_in(rows), *(name for name in added_in(rows) if name in version.added_schema.names)]
     )
-    part = make_part(rows, version, lambda folder, content: _write(store, folder, content))
+    part = make_part(rows, version, lambda folder, content: _write(store, folder, content), part_id)
     return part.model_copy(update={"held": held or None})
 
 
@@ -49,9 +55,11 @@ def _write(store: Store, folder: str, content: memoryview) -> DataFile:
     return write_checked(store, folder, ".parquet", [content])
 
 
-def make_part(rows: pa.Table, version: Contents, write: Callable[[str, memoryview], DataFile]) -> Part:
+def make_part(
+    rows: pa.Table, version: Contents, write: Callable[[str, memoryview], DataFile], part_id: int | None = None
+) -> Part:
     """Make a part of the rows. `write` stores the content of a file that belongs in the named folder."""
-    name, part, good = rows["partition"][0].as_py(), new_part_id(), equals(rows["reason"], "")
+    name, part, good = rows["partition"][0].as_py(), part_id or new_part_id(), equals(rows["reason"], "")
     kept = filled_in(rows)
     splits = {split: _count(rows, good & equals(rows["split"], split)) for split in counts(rows["split"])}
     # A file that vanished after the listing may come back as it was: its part must not pass for unchanged then.

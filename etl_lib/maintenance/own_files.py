@@ -17,6 +17,7 @@ _DATA = {
     "annotations": rf"{UNIQUE}\.parquet",
     "index": rf"{UNIQUE}\.parquet",
     "keys": rf"{UNIQUE}\.parquet",
+    "counts": rf"{UNIQUE}\.parquet",
     **{function.model_folder: rf"{UNIQUE}\.npz" for function in MAPPED_FUNCTIONS.values() if function.model_folder},
     "shards": rf"{UNIQUE}\.tfrecord",
     "receipts": r"[0-9a-f]{32}\.(parquet|listing|archive)",

@@ -131,9 +131,15 @@ def _rejects(review: Review) -> list[tuple[str, int, list[dict[str, Any]]]]:
     """List the reasons, with examples: new ones, those of the partition just built, or else from few parts."""
     if not review.draft.rejects:
         return []
+    review.by_part(
+        "first_rejects",
+        f"""select part, row, partition, id_hash, reason from listed where reason <> ''
+        qualify row_number() over (partition by part, reason order by row) <= {LIMITS["examples"]}""",
+    )
+    rejects = "from first_rejects union select part, row, partition, id_hash, reason from opened where reason <> ''"
     order = "is_new is null, partition <> $1, partition, part, row"
     examples = review.examples(
-        f"""select part, row, reason, is_new from listed
+        f"""select part, row, reason, is_new from ({rejects})
         left join (select distinct *, true as is_new from {_NEW_REJECTS}) using (partition, id_hash, reason)
         where reason <> ''
         qualify row_number() over (partition by reason order by {order}) <= {LIMITS["examples"]} order by {order}""",

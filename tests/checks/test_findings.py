@@ -7,7 +7,6 @@ import soundfile
 
 import etl_lib
 from etl_lib import DataError, UsageError
-from etl_lib.checks import copies
 from etl_lib.settings import from_mapping, resolve
 from tests.cli.conftest import cli  # noqa: F401
 from tests.corpus import Corpus, wav
@@ -101,9 +100,9 @@ def test_a_warning_that_does_not_exist_cannot_be_accepted(value):
         resolve(from_mapping({"checks.accept": value}, "test"))
 
 
-@pytest.mark.parametrize("remembered", [0, 100])
-def test_duplicates_last_through_runs_on_other_partitions(corpus, dataset, tmp_path, listed, monkeypatch, remembered):
-    monkeypatch.setattr(copies, "_REMEMBERED", remembered)
+@pytest.mark.parametrize("loaded", [0, 100])
+def test_duplicates_last_through_runs_on_other_partitions(corpus, dataset, tmp_path, listed, monkeypatch, loaded):
+    monkeypatch.setattr("etl_lib.checks.review._LOADED_ROWS", loaded)
     corpus.add("a1", "a2", "a3", audio=wav("a"), split="train", text="red")
     corpus.add("b1", audio=wav("b"), split="train", text="red")
     assert states(corpus.build(dataset)) == {"duplicate_audio": (2, True)}

@@ -96,7 +96,9 @@ def hold_to_gate(review: Review, damaged: frozenset[str] = frozenset(), failed: 
     if review.replaces or damaged:
         used = {pack for (pack,) in review.sql("select distinct pack from listed")}
         unused = frozenset(pack.path for pack in review.base.packs) - used
-    return Reviewed(change=Change.between(review.base, review.draft), figures=gather(review), unused_packs=unused)
+    figures = gather(review)
+    review.keep_counts()
+    return Reviewed(change=Change.between(review.base, review.draft), figures=figures, unused_packs=unused)
 
 
 def _settle_leaks(scratch: Scratch, review: Review) -> None:

@@ -140,7 +140,8 @@ def _store_parts(scratch: Scratch, planned: Planned, base: Version) -> tuple[Cha
         if missing := (equals(rows["reason"], "") & equals(rows["length"], 0)).sum():
             raise DataError(f"{missing:,} accepted utterances are in no validated shard. Run again.")
         rows, held = hold_rejects(scratch.store, in_records(rows), base, earlier)
-        stored[part.id] = write_part(scratch.store, rows, draft, held)
+        # It keeps its id, and so its counts: no check reads where a record lies.
+        stored[part.id] = write_part(scratch.store, rows, draft, held, part.id)
     shards = defaultdict(list)
     for (split, path), count in records.items():
         shards[split].append(Shard(**dict(files[path]), records=count))

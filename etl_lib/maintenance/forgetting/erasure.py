@@ -112,6 +112,8 @@ class Erasure:
                     files.add(partition.manifest)
                 if part.keys and not self._parts_in(part.keys) <= self._clean:
                     files.add(part.keys)
+        if version.counts and any(part.index in files for part in version.parts):
+            files.add(version.counts)
         return files
 
     def erase(self, version: Whole) -> Whole:
@@ -128,7 +130,7 @@ class Erasure:
                 parts[part.id] = self._part(part, version, cuts, packs)
             elif part.keys and part.keys in outdated:
                 parts[part.id] = part.model_copy(update={"keys": self._keys(part.keys)})
-        erased = version.with_parts(parts)
+        erased = version.with_parts(parts).but(counts=None if version.counts in outdated else version.counts)
         partitions = {
             name: partition.model_copy(update={"manifest": self._manifest(erased, name)})
             if partition.manifest in outdated
