@@ -1,6 +1,7 @@
 """Datasets of any size, made directly as index rows. Their shards, packs and manifests are named but not written."""
 
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable
 from datetime import date, timedelta
@@ -22,6 +23,7 @@ from etl_lib.catalog import history
 from etl_lib.catalog.files import DataFile, unique_name
 from etl_lib.catalog.migrate.defaults import TODAYS_DEFAULTS
 from etl_lib.catalog.version import Cause, Changes, Partition, Shard, Split, SplitRule, Tally, Version
+from etl_lib.checks.leaks import find_leaks
 from etl_lib.checks.review import open_review
 from etl_lib.columns.index import INDEX, read_index
 from etl_lib.columns.parts import write_part
@@ -81,6 +83,8 @@ def _made(folder: Path, utterances: int, describer: Callable[[], Describe]) -> P
     if not (version := history.read_version(store)).counts:
         # As a build would, give the last version its warnings and what the checks keep.
         with open_review(store, version, history.read_version(store, days - 1)) as review:
+            if find_leaks(review):
+                sys.exit(f"{folder} has leaks, which a build would have rejected.")
             hold_to_gate(review)
         history.replace_version(store, Version.of(review.draft, splits=version.splits))
     return folder

@@ -6,6 +6,7 @@ from etl_lib.checks.review import Review
 
 # By key, the rows that count. A clip that was delivered again may have been rejected for just that, as `leaked`.
 AMONG = {"samples": "reason in ('', 'leaked')", "id_hash": "reason not in ('excluded', 'forgotten', 'duplicate_id')"}
+_GROUPED_AT_ONCE = 2_000_000  # DuckDB cannot group many more distinct values within its memory limit
 
 
 def find_repeats(review: Review, key: str) -> bool:
@@ -15,14 +16,19 @@ def find_repeats(review: Review, key: str) -> bool:
     """
 
     def repeating(parts: Collection[int]) -> str:
-        # In several statements, since DuckDB runs out of memory if it groups and joins millions of rows in one.
         rows = f"(select part, {key} from whole where {AMONG[key]})"
-        if len(parts) < len(review.draft.parts):
+        count = sum(part.listed for part in review.draft.parts if part.id in parts)
+        passes = 1 if count <= _GROUPED_AT_ONCE else -(-review.draft.listed // _GROUPED_AT_ONCE)
+        if passes == 1 and len(parts) < len(review.draft.parts):
             own = f"select {key} from {review.of_parts(parts)} where {AMONG[key]}"
             review.sql(f"create or replace table alike as from {rows} where {key} in ({own})")
             rows = "alike"
-        review.sql(f"create or replace table repeats as select {key} from {rows} group by all having count(*) > 1")
-        return f"(select *, '' as reason from {rows} semi join repeats using ({key}))"
+        for number in range(passes):
+            review.sql(
+                f"""{"insert into repeats" if number else "create or replace table repeats as"}
+                select {key} from {rows} where {key} % {passes} = {number} group by all having count(*) > 1"""
+            )
+        return f"{rows} semi join repeats using ({key})"
 
     query = f"select distinct part, {key} from listed"
     return bool(review.by_part(f"repeated_{key}", query, source=repeating, reaches_others=True))

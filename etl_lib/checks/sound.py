@@ -35,11 +35,12 @@ from ranked where so_far >= total / 2 group by corpus, width;
 """
 _USUAL_BY_PART = """select distinct part, usual.*
 from (select part, unnest(paces, recursive := true) from firsts) join usual using (corpus, width)"""
-_SWINGS = f"""select part, partition, arrival, count_if(swing < {STEADY}::float) as steady, count(swing) as measured,
+_SOUNDS = f"""select part, partition, arrival, source_rate,
+    count_if(swing < {STEADY}::float) as steady, count(swing) as measured,
     bool_or(swing >= {STEADY}::float or (swing is null and seconds >= 2)) as has_speech
 from rows group by all"""
 _NOISY = """create or replace table noisy as
-select partition, arrival from swings group by all having sum(steady) > greatest(sum(measured) / 2, 2)"""
+select partition, arrival from sounds group by all having sum(steady) > greatest(sum(measured) / 2, 2)"""
 
 
 def speaking_rates(review: Review) -> Iterator[Marks]:
@@ -79,15 +80,15 @@ def speaking_rates(review: Review) -> Iterator[Marks]:
 def no_speech(review: Review) -> Iterator[Marks]:
     """Mark clips whose sound is steady. One drawn-out word can be so too, so a clip under a second counts only in a
     mostly steady delivery, and one under two seconds only in a dataset that has speech."""
-    review.by_part("swings", _SWINGS)
-    ((is_any_steady, has_speech),) = review.sql("select sum(steady) > 0, bool_or(has_speech) from swings")
+    review.by_part("sounds", _SOUNDS)
+    ((is_any_steady, has_speech),) = review.sql("select sum(steady) > 0, bool_or(has_speech) from sounds")
     if not is_any_steady:
         return
     steady, facts = f"rows where swing < {STEADY}::float", None
     if has_speech:
         review.sql(_NOISY)
         rows = f"{steady} and (seconds >= 1 or (partition, arrival) in (from noisy))"
-        facts = "select part, arrival from swings semi join noisy using (partition, arrival)"
+        facts = "select distinct part, arrival from sounds semi join noisy using (partition, arrival)"
     else:
         rows = f"{steady} and seconds >= 2"
     message = (
@@ -141,8 +142,8 @@ def upsampling(review: Review) -> Iterator[Marks]:
     rate = review.draft.settings.features.sample_rate
 
     def message(how_many: str) -> str:
-        review.by_part("file_rates", "select distinct part, source_rate from rows")
-        ((highest,),) = review.sql("select max(source_rate) from file_rates")
+        review.by_part("sounds", _SOUNDS)
+        ((highest,),) = review.sql("select max(source_rate) from sounds")
         if highest < rate:
             cause = f"the files have a lower rate than features.sample_rate, {rate:,} Hz"
             remedy = f"Set features.sample_rate={highest}, unless the model must take audio at the higher rate."

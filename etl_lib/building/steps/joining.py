@@ -61,7 +61,10 @@ def with_merged_keys(store: Store, draft: Draft, base: Version) -> Draft:
     def join(group: Sequence[DataFile]) -> DataFile:
         tables = ordered_map(partial(read_table, store), group, store.parallel_requests)
         keys = pa.concat_tables(tables, promote_options="default")
-        return write_checked(store, "keys", ".parquet", [encode_keys(keys.filter(among(keys["part"], ids)))])
+        is_named = among(keys["part"], ids)
+        return write_checked(
+            store, "keys", ".parquet", [encode_keys(keys if is_named.all() else keys.filter(is_named))]
+        )
 
     sizes = [file.size for file in files]
     joined = _join(join, files, choose_merges(sizes, sizes, _KEYS_BYTES, _TINY_KEYS))
