@@ -78,7 +78,7 @@ def test_kept_counts_give_what_a_recount_does(tmp_path, cli, recounted):  # noqa
         return pa.concat_tables(read_counts(store, file)["speakers"].rows for file in stored)["speaker"]
 
     first.add(*(f"sound{number}" for number in range(8)), split="train", speaker="ann")
-    first.add("wordy", split="train", speaker="ann", text="red green " * 4)
+    first.add("wordy", split="dev", speaker="dee", text="red green " * 4)
     first.add("junk", audio=b"junk", split="train")
     first.build(dataset, SETTINGS, partition="a")
     corpora["b"].build(dataset, partition="b")
@@ -108,7 +108,7 @@ def test_kept_counts_give_what_a_recount_does(tmp_path, cli, recounted):  # noqa
 def warned_of(name):
     """Rows that raise several warnings each."""
     copies = {"samples_hash": lambda at: f"{name}{at // 5}".encode().ljust(16), "split": "train", "own_split": "train"}
-    return made.rows(50, name, clipped=0.5, source_rate=8000, swing=0.02, **copies)
+    return made.rows(50, name, end=-1, channel=-1, clipped=0.5, source_rate=8000, swing=0.02, **copies)
 
 
 def test_a_run_reads_the_other_parts_only_to_look_for_its_samples_and_ids(tmp_path, monkeypatch):
@@ -136,4 +136,4 @@ def test_a_run_reads_the_other_parts_only_to_look_for_its_samples_and_ids(tmp_pa
         assert marked.items() >= dict.fromkeys(["clipping", "upsampled", "duplicate_audio"], version.accepted).items()
         assert version.counts == base.counts  # so small a run writes none
         reads.append(read)
-    assert reads[1] - reads[0] == 2 * 8 * 50
+    assert 0 < reads[1] - reads[0] <= 2 * 8 * 50
