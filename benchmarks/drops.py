@@ -76,7 +76,7 @@ def warned(bench: Bench) -> None:
         source = made.noise(bench.scratch / name.replace(" ", "-"), returning)
         small, large = timings = in_turns(*(partial(_added, source, dataset, copy) for dataset in datasets))
         marked = {finding.check: finding.utterances for finding in history.read_version(open_store(copy)).findings}
-        if marked != dict.fromkeys(("no_speech", "duplicate_audio", "upsampled"), LARGE + 1000):
+        if marked != dict.fromkeys(("clipping", "duplicate_audio", "upsampled"), LARGE + 1000):
             sys.exit(f"Not every utterance raises the three warnings: {marked}")
         for size, timing in zip(sizes, timings, strict=True):
             table.cpu(f"{name} on {size:,}", timing)

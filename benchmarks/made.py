@@ -61,14 +61,16 @@ def daily_noise(folder: Path, utterances: int) -> Path:
 
 
 def noise(folder: Path, returning: bool) -> str:
-    """A dated source of 1,000 clips of hiss, at 8 kHz. With `returning`, a fifth are copies of every earlier drop's."""
+    """A dated source of 1,000 clips of loud hiss at 8 kHz. With `returning`, a fifth are in every earlier drop too."""
     drop, lines = folder / speech.FIRST_DAY, ["audio,text,speaker\n"]
     if not (drop / "metadata.csv").exists():
         drop.mkdir(parents=True, exist_ok=True)
         for number in range(1000):
             is_regular = returning and number < 200
             random = np.random.default_rng([number // COPIES, is_regular])
-            soundfile.write(drop / f"{number:03d}.wav", random.normal(0, 0.1, random.integers(8000, 10_000)), 8000)
+            soundfile.write(
+                drop / f"{number:03d}.wav", random.normal(0, 0.5, random.integers(8000, 10_000)).clip(-1, 1), 8000
+            )
             speaker = REGULAR if is_regular else f"s{number // 200}"
             lines.append(f"{number:03d}.wav,{_WORDS[number % len(_WORDS)]},{speaker}\n")
         (drop / "metadata.csv").write_text("".join(lines))
