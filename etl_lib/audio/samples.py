@@ -4,7 +4,6 @@ import numpy as np
 import soxr
 from numpy.typing import ArrayLike
 
-from etl_lib.audio import flac
 from etl_lib.audio.dynamics import finish
 from etl_lib.audio.features import static_features
 from etl_lib.audio.framing import frames_in
@@ -22,7 +21,8 @@ def record_features(samples: np.ndarray, settings: FeatureSettings) -> np.ndarra
 
 def as_stored(samples: np.ndarray) -> np.ndarray:
     """Round samples as a record's FLAC does. That lifts a band which resampling left empty to the noise of 16 bits."""
-    return flac.to_16_bits(samples).astype(np.float32)
+    rounded = np.rint(samples, dtype=np.float32)
+    return rounded.clip(-(2**15), 2**15 - 1, out=rounded)
 
 
 def featurize(

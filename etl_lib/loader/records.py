@@ -63,7 +63,7 @@ class SplitRecords:
         draws: np.ndarray | None = None,
     ) -> Labels:
         """Do as `read` does, but compute the features from the samples, after the augmenter has changed those."""
-        from etl_lib.audio.samples import record_features
+        from etl_lib.audio.samples import as_stored, record_features
 
         # Any stored features are read too, since the record's checksum covers them.
         places = chosen[items]
@@ -76,7 +76,10 @@ class SplitRecords:
                 samples = augmenter.changed(samples, changes[0][row], changes[1][row], name)
             if audio is not None:
                 audio[row, : len(samples)] = samples
-            frames = record_features(samples * np.float32(2**15), self._settings.features)
+            samples = samples * np.float32(2**15)
+            if augmenter and not self._settings.shards.features:  # rounded, as the held-out splits are
+                samples = as_stored(samples)
+            frames = record_features(samples, self._settings.features)
             feat[row, : len(frames)] = frames
         return labels
 

@@ -19,7 +19,7 @@ from etl_lib.columns.annotations import SCHEMA, SUBJECT, changed_ids, lapses, re
 from etl_lib.columns.parts import reviewable
 from etl_lib.columns.table import PublicColumns
 from etl_lib.errors import UsageError
-from etl_lib.maintenance.names import Name, current_version, place, spelled
+from etl_lib.maintenance.names import Name, current_version, extension_hint, place, spelled
 from etl_lib.maintenance.sourceless import publish_edit
 from etl_lib.report.suspects import read_stopped, redactor_for
 from etl_lib.schema.added import NOTE, note_column
@@ -153,7 +153,8 @@ def _placed(
 
 def _report_unknown(sheet: Sheet, result: Annotated, what: str) -> None:
     if result.unknown and len(result.unknown) == len(sheet.entries):
-        raise UsageError(f"No {what} matches {spelled(result.unknown)}. Nothing was changed.")
+        hint = extension_hint(result.unknown)
+        raise UsageError(f"No {what} matches {spelled(result.unknown)}.{hint} Nothing was changed.")
     if result.unknown:
         log.warning("No %s matches %s. Those rows were passed over.", what, spelled(result.unknown))
 

@@ -97,10 +97,13 @@ def spelled(names: Sequence[Name]) -> str:
 
 def unmatched(names: Sequence[Name]) -> str:
     hint = " Check the partition too; a spreadsheet drops an id's leading zeros unless it opens the column as text."
-    message = f"No utterance matches {spelled(names)}. Spell each as `show --manifest` does."
-    if any(re.search(r"(?i)\.(wav|flac|mp3|ogg|opus|m4a)$", name.value) for name in names):
-        message += " An id that comes from a file's name is without its extension."
+    message = f"No utterance matches {spelled(names)}. Spell each as `show --manifest` does.{extension_hint(names)}"
     return message + hint * any(name.line for name in names)
+
+
+def extension_hint(names: Sequence[Name]) -> str:
+    is_file = any(re.search(r"(?i)\.(wav|flac|mp3|ogg|opus|m4a)$", name.value) for name in names)
+    return " An id that comes from a file's name is without its extension." * is_file
 
 
 def _may_be_rewritten(partition: str) -> bool:

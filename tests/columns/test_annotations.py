@@ -149,3 +149,8 @@ def test_a_correction_holds_beside_a_duplicate_id_and_a_redaction_that_matches_i
     for content in ("id,text\nu001,no\n", "id,decision\nu001,exclude\n", "id,decision\nu001,keep\n"):
         assert annotate(content).status == 0
     assert (rows_of(dataset)["u001"]["text"], "lapsed" in str(shown(dataset)["findings"])) == ("no", False)
+
+
+def test_a_files_name_in_place_of_its_id_is_explained(corpus, dataset, annotate):
+    corpus.build(dataset)
+    assert "without its extension" in annotate("id,text\nu001.wav,stop\n").said

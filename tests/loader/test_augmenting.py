@@ -79,8 +79,10 @@ def test_features_are_those_of_the_changed_samples(corpus, dataset):
         own = soundfile.read(io.BytesIO(corpus.store.read(f"{name}.wav")))[0]
         speeds[speed := round(len(own) / len(samples), 2)] += 1
         assert pitch(samples) / pitch(own) == pytest.approx(speed, abs=0.002)
-        np.testing.assert_allclose(feat[:, :, 0], psf.mfcc(samples.astype(float) * 2**15), atol=0.002)
-        assert np.array_equal(feat[:, :, 0], etl_lib.mfcc(samples))
+        scaled = samples.astype(float) * 2**15
+        heard = scaled if dataset._version.settings.shards.features else scaled.round()
+        np.testing.assert_allclose(feat[:, :, 0], psf.mfcc(heard), atol=0.002)
+        assert np.array_equal(feat, dataset.featurize(samples, 16000))
     assert (sorted(speeds), speeds.total()) == (list(SPEEDS), 41)
 
 
