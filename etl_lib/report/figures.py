@@ -25,7 +25,7 @@ LIMITS |= {"columns": 12, "values": 12}
 
 _NEW_REJECTS = f"""(select partition, id_hash, reason from opened where reason not in {("", *map(str, ASKED_FOR))}
     except all select partition, id_hash, reason from replaced)"""
-_SAMPLE = ["split", "speaker", "seconds", "text", "frames"]
+_SAMPLE = ["partition", "split", "speaker", "seconds", "text"]
 
 
 class Breakdown(BaseModel, frozen=True):
@@ -92,12 +92,12 @@ def _samples(review: Review) -> list[dict[str, Any]]:
     usable, wanted = "where reason = '' and seconds > 0", LIMITS["samples"]
     source = "opened" if len(review.sql(f"select 1 from opened {usable} limit {wanted}")) == wanted else "listed"
     query = f"select part, row, new_audio as new from {source} {usable} order by new desc, id_hash limit {wanted}"
-    stored = review.located(review.fetch(found := review.table(query), statics.COLUMNS))
+    rows = review.located(review.fetch(found := review.table(query), [*_SAMPLE, *statics.COLUMNS]))
     # A run that turns shards.features off may be stopped between giving up the packs and storing the samples.
-    is_undecoded = equals(stored["pack"], "") & equals(stored["flac_file"], "")
+    is_undecoded = equals(rows["pack"], "") & equals(rows["flac_file"], "")
     return [
-        row | {"picture": _picture(review, stored.slice(at, 1))}
-        for at, row in enumerate(review.described(found, _SAMPLE))
+        row | {"new": found["new"][at].as_py(), "picture": _picture(review, rows.slice(at, 1))}
+        for at, row in enumerate(rows.select(["id", *_SAMPLE]).to_pylist())
         if not is_undecoded[at]
     ]
 
