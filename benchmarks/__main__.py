@@ -31,7 +31,7 @@ PARTS = {
         *(loader.loader, loader.padding, mixing.planning, bucket.bucket, audio.audio_build, audio.audio_batches),
         *(audio.augmenting, audio.stored_bytes, bucket.worker_bytes),
         *(refresh.small_build, refresh.one_clip, refresh.growth),
-        *(drops.drop, drops.asking, drops.looking, drops.year, drops.backfill),
+        *(drops.drop, drops.warned, drops.asking, drops.looking, drops.year, drops.backfill),
         *(refresh.first, refresh.scale),
         *(functions.functions, functions.many_rows),
         *(alarms.alarms, alarms.faults, alarms.rates),
