@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from etl_lib.schema.rows import AUDIO_LAYOUT
 from etl_lib.wording import duration, plural, shorten
 
 _RECORDINGS_SHOWN = 10
@@ -34,6 +33,8 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns
 
 
 def say_summary(summary: Mapping[str, Any]) -> None:
+    from etl_lib.schema.rows import AUDIO_LAYOUT  # it loads Arrow, which `--help` must not wait for
+
     """Print a version, from what `report.summary.summarize` gives."""
     features = summary["settings"]["features"]
     say(f"{summary['dataset']}, version {summary['version']}")
