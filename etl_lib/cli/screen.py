@@ -33,9 +33,9 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns
 
 
 def say_summary(summary: Mapping[str, Any]) -> None:
+    """Print a version, from what `report.summary.summarize` gives."""
     from etl_lib.schema.rows import AUDIO_LAYOUT  # it loads Arrow, which `--help` must not wait for
 
-    """Print a version, from what `report.summary.summarize` gives."""
     features = summary["settings"]["features"]
     say(f"{summary['dataset']}, version {summary['version']}")
     say()
