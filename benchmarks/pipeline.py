@@ -78,8 +78,9 @@ def defaults(bench: Bench) -> None:
     """A first build as a user runs it, which trains the listener and listens to every utterance."""
     corpus = speech.grown(bench.scratch, bench.hours)
     listening = bench.ours(corpus, "--set", "checks.listen=true")
-    sides = {"speech-etl": listening, "the usual script": bench.peer(corpus, "script")}
-    ours, script = bench.race("all defaults", sides, rounds=1)
+    (ours,) = bench.race("all defaults", {"speech-etl": listening}, rounds=1)
+    if not (script := bench.table.figures.get("FLAC: the usual script")):  # it is slow, and `flac` may have timed it
+        (script,) = bench.race("all defaults", {"the usual script": bench.peer(corpus, "script")}, rounds=1)
     bench.table.target("all defaults: our time / the usual script", ours / script, most=0.6)
 
 
