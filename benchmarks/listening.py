@@ -1,4 +1,4 @@
-"""What the listener names and what it costs, through whole builds. docs/listening.md gives the method."""
+"""What the listener names and what it costs, through whole builds. docs/performance.md gives the method."""
 
 import csv
 import json
@@ -18,7 +18,7 @@ from threadpoolctl import threadpool_limits
 
 import etl_lib
 from benchmarks import speech
-from benchmarks.measure import ROOT, SPEECH_ETL, build, code_of, run
+from benchmarks.measure import ROOT, SPEECH_ETL, build, check_out, run
 from benchmarks.pipeline import Bench
 from benchmarks.planting import FINE, GROSS, Clip, hold_out, plant, read_clips, shifted, write_source
 from etl_lib.catalog import history
@@ -89,10 +89,12 @@ def _is_stopped_as_shifted(first: Path, clips: Sequence[Clip]) -> bool:
 
 
 def learning(bench: Bench) -> None:
-    """Time the training within a first build, on one core. With --quick the corpus is AN4."""
-    corpus, seconds = "an4" if bench.quick else "five-hours", []
+    """Time the training within a first build, on one core."""
+    corpus, seconds = "five-hours", []
     source = write_source(as_wav(bench, corpus), bench.scratch / "learning")
-    for name, code in (("speech-etl", ROOT), (_LAST_RELEASE, code_of(_LAST_RELEASE, bench.scratch / _LAST_RELEASE))):
+    (earlier := bench.scratch / _LAST_RELEASE).mkdir(exist_ok=True)
+    check_out(_LAST_RELEASE, earlier)
+    for name, code in (("speech-etl", ROOT), (_LAST_RELEASE, earlier)):
         script = Path(__file__).with_name("timed_learning.py")
         timing = run(sys.executable, script, source, bench.output(), PYTHONPATH=str(code))
         bench.table.cpu(f"{corpus}: a first build by {name}", timing)

@@ -57,14 +57,6 @@ def run(*command: object, cores: int = 1, **variables: str) -> Timing:
         return Timing(*map(float, costs.read().split()), done.stdout)
 
 
-def code_of(commit: str, folder: Path) -> Path:
-    """Put that commit's library in the folder, which is then fit for PYTHONPATH."""
-    archive = subprocess.run(["git", "archive", commit, "etl_lib"], cwd=ROOT, capture_output=True, check=True)
-    folder.mkdir(parents=True, exist_ok=True)
-    subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
-    return folder
-
-
 def both_ways(measures: dict[str, Callable[..., Timing]], rounds: int = 1) -> dict[str, list[Timing]]:
     """Runs with each allocator. In turns, so that a slow spell of the machine falls on all alike."""
     turns = [{name: measure(**allocator) for name, measure in measures.items()} for allocator in rounds * ALLOCATORS]
@@ -113,6 +105,12 @@ class Table:
             name, value, f"{'met' if met else 'MISSED'}: {f'at least {least:g}' if least else f'at most {most:g}'}"
         )
         self.missed += [] if met else [name]
+
+
+def check_out(commit: str, folder: Path | str) -> None:
+    """Put an earlier release's library in the folder."""
+    archive = subprocess.run(["git", "archive", commit, "etl_lib"], cwd=ROOT, capture_output=True, check=True)
+    subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
 
 
 def hardware() -> str:

@@ -10,8 +10,10 @@ import numpy as np
 import soundfile
 
 from benchmarks import speech
-from benchmarks.measure import Timing, build, in_turns, run
+from benchmarks.measure import ROOT, Timing, build, check_out, in_turns, run
 from benchmarks.pipeline import Bench, warm
+
+FIRST_RELEASE = "61faf56"
 
 _NO_TRAINING = ("--set", "checks.require_train=false")
 _BARE = """
@@ -96,13 +98,38 @@ def first(bench: Bench) -> None:
     table.target("first build of three million / of one: memory", peaks[1] / peaks[0], most=1.3)
 
 
-# A refresh with no change that then loads what any changed clip needs: the kernel, the checks' database, the reference.
+def small_build(bench: Bench) -> None:
+    """The sample's second drop, of 80 clips, beside the first release. Each has its own defaults.
+
+    That is too little speech to train a listener on, so it is nearly all start-up.
+    """
+    table, earlier, corpus = bench.table, bench.scratch / FIRST_RELEASE, ROOT / "etl_lib/sample/second-drop"
+    earlier.mkdir(parents=True, exist_ok=True)
+    check_out(FIRST_RELEASE, earlier)
+
+    def build_with(code: Path) -> Timing:
+        command = sys.executable, "-P", "-m", "etl_lib", "build", corpus, bench.output(), "--json"
+        timing = run(*command, PYTHONPATH=str(code), PYTHONDONTWRITEBYTECODE="")
+        if timing.json["accepted"] != 80:
+            sys.exit(f"The build with {code} did not accept every clip.")
+        return timing
+
+    sides = partial(build_with, ROOT), partial(build_with, earlier)
+    in_turns(*sides, rounds=1)  # compiles each one's bytecode and kernel
+    ours, theirs = in_turns(*sides, rounds=3 if bench.quick else 7)
+    ratio = table.cpu("80 clips: speech-etl", ours) / table.cpu(f"80 clips: {FIRST_RELEASE}", theirs)
+    table.target(f"80 clips: our CPU / {FIRST_RELEASE}'s", ratio, most=0.8)
+
+
+# A refresh with no change that then loads what any changed clip needs: the kernel, and the libraries of the checks and
+# of the report.
 _AND_IMPORTS = """
 import etl_lib.cli
 try:
     etl_lib.cli.main()
 finally:
-    import duckdb, jinja2, python_speech_features
+    import duckdb, jinja2
+    duckdb.connect()
     etl_lib.mfcc([1.0])
 """
 

@@ -4,7 +4,7 @@
                                          [--speeds 0.9 1.0 1.1]
 
 With --beside, an earlier release builds and trains on the same corpus too, with the first seed, and the ratio of the
-times is printed. For a GPU, give --set train.gpus=1. docs/training.md has the targets. Run it on a quiet machine.
+times is printed. For a GPU, give --set train.gpus=1. docs/performance.md has the targets. Run it on a quiet machine.
 With --speeds, each training clip is there once at each speed. The model still sees as many frames in all.
 """
 
@@ -25,7 +25,7 @@ import soundfile
 import soxr
 
 import etl_lib
-from benchmarks.measure import ROOT, code_of
+from benchmarks.measure import ROOT, check_out
 from etl_lib.records.framing import read_records
 
 CORES = 2
@@ -119,7 +119,7 @@ def main():
     ours = measure("this", str(ROOT), arguments.corpus, arguments.seeds, arguments.set)
     if arguments.beside:
         with tempfile.TemporaryDirectory() as code:
-            code_of(arguments.beside, Path(code))
+            check_out(arguments.beside, code)
             theirs = measure(arguments.beside, code, arguments.corpus, arguments.seeds[:1], arguments.set)
         print(f"To {arguments.beside}: {ours[0] / theirs[0]:.2f} of the time, {ours[1] / theirs[1]:.2f} of the CPU")
 

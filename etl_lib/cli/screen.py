@@ -34,6 +34,8 @@ def say_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns
 
 def say_summary(summary: Mapping[str, Any]) -> None:
     """Print a version, from what `report.summary.summarize` gives."""
+    from etl_lib.schema.rows import AUDIO_LAYOUT  # it loads Arrow, which `--help` must not wait for
+
     features = summary["settings"]["features"]
     say(f"{summary['dataset']}, version {summary['version']}")
     say()
@@ -65,6 +67,7 @@ def say_summary(summary: Mapping[str, Any]) -> None:
     partitions = list(summary["partitions"].items())
     for name, partition in partitions[-5:]:
         rule = "the corpus's own splits" if partition["split_by"] == "corpus" else "split by {split_by}: {split_why}"
+        rule = "unlabelled where it has no transcripts" if partition["layout"] == AUDIO_LAYOUT else rule
         say(f"Partition   {name}: " + f"{{source}} ({{layout}}), {rule}".format(**partition))
     if len(partitions) > 5:
         say(f"            and {len(partitions) - 5:,} more; see `show --json`")
@@ -87,7 +90,7 @@ def _say_recordings(recordings: Sequence[Mapping[str, Any]]) -> None:
     def times(some: Sequence[Mapping[str, Any]]) -> str:
         kept, silent, lost = (duration(sum(one[key] for one in some)) for key in ("kept", "silent", "left_out"))
         words = sum(len(text.split()) for one in some for text in one["text_not_found"])
-        return f"{kept} kept, {silent} silent, {lost} left out; {plural(words, 'word')} not found"
+        return f"{kept} kept, {silent} silent, {lost} left out" + f"; {plural(words, 'word')} not found" * bool(words)
 
     worst = sorted(recordings, key=lambda one: (one["kept"] + one["silent"]) / max(one["seconds"], 1))
     for recording in worst[:_RECORDINGS_SHOWN]:

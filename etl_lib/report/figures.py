@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from etl_lib.arrow import equals
 from etl_lib.catalog.version import Snapshot
 from etl_lib.checks.alphabet import count_characters, rare_characters
 from etl_lib.checks.review import Review
@@ -24,7 +25,7 @@ LIMITS |= {"columns": 12, "values": 12}
 
 _NEW_REJECTS = f"""(select partition, id_hash, reason from opened where reason not in {("", *map(str, ASKED_FOR))}
     except all select partition, id_hash, reason from replaced)"""
-_SAMPLE = ["split", "speaker", "seconds", "text", "frames"]
+_SAMPLE = ["partition", "split", "speaker", "seconds", "text"]
 
 
 class Breakdown(BaseModel, frozen=True):
@@ -91,10 +92,13 @@ def _samples(review: Review) -> list[dict[str, Any]]:
     usable, wanted = "where reason = '' and seconds > 0", LIMITS["samples"]
     source = "opened" if len(review.sql(f"select 1 from opened {usable} limit {wanted}")) == wanted else "listed"
     query = f"select part, row, new_audio as new from {source} {usable} order by new desc, id_hash limit {wanted}"
-    stored = review.located(review.fetch(found := review.table(query), statics.COLUMNS))
+    rows = review.located(review.fetch(found := review.table(query), [*_SAMPLE, *statics.COLUMNS]))
+    # A run that turns shards.features off may be stopped between giving up the packs and storing the samples.
+    is_undecoded = equals(rows["pack"], "") & equals(rows["flac_file"], "")
     return [
-        row | {"picture": _picture(review, stored.slice(at, 1))}
-        for at, row in enumerate(review.described(found, _SAMPLE))
+        row | {"new": found["new"][at].as_py(), "picture": _picture(review, rows.slice(at, 1))}
+        for at, row in enumerate(rows.select(["id", *_SAMPLE]).to_pylist())
+        if not is_undecoded[at]
     ]
 
 
@@ -131,9 +135,15 @@ def _rejects(review: Review) -> list[tuple[str, int, list[dict[str, Any]]]]:
     """List the reasons, with examples: new ones, those of the partition just built, or else from few parts."""
     if not review.draft.rejects:
         return []
+    review.by_part(
+        "first_rejects",
+        f"""select part, row, partition, id_hash, reason from listed where reason <> ''
+        qualify row_number() over (partition by part, reason order by row) <= {LIMITS["examples"]}""",
+    )
+    rejects = "from first_rejects union select part, row, partition, id_hash, reason from opened where reason <> ''"
     order = "is_new is null, partition <> $1, partition, part, row"
     examples = review.examples(
-        f"""select part, row, reason, is_new from listed
+        f"""select part, row, reason, is_new from ({rejects})
         left join (select distinct *, true as is_new from {_NEW_REJECTS}) using (partition, id_hash, reason)
         where reason <> ''
         qualify row_number() over (partition by reason order by {order}) <= {LIMITS["examples"]} order by {order}""",

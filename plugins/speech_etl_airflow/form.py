@@ -11,7 +11,7 @@ from airflow.sdk import Context, Param
 from etl_lib.building.runtime.dates import parse_day
 from etl_lib.errors import UsageError, quoting_no_data
 from etl_lib.settings import TrainSettings
-from etl_lib.settings.dag import PARTITION_NAME
+from etl_lib.settings.dag import LONGEST_PARTITION_NAME, PARTITION_NAME
 from etl_lib.settings.train import FORM_KEYS
 from speech_etl_airflow.corpus import CorpusFile
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DATES_IN_UTC = (
-    "A drop is a day in UTC, but Backfill reads From and To in your time zone. "
+    "A date is a day in UTC, but Backfill reads From and To in your time zone. "
     "First set the clock in Airflow's side bar to UTC, or it may build other days."
 )
 _TRAINING = {
@@ -42,12 +42,15 @@ def form(corpus: CorpusFile) -> dict[str, Param]:
     Airflow checks each value against its schema when a run is triggered, and refuses the run if one is wrong.
     """
     if corpus.dated:
-        about = f"The drop to build. By default the run's logical date or, without one, today. {DATES_IN_UTC}"
+        about = f"The date to build. By default the run's logical date or, without one, today. {DATES_IN_UTC}"
         which = {"date": Param(None, about, title="Date", type=["null", "string"], format="date")}
     else:
         about = "The partition to make equal to the source. The others stay as they are."
         name = corpus.dag.partition or "main"
-        which = {"partition": Param(name, about, title="Partition", type="string", pattern=PARTITION_NAME)}
+        field = Param(
+            name, about, title="Partition", type="string", pattern=PARTITION_NAME, maxLength=LONGEST_PARTITION_NAME
+        )
+        which = {"partition": field}
     switches = {
         "train": (corpus.dag.train, "Train, unless this data has been trained on with these settings."),
         "retrain": (False, "Train even if this data has been trained on."),

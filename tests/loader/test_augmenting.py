@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -78,7 +79,9 @@ def test_features_are_those_of_the_changed_samples(corpus, dataset):
         own = soundfile.read(io.BytesIO(corpus.store.read(f"{name}.wav")))[0]
         speeds[speed := round(len(own) / len(samples), 2)] += 1
         assert pitch(samples) / pitch(own) == pytest.approx(speed, abs=0.002)
-        np.testing.assert_allclose(feat[:, :, 0], psf.mfcc(samples.astype(float) * 2**15), atol=0.002)
+        scaled = samples.astype(float) * 2**15
+        heard = scaled if dataset._version.settings.shards.features else scaled.round()
+        np.testing.assert_allclose(feat[:, :, 0], psf.mfcc(heard), atol=0.002)
         assert np.array_equal(feat, dataset.featurize(samples, 16000))
     assert (sorted(speeds), speeds.total()) == (list(SPEEDS), 41)
 
@@ -115,7 +118,7 @@ def test_resuming_gives_the_same_bytes_and_refuses_other_speeds(dataset):
     resumed = pickle.loads(pickle.dumps(dataset.batches("train", **OPTIONS)))
     resumed.load_state_dict(batches.state_dict())
     assert as_bytes(resumed) == as_bytes(whole[2:])
-    for change in ({"speeds": (0.9, 1.0, 1.1001)}, {"augment": None}):
+    for change in ({"speeds": (0.9, 1.0, 1.101)}, {"augment": None}):
         with pytest.raises(UsageError, match="augmentation"):
             dataset.batches("train", **OPTIONS | change).load_state_dict(batches.state_dict())
 
@@ -230,6 +233,8 @@ def test_featurize_gives_what_a_record_holds(tmp_path, stored):
     sides = np.random.default_rng(0).integers(-2000, 2000, (22_050, 2), np.int16)
     soundfile.write(file := io.BytesIO(), sides, 44_100, format="WAV")
     corpus.add("stereo", audio=file.getvalue(), split="train")
+    soundfile.write(file := io.BytesIO(), sides[:8000], 16_000, format="WAV")  # its mix has halves, at the right rate
+    corpus.add("mixed", audio=file.getvalue(), split="train")
     corpus.build(tmp_path / "dataset", {"features.kind": "kaldi_fbank", "shards.features": stored})
     dataset = open_dataset(tmp_path / "dataset")
     for utterance in dataset.utterances():
@@ -243,3 +248,11 @@ def test_featurize_gives_what_a_record_holds(tmp_path, stored):
         dataset.featurize(np.full(8000, np.nan), 8000)
     with pytest.raises(UsageError, match="in Hz"):
         dataset.featurize(samples, 44.1)
+
+
+def test_the_guides_examples_run(corpus, tmp_path, monkeypatch, capsys):
+    corpus.build(tmp_path / "dataset", {"shards.features": False, "checks.stride": 1})
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[2] / "docs/guides/augmenting.md").read_text()
+    exec("".join(re.findall(r"(?s)```python\n(.*?)```", page)), {})
+    assert f"```text\n{capsys.readouterr().out.splitlines()[-1]}\n```" in page
