@@ -44,7 +44,10 @@ def rollback(store: Store, number: int, given: Given | None = None) -> Version:
     history.open_version(store, number)
     with hold(store, "write") as lease:
         target = history.open_version(store, number)  # again: it may have expired while the lease waited
-        if damage := find_damage(store, target):
+        damage = find_damage(store, target)
+        if target.counts and damage.pop(target.counts.path, None):  # the next run counts again
+            target = target.but(counts=None)
+        if damage:
             raise DataError("\n".join([*damage.values(), f"Version {number} is not whole, so nothing was published."]))
         while True:
             history.mend(store, known_numbers := history.stored_numbers(store))

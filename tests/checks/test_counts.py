@@ -105,6 +105,23 @@ def test_kept_counts_give_what_a_recount_does(tmp_path, cli, recounted):  # noqa
     assert recounted >= {"long_transcripts", "no_speech"}
 
 
+def test_a_lost_file_of_counts_stops_no_rollback_and_is_repaired(tmp_path, cli, recounted):  # noqa: F811
+    dataset, corpus = tmp_path / "data", faulty(tmp_path, "a")
+    store = open_store(dataset)
+    corpus.add(*(f"sound{number}" for number in range(8)), split="train", speaker="ann")
+    corpus.build(dataset, SETTINGS, partition="a")
+    faulty(tmp_path, "b").build(dataset, partition="b")
+    for path in list(store.paths("counts")):
+        store.delete(path)
+    assert cli("verify", dataset).status
+    assert corpus.build(dataset, partition="a", repair=True)["extracted"] == 0
+    assert not cli("verify", dataset).status
+    result = cli("rollback", dataset, 1)
+    assert result.status == 0, result.err
+    assert not cli("verify", dataset).status
+    assert "clipping" in recounted
+
+
 def warned_of(name):
     """Rows that raise several warnings each."""
     copies = {"samples_hash": lambda at: f"{name}{at // 5}".encode().ljust(16), "split": "train", "own_split": "train"}
