@@ -16,7 +16,7 @@ def find_repeats(review: Review, key: str) -> bool:
     """
 
     def repeating(parts: Collection[int]) -> str:
-        rows = f"(select part, {key} from whole where {AMONG[key]})"
+        rows = f"(select part, {key}, reason from whole where {AMONG[key]})"
         count = sum(part.listed for part in review.draft.parts if part.id in parts)
         passes = 1 if count <= _GROUPED_AT_ONCE else -(-review.draft.listed // _GROUPED_AT_ONCE)
         if passes == 1 and len(parts) < len(review.draft.parts):
@@ -30,7 +30,8 @@ def find_repeats(review: Review, key: str) -> bool:
             )
         return f"{rows} semi join repeats using ({key})"
 
-    query = f"select distinct part, {key} from listed"
+    # The query states which rows count, so that a result which was kept under another rule is not used.
+    query = f"select distinct part, {key} from listed where {AMONG[key]}"
     return bool(review.by_part(f"repeated_{key}", query, source=repeating, reaches_others=True))
 
 

@@ -9,6 +9,7 @@ from etl_lib.catalog import history
 from etl_lib.catalog.version import Version
 from etl_lib.checks.counts import read_counts
 from etl_lib.checks.leaks import find_leaks
+from etl_lib.checks.repeats import AMONG, find_repeats
 from etl_lib.checks.review import Review, open_review
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
@@ -154,3 +155,15 @@ def test_a_run_reads_the_other_parts_only_to_look_for_its_samples_and_ids(tmp_pa
         assert version.counts == base.counts  # so small a run writes none
         reads.append(read)
     assert 0 < reads[1] - reads[0] <= 2 * 8 * 50
+
+
+def test_repeats_are_sought_again_once_other_rows_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(LOADED_ROWS, 6)
+    store = open_store(tmp_path)
+    draft = made.version(store, warned_of("a"), 1, SETTINGS)
+    with monkeypatch.context() as patch, open_review(store, draft, Version(number=0)) as review:
+        patch.setitem(AMONG, "samples", "reason = 'leaked'")  # as another release might have it
+        assert not find_repeats(review, "samples")
+        review.keep_counts()
+    with open_review(store, review.draft, review.draft) as later:
+        assert find_repeats(later, "samples")
