@@ -9,6 +9,7 @@ from etl_lib.catalog import history
 from etl_lib.catalog.version import Version
 from etl_lib.checks.counts import read_counts
 from etl_lib.checks.leaks import find_leaks
+from etl_lib.checks.repeats import AMONG, find_repeats
 from etl_lib.checks.review import Review, open_review
 from etl_lib.checks.tally import tally
 from etl_lib.checks.warnings import find_warnings
@@ -105,6 +106,23 @@ def test_kept_counts_give_what_a_recount_does(tmp_path, cli, recounted):  # noqa
     assert recounted >= {"long_transcripts", "no_speech"}
 
 
+def test_a_lost_file_of_counts_stops_no_rollback_and_is_repaired(tmp_path, cli, recounted):  # noqa: F811
+    dataset, corpus = tmp_path / "data", faulty(tmp_path, "a")
+    store = open_store(dataset)
+    corpus.add(*(f"sound{number}" for number in range(8)), split="train", speaker="ann")
+    corpus.build(dataset, SETTINGS, partition="a")
+    faulty(tmp_path, "b").build(dataset, partition="b")
+    for path in list(store.paths("counts")):
+        store.delete(path)
+    assert cli("verify", dataset).status
+    assert corpus.build(dataset, partition="a", repair=True)["extracted"] == 0
+    assert not cli("verify", dataset).status
+    result = cli("rollback", dataset, 1)
+    assert result.status == 0, result.err
+    assert not cli("verify", dataset).status
+    assert "clipping" in recounted
+
+
 def warned_of(name):
     """Rows that raise several warnings each."""
     copies = {"samples_hash": lambda at: f"{name}{at // 5}".encode().ljust(16), "split": "train", "own_split": "train"}
@@ -137,3 +155,15 @@ def test_a_run_reads_the_other_parts_only_to_look_for_its_samples_and_ids(tmp_pa
         assert version.counts == base.counts  # so small a run writes none
         reads.append(read)
     assert 0 < reads[1] - reads[0] <= 2 * 8 * 50
+
+
+def test_repeats_are_sought_again_once_other_rows_count(tmp_path, monkeypatch):
+    monkeypatch.setattr(LOADED_ROWS, 6)
+    store = open_store(tmp_path)
+    draft = made.version(store, warned_of("a"), 1, SETTINGS)
+    with monkeypatch.context() as patch, open_review(store, draft, Version(number=0)) as review:
+        patch.setitem(AMONG, "samples", "reason = 'leaked'")  # as another release might have it
+        assert not find_repeats(review, "samples")
+        review.keep_counts()
+    with open_review(store, review.draft, review.draft) as later:
+        assert find_repeats(later, "samples")
