@@ -8,7 +8,6 @@ from typing import Self
 
 import numpy as np
 import regex
-from scipy.fft import dct
 
 from etl_lib.listener.layers import DILATIONS, logits
 from etl_lib.settings.features import Analysis
@@ -30,7 +29,10 @@ def cepstra(static: np.ndarray, analysis: Analysis) -> np.ndarray:
 def plain_cepstra(static: np.ndarray, analysis: Analysis) -> np.ndarray:
     if analysis.kind == "mfcc":
         return static[:, :_CEPSTRA]
-    return dct(static, norm="ortho")[:, :_CEPSTRA] / np.float32(static.shape[1] ** 0.5)
+    # The first values of the orthonormal DCT-II, over the square root of the number of filters.
+    bands, orders = np.arange(filters := static.shape[1])[:, None], np.arange(min(_CEPSTRA, filters))
+    waves = np.cos(np.pi * orders * (bands + 0.5) / filters) * np.sqrt(np.where(orders, 2, 1)) / filters
+    return np.einsum("tf,fc->tc", static, waves.astype(np.float32))
 
 
 def centred(plain: np.ndarray) -> np.ndarray:

@@ -47,7 +47,8 @@ def source(first, tmp_path):
 
 @pytest.fixture
 def dataset(first, tmp_path, monkeypatch):
-    monkeypatch.setattr(making, "learn", lambda *_: pytest.fail("a listener was trained"))
+    for module in ("etl_lib.listener.making", "etl_lib.listener.recordings.making"):
+        monkeypatch.setattr(f"{module}.learn", lambda *_: pytest.fail("a listener was trained"))
     return shutil.copytree(first.folder / "dataset", tmp_path / "dataset")
 
 

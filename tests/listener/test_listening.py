@@ -17,6 +17,7 @@ from etl_lib.columns.listening import utterances
 from etl_lib.listener import making as listeners
 from etl_lib.storage import open_store
 from tests.cli.conftest import cli  # noqa: F401
+from tests.cli.test_commands import imports
 from tests.corpus import Corpus, index_rows, reasons, records
 from tests.histories.commands import shown
 from tests.report.made import utterances_on
@@ -203,3 +204,10 @@ def test_it_hears_records_that_hold_no_features(first, dataset, tmp_path, heard)
     assert len(heard) == 2 * len(faulty)
     assert [row["mismatch"] for row in index_rows(bare)] == [row["mismatch"] for row in index_rows(dataset)]
     assert reasons(bare) == reasons(dataset)
+
+
+def test_listening_to_new_clips_loads_no_compiler(first, dataset, tmp_path):
+    arguments = "build", write_source(first.new, tmp_path / "new"), dataset, "--partition", "new"
+    loaded = imports(*arguments)
+    assert "etl_lib.listener.scoring" in loaded
+    assert not loaded & {"numba", "scipy", "tensorflow"}

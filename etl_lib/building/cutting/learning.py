@@ -25,10 +25,11 @@ from etl_lib.columns.listening import stored
 from etl_lib.columns.listening.choosing import known_speech, made_once
 from etl_lib.columns.listening.stored import Listener
 from etl_lib.columns.recognising import Recogniser
-from etl_lib.listener.making import Made, listener_from_recordings
+from etl_lib.listener.making import Made
 from etl_lib.listener.network import Network, cepstra
 from etl_lib.listener.recordings.alignment import Alignment
 from etl_lib.listener.recordings.cutting import Word
+from etl_lib.listener.recordings.making import listener_from_recordings
 from etl_lib.listener.recordings.sound import Sound
 from etl_lib.listener.scoring import Utterance
 from etl_lib.schema.hashes import hash_cells

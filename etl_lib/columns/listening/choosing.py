@@ -20,7 +20,7 @@ from etl_lib.columns.listening.utterances import INPUTS, cues_by_file, read_utte
 from etl_lib.listener.verdicts import FITS, UNHEARD
 from etl_lib.storage import Store
 
-if TYPE_CHECKING:  # it loads Numba, and most runs train nothing
+if TYPE_CHECKING:  # a run that hears nothing should not load them
     from etl_lib.listener.making import Made
     from etl_lib.listener.scoring import Utterance
 
@@ -47,7 +47,8 @@ def choose_listener(judged: JudgedDraft) -> tuple[Listener | None, bool]:
 
 def _from_everything(judged: JudgedDraft, earlier: Listener | None) -> Listener:
     """Train a listener on a sample of the whole dataset. If that fails, keep an earlier one that works."""
-    from etl_lib.listener.making import first_listener, listener_from_cues
+    from etl_lib.listener.making import first_listener
+    from etl_lib.listener.recordings.making import listener_from_cues
 
     draft, store = judged.draft, judged.store
     rows, analysis = _sample(judged, draft.parts, None, stored.MOST_SECONDS), draft.settings.features.analysis

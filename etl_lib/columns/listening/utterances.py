@@ -16,7 +16,7 @@ from etl_lib.schema.rows import UNLABELLED
 from etl_lib.settings.features import Analysis
 from etl_lib.storage import Store
 
-if TYPE_CHECKING:  # they load Numba
+if TYPE_CHECKING:  # a run that hears nothing should not load them
     from etl_lib.listener.network import Network
     from etl_lib.listener.recordings.cues import Cue
     from etl_lib.listener.scoring import Utterance
@@ -90,9 +90,11 @@ def cues_by_file(rows: pa.Table, utterances: Sequence["Utterance"]) -> Iterator[
 
 def delays_of(network: "Network", rows: pa.Table, utterances: Sequence["Utterance"], analysis: Analysis) -> np.ndarray:
     """Return each row's `delay`. It is NaN for a cue that has too few others beside it here."""
-    from etl_lib.listener.recordings.cues import delays
+    found = np.where(is_clip := equals(rows["cue_of"], ""), 0, np.nan).astype(np.float32)
+    if is_clip.all():
+        return found
+    from etl_lib.listener.recordings.cues import delays  # it loads Numba and SciPy
 
-    found = np.where(equals(rows["cue_of"], ""), 0, np.nan).astype(np.float32)
     for positions, cues in cues_by_file(rows, utterances):
         found[positions] = delays(network, cues, 1000 / analysis.step_ms)
     return found
