@@ -12,6 +12,7 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 
 from etl_lib.audio.machine_code import ENTRY
+from etl_lib.errors import UsageError
 
 _BYTE, _INTEGER = ir.IntType(8), ir.IntType(64)
 # What follows the header in NumPy's PyArrayObject, as its C API fixes it: the data, ndim, the shape and the strides.
@@ -22,6 +23,8 @@ _ARRAY = ir.LiteralStructType(
 
 def object_file(module: str, name: str, arguments: tuple) -> bytes:
     """Return code whose ENTRY takes the arguments, a tuple field by field. It returns -1 for an exception."""
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise UsageError("speech-etl must compile its kernel, but NUMBA_DISABLE_JIT is set. Unset it.")
     function, kinds = getattr(import_module(module), name), tuple(map(_kind, arguments))
     with global_compiler_lock:
         compiled = function.get_compile_result(types.int64(*kinds))
