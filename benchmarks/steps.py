@@ -8,9 +8,9 @@ from importlib import import_module
 
 STEPS = {
     "manifest": ["build.manifest"],
-    "extract": ["extract.extract"],
-    "judge, plan": ["judge.judge", "build.plan"],
-    "shard, validate": ["validate.shard_and_validate"],
+    "extract": ["steps.extract.extract"],
+    "judge, plan": ["steps.judge.judge", "build.plan"],
+    "shard, validate": ["steps.validate.shard_and_validate"],
     "publish": ["build.publish"],
 }
 
@@ -28,8 +28,8 @@ def time_steps() -> Counter:
         return wrapper
 
     for step, names in STEPS.items():
-        for module, name in (each.split(".") for each in names):
-            module = import_module(f"etl_lib.building.steps.{module}")
+        for module, name in (name.rsplit(".", 1) for name in names):
+            module = import_module(f"etl_lib.building.{module}")
             setattr(module, name, timed(step, getattr(module, name)))
     return seconds
 
