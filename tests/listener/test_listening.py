@@ -169,7 +169,7 @@ def test_the_listener_outlives_expiry_and_is_replaced_when_lost(first, dataset, 
     assert (named(), listener(dataset)) == (before, stored)
 
     (dataset / stored.file.path).unlink()
-    monkeypatch.setattr(listeners, "_FIRST_OUTPUTS", 5000)
+    monkeypatch.setattr(listeners, "FIRST_OUTPUTS", 5000)
     etl_lib.build(first.folder / "source", dataset, repair=True)
     assert (named(), listener(dataset).file) == (before, None)
 
