@@ -67,7 +67,7 @@ def test_images_are_pinned_and_unprivileged(name):
 def test_the_training_images_commands_install_it_and_train(tmp_path):
     (tmp_path / "opt").mkdir()
     image = images.build("train", tmp_path / "opt")
-    pins = (images.ROOT / "docker/cuda.txt").read_text().splitlines()[1:]
+    pins = re.findall(r"(?m)^[^#\n].*", (images.ROOT / "docker/cuda.txt").read_text())
     assert re.findall(r"\+ (nvidia\S+)", image.cuda) == pins
 
     Corpus(tmp_path / "corpus", 4, split="train").build(tmp_path / "dataset")
