@@ -146,7 +146,10 @@ def test_a_drop_too_small_to_judge_says_so_and_is_green():
     old = rows()
     with reviewed(old, rows(4, "drop", level=5), before=old) as review:
         assert review.draft.green
-        assert [each.check for each in review.draft.skipped if "5 utterances" in each.why] == ["drift", "wrong_rate"]
+        assert [each.check for each in review.draft.skipped if "5 new utterances" in each.why] == [
+            "drift",
+            "wrong_rate",
+        ]
 
 
 def test_drift_is_judged_where_the_rate_cannot_be(monkeypatch):

@@ -7,12 +7,15 @@ import logging
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 
+import soundfile
 from typer.main import get_command
 
+from etl_lib.audio.samples import record_features
 from etl_lib.cli import app
 from etl_lib.errors import SpeechEtlError
 from etl_lib.records import speech
 from etl_lib.records.framing import read_records
+from etl_lib.settings import FeatureSettings
 
 _COMMAND = get_command(app)  # once: it takes longer than most commands do on a small dataset
 
@@ -74,5 +77,14 @@ def records_of(summary):
         assert len(records) == split["records"], f"{name} claims {split['records']} records, and stores {len(records)}"
         for record in records:
             text = "".join(vocabulary[token] for token in record.token)
-            found.append((name, record.id, text, record.feat.shape, record.feat.tobytes()))
+            feat = _features(record, summary["settings"])
+            found.append((name, record.id, text, feat.shape, feat.tobytes()))
     return sorted(found)
+
+
+def _features(record, settings):
+    assert bool(record.feat.size) == settings["shards"]["features"]
+    if record.feat.size:
+        return record.feat
+    samples = soundfile.read(io.BytesIO(record.audio), dtype="int16")[0].astype("f4")
+    return record_features(samples, FeatureSettings(**settings["features"]))
