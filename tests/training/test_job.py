@@ -31,7 +31,7 @@ from etl_lib.training.model.presets import PRESETS, Architecture
 from etl_lib.training.model.recognizer import Transcription
 from etl_lib.training.model.transcriber import Transcriber
 from etl_lib.training.model.transfer import carry_over, find_start
-from tests.corpus import Corpus
+from tests.corpus import Corpus, wav
 from tests.histories.commands import succeed
 from tests.servers import running, wait_for
 
@@ -153,6 +153,14 @@ def test_a_model_of_kaldis_filter_banks_hears_a_file_as_it_heard_its_record(job,
     corpus.add("click", seconds=0.02)
     with pytest.raises(DataError, match="lasts 20 ms, and kaldi_fbank needs a whole window of 25 ms"):
         transcriber.transcribe(corpus.store.uri("click.wav"))
+
+
+def test_records_without_features_train_a_model_that_hears_a_file_as_it_heard_its_record(job, corpus, tmp_path):
+    corpus.add("narrow", audio=wav("narrow", rate=8000), split="test")
+    corpus.build(tmp_path / "dataset", {"shards.features": False})
+    assert job(tmp_path / "dataset", tmp_path / "model", epochs=1).run.steps > 0
+    (utterance,) = open_dataset(tmp_path / "dataset").utterances("test", where="id = 'narrow'")
+    np.testing.assert_array_equal(Transcriber(str(tmp_path / "model"))._read(utterance["audio"]), utterance["feat"])
 
 
 def test_a_damaged_or_foreign_model_is_refused_and_never_run(trained, tmp_path):
