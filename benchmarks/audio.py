@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import speech
-from benchmarks.measure import both_ways, build, run
+from benchmarks.measure import Timing, both_ways, build, run
 from benchmarks.pipeline import Bench, warm
 
 SCRIPT = Path(__file__).with_name("audio_peers.py")
@@ -52,11 +52,17 @@ def audio_batches(bench: Bench) -> None:
     timings = both_ways(measures)
     if len({timing.json["hours"] for each in timings.values() for timing in each}) > 1:
         sys.exit("The loaders' epochs differ in their hours.")
+    lead = _lead(bench, "Audio batches", timings)
+    bench.table.target("Audio batches: our speed / the fastest other", lead, least=1.5)
+
+
+def _lead(bench: Bench, title: str, timings: dict[str, list[Timing]]) -> float:
+    """Print each loader's best speed. Return the first one's, over that of the fastest other."""
     ours, *others = (
-        bench.table.note(f"Audio batches: {name}", max(timing.json["speed"] for timing in each), "hours a CPU-second")
-        for name, each in timings.items()
+        bench.table.note(f"{title}: {name}", max(timing.json["speed"] for timing in runs), "hours a CPU-second")
+        for name, runs in timings.items()
     )
-    bench.table.target("Audio batches: our speed / the fastest other", ours / max(others), least=1.5)
+    return ours / max(others)
 
 
 def augmenting(bench: Bench) -> None:
@@ -72,11 +78,8 @@ def augmenting(bench: Bench) -> None:
     timings = both_ways(measures)
     if any(abs(timing.json["hours"] / EPOCH_HOURS - 1) > 0.05 for runs in timings.values() for timing in runs):
         sys.exit("An epoch does not have the corpus's hours.")
-    ours, *others = (
-        bench.table.note(f"Augmenting: {name}", max(timing.json["speed"] for timing in runs), "hours a CPU-second")
-        for name, runs in timings.items()
-    )
-    bench.table.target("Augmenting: our speed / Lhotse's on-the-fly features", ours / max(others), least=3)
+    lead = _lead(bench, "Augmenting", timings)
+    bench.table.target("Augmenting: our speed / Lhotse's on-the-fly features", lead, least=3)
 
 
 def stored_bytes(bench: Bench) -> None:

@@ -2,7 +2,7 @@
 
 A part never changes, so what a query has found in it holds while the query and the part's stamp are the same. Nothing
 else has to void a count: other settings make another query, and other rows make another part. Losing the file costs
-only a recount. It holds what the keys do, so a version never names one that tells of a part which it lacks.
+only a recount. It holds what the keys do, so `forget` drops it, and a run that finds a part gone writes another.
 """
 
 from collections.abc import Collection, Mapping

@@ -65,9 +65,8 @@ def _marks(review: Review, check: str, verdicts: list[Row]) -> Marks:
 
     def message(how_many: str) -> str:
         *earlier, latest = _standing(review, verdicts, "rows")
-        return latest["message"].format(how_many) + " The figures are those of the latest such addition." * bool(
-            earlier
-        )
+        which = " The figures are those of the latest such addition." if earlier else ""
+        return latest["message"].format(how_many) + which
 
     def detail(row: Row) -> str:
         delivery = row["partition"], row["arrival"], row["source_rate"]

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 
 log = logging.getLogger(__name__)
 
+_TORCH_DATA = "torch.utils.data"
+
 
 class Siblings(NamedTuple):
     name: str  # the same in all the workers of one DataLoader
@@ -26,12 +28,12 @@ def worker_share(world_size: int, made_in: int, share: bool | None) -> slice:
 
     `made_in` is the process that chose the rank and `world_size`.
     """
-    data = sys.modules.get("torch.utils.data")
-    worker = data and data.get_worker_info()
-    if not data or not worker or worker.num_workers == 1 or not isinstance(worker.dataset, data.IterableDataset):
+    if not (worker := _one_of_several()):
+        return slice(None)
+    if not isinstance(worker.dataset, iterable := sys.modules[_TORCH_DATA].IterableDataset):
         return slice(None)
     if share is None:
-        sign = _sign_of_sharing(world_size if made_in == os.getpid() else 1, worker, data.IterableDataset)
+        sign = _sign_of_sharing(world_size if made_in == os.getpid() else 1, worker, iterable)
         if sign and worker.id == 0:
             log.warning(
                 "Each DataLoader worker gets all the steps of its batches, since %s. Pass share_steps=True to have "
@@ -44,11 +46,16 @@ def worker_share(world_size: int, made_in: int, share: bool | None) -> slice:
 
 def siblings() -> Siblings | None:
     """Return None unless this process is one of several workers of a DataLoader."""
-    data = sys.modules.get("torch.utils.data")
-    if not data or not (worker := data.get_worker_info()) or worker.num_workers == 1:
+    if not (worker := _one_of_several()):
         return None
     # PyTorch seeds each worker with one random number for them all, plus its id.
     return Siblings(f"{os.getppid()}-{worker.seed - worker.id}", worker.num_workers)
+
+
+def _one_of_several() -> Any:
+    """Return what PyTorch knows of this worker, or None if the process is no worker or the only one."""
+    worker = (data := sys.modules.get(_TORCH_DATA)) and data.get_worker_info()
+    return worker if worker and worker.num_workers > 1 else None
 
 
 def _sign_of_sharing(world_size: int, worker: Any, dataset_type: type) -> str | None:
