@@ -13,7 +13,7 @@ from etl_lib.errors import UsageError, quoting_no_data
 from etl_lib.settings import Override, TrainSettings, read_overrides, resolve
 from etl_lib.settings.train import FORM_KEYS
 from speech_etl_airflow.outcomes import failing_at_once, say
-from speech_etl_airflow.training_trigger import TrainingTrigger, open_training
+from speech_etl_airflow.training_trigger import WAITING_TRY, TrainingTrigger, open_training
 
 if TYPE_CHECKING:
     from etl_lib.training.jobs.run import Training, TrainResult
@@ -48,7 +48,7 @@ class TrainOperator(BaseOperator):
             started = self._training.start(self.job["version"], self.job["again"])
         if isinstance(started, TrainResult):
             return self._report(started)
-        self._wait(settings.model_dump(mode="json"), started.model_dump(), joined=started.created < began)
+        self._wait(context, settings.model_dump(mode="json"), started.model_dump(), joined=started.created < began)
 
     def execute_complete(
         self, context: Context, event: dict[str, Any], settings: dict[str, Any], claim: dict[str, Any], joined: bool
@@ -65,15 +65,16 @@ class TrainOperator(BaseOperator):
             if status.phase != "running":
                 return self._report(training.finish(Claim(**claim), status))
             training.pin(Claim(**claim))  # here, since only a task has the storage's credentials
-        self._wait(settings, claim, joined=False)
+        self._wait(context, settings, claim, joined=False)
 
     def on_kill(self) -> None:
         if self._training:
             self._training.stop()
 
-    def _wait(self, settings: dict[str, Any], claim: dict[str, Any], joined: bool) -> NoReturn:
+    def _wait(self, context: Context, settings: dict[str, Any], claim: dict[str, Any], joined: bool) -> NoReturn:
         from etl_lib.training.jobs.run import REPIN_SECONDS
 
+        context["ti"].xcom_push(WAITING_TRY, context["ti"].try_number)
         self.defer(
             trigger=TrainingTrigger(self.dataset, settings, claim, until=time.time() + REPIN_SECONDS),
             method_name="execute_complete",

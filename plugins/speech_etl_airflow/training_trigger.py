@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from etl_lib.training.jobs.claims import Claim
     from etl_lib.training.jobs.run import Training
 
+WAITING_TRY = "waiting_try"  # the key of the XCom in which the task says which of its tries last deferred
+
 
 def open_training(dataset: str, settings: TrainSettings) -> Training:
     """Prepare to train with the credentials of the Airflow connection that `train.connection` names, through its
@@ -73,15 +75,22 @@ class TrainingTrigger(BaseTrigger):
         await asyncio.to_thread(training.cancel, claim)
 
     def _has_moved(self) -> bool:
-        """Tell whether the task still waits for the job. If Airflow cannot tell, this raises, and the job goes on."""
+        """Tell whether the try that made this trigger still waits for the job. If Airflow cannot tell, this raises,
+        and the job goes on.
+        """
         from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+        from airflow.sdk.execution_time.xcom import XCom
 
         if not (task := self.task_instance):
             return False
         states = RuntimeTaskInstance.get_task_states(task.dag_id, task_ids=[task.task_id], run_ids=[task.run_id])
         state = states.get(task.run_id, {}).get(task.task_id)
         # At `until` the other triggerer wakes the task, which renews the job's pin and defers again.
-        return state == "deferred" or (time.time() >= self.until and state in ("scheduled", "queued", "running"))
+        if state != "deferred" and not (time.time() >= self.until and state in ("scheduled", "queued", "running")):
+            return False
+        # A cleared task can defer again within two seconds, which may be before the triggerer has noticed.
+        waiting = XCom.get_one(key=WAITING_TRY, dag_id=task.dag_id, task_id=task.task_id, run_id=task.run_id)
+        return waiting in (None, task.try_number)
 
     def _open(self) -> tuple[Training, Claim]:
         from etl_lib.training.jobs.claims import Claim

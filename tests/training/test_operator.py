@@ -7,10 +7,12 @@ import re
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 from urllib.parse import quote
 
+import psutil
 import pytest
 
 from etl_lib.catalog.leases import live_leases
@@ -99,7 +101,7 @@ def test_a_long_wait_renews_the_pin_and_a_cancelled_job_that_was_joined_is_repla
 
     def deferred(method, *arguments, **options):
         with pytest.raises(sdk.TaskDeferred) as raised:
-            method({}, *arguments, **options)
+            method({"ti": Mock()}, *arguments, **options)
         return raised.value
 
     started = deferred(operator.execute)
@@ -154,6 +156,18 @@ def hand_over_trigger(path, back=False):
         database.execute("UPDATE trigger SET triggerer_id = ?", [None if back else database.execute(alive).lastrowid])
 
 
+@contextmanager
+def slow_triggerer(ui):
+    """Suspend the process that runs the triggers. Its parent, which writes to the database, goes on."""
+    (triggerer,) = (child for child in psutil.Process(ui.pid).children() if "triggerer" in " ".join(child.cmdline()))
+    (runner,) = triggerer.children()
+    runner.suspend()
+    try:
+        yield
+    finally:
+        runner.resume()
+
+
 def test_under_a_scheduler_a_remote_job_outlives_a_moved_trigger_and_clearing_cancels(
     sdk, cluster, dataset, own_trainer, tmp_path
 ):
@@ -198,7 +212,10 @@ def test_under_a_scheduler_a_remote_job_outlives_a_moved_trigger_and_clearing_ca
                 return airflow.log("remote", runs["remote"], "train").rpartition("The job goes on")[2]
 
             wait_for(lambda: ": queued" in since_the_move(), "the trigger's return", 120, pause=1)
-            clear("remote")
+            with slow_triggerer(ui):  # the worst order: the new try waits for the old job before that is cancelled
+                clear("remote")
+                wait_for(lambda: "Joining job" in airflow.log("remote", runs["remote"], "train"), "the new try", 120)
+                wait_for(lambda: airflow.states("remote", runs["remote"]) == {"train": "deferred"}, "its deferral")
             wait_for(lambda: not is_alive(process), "the local job to end")
             wait_for(lambda: [job for job in cluster.live() if job.metadata.name != first], "a second job", 120)
             (second,) = cluster.live()
