@@ -83,7 +83,7 @@ def records_of(summary):
 
 
 def _features(record, settings):
-    assert bool(record.feat.size) == settings["shards"]["features"]
+    assert bool(record.feat.size) == settings["shards"].get("features", True)  # a release's summary lacks the setting
     if record.feat.size:
         return record.feat
     samples = soundfile.read(io.BytesIO(record.audio), dtype="int16")[0].astype("f4")
