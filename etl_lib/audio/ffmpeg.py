@@ -29,7 +29,7 @@ _FORMATS = (
     (rb"#!AMR", "amr", "AMR"),
     (rb"\xff[\xf0\xf1\xf8\xf9]", "aac", "AAC"),
     (rb"wvpk", "wv", "WavPack"),
-    (rb"OggS.{24}(Speex|\x7fFLAC)", "ogg", "Ogg"),
+    (rb"OggS.{24}(OpusHead|Speex|\x7fFLAC)", "ogg", "Ogg"),
     (rb"ajkg", "shn", "Shorten"),
     (rb"NIST_1A.*pcm,embedded-shorten", "nistsphere", "SPHERE with Shorten"),
     (rb"(RIFF|RF64)....WAVE", "wav", "WAV"),

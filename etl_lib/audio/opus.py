@@ -1,40 +1,93 @@
-"""Whether a jump in an Ogg Opus file gives the very samples that decoding from its start would.
-
-A decoder's state follows from its last few seconds of packets. The exception is the noise that it makes up for packets
-that were not sent (DTX, as in calls): that comes from a generator that has run since the start.
-"""
+"""What the pages of an Ogg Opus file show: whether packets are missing, and whether a decoder may jump in it."""
 
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+Read = Callable[[int, int], bytes]
 
 # In real speech, silence and noise, in each of Opus's three modes, the last sample to differ lay 3.7 s after a jump.
 RUN_UP_SECONDS = 30
 
-_PAGE = struct.Struct("<4sxBq4xI4xB")  # the magic, flags, samples up to its end, its number, its segments
+_HEADER = struct.Struct("<4sxBq4xI4xB")  # the magic, flags, samples up to its end, its number, its segments
 _BLOCK = 2**20
-_LONGEST_HEADER = _PAGE.size + 255
+_LONGEST_PAGE = _HEADER.size + 255 + 255 * 255
+_CONTINUES, _IS_LAST = 1, 4  # a page's flags
 _NOT_SENT = re.compile(rb"(?<!\xff)[\0-\2]")  # among a page's segment lengths: a packet of at most two bytes
+# A frame's samples, which Opus always counts at 48 kHz, by the top five bits of a packet (RFC 6716, section 3.1).
+_FRAME_SAMPLES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4
+_MOST_LAG = 1440  # 30 ms, as for other containers: recorders round and jitter their times
 
 
-def jumps_exactly(read: Callable[[int, int], bytes], place: int, size: int) -> bool:
-    """Tell whether every packet was sent and lasts equally long, so that the pages' times count the samples too."""
-    block, start, expected, before, lengths = b"", place, 0, 0, set[float]()
+class _Page(NamedTuple):
+    flags: int
+    samples: int  # up to its end. Not above 0 in the first pages, which hold tags, and where no packet ends
+    number: int
+    segments: bytes  # their lengths. One under 255 ends a packet
+    body: memoryview
+    end: int  # its place in the file
+
+
+def _pages(read: Read, place: int, size: int) -> Iterator[_Page]:
+    """Yield the pages, up to the first that is damaged."""
+    block, start = b"", place
     while place < size:
-        if place + _LONGEST_HEADER > start + len(block) < size:
+        if place + _LONGEST_PAGE > start + len(block) < size:
             block, start = read(place, _BLOCK), place
-        if len(header := block[place - start : place - start + _LONGEST_HEADER]) < _PAGE.size:
+        if len(block) < (at := place - start + _HEADER.size):
+            return
+        magic, flags, samples, number, count = _HEADER.unpack_from(block, place - start)
+        if magic != b"OggS":
+            return
+        length = sum(segments := block[at : at + count])
+        place += _HEADER.size + count + length
+        yield _Page(flags, samples, number, segments, memoryview(block)[at + count : at + count + length], place)
+
+
+def has_gaps(read: Read, place: int, size: int) -> bool:
+    """Tell whether the pages' times run ahead of their packets, as when a call's recorder got none for a while."""
+    played, first, pending = 0, None, 0  # `pending` is the length of a packet that a later page will end
+    for page in _pages(read, place, size):
+        at, is_start = 0, not page.flags & _CONTINUES
+        for length in page.segments:
+            if is_start:
+                pending = _packet_samples(page.body[at : at + min(length, 2)])
+            if is_start := length < 255:
+                played += pending
+            at += length
+        if page.samples > 0:
+            # A stream that was joined late starts at any time.
+            first = page.samples - played if first is None else first
+            if page.samples - played - first > _MOST_LAG:
+                return True
+    return False
+
+
+def _packet_samples(start: memoryview) -> int:
+    if not start:
+        return 0
+    code = start[0] & 3
+    return _FRAME_SAMPLES[start[0] >> 3] * (start[-1] & 63 if code == 3 else 2 if code else 1)
+
+
+def jumps_exactly(read: Read, place: int, size: int) -> bool:
+    """Tell whether a jump gives the very samples that decoding from the start would.
+
+    A decoder's state follows from its last few seconds of packets. The exception is the noise that it makes up for
+    packets that were not sent (DTX, as in calls): that comes from a generator that has run since the start. So every
+    packet must have been sent, and must last equally long, so that the pages' times count the samples too.
+    """
+    before, lengths = 0, set[float]()
+    for expected, page in enumerate(_pages(read, place, size)):
+        if page.number != expected:
             return False
-        magic, flags, samples, number, count = _PAGE.unpack_from(header)
-        segments = header[_PAGE.size : _PAGE.size + count]
-        if (magic, number) != (b"OggS", expected):
-            return False
-        if samples > 0:  # the first pages hold tags, and on some pages no packet ends
-            packets = len(segments) - segments.count(255)
-            if not packets or _NOT_SENT.search(segments, flags & 1):
+        if page.samples > 0:
+            packets = len(page.segments) - page.segments.count(255)
+            if not packets or _NOT_SENT.search(page.segments, page.flags & _CONTINUES):
                 return False
-            if not flags & 4:  # the last page leaves out its padding
-                lengths.add((samples - before) / packets)
-            before = samples
-        place, expected = place + _PAGE.size + count + sum(segments), expected + 1
-    return len(lengths) == 1
+            if not page.flags & _IS_LAST:  # the last page leaves out its padding
+                lengths.add((page.samples - before) / packets)
+            before = page.samples
+        place = page.end
+    return place >= size and len(lengths) == 1

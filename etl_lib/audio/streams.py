@@ -65,7 +65,7 @@ def open_stream(file: BinaryIO, header_only: bool = False) -> Iterator[Stream]:
     elif content and not header_only and (whole := _whole_flac(content)):
         yield _checked(whole)
     else:
-        with _decoder(_View(read, container), content is not None) as stream:
+        with _decoder(_View(read, container), content is not None, header_only) as stream:
             yield _checked(stream)
 
 
@@ -160,26 +160,33 @@ class _Forward(soundfile.SoundFile):
 
 
 @contextmanager
-def _decoder(view: _View, in_memory: bool) -> Iterator[Stream]:
+def _decoder(view: _View, in_memory: bool, header_only: bool) -> Iterator[Stream]:
     first = view.read(1024)
     view.seek(0)
     view.raise_kept()
     with ExitStack() as stack:
         source, file = stack.enter_context(_for_libsndfile(view, in_memory))
         try:
-            stream: Stream = _Decoded(stack.enter_context(_Forward(source, closefd=False)), view, file)
+            sound = stack.enter_context(_Forward(source, closefd=False))
+            # libsndfile counts samples, and would close up the gaps.
+            is_gapped = sound.subtype == "OPUS" and not header_only and opus.has_gaps(view.read_at, 0, view.size)
+            stream = _through_ffmpeg(stack, view, first, "") if is_gapped else _Decoded(sound, view, file)
         except soundfile.LibsndfileError as error:
-            try:
-                if not (found := ffmpeg.format_of(first)):
-                    raise ffmpeg.Failure(error.error_string.rstrip(".")) from None
-                view.seek(0)
-                stream = _Foreign(stack.enter_context(ffmpeg.open_track(view, found[0])), view)
-            except ffmpeg.Failure as failure:
-                cut = view.container.cut or (_INCOMPLETE if failure.at_end and first[0] != 0xFF else None)
-                raise truncated(cut) if cut else name_the_cause(first, str(failure)) from None
+            stream = _through_ffmpeg(stack, view, first, error.error_string.rstrip("."))
         finally:
             view.raise_kept()
         yield stream
+
+
+def _through_ffmpeg(stack: ExitStack, view: _View, first: bytes, complaint: str) -> Stream:
+    try:
+        if not (found := ffmpeg.format_of(first)):
+            raise ffmpeg.Failure(complaint)
+        view.seek(0)
+        return _Foreign(stack.enter_context(ffmpeg.open_track(view, found[0])), view)
+    except ffmpeg.Failure as failure:
+        cut = view.container.cut or (_INCOMPLETE if failure.at_end and first[0] != 0xFF else None)
+        raise truncated(cut) if cut else name_the_cause(first, str(failure)) from None
 
 
 @contextmanager

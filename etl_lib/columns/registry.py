@@ -22,7 +22,7 @@ MAKERS = {column: function for function in FUNCTIONS for column in function.outp
 # Raise it when a release gives some stored row another split or verdict: the next run then works out all of them again.
 JUDGING = {"judging": 2}
 # Raise it when a release places a container's sound otherwise: the next run then decodes only those files again.
-CLOCK = {"clock": 2}
+CLOCK = {"clock": 3}
 
 
 def revisions() -> dict[str, int]:

@@ -139,6 +139,37 @@ def test_amrs_silence_frames_keep_their_time(start, speech, silence):
     assert not clip.source_samples[round(0.6 * clip.source_rate) : round(0.8 * clip.source_rate)].any()
 
 
+def remuxed(content, keep, late=0, **options):
+    """The Opus packets whose numbers `keep` passes, at their own times."""
+    with av.open(io.BytesIO(content)) as source, av.open(file := io.BytesIO(), "w", "ogg", options) as target:
+        track = target.add_stream_from_template(source.streams[0])
+        for number, packet in enumerate(packet for packet in source.demux() if packet.size):
+            if keep(number):
+                packet.stream, packet.pts, packet.dts = track, packet.pts + late, packet.dts + late
+                target.mux(packet)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("opener", [io.BytesIO, as_large_file])
+@pytest.mark.parametrize("page_microseconds", ["20000", "1000000"])
+def test_packets_that_an_ogg_lacks_keep_their_time(page_microseconds, opener):
+    content = transcoded(np.concatenate([np.zeros(8 * RATE, np.int16), voice()]), "ogg", "libopus")
+    content = remuxed(content, lambda number: not 120 <= number < 270, page_duration=page_microseconds)
+    assert one(content, opener=opener).seconds == pytest.approx(10, abs=0.02)
+    samples = one(content, 7, 10, opener=opener).samples
+    place = correlate(samples, voice().astype(np.float32)).argmax() - len(voice()) + 1
+    assert place / RATE == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("late", [0, 48_000_000])
+@pytest.mark.parametrize("bit_rate", ["8000", "250000"])
+@pytest.mark.parametrize("milliseconds", ["2.5", "10", "20", "40", "60", "120"])
+def test_a_whole_ogg_has_no_gaps_whatever_its_packets_and_its_first_time(milliseconds, bit_rate, late):
+    content = transcoded(voice(5), "ogg", "libopus", codec_options={"frame_duration": milliseconds, "b": bit_rate})
+    content = remuxed(content, lambda _: True, late)
+    assert not opus.has_gaps(lambda at, count: content[at : at + count], 0, len(content))
+
+
 def test_a_second_track_is_not_passed_over():
     assert "2 audio tracks" in one(transcoded(voice(), "matroska", "flac", tracks=2)).detail
 
@@ -159,7 +190,8 @@ def test_a_failing_read_is_never_the_files_fault(form):
 
 @pytest.fixture(scope="module")
 def seeds():
-    return [transcoded(voice(0.3), *form) for form in FORMS]
+    gapped = remuxed(transcoded(voice(0.3), "ogg", "libopus"), lambda number: number % 8 < 5, page_duration="40000")
+    return [gapped, *(transcoded(voice(0.3), *form) for form in FORMS)]
 
 
 @settings(max_examples=200)

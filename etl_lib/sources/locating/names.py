@@ -15,8 +15,8 @@ from etl_lib.sources.splits.split_names import split_name, subset_in_folders
 from etl_lib.spill import pieces_of
 
 # Codecs that libsndfile lacks are here too: such a file is an utterance, and gets its reject.
-_SOUND = "wav|wave|flac|mp3|ogg|oga|opus|sph|nist|aif|aiff|au|caf|w64|rf64|aac|amr|awb"
-_SOUND_WITH_A_CLOCK = "m4a|m4b|mka|weba|wma"
+_SOUND = "wav|wave|flac|mp3|sph|nist|aif|aiff|au|caf|w64|rf64|aac|amr|awb"
+_SOUND_WITH_A_CLOCK = "ogg|oga|opus|m4a|m4b|mka|weba|wma"
 _VIDEO = "mp4|m4v|mov|3gp|3gpp|3g2|webm|mkv|avi|wmv|flv|mpg|mpeg|ts|mts|m2ts|ogv|mxf"
 AUDIO_EXTENSION = rf"\.(?i:{_SOUND}|{_SOUND_WITH_A_CLOCK}|{_VIDEO})"
 VIDEO_EXTENSION = rf"\.(?i:{_VIDEO})"
