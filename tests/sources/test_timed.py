@@ -13,6 +13,7 @@ from etl_lib.settings import SourceSettings, TextSettings
 from etl_lib.sources.read import read_tree
 from etl_lib.sources.timed import reading
 from etl_lib.sources.tree import list_source
+from tests.sources.services import SERVICES, deepgram, google
 
 SPANS = [(2.5, 4.6), (5.5, 7.6), (8.5, 10.6)]
 TEXTS = ["one two three", "four five six", "seven eight nine"]
@@ -22,6 +23,7 @@ WORDS = [
     for start, _, text in SAID
     for place, word in enumerate(text.split())
 ]
+SPOKEN = [(*word, place // 3 % 2) for place, word in enumerate(WORDS)]  # by two speakers in turn
 
 
 def srt(texts=TEXTS, between="\n\n", times="00:00:{:06.3f} --> 00:00:{:06.3f}", numbered=True):
@@ -174,6 +176,7 @@ FILES = {
     "talk.words.json": json.dumps(whisper_cpp(WORDS)),
     "out/talk.json": json.dumps(whisper_x()),
     "asrOutput.json": json.dumps(AMAZON),
+    **{f"{name}/talk.json": json.dumps(write(SPOKEN)) for name, write in SERVICES.items()},
     "talk.vosk.json": json.dumps(
         {"result": [dict(zip(("start", "end", "word"), word, strict=True)) for word in WORDS]}
     ),
@@ -328,6 +331,29 @@ def test_no_word_or_sign_is_lost_in_joining(source, text, pieces):
     words = [{"word": word, "start": at / 4, "end": (at + 1) / 4, "score": 1} for at, word in enumerate(pieces(text))]
     document = {"segments": [{"start": 0, "end": 9, "text": text, "words": words}]}
     assert source.write({"talk.json": json.dumps(document)}, "talk.wav").cells("text") == [text]
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize("service", SERVICES)
+def test_a_services_speakers_are_its_recordings_own_and_its_confidence_is_a_column(source, service, indent):
+    content = json.dumps(SERVICES[service](SPOKEN), indent=indent)
+    source.write({"a.json": content, "b.json": content}, "a.wav", "b.wav")
+    assert source.cells("start end text") == SAID * 2
+    speakers = source.cells("speaker")
+    assert [speakers.index(name) for name in speakers] == [0, 1, 0, 3, 4, 3]
+    assert set(source.cells("channel")) == {-1}
+    assert service == "eleven_labs" or set(source.cells("kept:confidence")) == {"0.5"}
+
+
+def test_a_services_channels_are_read_apart(source):
+    content = json.dumps(deepgram(SPOKEN[:3], SPOKEN[:3]))
+    rows = source.write({"a.json": content}, "a.wav").cells("channel speaker text")
+    assert rows == [(0, "a/spk_0_0", TEXTS[0]), (1, "a/spk_1_0", TEXTS[0])]
+
+
+def test_googles_words_without_times_are_refused_with_the_option(source):
+    content = json.dumps(google([(0, 0, "one", 0)]))
+    assert "enableWordTimeOffsets" in source.write({"a.json": content}, "a.wav").cells("detail")[0]
 
 
 def test_a_label_of_silence_may_be_a_word_where_pauses_are_blank(source):

@@ -21,7 +21,7 @@ from etl_lib.wording import some
 
 MAX_BYTES = 32 * 2**20
 MAX_SUBTITLE_BYTES = 8 * 2**20  # an hour of rolling captions takes half a megabyte
-_NUMBERED_ANEW = re.compile(r"SPEAKER_\d+|spk_\w{1,3}")  # a recogniser counts the speakers of each recording from 0
+_NUMBERED_ANEW = re.compile(r"SPEAKER_\d+|spk_(\w{1,3}|\d+_\d+)")  # a recogniser counts each recording's speakers anew
 
 
 def kind_of(path: str) -> str:
