@@ -9,8 +9,21 @@ from etl_lib.audio.lanes import stage
 
 
 @stage
-def finish(static: np.ndarray, normalize: bool, out: np.ndarray, moments: np.ndarray, room: np.ndarray) -> int:
-    """Fill the flat `out`. `room` has a row for each order, with two spare frames at each end."""
+def finish_each(
+    statics: np.ndarray, edges: np.ndarray, normalize: bool, out: np.ndarray, moments: np.ndarray, room: np.ndarray
+) -> int:
+    """Fill the flat `out` for each utterance, whose frames lie between one edge and the next."""
+    width = statics.shape[1] * len(room)
+    for number in range(len(edges) - 1):
+        start, end = edges[number], edges[number + 1]
+        if start < end:
+            _finish(statics[start:end], normalize, out[start * width : end * width], moments, room)
+    return 0
+
+
+@stage
+def _finish(static: np.ndarray, normalize: bool, out: np.ndarray, moments: np.ndarray, room: np.ndarray) -> None:
+    """`room` has a row for each order, with two spare frames at each end."""
     frames, dim = static.shape
     size, plain = frames * dim, out if len(room) == 1 else room[0][2 * dim :]
     if normalize:
@@ -25,13 +38,14 @@ def finish(static: np.ndarray, normalize: bool, out: np.ndarray, moments: np.nda
         _delta(room[1], size, dim, second)
         for at in range(size):
             out[3 * at], out[3 * at + 1], out[3 * at + 2] = plain[at], first[at], second[at]
-    return 0
 
 
 @stage
 def _normalize(static: np.ndarray, mean: np.ndarray, scale: np.ndarray, result: np.ndarray) -> None:
     """Give each column mean 0 and variance 1. Sums are taken around the first frame, so a constant column gives 0."""
     frames, dim = static.shape
+    for column in range(dim):
+        mean[column] = scale[column] = 0
     for frame in range(frames):
         for column in range(dim):
             offset = np.float64(static[frame, column]) - static[0, column]

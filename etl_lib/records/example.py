@@ -87,7 +87,7 @@ def pack(values: np.ndarray) -> tuple[int, Bytes]:
     if values.dtype.kind == "f":
         return FLOATS, np.ascontiguousarray(values, "<f4").reshape(-1).view(np.uint8).data
     unsigned = values.astype(np.int64, copy=False).reshape(-1).view(np.uint64)
-    one_byte_each = not unsigned.size or unsigned.max() < 128
+    one_byte_each = not np.count_nonzero(unsigned > 127)  # `max` takes three times as long on a few values
     return INTEGERS, unsigned.astype(np.uint8).tobytes() if one_byte_each else b"".join(map(varint, unsigned.tolist()))
 
 

@@ -40,6 +40,7 @@ def mask(crc: Checksum) -> Checksum:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
+@lru_cache(2**12)
 def header(size: int) -> bytes:
     return HEADER.pack(size, masked_crc(size.to_bytes(8, "little")))
 

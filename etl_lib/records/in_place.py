@@ -25,6 +25,7 @@ from google_crc32c import extend
 
 from etl_lib.records import example
 from etl_lib.records.framing import FOOTER, HEADER, header, mask
+from etl_lib.records.speech import around_feat
 from etl_lib.records.wire import varint
 from etl_lib.records.wire_arrays import read_varints
 
@@ -157,7 +158,8 @@ def _tokens(tail: bytes | None, layout: _Layout | None, name: bytes, count: int)
 @lru_cache(2**11)  # short clips have few sizes. Long ones have too many to keep, but their bytes cost far more
 def _layout(frame_shape: tuple[int, ...], frames: int, length: int, id_size: int, audio: int) -> _Layout | None:
     """Work out the layout of such a record, or return None if no record with such contents has this length."""
-    size, (floats, before_floats, shape_entry) = length - _FRAMING, _around_feat((frames, *frame_shape))
+    size, floats = length - _FRAMING, 4 * frames * math.prod(frame_shape)
+    before_floats, shape_entry = around_feat((frames, *frame_shape)) if all(frame_shape) else (b"", b"")
     if size < floats + audio + len(before_floats):
         return None
     digits = next(digits for digits in range(1, 10) if size - 1 - digits < 128**digits)  # of the features' length
@@ -179,16 +181,6 @@ def _layout(frame_shape: tuple[int, ...], frames: int, length: int, id_size: int
         before_id=before_id,
         after_id=after_id,
     )
-
-
-@lru_cache(2**13)
-def _around_feat(shape: tuple[int, ...]) -> tuple[int, bytes, bytes]:
-    """Return the floats' size in bytes, the head of their entry, and the whole of the shape's, which follows them."""
-    if not all(shape[1:]):
-        return 0, b"", b""
-    floats, axes = 4 * math.prod(shape), b"".join(map(varint, shape))
-    after = example.entry_head("shape", example.INTEGERS, len(axes)) + axes
-    return floats, example.entry_head("feat", example.FLOATS, floats), after
 
 
 @lru_cache(2**12)

@@ -1,5 +1,7 @@
 """The record of one utterance: `token` and `id`; and `feat` with its `shape`, or `audio`, or both."""
 
+import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,16 +26,26 @@ def encode(record: SpeechRecord) -> list[Bytes]:
 
     The audio ends the payload: the index counts on that.
     """
-    # The same bytes as `example.encode` gives, in a third of the chunks: each costs more than a short clip's values.
-    runs = {}
+    # The same bytes as `example.encode` gives, in as few chunks as can be: each costs more than a short clip's values.
+    entries: list[Bytes] = []
+    tokens, name, after = example.pack(record.token)[1], record.id.encode(), b""
     if record.feat.size or not record.audio:
-        runs["feat"] = example.pack(record.feat)
-        runs["shape"] = example.INTEGERS, b"".join(map(varint, record.feat.shape))
-    runs |= {"token": example.pack(record.token), "id": (example.BYTES, record.id.encode())}
+        before, after = around_feat(record.feat.shape)
+        entries += before, example.pack(record.feat)[1]
+    tail = [after, example.entry_head("token", example.INTEGERS, len(tokens)), tokens]
+    tail += example.entry_head("id", example.BYTES, len(name)), name
+    entries.append(b"".join(tail))
     if record.audio:
-        runs["audio"] = example.BYTES, bytes(record.audio)
-    entries = [chunk for name, (kind, run) in runs.items() for chunk in (example.entry_head(name, kind, len(run)), run)]
+        entries += example.entry_head("audio", example.BYTES, len(record.audio)), bytes(record.audio)
     return frame(field(example.FEATURES, entries))
+
+
+@lru_cache(2**13)
+def around_feat(shape: tuple[int, ...]) -> tuple[bytes, bytes]:
+    """Return the head of the floats' entry, and the whole of the shape's, which follows them."""
+    axes = b"".join(map(varint, shape))
+    after = example.entry_head("shape", example.INTEGERS, len(axes)) + axes
+    return example.entry_head("feat", example.FLOATS, 4 * math.prod(shape)), after
 
 
 def decode(payload: Bytes) -> SpeechRecord:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from etl_lib.arrow import digest, with_columns
-from etl_lib.audio.dynamics import finish
+from etl_lib.audio.dynamics import finish_each
 from etl_lib.building.planning.carry import record_recipe
 from etl_lib.building.runtime.run import Run
 from etl_lib.building.runtime.scratch import working
@@ -84,7 +84,7 @@ def _records(store: Store, unit: pa.Table, draft: Contents) -> Iterator[speech.S
     features, tokenizer = draft.settings.features, load_tokenizer(draft.tokenizer_state)
     feats: Iterable[np.ndarray] = [speech.NO_FEATURES] * len(unit)
     if draft.settings.shards.features:
-        feats = (finish(static, features) for static in read_packed(store, unit, features.analysis.dim))
+        feats = finish_each(read_packed(store, unit, features.analysis.dim), features)
     stored = chain.from_iterable(read_flacs(store, rows) for rows in portions(unit))
     flacs: Iterable[Bytes] = stored if draft.settings.shards.has_audio else [b""] * len(unit)
     names, texts = unit["id"].to_pylist(), unit["text"].to_pylist()

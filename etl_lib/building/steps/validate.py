@@ -139,11 +139,11 @@ def _check_record(record: speech.SpeechRecord, row: dict[str, Any], frame: tuple
         raise framing.DamagedRecord(f"it holds {record.id}, where the manifest has {name}")
     if record.feat.shape != shape:
         raise framing.DamagedRecord(f"{name} has the shape {record.feat.shape}, not {shape}")
-    if not np.isfinite(record.feat).all():
+    if np.count_nonzero(np.isfinite(record.feat)) < record.feat.size:
         raise framing.DamagedRecord(f"{name} has a feature that is NaN or infinite")
     if len(record.token) != row["tokens"]:
         raise framing.DamagedRecord(f"{name} has {len(record.token)} tokens, not {row['tokens']}")
-    if len(record.token) and not 0 < record.token.min() <= record.token.max() < vocabulary:
+    if np.count_nonzero(record.token < 1) or np.count_nonzero(record.token >= vocabulary):
         raise framing.DamagedRecord(f"{name} has a token outside 1 to {vocabulary - 1}")
     if framing.crc32c(record.audio) != row["flac_crc32c"]:
         raise framing.DamagedRecord(f"{name} does not hold the audio that was extracted for it")
