@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import python_speech_features as psf
 
-from etl_lib.audio.dynamics import finish
+from etl_lib.audio.dynamics import finish, finish_each
 from etl_lib.audio.reference import delta, dynamics_error
 from etl_lib.settings import FeatureSettings
 
@@ -22,6 +22,14 @@ def test_matches_the_librarys_deltas(frames, normalize, deltas):
 def test_the_references_deltas_are_the_librarys(frames):
     static = np.random.default_rng(frames).normal(20, 9, (frames, 13))
     np.testing.assert_allclose(delta(static), psf.delta(static, 2), atol=1e-12)
+
+
+@pytest.mark.parametrize("settings", [{}, {"deltas": False}, {"normalize": "none"}], ids=str)
+def test_utterances_that_are_finished_together_do_not_reach_into_each_other(settings):
+    settings, random = FeatureSettings(**settings), np.random.default_rng(0)
+    statics = [random.normal(frames, 9, (frames, 13)).astype(np.float32) for frames in (40, 1, 0, 2, 3000, 1500, 5, 90)]
+    for static, feat in zip(statics, finish_each(statics, settings), strict=True):
+        np.testing.assert_array_equal(feat, finish(static, settings), strict=True)
 
 
 def test_a_constant_column_becomes_zero_and_the_others_standard():

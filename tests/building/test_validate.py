@@ -46,8 +46,10 @@ def fails_then_recovers(corpus, dataset, monkeypatch, message, settings=None):
     return result
 
 
+@pytest.mark.parametrize("many", [1, 100], ids=["parsed side by side", "parsed one by one"])
 @pytest.mark.parametrize("message", WRONG_RECORDS)
-def test_a_wrong_record(corpus, dataset, monkeypatch, message):
+def test_a_wrong_record(corpus, dataset, monkeypatch, message, many):
+    monkeypatch.setattr(speech, "_MANY", many)
     encode = speech.encode
     monkeypatch.setattr(speech, "encode", lambda record: encode(WRONG_RECORDS[message](record)))
     fails_then_recovers(corpus, dataset, monkeypatch, message)

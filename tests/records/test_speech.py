@@ -37,7 +37,21 @@ def test_another_kind_of_record_is_refused(change):
     features = {"feat": np.ones(6, "f"), "shape": np.array([1, 2, 3]), "token": np.array([1]), "id": [b"a"]}
     assert speech.decode(b"".join(example.encode(features))).id == "a"
     with pytest.raises(framing.DamagedRecord):
-        speech.decode(b"".join(example.encode(features | change)))
+        speech.decode(wrong := b"".join(example.encode(features | change)))
+    records = speech.decode_all([*[b"".join(example.encode(features))] * 200, wrong])
+    assert [next(records).id for _ in range(200)] == ["a"] * 200
+    with pytest.raises(framing.DamagedRecord):
+        next(records)
+
+
+@pytest.mark.parametrize("last", [{}, {"token": np.zeros(0, np.int64)}, {"audio": b"fLaC"}], ids=str)
+def test_many_records_decode_as_each_does(last):
+    written = [record_of(f"звук/{number}", 1 + number % 30, range(number, 2 * number + 1)) for number in range(200)]
+    written[-1] = written[-1]._replace(**last)
+    read = speech.decode_all([framing.unframe(b"".join(speech.encode(record))) for record in written])
+    for before, after in zip(written, read, strict=True):
+        assert (after.id, after.audio, after.token.tolist()) == (before.id, before.audio, before.token.tolist())
+        np.testing.assert_array_equal(after.feat, before.feat, strict=True)
 
 
 @given(

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import groupby
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from etl_lib.arrow import equals, with_columns
+from etl_lib.arrow import equals, groups, with_columns
 from etl_lib.audio import flac
 from etl_lib.audio.decode import AudioFault
 from etl_lib.audio.dynamics import finish
@@ -31,6 +30,19 @@ from etl_lib.storage import Store
 from etl_lib.threads import ordered_map
 
 _PIECE_BYTES = 8 * 2**20  # the allocator reuses memory of this size; a whole shard's it would map afresh, page by page
+
+
+class _Row(NamedTuple):
+    """This is what the plan says of a record."""
+
+    id: str
+    frames: int
+    tokens: int
+    offset: int
+    length: int
+    spot: bool
+    flac_crc32c: int
+    flac_samples: int
 
 
 class _Invalid(DataError):
@@ -104,48 +116,48 @@ def _check(scratch: Scratch, file: DataFile, unit: pa.Table, draft: Contents) ->
 
 def _check_shard(store: Store, file: DataFile, unit: pa.Table, draft: Contents) -> list[speech.SpeechRecord]:
     """Check every record, and return those marked `spot`."""
-    spots, number, offset = [], 0, 0
-    shape, vocabulary = draft.settings.stored_frame_shape, len(draft.vocabulary)
-    rows = unit.select(
-        ["id", "frames", "tokens", "offset", "length", "spot", "flac_crc32c", "flac_samples"]
-    ).to_pylist()
-    groups = [list(group) for _, group in groupby(rows, lambda row: row["offset"] // _PIECE_BYTES)]
-    pieces = read_pieces(store, file, [0, *(group[0]["offset"] for group in groups[1:])], remedy="")
-    for piece, group in zip(pieces, groups, strict=True):
-        content, start = memoryview(piece), offset
-        for row in group:
-            number += 1
-            try:
-                payload = framing.unframe(content[offset - start :])
-                if (offset, framing.framed_size(payload)) != (row["offset"], row["length"]):
-                    raise framing.DamagedRecord(f"the index would put {row['id']} elsewhere")
-                record = speech.decode(payload)
-                _check_record(record, row, shape, vocabulary)
-            except framing.DamagedRecord as problem:
-                raise framing.damage_at(store.uri(file.path), number, offset, problem) from None
-            if draft.settings.shards.has_audio:
-                _samples(record, row["flac_samples"], draft.settings)
-            offset += row["length"]
-            if row["spot"]:
-                spots.append(record._replace(feat=record.feat.copy()))
-    if offset != file.size:
+    spots, size, settings = [], 0, draft.settings
+    shape, vocabulary, has_audio = settings.stored_frame_shape, len(draft.vocabulary), settings.shards.has_audio
+    offsets = np.asarray(unit["offset"])
+    stretches = list(groups(offsets // _PIECE_BYTES))
+    pieces = read_pieces(store, file, [0, *(int(offsets[stretch.start]) for stretch in stretches[1:])], remedy="")
+    for piece, stretch in zip(pieces, stretches, strict=True):
+        rows = list(map(_Row._make, zip(*(unit[name][stretch].to_pylist() for name in _Row._fields), strict=True)))
+        content, start, payloads = memoryview(piece), size, []
+        try:
+            for row in rows:
+                payloads.append(payload := framing.unframe(content[size - start :]))
+                if (size, framing.framed_size(payload)) != (row.offset, row.length):
+                    raise framing.DamagedRecord(f"the index would put {row.id} elsewhere")
+                size += row.length
+            records = speech.decode_all(payloads)
+            for row in rows:
+                _check_record(record := next(records), row, shape, vocabulary)
+                if has_audio:
+                    _samples(record, row.flac_samples, settings)
+                if row.spot:
+                    spots.append(record._replace(feat=record.feat.copy(), token=record.token.copy()))
+        except framing.DamagedRecord as problem:
+            number = stretch.start + rows.index(row) + 1
+            raise framing.damage_at(store.uri(file.path), number, row.offset, problem) from None
+    if size != file.size:
         raise DataError(f"{store.uri(file.path)} holds more than the manifest's {len(unit):,} records.")
     return spots
 
 
-def _check_record(record: speech.SpeechRecord, row: dict[str, Any], frame: tuple[int, int], vocabulary: int) -> None:
-    name, shape = row["id"], (row["frames"] if all(frame) else 0, *frame)
+def _check_record(record: speech.SpeechRecord, row: _Row, frame: tuple[int, int], vocabulary: int) -> None:
+    name, shape = row.id, (row.frames if all(frame) else 0, *frame)
     if record.id != name:
         raise framing.DamagedRecord(f"it holds {record.id}, where the manifest has {name}")
     if record.feat.shape != shape:
         raise framing.DamagedRecord(f"{name} has the shape {record.feat.shape}, not {shape}")
     if np.count_nonzero(np.isfinite(record.feat)) < record.feat.size:
         raise framing.DamagedRecord(f"{name} has a feature that is NaN or infinite")
-    if len(record.token) != row["tokens"]:
-        raise framing.DamagedRecord(f"{name} has {len(record.token)} tokens, not {row['tokens']}")
+    if len(record.token) != row.tokens:
+        raise framing.DamagedRecord(f"{name} has {len(record.token)} tokens, not {row.tokens}")
     if np.count_nonzero(record.token < 1) or np.count_nonzero(record.token >= vocabulary):
         raise framing.DamagedRecord(f"{name} has a token outside 1 to {vocabulary - 1}")
-    if framing.crc32c(record.audio) != row["flac_crc32c"]:
+    if framing.crc32c(record.audio) != row.flac_crc32c:
         raise framing.DamagedRecord(f"{name} does not hold the audio that was extracted for it")
 
 
