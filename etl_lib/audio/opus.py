@@ -30,7 +30,7 @@ class _Page(NamedTuple):
 
 
 def _pages(read: Read, place: int, size: int) -> Iterator[_Page]:
-    """Yield the pages, up to the first that is damaged."""
+    """Yield the pages, up to the first that is damaged or cut short."""
     block, start = b"", place
     while place < size:
         if place + _LONGEST_PAGE > start + len(block) < size:
@@ -42,6 +42,8 @@ def _pages(read: Read, place: int, size: int) -> Iterator[_Page]:
             return
         length = sum(segments := block[at : at + count])
         place += _HEADER.size + count + length
+        if place > size:
+            return
         yield _Page(flags, samples, number, segments, memoryview(block)[at + count : at + count + length], place)
 
 

@@ -164,10 +164,11 @@ def test_packets_that_an_ogg_lacks_keep_their_time(page_microseconds, opener):
 @pytest.mark.parametrize("late", [0, 48_000_000])
 @pytest.mark.parametrize("bit_rate", ["8000", "250000"])
 @pytest.mark.parametrize("milliseconds", ["2.5", "10", "20", "40", "60", "120"])
-def test_a_whole_ogg_has_no_gaps_whatever_its_packets_and_its_first_time(milliseconds, bit_rate, late):
+def test_a_plain_ogg_has_no_gaps_whatever_its_packets_and_its_first_time(milliseconds, bit_rate, late):
     content = transcoded(voice(5), "ogg", "libopus", codec_options={"frame_duration": milliseconds, "b": bit_rate})
     content = remuxed(content, lambda _: True, late)
-    assert not opus.has_gaps(lambda at, count: content[at : at + count], 0, len(content))
+    for size in range(len(content), 0, -len(content) // 20):  # nor has it if it is cut short
+        assert not opus.has_gaps(lambda at, count, size=size: content[:size][at : at + count], 0, size)
 
 
 def test_a_second_track_is_not_passed_over():

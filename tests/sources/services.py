@@ -7,7 +7,12 @@ def assembly_ai(words):
         for start, end, text, who in words
     ]
     head = {"id": "7", "acoustic_model": "assemblyai_default", "language_code": "en_us", "audio_url": "talk.wav"}
-    return head | {"text": " ".join(word[2] for word in words), "words": listed, "utterances": None}
+    return head | {
+        "status": "completed",
+        "text": " ".join(word[2] for word in words),
+        "words": listed,
+        "utterances": None,
+    }
 
 
 def azure(words):

@@ -26,6 +26,8 @@ from etl_lib.sources.tabular.json_lines import head_of_rows, parse, read_rows, u
 from etl_lib.sources.tabular.lines import MAX_LINE, NotText, head, small_text
 from etl_lib.sources.tabular.time_units import in_seconds
 from etl_lib.sources.tabular.unused_columns import account_for_columns
+from etl_lib.sources.timed.cues import Unreadable
+from etl_lib.sources.timed.reading import read_timed
 from etl_lib.sources.timed.recognisers import RECOGNISERS_SIGN
 from etl_lib.sources.tree import Tree
 from etl_lib.wording import plural
@@ -71,7 +73,12 @@ def _is_a_recognisers(tree: Tree) -> bool:
     """Tell whether the first JSON is as a recogniser wrote it, for the layout `sidecar`."""
     members = (member for sample in islice(_samples(tree), HEAD_LINES) for member in sample.members.values())
     path = next((member for member in members if member.lower().endswith(".json")), None)
-    return path is not None and re.search(RECOGNISERS_SIGN, "".join(head(tree, path))) is not None
+    if path is None or not re.search(RECOGNISERS_SIGN, "".join(head(tree, path))):
+        return False
+    try:
+        return read_timed(tree, path) is not None  # a sample's own fields may have the same names
+    except Unreadable:
+        return True
 
 
 def read(tree: Tree, found: Sequence[str]) -> Iterator[Listed]:

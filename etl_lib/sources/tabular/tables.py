@@ -24,7 +24,7 @@ from etl_lib.sources.tabular.json_lines import is_json, json_head, read_json_tab
 from etl_lib.sources.tabular.lines import files_that_fit, head, is_spreadsheet
 from etl_lib.sources.tabular.parquet import parquet_head, read_parquet
 from etl_lib.sources.tabular.unused_columns import account_for_columns
-from etl_lib.sources.timed.services import SERVICES_SIGN
+from etl_lib.sources.timed.services import NAMES_ITS_AUDIO
 from etl_lib.sources.tree import Tree
 from etl_lib.text import cells
 
@@ -64,8 +64,8 @@ def prose_share(tree: Tree, path: str) -> float | None:
         found = head_of(tree, path)
     except DataError:
         return None
-    if len(found.rows) <= 1 and re.search(SERVICES_SIGN, "".join(head(tree, path))):
-        return None  # a recogniser's file may name its audio and give its text, as a table's row does
+    if len(found.rows) <= 1 and re.search(NAMES_ITS_AUDIO, "".join(head(tree, path))):
+        return None
     places = headers.match(found.names, tree.settings)
     if "audio" not in places and headerless.audio_place(tree, found.rows) is None:
         return None

@@ -23,6 +23,7 @@ _SONG = regex.compile(r"[♪♫♬¶]+(?:[^♪♫♬¶]*[♪♫♬¶]+|[^\n]*)|(
 # What aligners write for silence, in a list of words.
 _SILENCE = regex.compile(r"(?i)!sil|sp|<(sil\w*|eps|p:?|/?s|blank|b)>|\{(sl|sp)\}|[^\p{L}\p{N}\p{Sc}%°&]*")
 _SILENCE_OR_WORD = {"sil", "SIL", "pau", "PAU"}  # Turkish and Portuguese have these words
+_WORD_START = regex.compile(rf" |{UNSPACED}")
 _SPACE_INSIDE = regex.compile(rf"(?<={UNSPACED}) | (?={UNSPACED})")
 
 
@@ -75,6 +76,21 @@ def are_words(cues: Sequence[Cue]) -> bool:
     words = sum(" " not in cue.text.strip() and cue.end - cue.start < 1 for cue in cues)
     runs = sum(abs(_pause(*pair)) < 0.1 for pair in pairwise(cues))
     return words >= 0.9 * len(cues) and 2 * runs >= len(cues) > 2
+
+
+def whole_words(pieces: list[Cue]) -> list[Cue]:
+    """Add each piece that starts with no space to the word before it, but for a letter of a script without spaces."""
+    starts = [_WORD_START.match(piece.text) for piece in pieces]
+    if not any(starts):
+        return pieces
+    words: list[Cue] = []
+    for piece, start in zip(pieces, starts, strict=True):
+        if start or not words:
+            words.append(piece)
+        else:  # punctuation may be given all of a pause
+            end = piece.end if any(map(str.isalnum, piece.text)) else words[-1].end
+            words[-1] = words[-1]._replace(end=end, text=words[-1].text + piece.text)
+    return words
 
 
 def joined(words: Iterable[Cue]) -> list[Cue]:

@@ -7,8 +7,6 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
-import regex
-
 from etl_lib.settings.source import CHANNEL_NAMES
 from etl_lib.sources.timed.cues import (
     NOTES,
@@ -18,12 +16,12 @@ from etl_lib.sources.timed.cues import (
     are_words,
     joined,
     summary,
+    whole_words,
     without_notes,
     without_silences,
 )
 from etl_lib.sources.timed.json_values import Json, as_number, confidence_of, make_cue, objects_in
 from etl_lib.sources.timed.services import SERVICES_SIGN, read_services
-from etl_lib.text.languages import UNSPACED
 
 # The start of a recogniser's file has one of these. Whisper's whole text stands first, and may fill that start.
 RECOGNISERS_SIGN = (
@@ -34,7 +32,6 @@ RECOGNISERS_SIGN = (
 )
 TIMES_SIGN = rf'"(start|start_time|timestamp|segments)"\s*:|{RECOGNISERS_SIGN}'  # a user's own script may write these
 
-_WORD_START = regex.compile(rf" |{UNSPACED}")
 _NO_COLUMNS = ("id", "start", "end", "text", "speaker")
 
 
@@ -109,7 +106,7 @@ def _aligned_words(segment: Json) -> list[Cue]:
     # In Chinese and Japanese its words are single characters, even those of 3.5 or iPhone.
     characters = re.findall(r" ?\S", f" {segment.get('text', '')}")
     if [cue.text for cue in cues] == list(map(str.strip, characters)):
-        return _whole_words([cue._replace(text=text) for cue, text in zip(cues, characters, strict=True)])
+        return whole_words([cue._replace(text=text) for cue, text in zip(cues, characters, strict=True)])
     return cues
 
 
@@ -124,23 +121,8 @@ def _whisper_cpp(document: Json) -> Transcript:
             if segment["text"]
             else []
         )
-    cues = joined(_whole_words(cues)) if are_words(cues) else cues  # as --max-len 1 gives
+    cues = joined(whole_words(cues)) if are_words(cues) else cues  # as --max-len 1 gives
     return Transcript(cues, str(document.get("result", {}).get("language", "")))
-
-
-def _whole_words(pieces: list[Cue]) -> list[Cue]:
-    """Add each piece that starts with no space to the word before it, but for a letter of a script without spaces."""
-    starts = [_WORD_START.match(piece.text) for piece in pieces]
-    if not any(starts):
-        return pieces
-    words: list[Cue] = []
-    for piece, start in zip(pieces, starts, strict=True):
-        if start or not words:
-            words.append(piece)
-        else:  # punctuation may be given all of a pause
-            end = piece.end if any(map(str.isalnum, piece.text)) else words[-1].end
-            words[-1] = words[-1]._replace(end=end, text=words[-1].text + piece.text)
-    return words
 
 
 def read_ctm(text: str) -> dict[str, Transcript]:

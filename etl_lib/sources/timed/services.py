@@ -1,17 +1,19 @@
 """The JSON of the hosted recognisers. Each function returns None for a document that is not its service's."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from etl_lib.sources.timed.cues import Cue, Transcript, Unreadable, joined
+from etl_lib.sources.timed.cues import NOTES, Cue, Transcript, Unreadable, joined, whole_words
 from etl_lib.sources.timed.json_values import Json, as_number, confidence_of, make_cue, objects_in
 
-# The start of a service's file has one of these.
+# The start of a service's file has one of these. AssemblyAI's and Azure's name their audio, as a table's row does.
+NAMES_ITS_AUDIO = r'^(?=.*"audio_url").*"(acoustic|speech)_model"|"combinedRecognizedPhrases"'
 SERVICES_SIGN = (
-    r'"(jobName|transaction_key|acoustic_model|speech_model|combinedRecognizedPhrases|monologues)"\s*:'
+    r'"(jobName|transaction_key|language_probability|languageProbability|monologues)"\s*:'
     r'|"(results|channels)"\s*:\s*\[\s*\{[^{}]*"alternatives"'
-    r'|^\s*\{\s*"language_code"[^,]*,\s*"language_probability"[^,]*,\s*"text"'
+    f"|{NAMES_ITS_AUDIO}"
 )
 _TICKS = 10**7  # in a second
 
@@ -28,7 +30,7 @@ def _on_channels(cues: list[Cue]) -> list[Cue]:
 
 def _with_mark(words: list[Cue], punctuation: str) -> None:
     if words:
-        words[-1] = words[-1]._replace(text=words[-1].text + punctuation.strip())
+        words[-1] = words[-1]._replace(text=words[-1].text + punctuation.strip(" ¿¡"))
 
 
 def _amazon(document: Json) -> Transcript | None:
@@ -54,10 +56,12 @@ def _amazon(document: Json) -> Transcript | None:
 
 def _assembly_ai(document: Json) -> Transcript | None:
     """Its times are in milliseconds, and its channels count from 1. Speaker 1A is the first of channel 1."""
-    if "audio_url" not in document or not objects_in(document, "words", "text"):
+    if not {"audio_url", "status", "words"} <= document.keys():
         return None
+    if document["status"] != "completed":
+        raise Unreadable("its status is not `completed`", "Run the recogniser again, and save its final result.")
     words = []
-    for word in document["words"]:
+    for word in document["words"] or ():
         speaker = word.get("speaker") and re.sub(r"^\d+[A-Z]$", r"spk_\g<0>", str(word["speaker"]))
         cue = make_cue(word["start"] / 1000, word["end"] / 1000, word["text"], speaker, confidence_of(word))
         words.append(cue._replace(channel=int(word.get("channel") or 1) - 1))
@@ -95,37 +99,44 @@ def _deepgram(document: Json) -> Transcript | None:
 
 def _eleven_labs(document: Json) -> Transcript | None:
     """Its list of words has the spaces and the sounds too. A sound becomes a note, as in subtitles."""
-    if not ((items := objects_in(document, "words", "type")) and "text" in items[0]):
+    document, items = _camel_case(document), objects_in(document, "words", "type")
+    is_silent = "languageProbability" in document and (document.get("words"), document.get("text")) == ([], "")
+    if not is_silent and not (items and items[0]["type"] in ("word", "spacing", "audio_event")):
         return None
-    words, sounds = [], []
-    for item in items:
+    # Where the items spell out the whole text, those with no space between them are one word, as in iPhone in Japanese.
+    has_spaces = "".join(item["text"] for item in items) == document.get("text")
+    words, sounds, space = [], [], " "
+    for item in map(_camel_case, items):
         if item["type"] == "word":
-            speaker = item.get("speaker_id") and item["speaker_id"].removeprefix("speaker_")
+            speaker = item.get("speakerId") and item["speakerId"].removeprefix("speaker_")
             fields = {"logprob": as_number(item["logprob"])} if item.get("logprob") is not None else {}
-            words.append(make_cue(item["start"], item["end"], item["text"], speaker, fields))
+            words.append(make_cue(item["start"], item["end"], space + item["text"], speaker, fields))
         elif item["type"] == "audio_event":
             sounds.append(make_cue(item["start"], item["end"], f"({item['text'].strip('()[] ')})"))
-    return Transcript([*joined(words), *sounds], str(document.get("language_code") or ""))
+        space = "" if has_spaces and item["type"] == "word" else " "
+    return Transcript([*joined(whole_words(words)), *sounds], str(document.get("languageCode") or ""))
 
 
 def _google(document: Json) -> Transcript | None:
     """Its clients spell a key as startTime or start_time, and leave out whatever is zero."""
     response = document["response"] if isinstance(document.get("response"), dict) else document
-    if not (results := [_camel_case(result) for result in objects_in(response, "results", "alternatives")]):
+    results = [_camel_case(result) for result in objects_in(response, "results", "alternatives")]
+    bests = [(result.get("alternatives") or [{}])[0] for result in results]
+    if not results or any(best.keys() - {"transcript", "confidence", "words"} for best in bests):
         return None
-    words = []
-    for result in results:
-        for word in map(_camel_case, (result.get("alternatives") or [{}])[0].get("words") or ()):
+    words: dict[tuple, Cue] = {}  # to give the speakers, a result repeats the words of those before it
+    for result, best in zip(results, bests, strict=True):
+        channel = int(result.get("channelTag") or 1) - 1
+        for word in map(_camel_case, best.get("words") or ()):
             start, end = (_seconds(word.get(f"{edge}Time") or word.get(f"{edge}Offset")) for edge in ("start", "end"))
-            text = word["word"].partition("|")[0]  # after the bar, a Japanese word has its reading
+            text = word["word"].partition("|")[0].lstrip("▁")  # after the bar, a Japanese word has its reading
             fields = confidence_of(word) if word.get("confidence") else {}
             cue = make_cue(start, end, text, word.get("speakerLabel") or word.get("speakerTag") or None, fields)
-            words.append(cue._replace(channel=int(result.get("channelTag") or 1) - 1))
-    if not any(word.end for word in words):
+            words[channel, start, end, "".join(filter(str.isalnum, text.lower()))] = cue._replace(channel=channel)
+    if (words or any(best.get("transcript") for best in bests)) and not any(word.end for word in words.values()):
         raise Unreadable("it has no times for its words", "Run the recogniser with enableWordTimeOffsets.")
-    # To give the speakers, version 1 repeats all the words in a last result.
-    words = [word for word in words if word.speaker] or words
-    return Transcript(joined(_on_channels(words)), _sole(result.get("languageCode") for result in results))
+    language = _sole(result.get("languageCode") for result in results)
+    return Transcript(joined(_on_channels(list(words.values()))), language)
 
 
 def _camel_case(fields: Json) -> Json:
@@ -140,18 +151,19 @@ def _seconds(time: Any) -> float:
 
 
 def _rev(document: Json) -> Transcript | None:
-    if not (monologues := objects_in(document, "monologues", "elements")):
+    """An utterance ends where something was not understood."""
+    if not (monologues := objects_in(document, "monologues", "elements")) and document.get("monologues") != []:
         return None
-    words: list[Cue] = []
-    for monologue in monologues:
-        for item in monologue["elements"]:
-            if item["type"] == "punct":
-                _with_mark(words, item["value"])
-            else:
-                words.append(
-                    make_cue(item["ts"], item["end_ts"], item["value"], monologue.get("speaker"), confidence_of(item))
-                )
-    return Transcript(joined(words))
+    runs: list[list[Cue]] = [[]]
+    for speaker, item in ((turn.get("speaker"), item) for turn in monologues for item in turn["elements"]):
+        if item["type"] == "text":
+            runs[-1].append(make_cue(item["ts"], item["end_ts"], item["value"], speaker, confidence_of(item)))
+        elif item["type"] == "punct":
+            _with_mark(runs[-1], item["value"])
+        else:
+            runs.append([])
+    removed = Counter({NOTES: len(runs) - 1})
+    return Transcript([cue for words in runs for cue in joined(words)], removed=removed)
 
 
 def _sole(languages: Iterable[Any]) -> str:
