@@ -143,7 +143,7 @@ def test_a_bad_json_line_is_one_reject(source):
         ("metadata.csv", "path,text,Text\na.wav,x,y\n", "two columns are named text"),
         ("metadata.jsonl", '[\n{"path": "a.wav", "text": x}\n]', "line 2: not valid JSON"),
         ("metadata.parquet", "path,text\n", "not a whole Parquet file"),
-        ("metadata.csv.gz", gzip.compress(CLEAN.encode())[:-9], "not a whole gzip file"),
+        ("metadata.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-9], "not a whole gzip file"),
         ("metadata.csv", "path,text,split\n" + "".join(f"a.wav,x,{n}\n" for n in range(300)), "300 splits"),
     ],
     ids=lambda value: str(value)[:20],
