@@ -95,6 +95,7 @@ def database() -> Iterator[tuple["DuckDBPyConnection", Path]]:
     """Open a DuckDB connection that keeps to a memory limit, and the temporary folder that it spills to."""
     import duckdb  # a small dataset never pays for the import
 
+    pa.default_memory_pool().release_unused()  # DuckDB has an allocator of its own, and could not use it
     with temporary_faults():
         scratch = tempfile.TemporaryDirectory(prefix="speech-etl-")
     config: dict = {

@@ -58,9 +58,10 @@ def is_misjudged(version: Contents) -> bool:
 
 def match_listing(rows: pa.Table, old: pa.Table) -> pa.Table:
     """Give each listed row that can be used the old row of its id that could. Any other gets nulls."""
-    old = old.filter(equals(old["source_reason"], ""))
-    positions = pc.index_in(rows["id"], old["id"])
-    return old.take(pc.if_else(equals(rows["source_reason"], ""), positions, None))
+    usable = pc.if_else(equals(old["source_reason"], ""), old["id"], None)
+    positions = pc.if_else(equals(rows["source_reason"], ""), pc.index_in(rows["id"], usable), None)
+    is_in_place = len(rows) == len(old) and equals(positions, np.arange(len(old))).all()  # which spares a copy
+    return old if is_in_place else old.take(positions)
 
 
 def carry_over(partition: str, listed: pa.Table, earlier: pa.Table, splits: pa.ChunkedArray) -> pa.Table:
