@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import pickle
@@ -14,6 +15,12 @@ torch = pytest.importorskip("torch")
 habits = pytest.importorskip("tests.loader.habits")
 
 OPTIONS = {"batch_frames": 500, "where": "frames > 25", "weights": {"p0": 0.5}, "columns": ["id", "frames"]}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_garbage():
+    """A forked worker that collected an earlier test's tf.data iterator would wait for ever for its threads."""
+    gc.collect()
 
 
 def loader(source, method="fork", **options):
