@@ -5,13 +5,12 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from etl_lib.audio import ffmpeg, mpeg
+from etl_lib.audio import ffmpeg, mpeg, opus
 from etl_lib.audio.faults import unreadable
 
 Read = Callable[[int, int], bytes]  # so many bytes at an offset; fewer at the file's end
 
 _MAX_CHUNKS = 1000
-_LONGEST_OGG_PAGE = 65_307
 _STRAY_BYTES = 256  # more than this after a WAV's data, and outside any chunk, is audio that the header leaves out
 _MAX_BOXES = 10**6
 _CONVERT = "Convert it to FLAC or WAV, for example with ffmpeg"
@@ -170,7 +169,7 @@ def _is_trailer(read: Read, place: int, size: int) -> bool:
 
 
 def _ogg_cut(read: Read, start: int, size: int) -> str | None:
-    tail = read(max(start, size - 2 * _LONGEST_OGG_PAGE), 2 * _LONGEST_OGG_PAGE)
+    tail = read(max(start, size - 2 * opus.LONGEST_PAGE), 2 * opus.LONGEST_PAGE)
     page = tail[max(0, tail.rfind(b"OggS\0")) :]
     if len(page) < 27 or not page.startswith(b"OggS") or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]]):
         return "it ends inside an Ogg page"

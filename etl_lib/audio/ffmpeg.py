@@ -41,7 +41,7 @@ _EXACT_LENGTH = ("wv", "nistsphere")  # their headers count the samples, and not
 _TO_16_BITS = {"u1": 2.0**8, "i2": 1.0, "i4": 2.0**-16, "i8": 2.0**-48, "f4": 2.0**15, "f8": 2.0**15}
 _SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 # A frame may be so many seconds late or early by its timestamp, since recorders round and jitter those.
-_LATE, _EARLY = 0.03, 0.05
+LATE, _EARLY = 0.03, 0.05
 _RESTART = 1  # a frame that is more seconds early starts another recording, which was joined on
 MAX_SILENCE = 6 * 3600  # seconds that one file's timestamps may leave empty
 _AMR_RATES, _AMR_SILENCE_BYTES = {"amrnb": 8000, "amrwb": 16000}, 7
@@ -108,7 +108,7 @@ class Track:
                 given += len(held)
             held, rate = block, block_rate
         if held is not None:
-            left = round((self._length + self._lead * (self._lead > _LATE)) * rate) - given
+            left = round((self._length + self._lead * (self._lead > LATE)) * rate) - given
             # An encoder fills its last frame with silence, and MP4 says where that begins.
             yield held[:left] if self._name == "mov" and left > 0 else held, rate
             if self._name in _EXACT_LENGTH and left > len(held):
@@ -120,7 +120,7 @@ class Track:
         for samples, rate, time in self._frames():
             if time is not None:
                 due = min([time, *self._picture_starts]) if due is None else due
-                if time - due > _LATE:
+                if time - due > LATE:
                     if (silence := silence + time - due) > MAX_SILENCE:
                         raise Failure(f"its timestamps leave over {MAX_SILENCE // 3600} hours without sound")
                     for left in range(round((time - due) * rate), 0, -rate):

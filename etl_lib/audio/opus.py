@@ -5,6 +5,8 @@ import struct
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from etl_lib.audio.ffmpeg import LATE
+
 Read = Callable[[int, int], bytes]
 
 # In real speech, silence and noise, in each of Opus's three modes, the last sample to differ lay 3.7 s after a jump.
@@ -12,12 +14,12 @@ RUN_UP_SECONDS = 30
 
 _HEADER = struct.Struct("<4sxBq4xI4xB")  # the magic, flags, samples up to its end, its number, its segments
 _BLOCK = 2**20
-_LONGEST_PAGE = _HEADER.size + 255 + 255 * 255
+LONGEST_PAGE = _HEADER.size + 255 + 255 * 255
 _CONTINUES, _IS_LAST = 1, 4  # a page's flags
 _NOT_SENT = re.compile(rb"(?<!\xff)[\0-\2]")  # among a page's segment lengths: a packet of at most two bytes
 # A frame's samples, which Opus always counts at 48 kHz, by the top five bits of a packet (RFC 6716, section 3.1).
 _FRAME_SAMPLES = (480, 960, 1920, 2880) * 3 + (480, 960) * 2 + (120, 240, 480, 960) * 4
-_MOST_LAG = 1440  # 30 ms, as for other containers: recorders round and jitter their times
+_MOST_LAG = round(LATE * 48_000)
 
 
 class _Page(NamedTuple):
@@ -33,7 +35,7 @@ def _pages(read: Read, place: int, size: int) -> Iterator[_Page]:
     """Yield the pages, up to the first that is damaged or cut short."""
     block, start = b"", place
     while place < size:
-        if place + _LONGEST_PAGE > start + len(block) < size:
+        if place + LONGEST_PAGE > start + len(block) < size:
             block, start = read(place, _BLOCK), place
         if len(block) < (at := place - start + _HEADER.size):
             return

@@ -72,7 +72,8 @@ def decode_all(payloads: Sequence[Bytes]) -> Iterator[SpeechRecord]:
     """Yield what `decode` gives for each. Many short records are parsed side by side, in a fifth of the time."""
     if len(payloads) >= _MANY:
         with suppress(ValueError):  # `decode` then says which record is at fault
-            found = columns.decode(payloads)
+            first = decode(payloads[0])  # a shard's records are of one kind, so no other kind is parsed twice
+            found = columns.decode(payloads) if len(first.token) and not first.audio else {}
             if {name: values.flat.type for name, values in found.items() if not values.step} == _WITHOUT_AUDIO:
                 return iter(_records_of(found))
     return map(decode, payloads)

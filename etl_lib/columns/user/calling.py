@@ -103,10 +103,10 @@ class Caller:
         if "audio" in self._given.inputs:
             batch |= {"audio": self._samples(unit), "sample_rate": features.sample_rate}
         if "features" in self._given.inputs:
-            from etl_lib.audio.dynamics import finish
+            from etl_lib.audio.dynamics import finish_each
 
             statics = read_static(self._store, unit, features.analysis)
-            batch["features"] = [np.array(finish(static, features)) for static in statics]
+            batch["features"] = [np.array(feat) for feat in finish_each(statics, features)]
         return batch
 
     def _samples(self, unit: pa.Table) -> list[np.ndarray]:
